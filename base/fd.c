@@ -1,0 +1,141 @@
+#include "base/fd.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+union control {
+    struct cmsghdr header;
+    char room[CMSG_SPACE(MAX_PASSED_FDS * sizeof(int))];
+};
+
+void close_fd(int *fd)
+{
+    int saved = errno;
+    if (*fd >= 0)
+        close(take_fd(fd));
+    errno = saved;
+}
+
+int take_fd(int *fd)
+{
+    int taken = *fd;
+    *fd = -1;
+    return taken;
+}
+
+int close_other_fds(int lowest, const int *keep, size_t count)
+{
+    for (;;) {
+        int next = INT_MAX;
+        for (size_t i = 0; i < count; i++)
+            if (keep[i] >= lowest && keep[i] < next)
+                next = keep[i];
+        if (next > lowest && syscall(SYS_close_range, lowest, next - 1, 0) < 0)
+            return -1;
+        if (next == INT_MAX)
+            return 0;
+        lowest = next + 1;
+    }
+}
+
+long raise_fd_limit(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) < 0)
+        return -1;
+    struct rlimit raised = {files.rlim_max, files.rlim_max};
+    return (long)(setrlimit(RLIMIT_NOFILE, &raised) < 0 ? files.rlim_cur : files.rlim_max);
+}
+
+int write_all(int fd, const void *bytes, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t written = write(fd, (const char *)bytes + done, length - done);
+        if (written < 0 && errno != EINTR)
+            return -1;
+        if (written > 0)
+            done += (size_t)written;
+    }
+    return 0;
+}
+
+int read_all(int fd, struct text *text, size_t limit)
+{
+    for (size_t total = 0; total <= limit;) {
+        char block[4096];
+        ssize_t length = read(fd, block, sizeof block);
+        if (length < 0 && errno == EINTR)
+            continue;
+        if (length < 0)
+            return -1;
+        text_add_bytes(text, block, (size_t)length);
+        if (length == 0)
+            return 0;
+        total += (size_t)length;
+    }
+    errno = EFBIG;
+    return -1;
+}
+
+int read_file(int folder, const char *path, struct text *text, size_t limit)
+{
+    SCOPED_FD fd = openat(folder, path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+    return fd < 0 ? -1 : read_all(fd, text, limit);
+}
+
+int write_file(int folder, const char *path, const char *string)
+{
+    SCOPED_FD fd = openat(folder, path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+    return fd < 0 ? -1 : write_all(fd, string, strlen(string));
+}
+
+int send_with_fds(int socket, const void *bytes, size_t length, const int *fds, size_t count)
+{
+    union control control = {.room = {0}};
+    struct iovec data = {(void *)bytes, length};
+    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
+    if (count > MAX_PASSED_FDS) {
+        errno = E2BIG;
+        return -1;
+    }
+    if (count) {
+        control.header.cmsg_level = SOL_SOCKET;
+        control.header.cmsg_type = SCM_RIGHTS;
+        control.header.cmsg_len = (socklen_t)CMSG_LEN(count * sizeof *fds);
+        memcpy(control.room + CMSG_LEN(0), fds, count * sizeof *fds);
+        message.msg_control = &control;
+        message.msg_controllen = (socklen_t)CMSG_SPACE(count * sizeof *fds);
+    }
+    return sendmsg(socket, &message, MSG_NOSIGNAL) < 0 ? -1 : 0;
+}
+
+ssize_t receive_with_fds(int socket, void *bytes, size_t size, int *fds, size_t count)
+{
+    union control control = {.room = {0}};
+    struct iovec data = {bytes, size};
+    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = &control};
+    /* CMSG_LEN, not CMSG_SPACE: padding would let the kernel fit in one descriptor too many. */
+    if (count && count <= MAX_PASSED_FDS)
+        message.msg_controllen = (socklen_t)CMSG_LEN(count * sizeof *fds);
+    for (size_t i = 0; i < count; i++)
+        fds[i] = -1;
+    ssize_t length = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+    if (length < 0)
+        return -1;
+    if (count && control.header.cmsg_type == SCM_RIGHTS)
+        memcpy(fds, control.room + CMSG_LEN(0), control.header.cmsg_len - CMSG_LEN(0));
+    if (!(message.msg_flags & (MSG_CTRUNC | MSG_TRUNC)))
+        return length;
+    for (size_t i = 0; i < count; i++)
+        close_fd(&fds[i]);
+    errno = message.msg_flags & MSG_TRUNC ? EMSGSIZE : EMFILE;
+    return -1;
+}

@@ -1,0 +1,8 @@
+/* The text of --plan and --explain. */
+#pragma once
+
+#include "base/text.h"
+#include "launcher/plan.h"
+
+void describe_plan(struct text *text, const struct plan *plan);
+void describe_zone(struct text *text, const char *path, const struct zone *zone);

@@ -1,0 +1,21 @@
+/*
+ * A mount needs something to sit on, so an absent name is held by a placeholder on the host. Each
+ * form carries a mark that no file of a user's has, so that any run can tell it and remove it.
+ *
+ *   socket     git passes over it; its mode is the mark
+ *   link       dangling, so that shells pass over it; its target is the mark
+ *   commondir  git reads this name whenever it exists, so it is a file that says "."
+ */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "launcher/plan.h"
+
+#define PLACEHOLDER_SOCKET_MODE (S_IFSOCK | S_ISVTX)
+#define PLACEHOLDER_LINK_TARGET "/proc/nsbox-placeholder"
+#define PLACEHOLDER_COMMONDIR_MODE (S_IFREG | S_ISVTX | 0444)
+#define PLACEHOLDER_COMMONDIR_TEXT ".\n"
+
+/* Which placeholder the entry `name`, with the result of lstat in `status`, is, if any. */
+enum placeholder placeholder_of(int folder, const char *name, const struct stat *status);

@@ -1,0 +1,90 @@
+/* The Plan: plain data that says what to build. It is all that the sandbox code reads. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/memory.h"
+#include "conf/policy.h"
+
+enum { MAX_MOUNTS = 50000 };
+
+/* The steps that build the file tree, taken in order. The first one mounts "/". */
+enum step_kind {
+    STEP_BIND,    /* the host's `source`, with everything mounted beneath it */
+    STEP_TMPFS,   /* an empty file system whose top has `mode` */
+    STEP_PROC,    /* a fresh /proc with its knobs read-only; an empty one if the kernel refuses */
+    STEP_DEVPTS,  /* private terminals */
+    STEP_DATA,    /* a file that holds `source`, over a file or over a link itself */
+    STEP_FOLDER,  /* makes a folder with `mode`; only ever on a tmpfs of the sandbox's own */
+    STEP_FILE,    /* makes an empty file to mount on, likewise */
+    STEP_LINK,    /* makes a link to `source`, likewise */
+    STEP_SEAL,    /* makes this one mount read-only, once it is filled */
+    STEP_STORE,   /* parks what masks and pins are made from; the next step must cover it */
+    STEP_PROTECT, /* a read-only bind of an existing path onto itself, in a writable tree */
+    STEP_HIDE,    /* an empty read-only folder with `mode` (0555 or 0444); for a file, mode 0 */
+    STEP_HOLD,    /* an absent name: a `placeholder` on the host, with a mask on it */
+    STEP_PIN,     /* a folder or link that cannot be renamed or removed; it looks unchanged */
+};
+
+enum step_flag {
+    STEP_READ_ONLY = 1 << 0,
+    STEP_DEVICES = 1 << 1,  /* device nodes can be opened, for writing too */
+    STEP_HIDES = 1 << 2,    /* a tmpfs that stands for a hidden folder with allowed paths in it */
+    STEP_OPTIONAL = 1 << 3, /* a mask within the fresh /proc, whose target may not be there */
+};
+
+/* What holds an absent name on the host; see launcher/placeholder.h. */
+enum placeholder { PLACEHOLDER_NONE, PLACEHOLDER_SOCKET, PLACEHOLDER_LINK, PLACEHOLDER_COMMONDIR };
+
+struct step {
+    enum step_kind kind;
+    const char *path; /* canonical, as seen inside */
+    const char *source;
+    unsigned flags;
+    mode_t mode;
+    enum placeholder placeholder; /* also for STEP_PROTECT, in case the host deletes the path */
+    const char *origin;           /* the rule that caused it */
+};
+
+enum access { ACCESS_WRITABLE, ACCESS_READ_ONLY, ACCESS_HIDDEN };
+
+/* What holds at a path and beneath it, down to the next zone. */
+struct zone {
+    const char *path;
+    enum access access;
+    bool is_denied; /* by a deny rule or a protected name, so no allow_write is the cure */
+    bool is_held;   /* an absent name that cannot be created */
+    const char *origin;
+};
+
+enum socket_rule { SOCKETS_NO_UNIX, SOCKETS_PRIVATE_UNIX, SOCKETS_ALL_UNIX };
+
+struct plan {
+    ARRAY(struct step) steps;
+    ARRAY(struct zone) zones;   /* in path_compare order; the first is "/" */
+    string_array fixed_paths;   /* mount points and pins, in path_compare order */
+    path_rules folders_to_make; /* on the host before anything else, parents first; canonical */
+    path_rules absent_rules;    /* with nothing to hide or show */
+    string_array warnings;
+
+    const struct network_policy *network;
+    enum socket_rule sockets;
+    string_array host_sockets; /* canonical; open under SOCKETS_PRIVATE_UNIX */
+
+    string_array command, environment; /* each ends in a NULL that `count` includes */
+    const char *working_folder;
+    int_array kept_fds;
+    limit_rules limits;
+    int64_t timeout_ms;
+
+    struct arena arena;
+};
+
+void plan_free(struct plan *plan);
+
+/* The zone that decides for a canonical path, which need not exist. */
+const struct zone *plan_zone(const struct plan *plan, const char *path);
+/* Whether a canonical path cannot be renamed, removed or replaced, though it may be writable. */
+bool plan_is_fixed(const struct plan *plan, const char *path);

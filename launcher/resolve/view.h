@@ -1,0 +1,32 @@
+/* All that the resolver sees of the files, so that a tree in memory can stand in for the host. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/text.h"
+#include "launcher/plan.h"
+
+enum file_type { FILE_REGULAR, FILE_FOLDER, FILE_LINK, FILE_SOCKET, FILE_DEVICE, FILE_OTHER };
+
+struct file_status {
+    enum file_type type;
+    mode_t permissions; /* with the sticky bit */
+    bool is_callers;    /* so the command could change the permissions */
+    enum placeholder placeholder;
+};
+
+/* Paths are canonical but for their last name, which is never followed. Failure is -1 and errno. */
+struct view {
+    int (*stat)(const struct view *view, const char *path, struct file_status *status);
+    int (*read_link)(const struct view *view, const char *path, struct text *target);
+    /* Calls `found` for each entry but "." and "..", in any order. */
+    int (*list)(const struct view *view, const char *path,
+                void (*found)(void *context, const char *name, enum file_type type), void *context);
+    /* The bytes of a small regular file, such as a .git pointer. */
+    int (*read)(const struct view *view, const char *path, struct text *content);
+    /* 0 if the caller can make a name in this folder; otherwise EACCES, EPERM or EROFS. */
+    int (*can_create)(const struct view *view, const char *folder);
+};
+
+extern const struct view host_view;

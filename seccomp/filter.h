@@ -1,0 +1,21 @@
+/* The filters, which were turned into BPF when nsbox was built. Each needs no_new_privs. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+enum filter {
+    FILTER_SOCKETS,
+    FILTER_SOCKETS_WITH_UNIX, /* in its place where Unix sockets are allowed */
+    FILTER_NAMESPACES,
+    FILTER_SHARED_GROUP, /* refuses kill(0), where Landlock cannot keep signals inside */
+    FILTER_BRIDGE,       /* the allow list of the bridge process */
+    FILTER_OBSERVER,     /* passes write-intent calls to a listener */
+};
+
+int filter_install(enum filter filter, struct error *error);
+/* Installs FILTER_OBSERVER and returns its listener. Allocates nothing. */
+int filter_install_observer(struct error *error);
+/* Installs BPF that came from elsewhere. */
+int filter_install_program(const void *program, size_t size, struct error *error);
