@@ -1,0 +1,56 @@
+# Each fuzz/fuzz_TOPIC.c is a libFuzzer harness, with its seeds in fuzz/corpus/TOPIC/.
+
+FUZZ_CC ?= clang
+FUZZ_SECONDS ?= 60
+FUZZ_BUILD := $(BUILD)/fuzz
+FUZZ_FLAGS := -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
+
+FUZZ_TOPICS := $(patsubst fuzz/fuzz_%.c,%,$(sort $(wildcard fuzz/fuzz_*.c)))
+FUZZ_HARNESSES := $(FUZZ_TOPICS:%=$(FUZZ_BUILD)/fuzz_%)
+FUZZ_SOURCES := $(filter-out launcher/main.c,$(SOURCES)) \
+	$(filter-out fuzz/fuzz_%,$(wildcard fuzz/*.c fuzz/resolver/*.c))
+FUZZ_OBJECTS := $(FUZZ_SOURCES:%.c=$(FUZZ_BUILD)/%.o)
+
+fuzz_seeds = $(wildcard fuzz/corpus/$*)
+fuzz_options = -timeout=20 -artifact_prefix=$(FUZZ_BUILD)/$*-
+
+.PHONY: fuzz fuzz-replay coverage coverage-report
+fuzz: $(FUZZ_TOPICS:%=fuzz-%)
+fuzz-replay: $(FUZZ_TOPICS:%=replay-%)
+
+$(FUZZ_TOPICS:%=fuzz-%): fuzz-%: $(FUZZ_BUILD)/fuzz_%
+	@mkdir -p $(BUILD)/corpus/$*
+	$< $(fuzz_options) -max_total_time=$(FUZZ_SECONDS) $(BUILD)/corpus/$* $(fuzz_seeds)
+
+$(FUZZ_TOPICS:%=replay-%): replay-%: $(FUZZ_BUILD)/fuzz_%
+	$< $(fuzz_options) -runs=0 $(fuzz_seeds) >$<.log 2>&1 || { cat $<.log; exit 1; }
+
+# The same harnesses, built to count, over the seeds and whatever `make fuzz` has added to them.
+coverage:
+	$(MAKE) coverage-report FUZZ_BUILD=$(BUILD)/coverage \
+		FUZZ_FLAGS='-fprofile-instr-generate -fcoverage-mapping'
+
+coverage-report: $(FUZZ_TOPICS:%=profile-%)
+	llvm-profdata merge -o $(FUZZ_BUILD)/all.profdata $(FUZZ_HARNESSES:=.profraw)
+	llvm-cov report -instr-profile=$(FUZZ_BUILD)/all.profdata -show-region-summary=false \
+		-ignore-filename-regex='fuzz/[a-z_/]*\.[ch]' \
+		$(firstword $(FUZZ_HARNESSES)) $(FUZZ_HARNESSES:%=-object=%)
+
+$(FUZZ_TOPICS:%=profile-%): profile-%: $(FUZZ_BUILD)/fuzz_%
+	LLVM_PROFILE_FILE=$<.profraw $< $(fuzz_options) -runs=0 $(fuzz_seeds) \
+		$(wildcard $(BUILD)/corpus/$*) >$<.log 2>&1 || { cat $<.log; exit 1; }
+
+$(FUZZ_HARNESSES): $(FUZZ_BUILD)/%: $(FUZZ_BUILD)/fuzz/%.o $(FUZZ_BUILD)/program.a
+	$(FUZZ_CC) $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(LIBRARIES)
+
+$(FUZZ_BUILD)/program.a: $(FUZZ_OBJECTS)
+	rm -f $@
+	$(AR) qcs $@ $^
+
+# GENERATED is filled by files that are read after this one.
+.SECONDEXPANSION:
+$(FUZZ_BUILD)/%.o: %.c | $$(GENERATED)
+	@mkdir -p $(@D)
+	$(FUZZ_CC) $(LANGUAGE) $(WARNINGS) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
+
+-include $(FUZZ_OBJECTS:.o=.d) $(FUZZ_TOPICS:%=$(FUZZ_BUILD)/fuzz/fuzz_%.d)
