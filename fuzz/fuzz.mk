@@ -51,6 +51,7 @@ $(FUZZ_BUILD)/program.a: $(FUZZ_OBJECTS)
 .SECONDEXPANSION:
 $(FUZZ_BUILD)/%.o: %.c | $$(GENERATED)
 	@mkdir -p $(@D)
-	$(FUZZ_CC) $(LANGUAGE) $(WARNINGS) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
+	$(FUZZ_CC) $(LANGUAGE) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link $(WARNINGS) -Wno-error \
+		-MMD -MP -c -o $@ $<
 
 -include $(FUZZ_OBJECTS:.o=.d) $(FUZZ_TOPICS:%=$(FUZZ_BUILD)/fuzz/fuzz_%.d)
