@@ -40,7 +40,10 @@ struct host_pattern {
 bool host_parse(struct host *host, const char *bytes, size_t length);
 /* HOST or HOST:PORT, with IPv6 in brackets. *port is 0 if there is none. */
 bool host_parse_with_port(struct host *host, uint16_t *port, const char *bytes, size_t length);
+/* 1 to 65535. */
+bool port_parse(uint16_t *port, const char *bytes, size_t length);
 void host_from_address(struct host *host, const struct address *address);
+/* Here and below, the error gives the cause and does not repeat the string. */
 int host_pattern_parse(struct host_pattern *pattern, const char *string, struct error *error);
 
 bool address_is_ipv4(const struct address *address);

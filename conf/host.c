@@ -1,0 +1,194 @@
+#include "conf/host.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <string.h>
+
+#include "base/text.h"
+
+enum { MAX_LABEL = 63, IPV4_OFFSET = 12, IPV4_PREFIX = IPV4_OFFSET * 8 };
+
+static const struct address_range ipv4_range = {{{[10] = 0xff, [11] = 0xff}}, IPV4_PREFIX};
+
+bool address_is_ipv4(const struct address *address)
+{
+    return address_in_range(address, &ipv4_range);
+}
+
+bool address_in_range(const struct address *address, const struct address_range *range)
+{
+    unsigned whole = range->prefix / 8;
+    unsigned rest = range->prefix % 8;
+    if (memcmp(address->bytes, range->first.bytes, whole) != 0)
+        return false;
+    return !rest || (address->bytes[whole] ^ range->first.bytes[whole]) >> (8 - rest) == 0;
+}
+
+void host_from_address(struct host *host, const struct address *address)
+{
+    *host = (struct host){.is_address = true, .address = *address};
+    if (address_is_ipv4(&host->address))
+        inet_ntop(AF_INET, host->address.bytes + IPV4_OFFSET, host->name, sizeof host->name);
+    else
+        inet_ntop(AF_INET6, host->address.bytes, host->name, sizeof host->name);
+}
+
+/* Fails on what does not fit, and on a NUL, which would hide the rest from libc. */
+static bool copy_lower_case(char *copy, size_t size, const char *bytes, size_t length)
+{
+    if (length == 0 || length >= size || memchr(bytes, '\0', length))
+        return false;
+    for (size_t i = 0; i < length; i++)
+        copy[i] = (char)tolower((unsigned char)bytes[i]);
+    copy[length] = '\0';
+    return true;
+}
+
+static bool parse_ipv6(struct host *host, const char *bytes, size_t length)
+{
+    char copy[INET6_ADDRSTRLEN];
+    struct address address;
+    if (!copy_lower_case(copy, sizeof copy, bytes, length) ||
+        inet_pton(AF_INET6, copy, address.bytes) != 1)
+        return false;
+    host_from_address(host, &address);
+    return true;
+}
+
+static bool parse_ipv4(struct host *host)
+{
+    struct in_addr number;
+    struct address address = ipv4_range.first;
+    if (!inet_aton(host->name, &number))
+        return false;
+    memcpy(address.bytes + IPV4_OFFSET, &number, sizeof number);
+    host_from_address(host, &address);
+    return true;
+}
+
+static bool is_numeric(const char *label)
+{
+    if (starts_with(label, "0x"))
+        return !label[2 + strspn(label + 2, "0123456789abcdef")];
+    return !label[strspn(label, "0123456789")];
+}
+
+/* As in a URL, a name that ends in a number is an IPv4 address or nothing. */
+static bool parse_name(struct host *host, const char *bytes, size_t length)
+{
+    if (!copy_lower_case(host->name, sizeof host->name, bytes, length))
+        return false;
+    for (const char *label = host->name;; label += length + 1) {
+        length = strspn(label, "abcdefghijklmnopqrstuvwxyz0123456789-_");
+        if (length == 0 || length > MAX_LABEL)
+            return false;
+        if (label[length] != '.')
+            return !label[length] && (!is_numeric(label) || parse_ipv4(host));
+    }
+}
+
+bool host_parse(struct host *host, const char *bytes, size_t length)
+{
+    *host = (struct host){0};
+    if (length == 0)
+        return false;
+    if (bytes[0] == '[')
+        return bytes[length - 1] == ']' && parse_ipv6(host, bytes + 1, length - 2);
+    if (memchr(bytes, ':', length))
+        return parse_ipv6(host, bytes, length);
+    return parse_name(host, bytes, length - (bytes[length - 1] == '.'));
+}
+
+bool port_parse(uint16_t *port, const char *bytes, size_t length)
+{
+    unsigned long long number;
+    if (!parse_number(bytes, length, UINT16_MAX, &number) || number == 0)
+        return false;
+    *port = (uint16_t)number;
+    return true;
+}
+
+/* How much of HOST:PORT is the host. */
+static size_t host_length(const char *bytes, size_t length)
+{
+    const char *from = length && bytes[0] == '[' ? memchr(bytes, ']', length) : bytes;
+    const char *colon = from ? memchr(from, ':', length - (size_t)(from - bytes)) : NULL;
+    return colon ? (size_t)(colon - bytes) : length;
+}
+
+static bool parse_port_after(uint16_t *port, const char *bytes, size_t length, size_t host_end)
+{
+    *port = 0;
+    return host_end == length || port_parse(port, bytes + host_end + 1, length - host_end - 1);
+}
+
+bool host_parse_with_port(struct host *host, uint16_t *port, const char *bytes, size_t length)
+{
+    size_t host_end = length ? host_length(bytes, length) : 0;
+    return parse_port_after(port, bytes, length, host_end) && host_parse(host, bytes, host_end);
+}
+
+/* A rule must mean what it seems to: 10.1.2 is 10.1.0.2, and 010.0.0.1 is 8.0.0.1. */
+static int require_plain_ipv4(const struct host *host, const char *written, struct error *error)
+{
+    if (!host->is_address || starts_with(written, host->name) || written[0] == '[')
+        return 0;
+    return fail(error, "this would be the address %s; write all four numbers, in plain decimal",
+                host->name);
+}
+
+static const char *pattern_mistake(const char *string)
+{
+    struct host host;
+    if (strstr(string, "://"))
+        return "a URL is not a domain; write the host alone, such as example.com";
+    if (strchr(string, '/'))
+        return "a rule covers a whole host, and takes no path or address range";
+    if (strpbrk(string, " \t"))
+        return "a host holds no space; put a comma between two hosts";
+    if (strchr(string, ':') && string[0] != '[' && host_parse(&host, string, strlen(string)))
+        return "put an IPv6 address in brackets";
+    if (string[0] == '.' || (string[0] && strchr(string + 1, '*')))
+        return "the wildcards are *.name, for subdomains, and * alone";
+    for (; *string; string++)
+        if ((unsigned char)*string > 0x7f)
+            return "not ASCII; write an international name in its xn-- form";
+    return "expected name, *.name, *, IPv4 or [IPv6], with an optional :port from 1 to 65535";
+}
+
+int host_pattern_parse(struct host_pattern *pattern, const char *string, struct error *error)
+{
+    size_t length = strlen(string);
+    size_t host_end = host_length(string, length);
+    *pattern = (struct host_pattern){.kind = PATTERN_EXACT};
+    bool valid = parse_port_after(&pattern->port, string, length, host_end);
+    if (host_end == 1 && string[0] == '*') {
+        pattern->kind = PATTERN_ANY;
+    } else if (starts_with(string, "*.")) {
+        pattern->kind = PATTERN_SUBDOMAINS;
+        valid &= host_parse(&pattern->host, string + 2, host_end - 2) && !pattern->host.is_address;
+    } else {
+        valid &= host_parse(&pattern->host, string, host_end);
+    }
+    if (!valid)
+        return fail(error, "%s", pattern_mistake(string));
+    return require_plain_ipv4(&pattern->host, string, error);
+}
+
+int address_range_parse(struct address_range *range, const char *string, struct error *error)
+{
+    struct host host;
+    size_t length = strcspn(string, "/");
+    bool is_ipv6 = memchr(string, ':', length);
+    unsigned long long most = is_ipv6 ? 128 : 32;
+    unsigned long long bits = most;
+    if (!host_parse(&host, string, length) || !host.is_address)
+        return fail(error, "expected an address, or a range such as 10.0.0.0/8 or fc00::/7");
+    if (string[length] &&
+        !parse_number(string + length + 1, strlen(string + length + 1), most, &bits))
+        return fail(error, "the prefix length must be 0 to %llu", most);
+    *range = (struct address_range){host.address, (unsigned)(128 - most + bits)};
+    for (unsigned bit = range->prefix; bit < 128; bit++)
+        range->first.bytes[bit / 8] &= (uint8_t) ~(0x80U >> bit % 8);
+    return is_ipv6 ? 0 : require_plain_ipv4(&host, string, error);
+}
