@@ -1,0 +1,51 @@
+"""Runs each test that asks for `world` twice: as an ordinary user, and as root."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("world")
+from world import CHECKOUT, World, remove_tree  # noqa: E402
+
+# Not /tmp, which policies replace with a tmpfs, nor the checkout, which the user may not enter.
+SCRATCH = "/var/tmp"
+# Whom root becomes. Not nobody, whose id every unmapped owner seems to have in a user namespace.
+ORDINARY_ID = 4242
+
+
+def pytest_configure():
+    os.umask(0o022)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
+
+
+def pytest_generate_tests(metafunc):
+    if "who" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("only_as")
+        metafunc.parametrize("who", only.args if only else ("user", "root"))
+
+
+@pytest.fixture(scope="session")
+def tools():
+    """A folder that anyone can read, with a copy of the program under test."""
+    folder = Path(tempfile.mkdtemp(prefix="nsbox-tools-", dir=SCRATCH))
+    folder.chmod(0o755)
+    shutil.copyfile(os.environ.get("NSBOX_TESTED", CHECKOUT / "build/nsbox"), folder / "nsbox")
+    (folder / "nsbox").chmod(0o755)
+    yield folder
+    remove_tree(folder)
+
+
+@pytest.fixture
+def world(who, tools):
+    ids = os.getuid(), os.getgid()
+    if who == "root" and os.getuid() != 0:
+        pytest.skip("root's cases run only under `sudo make test`")
+    if who == "user" and os.getuid() == 0:
+        ids = ORDINARY_ID, ORDINARY_ID
+    made = World(Path(tempfile.mkdtemp(prefix="nsbox-test-", dir=SCRATCH)), tools, *ids)
+    yield made
+    made.close()
