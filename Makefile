@@ -1,17 +1,26 @@
-# `make` builds build/nsbox. CC, CPPFLAGS, CFLAGS and LDFLAGS are yours to set.
+# `make` builds build/nsbox. The variables with ?= are yours to set; docs/install.md lists them.
 
 VERSION := 0.1.0
 BUILD ?= build
 CFLAGS ?= -O2 -g
 LINKAGE ?= -static-pie
+LIBRARIES ?= -lcap -linih
+CC_FOR_BUILD ?= cc
+CFLAGS_FOR_BUILD ?= -O2
+# CI sets this to -Werror. A newer compiler's new warning must not stop a user's build.
+WERROR ?=
 
 LANGUAGE := -std=c11 -D_GNU_SOURCE -DNSBOX_VERSION='"$(VERSION)"' -I. -I$(BUILD)
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wstrict-prototypes \
-	-Wmissing-prototypes -Wvla -Wundef -Werror
-HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection \
-	-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -ffunction-sections -fdata-sections
+	-Wmissing-prototypes -Wvla -Wundef $(WERROR)
+FORTIFY := $(if $(findstring _FORTIFY,$(CC) $(CPPFLAGS) $(CFLAGS)),,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
+HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection $(FORTIFY) \
+	-ffunction-sections -fdata-sections
 LINK_HARDENING := -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections
-LIBRARIES := -lcap -linih
+REPRODUCIBLE := -ffile-prefix-map="$$PWD"=. -ffile-prefix-map=$(BUILD)=build
+
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(REPRODUCIBLE) $(CPPFLAGS) $(CFLAGS)
+LINK = $(CC) $(CFLAGS) $(LINKAGE) $(LINK_HARDENING) $(LDFLAGS)
 
 SOURCES := $(sort $(wildcard base/*.c conf/*.c seccomp/*.c netbridge/*.c netbridge/*/*.c \
 	launcher/*.c launcher/*/*.c))
@@ -22,11 +31,11 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 all: $(BUILD)/nsbox
 
 $(BUILD)/nsbox: $(OBJECTS)
-	$(CC) $(CFLAGS) $(LINKAGE) $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+	$(LINK) -o $@ $^ $(LIBRARIES)
 
-$(BUILD)/%.o: %.c
+$(BUILD)/%.o: %.c $(BUILD)/settings
 	@mkdir -p $(@D)
-	$(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+	$(COMPILE) -MMD -MP -c -o $@ $<
 
 clean:
 	rm -rf $(BUILD)
@@ -34,3 +43,12 @@ clean:
 # Each folder's own targets.
 include $(sort $(wildcard */*.mk */*/*.mk))
 -include $(OBJECTS:.o=.d)
+
+# This file is rewritten, and so everything is rebuilt, when the compiler or a flag changes.
+SETTINGS := $(strip $(COMPILE) $(LINK) $(LIBRARIES))
+ifneq ($(SETTINGS),$(strip $(file <$(BUILD)/settings)))
+.PHONY: $(BUILD)/settings
+endif
+$(BUILD)/settings:
+	@mkdir -p $(@D)
+	@printf '%s\n' '$(subst ','\'',$(SETTINGS))' >$@

@@ -1,0 +1,69 @@
+# Installing, the source archive and the Debian package.
+
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+DATADIR ?= $(PREFIX)/share
+ZSH_COMPLETIONS ?= $(DATADIR)/zsh/site-functions
+STRIP ?= $(shell $(CC) -print-prog-name=strip)
+
+COMPAT_LINKS := bwrap socat
+APPARMOR_PROFILE = $(DESTDIR)$(DATADIR)/nsbox/nsbox.apparmor
+
+.PHONY: install install-compat install-apparmor uninstall dist deb
+
+# Calls $(1) with each installed file, less the profile: its mode, its source and where it goes.
+define each_installed_file
+$(call $(1),755,$(BUILD)/nsbox,$(BINDIR)/nsbox)
+$(call $(1),644,$(BUILD)/nsbox.1,$(DATADIR)/man/man1/nsbox.1)
+$(call $(1),644,$(BUILD)/nsbox.ini.5,$(DATADIR)/man/man5/nsbox.ini.5)
+$(call $(1),644,$(BUILD)/completion/nsbox,$(DATADIR)/bash-completion/completions/nsbox)
+$(call $(1),644,$(BUILD)/completion/_nsbox,$(ZSH_COMPLETIONS)/_nsbox)
+endef
+install_file = install -D -m $(1) $(2) "$(DESTDIR)$(3)"
+remove_file = rm -f "$(DESTDIR)$(3)"
+
+install: all reference
+	$(call each_installed_file,install_file)
+	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/doc/nsbox" README.md
+	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/doc/nsbox/docs" docs/*.md
+	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/doc/nsbox/conf/examples" conf/examples/*
+	install -D -m 644 launcher/packaging/nsbox.apparmor.in "$(APPARMOR_PROFILE)"
+	sed -i 's|@BINDIR@|$(BINDIR)|' "$(APPARMOR_PROFILE)"
+
+# ln without -f: a real bwrap or socat is never replaced.
+install-compat: install
+	cd "$(DESTDIR)$(BINDIR)" && for name in $(COMPAT_LINKS); do \
+		[ "$$(readlink $$name)" = nsbox ] || ln -s nsbox $$name || exit; done
+
+install-apparmor: install
+	install -D -m 644 "$(APPARMOR_PROFILE)" "$(DESTDIR)/etc/apparmor.d/nsbox"
+	$(if $(DESTDIR),,apparmor_parser -r /etc/apparmor.d/nsbox)
+
+uninstall:
+	$(call each_installed_file,remove_file)
+	for name in $(COMPAT_LINKS); do link="$(DESTDIR)$(BINDIR)/$$name"; \
+		[ "$$(readlink "$$link")" != nsbox ] || rm "$$link" || exit; done
+	! cmp -s "$(APPARMOR_PROFILE)" "$(DESTDIR)/etc/apparmor.d/nsbox" || \
+		rm "$(DESTDIR)/etc/apparmor.d/nsbox"
+	rm -rf "$(DESTDIR)$(DATADIR)/doc/nsbox" "$(DESTDIR)$(DATADIR)/nsbox"
+
+dist:
+	@mkdir -p $(BUILD)
+	git archive --prefix=nsbox-$(VERSION)/ -o $(BUILD)/nsbox-$(VERSION).tar.gz HEAD
+
+DEB_TREE = $(abspath $(BUILD))/deb
+DEB_ARCHITECTURE = $(if $(filter aarch64%,$(shell $(CC) -dumpmachine)),arm64,amd64)
+# An unpacked archive has no history, but its files bear the date of the commit.
+SOURCE_DATE_EPOCH ?= $(shell test -e .git && git log -1 --format=%ct || stat -c %Y Makefile)
+
+deb: all reference
+	rm -rf "$(DEB_TREE)"
+	$(MAKE) install DESTDIR="$(DEB_TREE)" PREFIX=/usr ZSH_COMPLETIONS=/usr/share/zsh/vendor-completions
+	$(STRIP) "$(DEB_TREE)/usr/bin/nsbox"
+	gzip -9n "$(DEB_TREE)"/usr/share/man/*/*
+	install -d "$(DEB_TREE)/DEBIAN"
+	sed -e 's/@VERSION@/$(VERSION)/' -e 's/@ARCHITECTURE@/$(DEB_ARCHITECTURE)/' \
+		-e "s/@SIZE@/$$(du -sk --apparent-size "$(DEB_TREE)/usr" | cut -f1)/" \
+		launcher/packaging/control.in >"$(DEB_TREE)/DEBIAN/control"
+	chmod -R u=rwX,go=rX "$(DEB_TREE)"
+	SOURCE_DATE_EPOCH=$(SOURCE_DATE_EPOCH) dpkg-deb --root-owner-group --build "$(DEB_TREE)" $(BUILD)
