@@ -1,0 +1,93 @@
+/* All that the bridge process may do. It runs no program and opens no file for writing. */
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "seccomp/generate/rules.h"
+#include "seccomp/write_calls.h"
+
+static const struct rule bridge[] = {
+    /* Memory */
+    {"brk", ALLOW, ALWAYS},
+    {"mmap", ALLOW, ALWAYS},
+    {"mremap", ALLOW, ALWAYS},
+    {"munmap", ALLOW, ALWAYS},
+    {"mprotect", ALLOW, ALWAYS},
+    {"madvise", ALLOW, ALWAYS},
+
+    /* Threads, and no other kind of process */
+    {"futex", ALLOW, ALWAYS},
+    {"set_robust_list", ALLOW, ALWAYS},
+    {"rseq", ALLOW, ALWAYS},
+    {"sched_yield", ALLOW, ALWAYS},
+    {"sched_getaffinity", ALLOW, ALWAYS},
+    {"getpid", ALLOW, ALWAYS},
+    {"gettid", ALLOW, ALWAYS},
+    {"exit", ALLOW, ALWAYS},
+    {"exit_group", ALLOW, ALWAYS},
+    {"clone", ALLOW, IF_ANY_BIT(0, CLONE_THREAD)},
+    {"clone3", PRETEND_ABSENT, ALWAYS},
+
+    /* Signals and time */
+    {"rt_sigaction", ALLOW, ALWAYS},
+    {"rt_sigprocmask", ALLOW, ALWAYS},
+    {"rt_sigreturn", ALLOW, ALWAYS},
+    {"restart_syscall", ALLOW, ALWAYS},
+    {"clock_gettime", ALLOW, ALWAYS},
+    {"gettimeofday", ALLOW, ALWAYS},
+    {"clock_nanosleep", ALLOW, ALWAYS},
+    {"nanosleep", ALLOW, ALWAYS},
+
+    /* Waiting */
+    {"epoll_create1", ALLOW, ALWAYS},
+    {"epoll_ctl", ALLOW, ALWAYS},
+    {"epoll_wait", ALLOW, ALWAYS},
+    {"epoll_pwait", ALLOW, ALWAYS},
+    {"poll", ALLOW, ALWAYS},
+    {"ppoll", ALLOW, ALWAYS},
+    {"eventfd2", ALLOW, ALWAYS},
+
+    /* Descriptors */
+    {"read", ALLOW, ALWAYS},
+    {"readv", ALLOW, ALWAYS},
+    {"write", ALLOW, ALWAYS},
+    {"writev", ALLOW, ALWAYS},
+    {"splice", ALLOW, ALWAYS},
+    {"pipe2", ALLOW, ALWAYS},
+    {"fcntl", ALLOW, ALWAYS},
+    {"close", ALLOW, ALWAYS},
+    {"ioctl", ALLOW, IF_IS(1, FIONREAD)},
+
+    /* Sockets */
+    {"bind", ALLOW, ALWAYS},
+    {"listen", ALLOW, ALWAYS},
+    {"accept4", ALLOW, ALWAYS},
+    {"connect", ALLOW, ALWAYS},
+    {"shutdown", ALLOW, ALWAYS},
+    {"getsockname", ALLOW, ALWAYS},
+    {"getpeername", ALLOW, ALWAYS},
+    {"getsockopt", ALLOW, ALWAYS},
+    {"setsockopt", ALLOW, ALWAYS},
+    {"sendto", ALLOW, ALWAYS},
+    {"sendmsg", ALLOW, ALWAYS},
+    {"sendmmsg", ALLOW, ALWAYS},
+    {"recvfrom", ALLOW, ALWAYS},
+    {"recvmsg", ALLOW, ALWAYS},
+    {"socket", ALLOW, IF_IS(0, AF_INET)},
+    {"socket", ALLOW, IF_IS(0, AF_INET6)},
+    {"socket", ALLOW, IF_IS(0, AF_UNIX)},
+    {"socket", ALLOW, IF_IS(0, AF_NETLINK)},
+
+    /* What libc reads to look a name up */
+    {"stat", ALLOW, ALWAYS},
+    {"fstat", ALLOW, ALWAYS},
+    {"newfstatat", ALLOW, ALWAYS},
+    {"lseek", ALLOW, ALWAYS},
+    {"uname", ALLOW, ALWAYS},
+    {"getrandom", ALLOW, ALWAYS},
+    {"open", ALLOW, IF_MASKED(1, OPEN_WRITE_FLAGS, 0)},
+    {"openat", ALLOW, IF_MASKED(2, OPEN_WRITE_FLAGS, 0)},
+};
+
+const struct table bridge_table = {bridge, COUNT_OF(bridge), .otherwise = REFUSE,
+                                   .main_abi_only = true};

@@ -1,0 +1,144 @@
+#include "seccomp/generate/compile.h"
+
+#include <err.h>
+#include <linux/seccomp.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { BINARY_TREE = 2 };
+
+/* Calls that libseccomp 2.5 may not know. They have the same number in every ABI of ours. */
+static const struct {
+    const char *call;
+    int number;
+} recent_calls[] = {
+    {"fchmodat2", 452},      {"setxattrat", 463},   {"removexattrat", 466},
+    {"open_tree_attr", 467}, {"file_setattr", 469},
+};
+
+static int recent_number(const char *call)
+{
+    for (size_t i = 0; i < COUNT_OF(recent_calls); i++)
+        if (strcmp(call, recent_calls[i].call) == 0)
+            return recent_calls[i].number;
+    return -1;
+}
+
+int call_number(const char *call, uint32_t abi)
+{
+    int number = recent_number(call);
+    return number >= 0 ? number : seccomp_syscall_resolve_name_arch(abi, call);
+}
+
+static void check(int result, const char *what)
+{
+    if (result < 0)
+        errx(1, "libseccomp refuses %s: %s", what, strerror(-result));
+}
+
+static void add_comparison(scmp_filter_ctx filter, const struct rule *rule,
+                           enum scmp_compare comparison, uint32_t first, uint32_t second)
+{
+    struct scmp_arg_cmp test = {rule->condition.argument, comparison, first, second};
+    unsigned count = rule->condition.test != TEST_NOTHING;
+    int number = seccomp_syscall_resolve_name(rule->call);
+    check(seccomp_rule_add_array(filter, rule->action, number, count, &test), rule->call);
+}
+
+/* libseccomp compares an argument once a rule, so a set of values takes several rules. */
+static void add_rule(scmp_filter_ctx filter, const struct rule *rule)
+{
+    uint32_t mask = rule->condition.mask, value = rule->condition.value;
+    switch (rule->condition.test) {
+    case TEST_NOTHING:
+    case TEST_IS:
+        add_comparison(filter, rule, SCMP_CMP_EQ, value, 0);
+        break;
+    case TEST_MASKED:
+        add_comparison(filter, rule, SCMP_CMP_MASKED_EQ, mask, value);
+        break;
+    case TEST_ANY_BIT:
+        for (uint32_t bit = 1; bit; bit <<= 1)
+            if (mask & bit)
+                add_comparison(filter, rule, SCMP_CMP_MASKED_EQ, bit, bit);
+        break;
+    case TEST_NONE_OF:
+        for (value = 0; mask > 1; value++, mask >>= 1)
+            if (!(mask & 1))
+                add_comparison(filter, rule, SCMP_CMP_EQ, value, 0);
+        add_comparison(filter, rule, SCMP_CMP_GT, value, 0);
+        break;
+    }
+}
+
+/* An ABI gets only the rules that are added after it. */
+static scmp_filter_ctx empty_filter(const struct table *table, const struct target *target)
+{
+    scmp_filter_ctx filter = seccomp_init(table->otherwise);
+    if (!filter)
+        errx(1, "libseccomp cannot start a filter");
+    check(seccomp_arch_remove(filter, SCMP_ARCH_NATIVE), "to drop the build machine's ABI");
+    for (size_t i = 0; i < (table->main_abi_only ? 1 : target->abi_count); i++)
+        check(seccomp_arch_add(filter, target->abis[i]), target->machine);
+    check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, KILL), "to kill on a foreign ABI");
+    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, BINARY_TREE), "a binary tree");
+    return filter;
+}
+
+static void append(struct program *program, struct sock_filter instruction)
+{
+    program->code[program->length++] = instruction;
+}
+
+/* This comes before the ABI is checked, so it must never allow. */
+static void append_recent_call(struct program *program, const struct rule *rule, uint32_t number)
+{
+    if (rule->action == ALLOW || rule->condition.test != TEST_NOTHING)
+        errx(1, "%s can be neither allowed nor tested", rule->call);
+    if (!program->length)
+        append(program, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
+                                                     offsetof(struct seccomp_data, nr)));
+    append(program, (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1));
+    append(program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, rule->action));
+}
+
+static void append_exported(struct program *program, scmp_filter_ctx filter)
+{
+    FILE *file = tmpfile();
+    if (!file)
+        err(1, "tmpfile");
+    check(seccomp_export_bpf(filter, fileno(file)), "to export");
+    rewind(file);
+    program->length += fread(program->code + program->length, sizeof *program->code,
+                             COUNT_OF(program->code) - program->length, file);
+    if (!feof(file) || fclose(file) != 0)
+        errx(1, "cannot read the exported filter whole");
+}
+
+/*
+ * The kernel drops the upper half of an int argument, but libseccomp compares it, so a stray bit
+ * there would slip past a rule. Have the program read that half as zero.
+ */
+static void ignore_upper_halves(struct program *program)
+{
+    for (struct sock_filter *at = program->code; at < program->code + program->length; at++)
+        if (at->code == (BPF_LD | BPF_W | BPF_ABS) &&
+            at->k >= offsetof(struct seccomp_data, args) && at->k % sizeof(uint64_t) != 0)
+            *at = (struct sock_filter)BPF_STMT(BPF_LD | BPF_IMM, 0);
+}
+
+void compile(struct program *program, const struct table *table, const struct target *target)
+{
+    scmp_filter_ctx filter = empty_filter(table, target);
+    program->length = 0;
+    for (const struct rule *rule = table->rules; rule < table->rules + table->count; rule++) {
+        int number = recent_number(rule->call);
+        if (number >= 0)
+            append_recent_call(program, rule, (uint32_t)number);
+        else
+            add_rule(filter, rule);
+    }
+    append_exported(program, filter);
+    ignore_upper_halves(program);
+    seccomp_release(filter);
+}

@@ -1,0 +1,86 @@
+/*
+ * generate-filters TRIPLET prints a C header. It holds every machine's filters, so that the tests
+ * can run them all; FOR_TARGET(name) picks the one for TRIPLET, and the compiler drops the rest.
+ */
+#include <err.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "seccomp/generate/compile.h"
+#include "seccomp/write_calls.h"
+
+enum { API_WITH_NOTIFY = 5 };
+
+static const struct target targets[] = {
+    {"x86_64", {SCMP_ARCH_X86_64, SCMP_ARCH_X86}, 2},
+    {"aarch64", {SCMP_ARCH_AARCH64}, 1},
+};
+
+static const struct target *find_target(const char *triplet)
+{
+    for (size_t i = 0; i < COUNT_OF(targets); i++)
+        if (strncmp(triplet, targets[i].machine, strlen(targets[i].machine)) == 0)
+            return &targets[i];
+    errx(1, "there are no filters for %s; nsbox runs on x86_64 and aarch64", triplet);
+}
+
+static void print_filter(const char *name, const struct table *table, const struct target *target)
+{
+    struct program program;
+    compile(&program, table, target);
+    printf("static const struct sock_filter %s_%s[] = {\n", target->machine, name);
+    for (const struct sock_filter *at = program.code; at < program.code + program.length; at++)
+        printf("    {0x%02x, %u, %u, 0x%x},\n", at->code, at->jt, at->jf, at->k);
+    printf("};\n");
+}
+
+/* An open for reading never leaves the kernel. */
+static void print_observer(const struct target *target)
+{
+    struct rule *rules = calloc(write_call_count, sizeof *rules);
+    if (!rules)
+        err(1, "calloc");
+    for (size_t i = 0; i < write_call_count; i++) {
+        const struct write_call *call = &write_calls[i];
+        rules[i] = (struct rule){call->name, NOTIFY, ALWAYS};
+        if (call->kind == WRITE_OPEN && call->flags)
+            rules[i].condition = (struct condition)IF_ANY_BIT(call->flags - 1U, OPEN_WRITE_FLAGS);
+    }
+    print_filter("observer", &(struct table){rules, write_call_count, .otherwise = ALLOW}, target);
+    free(rules);
+}
+
+/* A row for each ABI, in the order of write_calls. */
+static void print_write_call_numbers(const struct target *target)
+{
+    printf("static const short %s_write_call_numbers[][%zu] = {\n", target->machine,
+           write_call_count);
+    for (size_t abi = 0; abi < target->abi_count; abi++) {
+        printf("    {");
+        for (size_t i = 0; i < write_call_count; i++)
+            printf("%d, ", call_number(write_calls[i].name, target->abis[abi]));
+        printf("},\n");
+    }
+    printf("};\n");
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 2)
+        errx(2, "usage: generate-filters TRIPLET");
+    /* Otherwise libseccomp offers only the actions that the build machine's kernel has. */
+    if (seccomp_api_set(API_WITH_NOTIFY) < 0)
+        errx(1, "libseccomp 2.5 or later is needed");
+    printf("/* Generated from seccomp/generate/. */\n#pragma once\n#include <linux/filter.h>\n");
+    printf("#define FOR_TARGET(name) %s_##name\n", find_target(argv[1])->machine);
+    for (const struct target *target = targets; target < targets + COUNT_OF(targets); target++) {
+        print_filter("sockets", &sockets_table, target);
+        print_filter("sockets_with_unix", &sockets_with_unix_table, target);
+        print_filter("namespaces", &namespaces_table, target);
+        print_filter("shared_group", &shared_group_table, target);
+        print_filter("bridge", &bridge_table, target);
+        print_observer(target);
+        print_write_call_numbers(target);
+    }
+    return fflush(stdout) != 0 || ferror(stdout);
+}

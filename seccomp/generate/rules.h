@@ -1,0 +1,52 @@
+/* The form in which the filters are written down. compile.c turns it into BPF. */
+#pragma once
+
+#include <errno.h>
+#include <seccomp.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/memory.h"
+
+#define ALLOW SCMP_ACT_ALLOW
+#define REFUSE SCMP_ACT_ERRNO(EPERM)
+#define PRETEND_ABSENT SCMP_ACT_ERRNO(ENOSYS)
+#define NOTIFY SCMP_ACT_NOTIFY
+#define KILL SCMP_ACT_KILL_PROCESS
+
+enum test { TEST_NOTHING, TEST_IS, TEST_MASKED, TEST_ANY_BIT, TEST_NONE_OF };
+
+/* A test of one argument, counted from 0. Only its low 32 bits are ever looked at. */
+struct condition {
+    enum test test;
+    unsigned argument;
+    uint32_t mask, value;
+};
+
+/* clang-format off */
+#define ALWAYS {TEST_NOTHING, 0, 0, 0}
+#define IF_IS(argument, value) {TEST_IS, argument, 0, value}
+#define IF_MASKED(argument, mask, value) {TEST_MASKED, argument, mask, value}
+#define IF_ANY_BIT(argument, bits) {TEST_ANY_BIT, argument, bits, 0}
+/* `set` is a union of MEMBER(value), each value below 32. */
+#define UNLESS_IN(argument, set) {TEST_NONE_OF, argument, set, 0}
+#define MEMBER(value) (1U << (value))
+/* clang-format on */
+
+/* A call that an ABI lacks is passed over there. Rules for one call must agree on the action. */
+struct rule {
+    const char *call;
+    uint32_t action;
+    struct condition condition;
+};
+
+struct table {
+    const struct rule *rules;
+    size_t count;
+    uint32_t otherwise;
+    bool main_abi_only; /* for nsbox's own code, which is never 32-bit */
+};
+
+extern const struct table sockets_table, sockets_with_unix_table, namespaces_table,
+    shared_group_table, bridge_table;
