@@ -48,4 +48,4 @@ def world(who, tools):
         ids = ORDINARY_ID, ORDINARY_ID
     made = World(Path(tempfile.mkdtemp(prefix="nsbox-test-", dir=SCRATCH)), tools, *ids)
     yield made
-    made.close()
+    made.cleanups.close()

@@ -71,6 +71,14 @@ class Process(subprocess.Popen[str]):
         out, err = self.communicate(input, timeout)
         return Result(self.returncode, out or "", err or "")
 
+    def end(self) -> None:
+        """Kill it and its process group, if it still runs."""
+        with contextlib.suppress(BrokenPipeError), self:
+            if self.poll() is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(self.pid, signal.SIGKILL)
+                self.kill()
+
 
 def read_line(fd: int) -> str:
     """One line without its end; what there is, if the stream ends first."""
@@ -100,7 +108,8 @@ class World:
             **{f"GIT_{role}_NAME": "test" for role in ("AUTHOR", "COMMITTER")},
             **{f"GIT_{role}_EMAIL": "test@example.org" for role in ("AUTHOR", "COMMITTER")},
         }
-        self.started: list[Process] = []
+        self.cleanups = contextlib.ExitStack()
+        self.cleanups.callback(remove_tree, top)
 
     # Files. All that these make belongs to the user, the folders on the way too.
 
@@ -167,8 +176,9 @@ class World:
         if self.uid != os.getuid():
             options = {"user": self.uid, "group": self.gid, "extra_groups": [], **options}
         argv = [os.fsdecode(w) if isinstance(w, bytes) else str(w) for w in (*through, *words)]
-        self.started.append(Process(argv, encoding="utf-8", errors="surrogateescape", **options))
-        return self.started[-1]
+        process = Process(argv, encoding="utf-8", errors="surrogateescape", **options)
+        self.cleanups.callback(process.end)
+        return process
 
     def start(self, *words: Word, **options: Any) -> Process:
         """Start nsbox with these arguments."""
@@ -190,15 +200,6 @@ class World:
     def host(self, script: str, input: str | None = None, **options: Any) -> Result:
         """Run shell text as the user, outside the sandbox. `nsbox` is on its PATH."""
         return self.spawn("sh", "-ec", textwrap.dedent(script), **options).finish(input)
-
-    def close(self) -> None:
-        for process in self.started:
-            with process:
-                if process.poll() is None:
-                    with contextlib.suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
-                    process.kill()
-        remove_tree(self.top)
 
 
 def content_of(path: Path) -> bytes:
