@@ -65,6 +65,9 @@ struct parent_proxy {
     const char *origin;      /* also the name of the caller's variable */
 };
 
+/* Where the proxy listens inside, on 127.0.0.1. */
+enum { HTTP_PROXY_PORT = 3128, SOCKS_PROXY_PORT = 1080 };
+
 enum network_mode { NETWORK_FILTERED, NETWORK_NONE, NETWORK_HOST };
 enum unix_sockets { UNIX_NONE, UNIX_PRIVATE, UNIX_AUTO, UNIX_ALL };
 

@@ -1,0 +1,204 @@
+#include "conf/keys.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "conf/policy.h"
+
+#define FILES(type, field) SECTION_FILESYSTEM, type, offsetof(struct policy, files.field)
+#define NETWORK(type, field) SECTION_NETWORK, type, offsetof(struct policy, network.field)
+#define PROCESS(type, field) SECTION_PROCESS, type, offsetof(struct policy, process.field)
+#define LIMIT(type, resource) SECTION_PROCESS, type, resource
+
+#define FULL(name, value, summary)  \
+    {                               \
+        name, value, summary, false \
+    }
+#define TERSE(name, value, summary) \
+    {                               \
+        name, value, summary, true  \
+    }
+
+const char *const section_names[] = {NULL, "filesystem", "network", "process"};
+
+/* Choices are listed in the order of their enum. */
+const struct key policy_keys[] = {
+    {FILES(VALUE_PATHS, allow_write), FULL("allow_write", "PATH", "make a path writable"), NULL},
+    {FILES(VALUE_DENIED_PATHS, deny_write),
+     FULL("deny_write", "PATH", "keep a path read-only, or absent"), NULL},
+    {FILES(VALUE_DENIED_PATHS, deny_read), FULL("deny_read", "PATH", "hide a path"), NULL},
+    {FILES(VALUE_PATHS, allow_read), FULL("allow_read", "PATH", "show a path beneath a hidden one"),
+     NULL},
+    {FILES(VALUE_PATHS, tmpfs),
+     FULL("tmpfs", "FOLDER", "replace a folder with a private, empty one"), NULL},
+    {FILES(VALUE_PATHS, devices), FULL("devices", "PATH", "pass a device node through"), NULL},
+    {FILES(VALUE_UNPROTECT, unprotect),
+     FULL("unprotect", "PATH", "lift a protected name, such as .vscode"), NULL},
+    {FILES(VALUE_DEPTH, search_depth),
+     TERSE("mandatory_deny_search_depth", "N", "how deep to look for protected names, 0 to 10"),
+     "3"},
+    {FILES(VALUE_CHOICE, proc), TERSE("proc", "fresh|none|host", "what /proc shows"), "fresh"},
+
+    {NETWORK(VALUE_CHOICE, mode),
+     FULL("mode", "filtered|none|host", "a filtered network, none, or the host one"), "filtered"},
+    {NETWORK(VALUE_DOMAINS, allowed),
+     FULL("allowed_domains", "HOST", "allow name, *.name, * or an address, :port too"), NULL},
+    {NETWORK(VALUE_DENIED_DOMAINS, denied),
+     FULL("denied_domains", "HOST", "refuse a host, whatever allows it"), NULL},
+    {NETWORK(VALUE_RANGES, denied_addresses),
+     FULL("denied_resolved_addresses", "CIDR", "never dial these addresses for a name"), NULL},
+    {NETWORK(VALUE_PROXY, tunnel_parent),
+     FULL("parent_proxy", "URL", "go out by http://host:port, unix:PATH or none"), "the caller's"},
+    {NETWORK(VALUE_BRIDGES, bridges),
+     FULL("bridge", "PORT", "lead a loopback port inside to the outside"), NULL},
+    {NETWORK(VALUE_PUBLISHED, published),
+     FULL("publish", "PORT", "offer a server inside on the host loopback"), NULL},
+    {NETWORK(VALUE_CHOICE, unix_sockets),
+     TERSE("unix_sockets", "none|private|auto|all", "which Unix sockets work"), "none"},
+    {NETWORK(VALUE_PATHS, allowed_sockets),
+     TERSE("allow_unix_sockets", "PATH", "allow a Unix socket of the host"), NULL},
+    {NETWORK(VALUE_YES_NO, ask), FULL("ask", NULL, "ask about unlisted hosts on --events-fd"),
+     "no"},
+
+    {PROCESS(VALUE_FOLDER, chdir), TERSE("chdir", "FOLDER", "the working directory"),
+     "the caller's"},
+    {PROCESS(VALUE_ASSIGNMENTS, set_env), TERSE("set_env", "NAME=VALUE", "set a variable"), NULL},
+    {PROCESS(VALUE_NAMES, unset_env), TERSE("unset_env", "GLOB", "drop these variables"), NULL},
+    {PROCESS(VALUE_KEPT_NAMES, keep_env), FULL("keep_env", "GLOB", "drop all variables but these"),
+     NULL},
+    {PROCESS(VALUE_DESCRIPTORS, keep_fds),
+     TERSE("keep_fds", "N", "pass a descriptor on to the command"), NULL},
+    {PROCESS(VALUE_TIMEOUT, timeout_ms),
+     FULL("timeout", "TIME", "send TERM after this long, and KILL 2 s later"), NULL},
+    {LIMIT(VALUE_SIZE_LIMIT, RLIMIT_DATA),
+     TERSE("limit_memory", "SIZE", "data memory of each process"), NULL},
+    {LIMIT(VALUE_TIME_LIMIT, RLIMIT_CPU),
+     TERSE("limit_cpu", "TIME", "processor time of each process"), NULL},
+    {LIMIT(VALUE_COUNT_LIMIT, RLIMIT_NPROC), TERSE("limit_processes", "N", "processes and threads"),
+     NULL},
+    {LIMIT(VALUE_COUNT_LIMIT, RLIMIT_NOFILE),
+     TERSE("limit_files", "N", "open descriptors of each process"), NULL},
+    {LIMIT(VALUE_SIZE_LIMIT, RLIMIT_FSIZE),
+     TERSE("limit_file_size", "SIZE", "size of any file that is written"), NULL},
+};
+
+const struct usage command_options[] = {
+    [OPTION_CONF] = FULL("conf", "FILE", "read a policy file; repeatable, flags apply last"),
+    [OPTION_PLAN] = FULL("plan", NULL, "print what would be set up, and run nothing"),
+    [OPTION_EXPLAIN] = FULL("explain", "PATH", "print the rule that decides for a path"),
+    [OPTION_EXPLAIN_HOST] =
+        FULL("explain-host", "HOST:PORT", "print the rule that decides for a host"),
+    [OPTION_DOCTOR] = FULL("doctor", NULL, "check what this machine supports"),
+    [OPTION_VIOLATIONS] = FULL("violations", NULL, "list at the end what was refused"),
+    [OPTION_SUGGEST] = FULL("suggest", NULL, "print policy lines that allow what was refused"),
+    [OPTION_EVENTS_FD] = TERSE("events-fd", "N", "write JSON events to a descriptor"),
+    [OPTION_CONTROL_FD] = TERSE("control-fd", "N", "read allow and deny lines from a descriptor"),
+    [OPTION_BWRAP] = FULL("bwrap", NULL, "as first word: take the arguments of bubblewrap"),
+    [OPTION_HELP] = TERSE("help", NULL, "print a summary of the options"),
+    [OPTION_VERSION] = TERSE("version", NULL, "print the version"),
+};
+
+static const char *skip_joiners(const char *name)
+{
+    while (*name == '_' || *name == '-')
+        name++;
+    return name;
+}
+
+static bool same_name(const char *typed, const char *known)
+{
+    for (;; typed++, known++) {
+        typed = skip_joiners(typed);
+        known = skip_joiners(known);
+        if (tolower((unsigned char)*typed) != *known)
+            return false;
+        if (!*known)
+            return true;
+    }
+}
+
+enum section section_find(const char *name)
+{
+    for (enum section section = SECTION_FILESYSTEM; section < SECTION_END; section++)
+        if (same_name(name, section_names[section]))
+            return section;
+    return SECTION_NONE;
+}
+
+const struct key *key_find(const char *name)
+{
+    for (size_t i = 0; i < KEY_COUNT; i++)
+        if (same_name(name, policy_keys[i].usage.name))
+            return &policy_keys[i];
+    return NULL;
+}
+
+enum option option_find(const char *name)
+{
+    enum option option = OPTION_CONF;
+    while (option < OPTION_COUNT && !same_name(name, command_options[option].name))
+        option++;
+    return option;
+}
+
+/* The length of the longest sequence of letters that both hold in the same order. */
+static size_t letters_in_common(const char *typed, const char *known)
+{
+    size_t row[MAX_NAME_LENGTH] = {0};
+    for (; *typed; typed++) {
+        size_t diagonal = 0;
+        for (size_t i = 0; known[i]; i++) {
+            size_t above = row[i + 1];
+            if (tolower((unsigned char)*typed) == known[i])
+                row[i + 1] = diagonal + 1;
+            else if (row[i] > above)
+                row[i + 1] = row[i];
+            diagonal = above;
+        }
+    }
+    return row[strlen(known)];
+}
+
+struct match {
+    const char *name;
+    size_t likeness;
+};
+
+static void consider(struct match *best, const char *typed, const char *known)
+{
+    size_t likeness = 1000 * letters_in_common(typed, known) / (strlen(typed) + strlen(known));
+    if (!best->name || likeness > best->likeness)
+        *best = (struct match){known, likeness};
+}
+
+const char *section_nearest(const char *name)
+{
+    struct match best = {0};
+    for (enum section section = SECTION_FILESYSTEM; section < SECTION_END; section++)
+        consider(&best, name, section_names[section]);
+    return best.name;
+}
+
+const char *key_nearest(const char *name, bool or_option)
+{
+    struct match best = {0};
+    for (size_t i = 0; i < KEY_COUNT; i++)
+        consider(&best, name, policy_keys[i].usage.name);
+    for (size_t i = 0; or_option && i < OPTION_COUNT; i++)
+        consider(&best, name, command_options[i].name);
+    return best.name;
+}
+
+bool key_is_list(const struct key *key)
+{
+    return key->type < VALUE_FIRST_SINGLE;
+}
+
+struct flag flag_of(const char *name)
+{
+    struct flag flag = {"--"};
+    for (size_t i = 0; name[i]; i++)
+        flag.text[i + 2] = (char)(name[i] == '_' ? '-' : name[i]);
+    return flag;
+}

@@ -1,0 +1,214 @@
+/* The values of the [network] section. */
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+#include "conf/draft.h"
+
+#define UNIX_PREFIX "unix:"
+#define HTTP_PREFIX "http://"
+
+enum { HTTP_PORT = 80 };
+
+/* Splits the item at its first blank. Returns the second part as written, which may be empty. */
+static const char *split_item(struct draft *draft, const struct item *item, const char **first)
+{
+    struct arena *arena = &draft->policy->arena;
+    size_t length = strcspn(item->text, BLANKS);
+    struct item head = *item;
+    head.text = arena_copy_part(arena, item->text, length);
+    *first = item_value(draft, &head);
+    const char *rest = item->text + length + strspn(item->text + length, BLANKS);
+    if (*rest && !item->is_flag && is_quoted(item->text))
+        return arena_printf(arena, "%c%s", item->text[0], rest);
+    return rest;
+}
+
+static int read_reason(struct draft *draft, const struct item *item, const char *quoted,
+                       const char **reason, struct error *error)
+{
+    struct host_pattern other;
+    if (item->key->type != VALUE_DENIED_DOMAINS)
+        return fail(error, "put a comma between two hosts; only a denied one takes a reason");
+    if (!is_quoted(quoted) || is_quoted(item->text))
+        return fail(error, "put a comma between two hosts, or quotes around a reason");
+    const char *text = scan_rest((struct scan){.at = quoted}, &draft->policy->arena);
+    if (item->text[0] == quoted[0] && strchr(text, '.') &&
+        host_pattern_parse(&other, text, error) == 0)
+        return fail(error, "put a comma between two hosts");
+    *reason = *text ? text : NULL;
+    return 0;
+}
+
+int read_domain(struct draft *draft, const struct item *item, struct error *error)
+{
+    domain_rules *rules = draft_field(draft, item);
+    struct domain_rule rule = {.origin = item->origin};
+    const char *host;
+    const char *rest = split_item(draft, item, &host);
+    if (host_pattern_parse(&rule.pattern, host, error) < 0 ||
+        (*rest && read_reason(draft, item, rest, &rule.reason, error) < 0))
+        return -1;
+    ARRAY_PUSH(rules, rule);
+    return 0;
+}
+
+int read_range(struct draft *draft, const struct item *item, struct error *error)
+{
+    struct address_range range;
+    if (address_range_parse(&range, item_value(draft, item), error) < 0)
+        return -1;
+    ARRAY_PUSH(&draft->policy->network.denied_addresses, range);
+    return 0;
+}
+
+/* What follows "unix:", still in any quote that opened before that; or NULL. */
+static const char *unix_path_in(struct draft *draft, const struct item *item, const char *text)
+{
+    int quotes = !item->is_flag && (text[0] == '"' || text[0] == '\'');
+    if (!starts_with(text + quotes, UNIX_PREFIX))
+        return NULL;
+    return arena_printf(&draft->policy->arena, "%.*s%s", quotes, text,
+                        text + quotes + strlen(UNIX_PREFIX));
+}
+
+static int read_unix_endpoint(struct draft *draft, const struct item *item, const char *path,
+                              struct endpoint *endpoint, struct error *error)
+{
+    struct path_rule rule;
+    if (read_one_path(draft, item, path, &rule, error) < 0)
+        return -1;
+    endpoint->unix_path = rule.path;
+    return 0;
+}
+
+static bool parse_endpoint(struct endpoint *endpoint, const char *bytes, size_t length)
+{
+    return host_parse_with_port(&endpoint->host, &endpoint->port, bytes, length);
+}
+
+int read_bridge(struct draft *draft, const struct item *item, struct error *error)
+{
+    static const char forms[] = "expected PORT, PORT HOST:PORT or PORT unix:PATH";
+    struct bridge_rule rule = {.origin = item->origin};
+    struct item target = *item;
+    const char *port;
+    target.text = split_item(draft, item, &port);
+    if (!port_parse(&rule.inside_port, port, strlen(port)))
+        return fail(error, "%s", forms);
+    if (!*target.text)
+        target.text = arena_printf(&draft->policy->arena, "localhost:%s", port);
+    const char *path = unix_path_in(draft, item, target.text);
+    const char *host = item_value(draft, &target);
+    if (path && read_unix_endpoint(draft, item, path, &rule.target, error) < 0)
+        return -1;
+    if (!path && !(parse_endpoint(&rule.target, host, strlen(host)) && rule.target.port))
+        return fail(error, "%s", forms);
+    ARRAY_PUSH(&draft->policy->network.bridges, rule);
+    return 0;
+}
+
+int read_published(struct draft *draft, const struct item *item, struct error *error)
+{
+    struct publish_rule rule = {.origin = item->origin};
+    const char *value = item_value(draft, item);
+    size_t length = strcspn(value, ":");
+    const char *inside = value[length] ? value + length + 1 : value;
+    if (!port_parse(&rule.host_port, value, length) ||
+        !port_parse(&rule.inside_port, inside, strlen(inside)))
+        return fail(error, "expected PORT or HOSTPORT:PORT, each from 1 to 65535");
+    ARRAY_PUSH(&draft->policy->network.published, rule);
+    return 0;
+}
+
+/* Decodes %XX, and adds the colon if there is no password. NULL if it holds a control. */
+static const char *decode_credentials(struct arena *arena, const char *at, const char *end)
+{
+    char *decoded = arena_allocate(arena, (size_t)(end - at) + sizeof ":");
+    bool has_password = memchr(at, ':', (size_t)(end - at));
+    size_t length = 0;
+    for (; at < end; at++) {
+        char next = *at;
+        if (next == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2])) {
+            next = (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
+            at += 2;
+        }
+        if (iscntrl((unsigned char)next))
+            return NULL;
+        decoded[length++] = next;
+    }
+    if (!has_password)
+        decoded[length] = ':';
+    return decoded;
+}
+
+/* Like other programs, takes host:port with no scheme for an HTTP proxy. */
+static int parse_proxy_url(struct parent_proxy *proxy, struct arena *arena, const char *url,
+                           struct error *error)
+{
+    bool has_scheme = strncasecmp(url, HTTP_PREFIX, strlen(HTTP_PREFIX)) == 0;
+    if (has_scheme)
+        url += strlen(HTTP_PREFIX);
+    else if (strstr(url, "://"))
+        return fail(error, "a parent proxy must be an http:// one");
+    const char *at_sign = strrchr(url, '@');
+    if (at_sign && !(proxy->credentials = decode_credentials(arena, url, at_sign)))
+        return fail(error, "the user name or password holds a control character");
+    const char *host = at_sign ? at_sign + 1 : url;
+    size_t length = strcspn(host, "/");
+    if (!parse_endpoint(&proxy->endpoint, host, length) || (host[length] && host[length + 1]) ||
+        (!proxy->endpoint.port && !has_scheme))
+        return fail(error, "expected http://[user:password@]host:port");
+    if (!proxy->endpoint.port)
+        proxy->endpoint.port = HTTP_PORT;
+    return 0;
+}
+
+int read_proxy(struct draft *draft, const struct item *item, struct error *error)
+{
+    struct network_policy *network = &draft->policy->network;
+    const char *value = item_value(draft, item);
+    struct parent_proxy proxy = {.is_set = strcasecmp(value, "none") != 0, .origin = item->origin};
+    const char *path = unix_path_in(draft, item, item->text);
+    int result = 0;
+    if (path)
+        result = read_unix_endpoint(draft, item, path, &proxy.endpoint, error);
+    else if (proxy.is_set)
+        result = parse_proxy_url(&proxy, &draft->policy->arena, value, error);
+    network->http_parent = network->tunnel_parent = proxy;
+    return result;
+}
+
+/* The lower-case name comes first, as in curl. */
+static const char *either_variable(const struct draft *draft, const char *lower, const char *upper,
+                                   const char **name)
+{
+    *name = draft_variable(draft, lower, strlen(lower)) ? lower : upper;
+    return draft_variable(draft, *name, strlen(*name));
+}
+
+static int inherit_proxy(struct draft *draft, struct parent_proxy *proxy, const char *lower,
+                         const char *upper, struct error *error)
+{
+    const char *name;
+    const char *url = either_variable(draft, lower, upper, &name);
+    if (!url)
+        return 0;
+    *proxy = (struct parent_proxy){.is_set = true, .origin = name};
+    if (parse_proxy_url(proxy, &draft->policy->arena, url, error) < 0)
+        return fail(error, "the variable %s: %s; set parent_proxy to another proxy, or to none",
+                    name, error->text);
+    return 0;
+}
+
+int inherit_proxies(struct draft *draft, struct error *error)
+{
+    struct network_policy *network = &draft->policy->network;
+    const char *name;
+    const char *no_proxy = either_variable(draft, "no_proxy", "NO_PROXY", &name);
+    if (no_proxy)
+        network->no_proxy = arena_copy(&draft->policy->arena, no_proxy);
+    if (inherit_proxy(draft, &network->tunnel_parent, "https_proxy", "HTTPS_PROXY", error) < 0)
+        return -1;
+    return inherit_proxy(draft, &network->http_parent, "http_proxy", "HTTP_PROXY", error);
+}

@@ -1,0 +1,284 @@
+/* Paths in rules: ~, variables and globs, and the slips that would make a rule match nothing. */
+#include <ctype.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "conf/draft.h"
+
+struct expansion {
+    struct text path;
+    struct text pattern;
+    struct text typed;    /* without quotes, and with a letter in place of each variable */
+    struct text unquoted; /* the part of that which no quote held */
+};
+
+static void add_literal(struct expansion *expansion, const char *string)
+{
+    text_add(&expansion->path, string);
+    for (; *string; string++) {
+        if (strchr("*?[\\", *string))
+            text_add(&expansion->pattern, "\\");
+        text_add_bytes(&expansion->pattern, string, 1);
+    }
+}
+
+static void add_typed(struct expansion *expansion, char next, bool is_unquoted)
+{
+    if (next == '\\')
+        text_add(&expansion->pattern, "\\");
+    text_add_bytes(&expansion->pattern, &next, 1);
+    text_add_bytes(&expansion->path, &next, 1);
+    text_add_bytes(&expansion->typed, &next, 1);
+    if (is_unquoted)
+        text_add_bytes(&expansion->unquoted, &next, 1);
+}
+
+static int add_variable(struct expansion *expansion, const struct draft *draft, const char *name,
+                        size_t length, struct error *error)
+{
+    const char *value = draft_variable(draft, name, length);
+    if (!value)
+        return fail(error, "the variable %.*s is unset or empty", (int)length, name);
+    add_literal(expansion, value);
+    text_add(&expansion->typed, "v");
+    return 0;
+}
+
+static size_t variable_name_length(const char *name)
+{
+    size_t length = 0;
+    while (isalnum((unsigned char)name[length]) || name[length] == '_')
+        length++;
+    return isdigit((unsigned char)name[0]) ? 0 : length;
+}
+
+/* The scan stands just after a dollar sign. */
+static int add_dollar(struct expansion *expansion, const struct draft *draft, struct scan *scan,
+                      struct error *error)
+{
+    bool has_braces = *scan->at == '{';
+    const char *name = scan->at + has_braces;
+    size_t length = variable_name_length(name);
+    if (*scan->at == '(' || (has_braces && (!length || name[length] != '}')))
+        return fail(error, "only $NAME and ${NAME} expand; single quotes keep a $ as it is");
+    if (!length) {
+        add_typed(expansion, '$', false);
+        return 0;
+    }
+    scan->at = name + length + has_braces;
+    return add_variable(expansion, draft, name, length, error);
+}
+
+static int expand(struct expansion *expansion, const struct draft *draft, struct scan scan,
+                  struct error *error)
+{
+    for (char next; (next = scan_next(&scan)) && expansion->path.length < PATH_MAX;) {
+        struct scan ahead = scan;
+        bool is_first = expansion->typed.length == 0;
+        int result = 0;
+        if (next == '~' && is_first && scan.quote != '\'' && strchr("/", scan_next(&ahead)))
+            result = add_variable(expansion, draft, "HOME", strlen("HOME"), error);
+        else if (next == '$' && scan.quote != '\'' && !scan.is_literal)
+            result = add_dollar(expansion, draft, &scan, error);
+        else
+            add_typed(expansion, next, !scan.quote && !scan.is_literal);
+        if (result < 0)
+            return -1;
+    }
+    if (expansion->path.length >= PATH_MAX)
+        return fail(error, "a path may have at most %d bytes", PATH_MAX - 1);
+    return expansion->path.length ? 0 : fail(error, "the path is empty");
+}
+
+/* The ] that closes the set which opens here, or NULL. */
+static const char *end_of_set(const char *open)
+{
+    const char *first = open + 1 + (open[1] == '!' || open[1] == '^');
+    if (!*first || *first == '/')
+        return NULL;
+    const char *end = first + 1 + strcspn(first + 1, "]/");
+    return *end == ']' ? end : NULL;
+}
+
+/* What other programs take for a glob, and nsbox does not. */
+static const char *doubt_about_glob(const char *typed)
+{
+    for (const char *at = typed; *at; at++) {
+        if (*at == '[' && !(at = end_of_set(at)))
+            return "its [ is not closed; write [[] for the character";
+        if (*at == '{')
+            return "a glob has no {a,b}; list each path, or write [{] for the character";
+        if (strchr("@!+?*", *at) && at[1] == '(')
+            return "a glob has no (a|b); list each path, or write [(] for the character";
+        if (starts_with(at, "**") && ((at > typed && at[-1] != '/') || !strchr("/", at[2])))
+            return "** must stand alone between slashes, as in **/*.key";
+    }
+    return NULL;
+}
+
+/* What a word processor or a web page leaves in a pasted line. */
+static bool has_typography(const char *string)
+{
+    static const char marks[][4] = {"\u00a0", "\u200b", "\u2018", "\u2019",
+                                    "\u201c", "\u201d", "\ufeff"};
+    for (size_t i = 0; i < COUNT_OF(marks); i++)
+        if (strstr(string, marks[i]))
+            return true;
+    return false;
+}
+
+static const char *doubt_about_unquoted(const char *unquoted)
+{
+    if (strpbrk(unquoted, BLANKS))
+        return "it holds a space; put a comma between two paths, or quotes around one";
+    if (strpbrk(unquoted, ";:|#\\\"'`"))
+        return "it holds one of ;:|#\\\"'`; put a comma between two paths, or quotes around one";
+    if (has_typography(unquoted))
+        return "it holds a curly quote or an invisible character; use plain quotes and spaces";
+    return NULL;
+}
+
+/* Why the path is more likely a slip than the name of something absent, or NULL. */
+static const char *doubt_about(const struct expansion *expansion, const struct item *item,
+                               const char *text)
+{
+    const char *typed = expansion->typed.bytes;
+    const char *doubt = doubt_about_glob(typed);
+    if (!doubt && expansion->unquoted.length)
+        doubt = doubt_about_unquoted(expansion->unquoted.bytes);
+    if (doubt)
+        return doubt;
+    if (typed[0] == '~' && (item->is_flag || text[0] != '\''))
+        return "~ expands only alone or before a slash; write out another user's home";
+    if (text[0] == '!')
+        return "! makes no exception; use the opposite key, or write ./! for the character";
+    if (!item->is_flag && !is_printable(typed))
+        return "it holds a control character or is not UTF-8; save the file as UTF-8";
+    return NULL;
+}
+
+static bool exists(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) == 0;
+}
+
+static size_t length_without_final_slash(const char *path)
+{
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return length;
+}
+
+static const char *join(struct draft *draft, const char *folder, const char *path)
+{
+    size_t length = length_without_final_slash(path);
+    if (path[0] == '/')
+        return arena_copy_part(&draft->policy->arena, path, length);
+    return arena_printf(&draft->policy->arena, "%s/%.*s", folder[1] ? folder : "", (int)length,
+                        path);
+}
+
+const char *absolute_path(struct draft *draft, const char *path)
+{
+    return join(draft, draft->start_folder, path);
+}
+
+static void expansion_free(struct expansion *expansion)
+{
+    text_free(&expansion->path);
+    text_free(&expansion->pattern);
+    text_free(&expansion->typed);
+    text_free(&expansion->unquoted);
+}
+
+static const char *absolute_pattern(struct draft *draft, const char *pattern)
+{
+    struct expansion folder = {0};
+    add_literal(&folder, draft->start_folder);
+    const char *absolute = join(draft, folder.pattern.bytes, pattern);
+    expansion_free(&folder);
+    return absolute;
+}
+
+static struct path_rule literal_rule(struct draft *draft, const struct item *item, const char *path)
+{
+    return (struct path_rule){.path = absolute_path(draft, path),
+                              .names_folder = path[strlen(path) - 1] == '/',
+                              .origin = item->origin};
+}
+
+static int read_expanded(struct draft *draft, const struct item *item, const char *text,
+                         struct path_rule *rule, struct error *error)
+{
+    __attribute__((cleanup(expansion_free))) struct expansion expansion = {0};
+    if (expand(&expansion, draft, (struct scan){.at = text, .is_literal = item->is_flag}, error) <
+        0)
+        return -1;
+    *rule = literal_rule(draft, item, expansion.path.bytes);
+    const char *doubt = doubt_about(&expansion, item, text);
+    if (doubt)
+        return exists(rule->path) ? 0 : fail(error, "no such path exists, and %s", doubt);
+    if (strpbrk(expansion.typed.bytes, "*?["))
+        rule->pattern = absolute_pattern(draft, expansion.pattern.bytes);
+    return 0;
+}
+
+/* A flag's path is not expanded if it exists as it stands. */
+static bool exists_as_typed(struct draft *draft, const struct item *item, const char *text)
+{
+    return item->is_flag && (text[0] == '~' || strpbrk(text, "*?[")) &&
+           exists(absolute_path(draft, text));
+}
+
+static int read_path(struct draft *draft, const struct item *item, const char *text,
+                     struct path_rule *rule, struct error *error)
+{
+    if (!exists_as_typed(draft, item, text))
+        return read_expanded(draft, item, text, rule, error);
+    *rule = literal_rule(draft, item, text);
+    return 0;
+}
+
+int read_one_path(struct draft *draft, const struct item *item, const char *text,
+                  struct path_rule *rule, struct error *error)
+{
+    if (read_path(draft, item, text, rule, error) < 0)
+        return -1;
+    if (rule->pattern && !exists(rule->path))
+        return fail(error, "this takes one path, not a glob");
+    rule->pattern = NULL;
+    return 0;
+}
+
+int read_paths(struct draft *draft, const struct item *item, struct error *error)
+{
+    path_rules *rules = draft_field(draft, item);
+    struct path_rule rule;
+    if (read_path(draft, item, item->text, &rule, error) < 0)
+        return -1;
+    ARRAY_PUSH(rules, rule);
+    /* Or one run could create a file named *.key, and so lift --deny-read '*.key' for the next. */
+    if (item->key->type == VALUE_DENIED_PATHS && exists_as_typed(draft, item, item->text) &&
+        read_expanded(draft, item, item->text, &rule, error) == 0)
+        ARRAY_PUSH(rules, rule);
+    return 0;
+}
+
+int read_unprotect(struct draft *draft, const struct item *item, struct error *error)
+{
+    struct unprotect_rule rule;
+    if (read_path(draft, item, item->text, &rule.path, error) < 0)
+        return -1;
+    const char *value = item_value(draft, item);
+    rule.text = arena_copy_part(&draft->policy->arena, value, length_without_final_slash(value));
+    ARRAY_PUSH(&draft->policy->files.unprotect, rule);
+    return 0;
+}
+
+int read_folder(struct draft *draft, const struct item *item, struct error *error)
+{
+    return read_one_path(draft, item, item->text, draft_field(draft, item), error);
+}

@@ -1,0 +1,176 @@
+/* The values of the [process] section. */
+#include <ctype.h>
+#include <limits.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "conf/draft.h"
+
+#define DIGITS "0123456789"
+
+enum { SECOND = 1000, MINUTE = 60 * SECOND, HOUR = 60 * MINUTE, DAY = 24 * HOUR };
+
+/* Far from overflow, whatever is added to it or multiplied into a fraction. */
+static const uint64_t largest_amount = 1ULL << 52;
+
+struct unit {
+    char name[4];
+    uint64_t worth;
+};
+
+static const struct unit time_units[] = {
+    {"ms", 1},       {"s", SECOND}, {"sec", SECOND}, {"m", MINUTE},
+    {"min", MINUTE}, {"h", HOUR},   {"d", DAY},      {"", SECOND},
+};
+
+static const struct unit size_units[] = {
+    {"k", 1ULL << 10},
+    {"kb", 1ULL << 10},
+    {"kib", 1ULL << 10},
+    {"m", 1ULL << 20},
+    {"mb", 1ULL << 20},
+    {"mib", 1ULL << 20},
+    {"g", 1ULL << 30},
+    {"gb", 1ULL << 30},
+    {"gib", 1ULL << 30},
+    {"t", 1ULL << 40},
+    {"tb", 1ULL << 40},
+    {"tib", 1ULL << 40},
+    {"b", 1},
+    {"", 1},
+};
+
+/* 0 if there is no such unit. The list ends with the unit that has no name. */
+static uint64_t worth_of(const char *name, const struct unit *unit)
+{
+    for (; strcasecmp(name, unit->name) != 0; unit++)
+        if (!unit->name[0])
+            return 0;
+    return unit->worth;
+}
+
+/* Digits, at most six decimals and a unit. Rounds up, so that only zero gives zero. */
+static bool parse_amount(const char *string, const struct unit *units, uint64_t *amount)
+{
+    unsigned long long whole;
+    size_t length = strspn(string, DIGITS);
+    const char *rest = string + length;
+    uint64_t fraction = 0;
+    uint64_t scale = 1;
+    if (*rest == '.')
+        for (rest++; isdigit((unsigned char)*rest) && scale < 1000000; rest++) {
+            fraction = fraction * 10 + (uint64_t)(*rest - '0');
+            scale *= 10;
+        }
+    uint64_t worth = worth_of(rest + strspn(rest, BLANKS), units);
+    if (!worth || !parse_number(string, length, largest_amount / worth, &whole))
+        return false;
+    *amount = whole * worth + (fraction * worth + scale - 1) / scale;
+    return worth > 1 || scale == 1; /* 1.000 bytes is no way to say a thousand */
+}
+
+static int read_time(const char *value, uint64_t *ms, struct error *error)
+{
+    if (!parse_amount(value, time_units, ms))
+        return fail(error, "expected a time such as 30, 1.5s, 10m or 2h");
+    return 0;
+}
+
+int read_timeout(struct draft *draft, const struct item *item, struct error *error)
+{
+    uint64_t ms = 0;
+    if (read_time(item_value(draft, item), &ms, error) < 0)
+        return -1;
+    draft->policy->process.timeout_ms = (int64_t)ms;
+    return 0;
+}
+
+static int read_limit_value(enum value_type type, const char *value, uint64_t *limit,
+                            struct error *error)
+{
+    unsigned long long count;
+    if (type == VALUE_SIZE_LIMIT)
+        return parse_amount(value, size_units, limit)
+                   ? 0
+                   : fail(error, "expected a size such as 4096, 512M or 1.5G");
+    if (type == VALUE_TIME_LIMIT) {
+        if (read_time(value, limit, error) < 0)
+            return -1;
+        *limit = (*limit + SECOND - 1) / SECOND;
+        return 0;
+    }
+    if (!parse_number(value, strlen(value), INT_MAX, &count))
+        return fail(error, "expected a whole number");
+    *limit = count;
+    return 0;
+}
+
+int read_limit(struct draft *draft, const struct item *item, struct error *error)
+{
+    limit_rules *limits = &draft->policy->process.limits;
+    struct limit_rule rule = {
+        .resource = (int)item->key->place, .key = item->key->usage.name, .origin = item->origin};
+    if (read_limit_value(item->key->type, item_value(draft, item), &rule.value, error) < 0)
+        return -1;
+    if (rule.value == 0 && rule.resource != RLIMIT_FSIZE)
+        return fail(error, "nothing can run with a limit of 0; leave the key out for no limit");
+    FOR_EACH (earlier, limits) {
+        if (earlier->resource == rule.resource) {
+            *earlier = rule;
+            return 0;
+        }
+    }
+    ARRAY_PUSH(limits, rule);
+    return 0;
+}
+
+static size_t name_length(const char *name, const char *also)
+{
+    size_t length = 0;
+    while (isalnum((unsigned char)name[length]) || (name[length] && strchr(also, name[length])))
+        length++;
+    return length;
+}
+
+/* Quotes are dropped only from around all of the item or all of its value. */
+int read_assignment(struct draft *draft, const struct item *item, struct error *error)
+{
+    bool is_wrapped = !item->is_flag && is_quoted(item->text);
+    const char *text = is_wrapped ? item_value(draft, item) : item->text;
+    size_t length = name_length(text, "_.-");
+    if (!length || text[length] != '=')
+        return fail(error, "expected NAME=VALUE, with no space before the =");
+    struct item value = {.text = text + length + 1};
+    if (!item->is_flag && !is_wrapped && is_quoted(value.text))
+        value.text = item_value(draft, &value);
+    ARRAY_PUSH(&draft->policy->process.set_env,
+               arena_printf(&draft->policy->arena, "%.*s=%s", (int)length, text, value.text));
+    return 0;
+}
+
+int read_name(struct draft *draft, const struct item *item, struct error *error)
+{
+    string_array *names = draft_field(draft, item);
+    const char *name = item_value(draft, item);
+    if (!*name && item->key->type == VALUE_KEPT_NAMES)
+        return 0; /* the way for a flag to say "keep nothing" */
+    const char *set = strrchr(name, '[');
+    if (!*name || *name == '!' || name[name_length(name, "_.-%*?[]!^")] ||
+        (set && !strchr(set, ']')))
+        return fail(error, "expected one variable's name, or a glob such as *_TOKEN");
+    ARRAY_PUSH(names, name);
+    return 0;
+}
+
+int read_descriptor(struct draft *draft, const struct item *item, struct error *error)
+{
+    const char *value = item_value(draft, item);
+    unsigned long long fd;
+    if (!parse_number(value, strlen(value), INT_MAX, &fd))
+        return fail(error, "expected the number of one descriptor");
+    if (fd > STDERR_FILENO)
+        ARRAY_PUSH(&draft->policy->process.keep_fds, (int)fd);
+    return 0;
+}
