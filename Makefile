@@ -33,7 +33,7 @@ all: $(BUILD)/nsbox
 $(BUILD)/nsbox: $(OBJECTS)
 	$(LINK) -o $@ $^ $(LIBRARIES)
 
-$(BUILD)/%.o: %.c $(BUILD)/settings
+$(BUILD)/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) -MMD -MP -c -o $@ $<
 
@@ -49,6 +49,7 @@ SETTINGS := $(strip $(COMPILE) $(LINK) $(LIBRARIES))
 ifneq ($(SETTINGS),$(strip $(file <$(BUILD)/settings)))
 .PHONY: $(BUILD)/settings
 endif
+$(OBJECTS) $(GENERATED): $(BUILD)/settings
 $(BUILD)/settings:
 	@mkdir -p $(@D)
 	@printf '%s\n' '$(subst ','\'',$(SETTINGS))' >$@
