@@ -1,0 +1,58 @@
+"""The places in which nsbox is tried. A test that asks for `guest` runs in each of them."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("world", "guest")
+from guest import AS_USER, Podman, virtual_machine, with_sysctl  # noqa: E402
+
+GUESTS = {
+    "container-root": ("container_as_root", ""),
+    "container-user": ("container_as_user", ""),
+    "vm-root": ("vm", ""),
+    "vm-user": ("vm", AS_USER),
+    "vm-root-without-user-namespaces": ("vm", with_sysctl("user.max_user_namespaces", 0)),
+    "vm-user-on-read-only-root": ("vm", f"unshare -m read-only-root {AS_USER}"),
+}
+
+
+def pytest_configure():
+    os.umask(0o022)
+
+
+@pytest.fixture(scope="session")
+def podman():
+    if os.getuid() != 0:
+        pytest.fail("these containers need root: sudo make test-container")
+    # Not pytest's folder, whose path is too long for Podman's sockets.
+    folder = Path(tempfile.mkdtemp(prefix="nsbox-podman-"))
+    yield Podman(folder)
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def container_as_root(podman):
+    with podman.container() as shell:
+        yield shell.start_web_server()
+
+
+@pytest.fixture(scope="session")
+def container_as_user(podman):
+    with podman.container("--user=1000:1000") as shell:
+        yield shell.start_web_server()
+
+
+@pytest.fixture(scope="session")
+def vm(tmp_path_factory):
+    with virtual_machine(tmp_path_factory.mktemp("vm"), Path(os.environ["NSBOX_VM"])) as shell:
+        yield shell.start_web_server()
+
+
+@pytest.fixture(params=GUESTS)
+def guest(request):
+    machine, command = GUESTS[request.param]
+    return request.getfixturevalue(machine).under(command)

@@ -1,0 +1,30 @@
+#!/bin/sh
+# Usage: fetch.sh ARCHITECTURE FOLDER PACKAGE...
+# Unpacks Debian packages into FOLDER. apt gets a state of its own, so the machine is unchanged.
+set -eu
+
+architecture=$1 folder=$(realpath -m "$2")
+shift 2
+state=$(dirname "$folder")/apt
+apt() {
+    program=$1
+    shift
+    "$program" -q -o APT::Architecture="$architecture" -o APT::Architectures="$architecture" \
+        -o Dir::State="$state" -o Dir::State::status=/dev/null -o Dir::Cache="$state" \
+        -o APT::Sandbox::User="$(id -un)" "$@"
+}
+
+rm -rf "$folder"
+mkdir -p "$state/lists/partial" "$folder.part"
+apt apt-get -q update
+cd "$folder.part"
+for package; do
+    # The kernel's package only names the one that holds the current version.
+    case $package in linux-image-*)
+        package=$(apt apt-cache depends "$package" | sed -n 's/.*Depends: //p') ;;
+    esac
+    apt apt-get -q download "$package"
+    dpkg-deb --extract "$package"_*.deb .
+    rm "$package"_*.deb
+done
+mv "$folder.part" "$folder"

@@ -1,0 +1,158 @@
+"""Shells in a container or a virtual machine whose files are busybox and nsbox."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import subprocess
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Iterator
+
+from world import CHECKOUT, PATIENCE, Result, read_line
+
+HERE = Path(__file__).parent
+MARK = "--- the guest says"
+# Takes each line as an escaped command, and sends back its output, its status and its errors.
+SERVE = (
+    f"echo; echo '{MARK}'; while read -r line; do"
+    ' { errors=$(eval "$(printf %b "$line")" 2>&1 >&3 3>&- </dev/null); code=$?; } 3>&1;'
+    f" printf '%s\\n' '{MARK}' $code \"$errors\" '{MARK}'; done"
+)
+QEMU = {
+    "amd64": ("qemu-system-x86_64", "ttyS0"),
+    "arm64": ("qemu-system-aarch64 -machine virt -cpu cortex-a57", "ttyAMA0"),
+}
+MODULES = "loop", "fat", "vfat", "nls_cp437", "nls_ascii"
+AS_USER = "nsenter -S 1000 -G 1000"
+
+
+@dataclass
+class Shell:
+    process: subprocess.Popen[bytes]
+    through: str = ""  # a command that runs the rest of its arguments
+
+    def under(self, command: str) -> "Shell":
+        return Shell(self.process, f"{self.through} {command}")
+
+    def run(self, script: str) -> Result:
+        """Run shell text in a new, empty folder. It stops at the first command that fails."""
+        script = 'cd "$(mktemp -dp /work)"\n' + textwrap.dedent(script)
+        line = f"{self.through} sh -ec {shlex.quote(script)}"
+        self.send(line.replace("\\", "\\\\").replace("\n", "\\n"))
+        out = self.receive()
+        code, err = self.receive().split("\n", 1)
+        return Result(int(code), out, err.strip("\n"))
+
+    def output(self, script: str) -> str:
+        """The output of a run that goes well, but for the notice about a container's /proc."""
+        result = self.run(script)
+        assert result.code == 0 and all("proc = host" in x for x in result.err.splitlines()), result
+        return result.out
+
+    def send(self, line: str) -> None:
+        assert self.process.stdin
+        self.process.stdin.write(line.encode() + b"\n")
+        self.process.stdin.flush()
+
+    def receive(self) -> str:
+        assert self.process.stdout
+        text = ""
+        while not text.endswith(MARK + "\n"):
+            assert self.process.poll() is None, f"the guest ended after {text!r}"
+            text += read_line(self.process.stdout.fileno()) + "\n"
+        return text.removesuffix(MARK + "\n")
+
+    def start_web_server(self) -> "Shell":
+        self.run("echo served >index.html; httpd -p 127.0.0.1:8000 >/dev/null 2>&1").ok()
+        return self
+
+
+def with_sysctl(name: str, value: int) -> str:
+    """A command that runs its arguments with this setting. For the virtual machine only."""
+    path = "/proc/sys/" + name.replace(".", "/")
+    script = f'old=$(cat {path}); echo {value} >{path}; trap "echo $old >{path}" EXIT; "$@"'
+    return f"sh -c {shlex.quote(script)} sh"
+
+
+def put_file(path: str, content: str) -> str:
+    """Shell text that writes a file."""
+    return f"printf %s {shlex.quote(content)} >{path}\n"
+
+
+def example(name: str) -> str:
+    """Shell text that copies an example policy into the working folder."""
+    return put_file(name, (CHECKOUT / "conf/examples" / name).read_text())
+
+
+def lay_out(root: Path, busybox: str | Path) -> None:
+    (root / "bin").mkdir(parents=True)
+    (root / "work").mkdir()
+    (root / "work").chmod(0o777)
+    shutil.copy(busybox, root / "bin/busybox")
+    shutil.copy(os.environ["NSBOX_TESTED"], root / "bin/nsbox")
+    for name in set(subprocess.getoutput("busybox --list").split()) - {"busybox"}:
+        (root / "bin" / name).symlink_to("busybox")
+
+
+class Podman:
+    """Podman with its default confinement, and with all that it stores in one folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self.command = [
+            "podman", f"--root={folder}/storage", f"--runroot={folder}/run",
+            f"--tmpdir={folder}/tmp", "--events-backend=none",
+            # These three work also where CI itself is confined.
+            "--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--runtime=runc",
+        ]
+        lay_out(folder / "image", "/bin/busybox")
+        subprocess.run(["tar", "-cf", "image.tar", "-C", "image", "."], cwd=folder, check=True)
+        subprocess.run([*self.command, "import", "-q", folder / "image.tar", "minimal"], check=True)
+
+    @contextlib.contextmanager
+    def container(self, *options: str) -> Iterator[Shell]:
+        limits = "--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"
+        command = [*self.command, "run", "-i", "--rm", "--pull=never", "--network=none", *limits,
+                   "--timeout=600", *options, "minimal", "/bin/sh", "-c", SERVE]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            shell = Shell(process)
+            shell.receive()
+            yield shell
+            process.communicate(timeout=PATIENCE)
+
+
+def make_initramfs(root: Path, build: Path) -> Path:
+    debian = build / "debian"
+    lay_out(root, debian / "bin/busybox")
+    for name in "dev", "mnt", "modules", "proc", "sys":
+        (root / name).mkdir()
+    shutil.copy(HERE / "guest/init", root)
+    (root / "serve").write_text(SERVE)
+    shutil.copy(HERE / "guest/read-only-root", root / "bin")
+    shutil.copy(build / "probe", root / "bin")
+    for name in MODULES:
+        shutil.copy(next(debian.glob(f"lib/modules/*/kernel/**/{name}.ko")), root / "modules")
+    subprocess.run("find . | cpio --quiet -o -H newc -R 0:0 >../initramfs",
+                   shell=True, cwd=root, check=True)
+    return root.parent / "initramfs"
+
+
+@contextlib.contextmanager
+def virtual_machine(folder: Path, build: Path) -> Iterator[Shell]:
+    """Boot the kernel in `build`, which is named for its architecture, with no network device."""
+    qemu, console = QEMU[build.name]
+    command = [
+        *qemu.split(), "-accel", "tcg", "-m", "512", "-nodefaults", "-nic", "none",
+        "-display", "none", "-serial", "stdio", "-no-reboot",
+        "-kernel", str(next(build.glob("debian/boot/vmlinuz-*"))),
+        "-initrd", str(make_initramfs(folder / "root", build)),
+        "-append", f"console={console} loglevel=1 panic=-1 cryptomgr.notests",
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            shell = Shell(process)
+            shell.receive()
+            yield shell
+        finally:
+            process.kill()
