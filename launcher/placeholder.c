@@ -1,8 +1,14 @@
 #include "launcher/placeholder.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
 
@@ -21,8 +27,107 @@ enum placeholder placeholder_of(int folder, const char *name, const struct stat 
     if (S_ISLNK(status->st_mode) && is_marked_link(folder, name))
         return PLACEHOLDER_LINK;
     if (status->st_mode == PLACEHOLDER_COMMONDIR_MODE &&
-        status->st_size == sizeof PLACEHOLDER_COMMONDIR_TEXT - 1 &&
+        status->st_size < (off_t)sizeof PLACEHOLDER_COMMONDIR_TEXT &&
         starts_with(path_last_name(name), "commondir"))
         return PLACEHOLDER_COMMONDIR;
     return PLACEHOLDER_NONE;
+}
+
+static enum placeholder placeholder_at(int folder, const char *name, struct stat *status)
+{
+    if (fstatat(folder, name, status, AT_SYMLINK_NOFOLLOW) < 0)
+        return PLACEHOLDER_NONE;
+    errno = 0;
+    return placeholder_of(folder, name, status);
+}
+
+/* A name under which every form is still known for a placeholder, should it be left behind. */
+struct spare_name {
+    char text[48];
+};
+
+static int pick_spare_name(struct spare_name *name)
+{
+    unsigned long long number;
+    if (getrandom(&number, sizeof number, GRND_INSECURE) != sizeof number)
+        return -1;
+    return snprintf(name->text, sizeof name->text, "commondir.nsbox-%llx", number);
+}
+
+static int make_socket(int folder, const char *name)
+{
+    struct stat status;
+    if (mknodat(folder, name, PLACEHOLDER_SOCKET_MODE, 0) < 0)
+        return -1;
+    if (placeholder_at(folder, name, &status) != PLACEHOLDER_NONE || errno ||
+        !S_ISSOCK(status.st_mode))
+        return 0;
+    /* The file system has dropped the mark, so nobody would ever remove this. */
+    (void)unlinkat(folder, name, 0);
+    errno = EOPNOTSUPP;
+    return -1;
+}
+
+/* Git dies of an empty one, so it appears whole, and replaces one that a power cut has emptied. */
+static int make_commondir(int folder, const char *name)
+{
+    struct stat status;
+    struct spare_name spare;
+    bool is_ours = placeholder_at(folder, name, &status) == PLACEHOLDER_COMMONDIR;
+    if (is_ours && status.st_size > 0)
+        return 0;
+    if (pick_spare_name(&spare) < 0)
+        return -1;
+    SCOPED_FD file = openat(folder, spare.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0);
+    if (file < 0)
+        return -1;
+    int result = -1;
+    if (write_all(file, PLACEHOLDER_COMMONDIR_TEXT, strlen(PLACEHOLDER_COMMONDIR_TEXT)) == 0 &&
+        fchmod(file, PLACEHOLDER_COMMONDIR_MODE & ~(mode_t)S_IFMT) == 0)
+        result = is_ours ? renameat(folder, spare.text, folder, name)
+                         : linkat(folder, spare.text, folder, name, 0);
+    int reason = errno;
+    (void)unlinkat(folder, spare.text, 0);
+    errno = reason;
+    return result;
+}
+
+static int make(int folder, const char *name, enum placeholder form)
+{
+    if (form == PLACEHOLDER_LINK)
+        return symlinkat(PLACEHOLDER_LINK_TARGET, folder, name);
+    return form == PLACEHOLDER_COMMONDIR ? make_commondir(folder, name) : make_socket(folder, name);
+}
+
+int placeholder_make(int folder, const char *name, enum placeholder form)
+{
+    /* ENOENT: a run that is leaving has swept the spare name away. */
+    for (int attempt = 0; attempt < 8; attempt++) {
+        if (make(folder, name, form) == 0 || errno == EEXIST)
+            return 0;
+        if (errno != ENOENT)
+            break;
+    }
+    return -1;
+}
+
+/*
+ * No call removes a name only if it is still a certain file, and the host may save one over the
+ * placeholder at any moment. So it is moved aside, where nobody writes, and judged again there.
+ */
+int placeholder_remove(int folder, const char *name)
+{
+    enum { NO_REPLACE = 1 };
+    struct stat status;
+    struct spare_name spare;
+    if (placeholder_at(folder, name, &status) == PLACEHOLDER_NONE)
+        return errno && errno != ENOENT ? -1 : 0;
+    if (pick_spare_name(&spare) < 0)
+        return -1;
+    if (renameat(folder, name, folder, spare.text) < 0)
+        return errno == ENOENT ? 0 : -1;
+    long result = placeholder_at(folder, spare.text, &status) != PLACEHOLDER_NONE
+                      ? unlinkat(folder, spare.text, 0)
+                      : syscall(SYS_renameat2, folder, spare.text, folder, name, NO_REPLACE);
+    return result < 0 && errno != ENOENT ? -1 : 0;
 }

@@ -19,3 +19,8 @@
 
 /* Which placeholder the entry `name`, with the result of lstat in `status`, is, if any. */
 enum placeholder placeholder_of(int folder, const char *name, const struct stat *status);
+
+/* Failure is -1 and errno. A name that is taken already is left as it is, and is no failure. */
+int placeholder_make(int folder, const char *name, enum placeholder form);
+/* Removes the entry only if it is a placeholder. */
+int placeholder_remove(int folder, const char *name);

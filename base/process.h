@@ -1,0 +1,11 @@
+/* This process and its children. */
+#pragma once
+
+#include <sys/types.h>
+
+/* For a fork: replaces the name and wipes the arguments that others can read in /proc. */
+void process_rename(char **arguments, const char *name);
+/* Waits for a child's end. Returns its wait status, or -1 and errno. */
+int process_wait(pid_t child);
+/* Ends this process as the wait status says, by the same signal if it was one. */
+_Noreturn void process_end_as(int wait_status);

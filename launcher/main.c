@@ -1,0 +1,119 @@
+/* text -> Policy -> Plan -> kernel, or one of the actions that stop on the way. */
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/process.h"
+#include "conf/arguments.h"
+#include "launcher/caller.h"
+#include "launcher/describe.h"
+#include "launcher/doctor/doctor.h"
+#include "launcher/supervise/supervisor.h"
+#include "netbridge/netbridge.h"
+
+struct run {
+    char **arguments;
+    struct invocation invocation;
+    struct caller caller;
+    struct plan plan;
+    struct text output;
+};
+
+static int make_plan(struct run *run, struct error *error)
+{
+    struct invocation *invocation = &run->invocation;
+    if (caller_describe(&run->caller, invocation->start_folder, &run->plan.arena, error) < 0 ||
+        resolve(&run->plan, &invocation->policy, &run->caller, &host_view, error) < 0)
+        return -1;
+    run->plan.command = invocation->command;
+    FOR_EACH (warning, &run->plan.warnings)
+        say("%s", *warning);
+    return 0;
+}
+
+static int run_command(struct run *run, struct error *error)
+{
+    if (caller_check_descriptors(&run->invocation.policy.process.keep_fds, error) < 0 ||
+        make_plan(run, error) < 0)
+        return -1;
+    struct launch launch = {&run->plan, run->invocation.reports, run->caller.landlock_abi,
+                            run->arguments};
+    int wait_status = supervise(&launch, error);
+    if (error->text[0])
+        say("%s", error->text);
+    process_end_as(wait_status);
+}
+
+static int show_plan(struct run *run, struct error *error)
+{
+    if (make_plan(run, error) < 0)
+        return -1;
+    describe_plan(&run->output, &run->plan);
+    return 0;
+}
+
+static int explain_path(struct run *run, const char *path, struct error *error)
+{
+    if (!run->plan.steps.count && make_plan(run, error) < 0)
+        return -1;
+    const struct zone *zone =
+        resolve_explain(&run->plan, &run->caller, &host_view, path, &path, error);
+    if (!zone)
+        return -1;
+    describe_zone(&run->output, path, zone);
+    return 0;
+}
+
+static int explain(struct run *run, struct error *error)
+{
+    const struct network_policy *network = &run->invocation.policy.network;
+    FOR_EACH (question, &run->invocation.questions)
+        if ((question->is_host ? netbridge_explain(&run->output, network, question->text, error)
+                               : explain_path(run, question->text, error)) < 0)
+            return -1;
+    return 0;
+}
+
+static int doctor(struct run *run, struct error *error)
+{
+    (void)run, (void)error;
+    exit(doctor_main());
+}
+
+static int show_help(struct run *run, struct error *error)
+{
+    (void)error;
+    help_text(&run->output);
+    return 0;
+}
+
+static int show_version(struct run *run, struct error *error)
+{
+    (void)error;
+    text_add(&run->output, "nsbox " NSBOX_VERSION "\n");
+    return 0;
+}
+
+static int (*const actions[])(struct run *run, struct error *error) = {
+    [ACTION_RUN] = run_command, [ACTION_PLAN] = show_plan, [ACTION_EXPLAIN] = explain,
+    [ACTION_DOCTOR] = doctor,   [ACTION_HELP] = show_help, [ACTION_VERSION] = show_version,
+};
+
+static int print(const struct text *output, struct error *error)
+{
+    if (write_all(STDOUT_FILENO, output->bytes, output->length) < 0)
+        return fail_errno(error, "cannot write to standard output");
+    return 0;
+}
+
+int main(int argc, char **argv)
+{
+    struct run run = {.arguments = argv};
+    struct error error;
+    if (caller_fill_streams(&error) < 0 ||
+        invocation_parse(&run.invocation, argc, argv, environ, &error) < 0 ||
+        actions[run.invocation.action](&run, &error) < 0 || print(&run.output, &error) < 0) {
+        say("%s", error.text);
+        return EXIT_SETUP;
+    }
+    return 0;
+}

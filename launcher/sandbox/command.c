@@ -1,0 +1,84 @@
+#include "launcher/sandbox/command.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "launcher/sandbox/message.h"
+#include "seccomp/filter.h"
+
+static int set_limits(const struct plan *plan, struct error *error)
+{
+    FOR_EACH (limit, &plan->limits)
+        if (setrlimit((unsigned)limit->resource, &(struct rlimit){limit->value, limit->value}) < 0)
+            return fail_errno(error, "%s: cannot set %s", limit->origin, limit->key);
+    return 0;
+}
+
+static int restore_signals(const struct caller_signals *signals, struct error *error)
+{
+    if ((signals->ignores_children && signal(SIGCHLD, SIG_IGN) == SIG_ERR) ||
+        sigprocmask(SIG_SETMASK, &signals->mask, NULL) < 0)
+        return fail_errno(error, "cannot restore the caller's signals");
+    return 0;
+}
+
+/* The observer decides nothing, so the sandbox is as tight without it. */
+static int announce(const struct init *init, struct error *error)
+{
+    int observer = init->is_observed ? filter_install_observer(error) : -1;
+    if (init->is_observed && observer < 0)
+        say("file reports are off: %s", error->text);
+    if (message_send_fds(init->channel, MESSAGE_READY, &observer, observer < 0 ? 0 : 1) < 0 ||
+        message_await(init->channel, MESSAGE_GO) < 0)
+        return fail_errno(error, "init cannot reach nsbox");
+    return 0;
+}
+
+/* execvp also says EACCES when it merely met a folder in PATH that it may not search. */
+static bool is_in_path(const char *name)
+{
+    for (const char *folder = getenv("PATH"); folder; folder = strchr(folder, ':')) {
+        char path[PATH_MAX];
+        folder += *folder == ':';
+        int length = (int)strcspn(folder, ":");
+        (void)snprintf(path, sizeof path, "%.*s%s%s", length, folder, length ? "/" : "", name);
+        if (access(path, F_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
+static int execute(char *const *command, struct error *error)
+{
+    execvp(command[0], command);
+    int reason = errno;
+    if (reason == EACCES && !strchr(command[0], '/') && !is_in_path(command[0]))
+        reason = ENOENT;
+    fail(error, "cannot run %s: %s", command[0], strerror(reason));
+    return reason == ENOENT || reason == ENOTDIR ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
+}
+
+static _Noreturn __attribute__((noinline)) void become_command(const struct init *init)
+{
+    struct error error;
+    int status = EXIT_SETUP;
+    if (announce(init, &error) == 0 && set_limits(init->plan, &error) == 0 &&
+        restore_signals(&init->signals, &error) == 0)
+        status = execute((char *const *)init->plan->command.items, &error);
+    (void)message_send_error(init->channel, MESSAGE_FAILED, status, &error);
+    _exit(status);
+}
+
+pid_t command_start(const struct init *init, struct error *error)
+{
+    environ = (char **)init->plan->environment.items; /* also for execvp's PATH */
+    /* Safe, as init has one thread and no handler, and is at rest until the exec. */
+    pid_t pid = vfork(); // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+    if (pid == 0)
+        become_command(init); // NOLINT(clang-analyzer-unix.Vfork)
+    return pid < 0 ? fail_errno(error, "cannot start the command") : pid;
+}

@@ -1,0 +1,122 @@
+#include "launcher/sandbox/mask.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "launcher/placeholder.h"
+
+/* /dev is read-only, so a link to here reads as ENOENT and refuses a write with EROFS. */
+#define ABSENT_TARGET "/dev/.absent"
+
+const char *mask_pinned_folder(const struct plan *plan)
+{
+    char *folder = NULL;
+    FOR_EACH (step, &plan->steps) {
+        if (step->kind != STEP_PIN)
+            continue;
+        if (!folder)
+            folder = memcpy(allocate(strlen(step->path) + 1), step->path, strlen(step->path));
+        while (!path_is_within(step->path, folder) || strcmp(step->path, folder) == 0)
+            folder[path_parent_length(folder)] = '\0';
+    }
+    return folder;
+}
+
+/*
+ * The kernel refuses to rename what is a mount point anywhere in the namespace. Mounting the pins
+ * in a view that nobody sees gets that without the EXDEV of a mount in the command's own view.
+ */
+static int open_pin_view(struct tree *tree)
+{
+    if (mkdirat(tree->store, "pins", 0) < 0)
+        return -1;
+    tree->pins = mount_copy_path(tree->host, tree->pinned_folder, MOUNT_FROZEN);
+    return tree->pins < 0 ? -1 : mount_attach(tree->pins, tree->store, "pins");
+}
+
+int mask_fill_store(struct tree *tree)
+{
+    if (symlinkat(ABSENT_TARGET, tree->store, "absent") < 0 ||
+        mkdirat(tree->store, "empty", 0555) < 0 || mkdirat(tree->store, "closed", 0444) < 0)
+        return -1;
+    return tree->pinned_folder ? open_pin_view(tree) : 0;
+}
+
+int mask_find_pins(struct tree *tree)
+{
+    if (!tree->pinned_folder)
+        return 0;
+    tree->pins = open_within(tree->store, "pins");
+    return tree->pins < 0 ? -1 : 0;
+}
+
+int mask_open_target(const struct tree *tree, const struct step *step, const char *path)
+{
+    if (step->kind != STEP_PIN)
+        return open_within(tree->root, path);
+    const char *rest = path + strlen(tree->pinned_folder);
+    return open_within(tree->pins, *rest ? rest : "/");
+}
+
+/* The store's files are named after their targets, so the keeper finds them there again. */
+static int data_mask(const struct tree *tree, const struct step *step)
+{
+    const char *name = path_last_name(step->path);
+    SCOPED_FD file = openat(tree->store, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+    if (file < 0 ? errno != EEXIST : write_all(file, step->source, strlen(step->source)) < 0)
+        return -1;
+    return mount_copy(tree->store, name, MOUNT_FROZEN);
+}
+
+static int hiding_mask(const struct tree *tree, const struct step *step, mode_t type)
+{
+    if (S_ISDIR(type))
+        return mount_copy(tree->store, step->mode == 0444 ? "closed" : "empty", MOUNT_FROZEN);
+    return mount_copy(tree->root, "dev/null", MOUNT_FROZEN); /* nodev: it cannot be opened */
+}
+
+/* A copy costs a look at every mount on its source, so the bare host's view is the one to copy. */
+static int read_only_copy(const struct tree *tree, const struct step *step, int target)
+{
+    if (tree->host < 0)
+        return mount_copy(target, "", MOUNT_FROZEN);
+    struct stat wanted, found;
+    SCOPED_FD source = open_within(tree->host, step->path);
+    if (source < 0 || fstat(source, &found) < 0 || fstat(target, &wanted) < 0)
+        return -1;
+    bool same = found.st_dev == wanted.st_dev && found.st_ino == wanted.st_ino;
+    return mount_copy(same ? source : target, "", MOUNT_FROZEN);
+}
+
+static int make_mask(const struct tree *tree, const struct step *step, int target)
+{
+    struct stat status;
+    if (step->kind == STEP_PIN)
+        return read_only_copy(tree, step, target);
+    if (step->kind == STEP_DATA)
+        return data_mask(tree, step);
+    if (fstat(target, &status) < 0)
+        return -1;
+    enum placeholder placeholder = placeholder_of(target, "", &status);
+    if (placeholder == PLACEHOLDER_SOCKET || placeholder == PLACEHOLDER_LINK)
+        return mount_copy(tree->store, "absent", MOUNT_FROZEN);
+    if (S_ISLNK(status.st_mode)) {
+        errno = ELOOP;
+        return -1;
+    }
+    if (step->kind == STEP_HOLD || step->kind == STEP_PROTECT)
+        return read_only_copy(tree, step, target);
+    return hiding_mask(tree, step, status.st_mode);
+}
+
+int mask_apply(const struct tree *tree, const struct step *step)
+{
+    SCOPED_FD target = mask_open_target(tree, step, step->path);
+    SCOPED_FD mask = target < 0 ? -1 : make_mask(tree, step, target);
+    return mask < 0 ? -1 : mount_attach(mask, target, "");
+}

@@ -1,0 +1,18 @@
+/*
+ * Masks: the mounts that sit on the host's own files. Init makes them, and the keeper makes them
+ * again when the host replaces a file. Failure is -1 and errno.
+ */
+#pragma once
+
+#include "launcher/sandbox/tree.h"
+
+/* The deepest folder above every pin, or NULL if there is no pin. Never freed. */
+const char *mask_pinned_folder(const struct plan *plan);
+int mask_fill_store(struct tree *tree);
+/* For the keeper: opens `pins` in a store that init has filled. */
+int mask_find_pins(struct tree *tree);
+
+/* Opens `path`, a step's own or a part of it, in the view where that step is mounted. */
+int mask_open_target(const struct tree *tree, const struct step *step, const char *path);
+/* Masks whatever is at the step's path now. A link of a user's cannot be protected: ELOOP. */
+int mask_apply(const struct tree *tree, const struct step *step);

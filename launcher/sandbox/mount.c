@@ -1,0 +1,89 @@
+#include "launcher/sandbox/mount.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/path.h"
+
+int open_within(int root, const char *path)
+{
+    struct open_how how = {.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
+                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS};
+    return (int)syscall(SYS_openat2, root, path, &how, sizeof how);
+}
+
+int open_parent_within(int root, const char *path)
+{
+    char parent[PATH_MAX];
+    /* The final "." makes a link in the parent's place an error. */
+    int length = snprintf(parent, sizeof parent, "%.*s/.", (int)path_parent_length(path), path);
+    if (length < 0 || length >= PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    return open_within(root, parent);
+}
+
+static int change(int mount, struct mount_attr attributes, int at_flags)
+{
+    return (int)syscall(SYS_mount_setattr, mount, "", AT_EMPTY_PATH | at_flags, &attributes,
+                        sizeof attributes);
+}
+
+int mount_copy(int folder, const char *name, unsigned attributes)
+{
+    int flags = OPEN_TREE_CLONE | O_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
+    SCOPED_FD mount = (int)syscall(SYS_open_tree, folder, name, flags);
+    if (mount < 0 || change(mount, (struct mount_attr){.attr_set = attributes}, AT_RECURSIVE) < 0)
+        return -1;
+    return take_fd(&mount);
+}
+
+int mount_copy_path(int root, const char *path, unsigned attributes)
+{
+    struct stat status;
+    SCOPED_FD source = open_within(root, path);
+    if (source < 0 || fstat(source, &status) < 0)
+        return -1;
+    if (S_ISLNK(status.st_mode)) { /* planted since the Plan was made */
+        errno = ELOOP;
+        return -1;
+    }
+    return mount_copy(source, "", attributes);
+}
+
+int mount_new(const char *type, const char *const *options, unsigned attributes)
+{
+    SCOPED_FD context = (int)syscall(SYS_fsopen, type, FSOPEN_CLOEXEC);
+    if (context < 0 || syscall(SYS_fsconfig, context, FSCONFIG_SET_STRING, "source", type, 0) < 0)
+        return -1;
+    for (; options && *options; options += 2)
+        if (syscall(SYS_fsconfig, context, FSCONFIG_SET_STRING, options[0], options[1], 0) < 0)
+            return -1;
+    if (syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    return (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, attributes);
+}
+
+int mount_attach(int mount, int folder, const char *name)
+{
+    return (int)syscall(SYS_move_mount, mount, "", folder, name,
+                        MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
+}
+
+int mount_restrict(int mount, unsigned attributes)
+{
+    return change(mount, (struct mount_attr){.attr_set = attributes}, 0);
+}
+
+int mount_set_propagation(int mount, enum propagation propagation, int at_flags)
+{
+    return change(mount, (struct mount_attr){.propagation = propagation}, at_flags);
+}

@@ -1,0 +1,32 @@
+/* The kernel's mount API, by descriptor. Failure is -1 and errno. */
+#pragma once
+
+#include <linux/mount.h>
+
+enum {
+    MOUNT_INERT = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV,
+    MOUNT_FROZEN = MOUNT_INERT | MOUNT_ATTR_RDONLY,
+};
+
+/* An O_PATH descriptor of `path` within `root`. Follows no link; a final one is opened itself. */
+int open_within(int root, const char *path);
+/* The same for the folder that holds `path`. */
+int open_parent_within(int root, const char *path);
+
+/* These three make a mount that is attached nowhere yet. `attributes` are MOUNT_ATTR_... */
+int mount_copy(int folder, const char *name, unsigned attributes);
+/* Refuses a link anywhere in the path. */
+int mount_copy_path(int root, const char *path, unsigned attributes);
+/* `options` is name, value, name, value ... and NULL. */
+int mount_new(const char *type, const char *const *options, unsigned attributes);
+
+int mount_attach(int mount, int folder, const char *name);
+/* Changes one mount, not those beneath it. */
+int mount_restrict(int mount, unsigned attributes);
+
+enum propagation { PROPAGATION_UNBINDABLE = 1 << 17, PROPAGATION_PRIVATE = 1 << 18 };
+int mount_set_propagation(int mount, enum propagation propagation, int at_flags);
+
+#ifndef AT_RECURSIVE
+#define AT_RECURSIVE 0x8000
+#endif

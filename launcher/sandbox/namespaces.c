@@ -1,0 +1,86 @@
+#include "launcher/sandbox/namespaces.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/capability.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/text.h"
+
+enum { MAP_SIZE_LIMIT = 16 * 1024 };
+
+pid_t namespaces_fork(const struct plan *plan, bool with_user_namespace)
+{
+    uint64_t flags = CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS;
+    if (with_user_namespace)
+        flags |= CLONE_NEWUSER;
+    if (plan->network->mode != NETWORK_HOST)
+        flags |= CLONE_NEWNET;
+    struct clone_args arguments = {.flags = flags, .exit_signal = SIGCHLD};
+    long pid = syscall(SYS_clone3, &arguments, sizeof arguments);
+    /* Container runtimes answer so, since a filter cannot read clone3's flags. */
+    if (pid < 0 && (errno == ENOSYS || errno == EPERM))
+        pid = syscall(SYS_clone, flags | SIGCHLD, NULL, NULL, NULL, NULL);
+    return (pid_t)pid;
+}
+
+static bool has_capability(cap_value_t capability)
+{
+    cap_flag_value_t value = CAP_CLEAR;
+    cap_t held = cap_get_proc();
+    bool known = held && cap_get_flag(held, capability, CAP_EFFECTIVE, &value) == 0;
+    cap_free(held);
+    return known && value == CAP_SET;
+}
+
+bool namespaces_need_no_user(void)
+{
+    return has_capability(CAP_SYS_ADMIN);
+}
+
+/* Every id that exists out here, as itself. */
+static int add_all_ids(struct text *map, const char *own_map)
+{
+    struct text ranges = {0};
+    int result = read_file(AT_FDCWD, own_map, &ranges, MAP_SIZE_LIMIT);
+    for (char *at = ranges.bytes; result == 0 && at[0] && at[1];) {
+        unsigned long first = strtoul(at, &at, 10);
+        (void)strtoul(at, &at, 10);
+        text_printf(map, "%lu %lu %lu\n", first, first, strtoul(at, &at, 10));
+    }
+    text_free(&ranges);
+    return result;
+}
+
+/* A caller who may map every id does, so that files keep their owners and init can reach them. */
+static int write_map(int process, const char *name, unsigned own_id, cap_value_t to_map_all)
+{
+    char own_map[32];
+    struct text map = {0};
+    int result = 0;
+    (void)snprintf(own_map, sizeof own_map, "/proc/self/%s", name);
+    text_add(&map, "");
+    if (has_capability(to_map_all))
+        result = add_all_ids(&map, own_map);
+    else
+        text_printf(&map, "%u %u 1\n", own_id, own_id);
+    if (result == 0)
+        result = write_file(process, name, map.bytes);
+    text_free(&map);
+    return result;
+}
+
+int namespaces_map_ids(int process, struct error *error)
+{
+    if (write_map(process, "uid_map", geteuid(), CAP_SETUID) < 0)
+        return fail_errno(error, "cannot write the user namespace's uid_map");
+    if (write_file(process, "setgroups", "deny") < 0 ||
+        write_map(process, "gid_map", getegid(), CAP_SETGID) < 0)
+        return fail_errno(error, "cannot write the user namespace's gid_map");
+    return 0;
+}

@@ -1,0 +1,52 @@
+#include "launcher/sandbox/proc.h"
+
+#include <ctype.h>
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "launcher/sandbox/mount.h"
+
+static int freeze(int proc, const char *name)
+{
+    SCOPED_FD mount = mount_copy(proc, name, MOUNT_FROZEN);
+    if (mount < 0)
+        return errno == ENOENT ? 0 : -1;
+    return mount_attach(mount, proc, name);
+}
+
+static int freeze_entries(int proc, DIR *listing)
+{
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(listing);
+        if (!entry)
+            return errno ? -1 : 0;
+        bool is_shared = entry->d_type != DT_LNK && entry->d_name[0] != '.' &&
+                         !isdigit((unsigned char)entry->d_name[0]);
+        if (is_shared && freeze(proc, entry->d_name) < 0)
+            return -1;
+    }
+}
+
+int proc_freeze_knobs(int proc)
+{
+    struct stat status;
+    if (fstat(proc, &status) < 0)
+        return -1;
+    if (status.st_uid != geteuid())
+        return freeze(proc, "sys");
+
+    /* Their owner needs no capability to write the others, or to chmod them for the whole host. */
+    SCOPED_FD folder = openat(proc, ".", O_RDONLY | O_CLOEXEC);
+    DIR *listing = folder < 0 ? NULL : fdopendir(folder);
+    if (!listing)
+        return -1;
+    take_fd(&folder);
+    int result = freeze_entries(proc, listing);
+    closedir(listing);
+    return result;
+}

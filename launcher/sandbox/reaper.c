@@ -1,0 +1,160 @@
+#include "launcher/sandbox/reaper.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/loop.h"
+#include "launcher/sandbox/command.h"
+#include "launcher/sandbox/message.h"
+
+enum { TERM_TO_KILL_MS = 2000 };
+
+struct reaper {
+    const struct init *init;
+    int signals;
+    sigset_t sent_to_group; /* from outside, so that the command has had them too */
+    pid_t command;
+    int wait_status;
+    int64_t deadline;
+    bool timed_out, is_over;
+};
+
+/* If nsbox is gone, the loop sees the channel close. */
+static void tell(const struct reaper *reaper, enum message_kind kind, int value)
+{
+    (void)message_send(reaper->init->channel, kind, value);
+}
+
+static void reap(struct reaper *reaper)
+{
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+        if (pid != reaper->command)
+            continue;
+        if (WIFSTOPPED(status)) {
+            tell(reaper, MESSAGE_STOPPED, WSTOPSIG(status));
+        } else if (WIFCONTINUED(status)) {
+            tell(reaper, MESSAGE_CONTINUED, 0);
+        } else {
+            reaper->wait_status = status;
+            reaper->is_over = true;
+        }
+    }
+}
+
+/* Init is in the command's process group, so it learns what was sent to that. */
+static void take_signals(struct reaper *reaper)
+{
+    struct signalfd_siginfo info;
+    while (read(reaper->signals, &info, sizeof info) == sizeof info) {
+        int number = (int)info.ssi_signo;
+        if (number == SIGCHLD)
+            reap(reaper);
+        else if (info.ssi_pid == 0)
+            sigaddset(&reaper->sent_to_group, number);
+        if (info.ssi_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT))
+            tell(reaper, MESSAGE_TYPED, number);
+    }
+}
+
+static void pass_signal_on(struct reaper *reaper, const struct message *message)
+{
+    take_signals(reaper);
+    bool command_is_in_group = getpgid(reaper->command) == getpgrp();
+    bool has_arrived = reaper->init->shares_group && command_is_in_group &&
+                       sigismember(&reaper->sent_to_group, message->value);
+    sigdelset(&reaper->sent_to_group, message->value);
+    if (has_arrived || reaper->is_over)
+        return;
+    bool to_group = message->kind == MESSAGE_SIGNAL_GROUP && !reaper->init->shares_group;
+    if (to_group)
+        kill(0, message->value);
+    if (!to_group || !command_is_in_group)
+        kill(reaper->command, message->value);
+}
+
+static void hear_nsbox(struct reaper *reaper)
+{
+    struct message message;
+    if (message_receive(reaper->init->channel, &message, NULL, 0) == 0)
+        pass_signal_on(reaper, &message);
+    else
+        reaper->is_over = true;
+}
+
+static void keep_time(struct reaper *reaper)
+{
+    if (reaper->is_over || ms_until(reaper->deadline) != 0)
+        return;
+    reaper->is_over = reaper->timed_out;
+    reaper->timed_out = true;
+    reaper->deadline = now_ms() + TERM_TO_KILL_MS;
+    kill(-1, SIGTERM);
+    kill(-1, SIGCONT);
+}
+
+static void serve(struct reaper *reaper, int socket_requests)
+{
+    enum { SIGNALS, NSBOX, BRIDGE };
+    struct pollfd watched[] = {[SIGNALS] = {reaper->signals, POLLIN, 0},
+                               [NSBOX] = {reaper->init->channel, POLLIN, 0},
+                               [BRIDGE] = {socket_requests, POLLIN, 0}};
+    while (!reaper->is_over) {
+        if (poll(watched, COUNT_OF(watched), ms_until(reaper->deadline)) < 0 && errno != EINTR)
+            return;
+        if (watched[SIGNALS].revents)
+            take_signals(reaper);
+        if (watched[NSBOX].revents)
+            hear_nsbox(reaper);
+        if (watched[BRIDGE].revents && netbridge_serve_inside(socket_requests) < 0)
+            watched[BRIDGE].fd = -1;
+        keep_time(reaper);
+    }
+}
+
+/* A Ctrl-C that came during set-up found no command yet. */
+static void pass_early_signals_on(const struct reaper *reaper)
+{
+    for (int number = 1; number <= SIGSYS; number++)
+        if (sigismember(&reaper->sent_to_group, number))
+            kill(reaper->command, number);
+}
+
+/* So that a stream ends for its peer when the command closes it. */
+static void let_go_of_streams(const struct plan *plan)
+{
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        close(fd);
+    FOR_EACH (fd, &plan->kept_fds)
+        close(*fd);
+}
+
+int reaper_run(const struct init *init, int socket_requests, struct error *error)
+{
+    sigset_t all;
+    sigfillset(&all);
+    struct reaper reaper = {.init = init, .wait_status = SIGKILL};
+    reaper.signals = signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (reaper.signals < 0)
+        return fail_errno(error, "init cannot listen for signals");
+    take_signals(&reaper);
+    reaper.command = command_start(init, error);
+    if (reaper.command < 0)
+        return -1;
+    pass_early_signals_on(&reaper);
+    let_go_of_streams(init->plan);
+    if (init->plan->timeout_ms)
+        reaper.deadline = now_ms() + init->plan->timeout_ms;
+
+    serve(&reaper, socket_requests);
+
+    kill(-1, SIGKILL);
+    while (waitpid(-1, NULL, __WALL) > 0)
+        continue;
+    tell(&reaper, MESSAGE_ENDED, reaper.timed_out ? EXIT_TIMEOUT << 8 : reaper.wait_status);
+    return 0;
+}

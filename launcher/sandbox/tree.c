@@ -1,0 +1,188 @@
+#include "launcher/sandbox/tree.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "launcher/sandbox/mask.h"
+#include "launcher/sandbox/proc.h"
+
+enum {
+    UNMOUNT_DETACH = 2, /* MNT_DETACH; <sys/mount.h> clashes with the kernel's header */
+    ATTEMPTS = 8,
+};
+
+static int make_private(void)
+{
+    SCOPED_FD root = open("/", O_PATH | O_CLOEXEC);
+    return root < 0 ? -1 : mount_set_propagation(root, PROPAGATION_PRIVATE, AT_RECURSIVE);
+}
+
+/* In a chroot, "/" may be no mount point. Joining the namespace anew leads to its true root. */
+static int leave_chroot(int self)
+{
+    SCOPED_FD namespace = openat(self, "ns/mnt", O_RDONLY | O_CLOEXEC);
+    return namespace < 0 ? -1 : setns(namespace, CLONE_NEWNS);
+}
+
+int tree_begin(struct tree *tree, const struct plan *plan, int self, struct error *error)
+{
+    *tree = (struct tree){.root = -1, .store = -1, .pins = -1};
+    tree->pinned_folder = mask_pinned_folder(plan);
+    tree->host = open("/", O_PATH | O_CLOEXEC);
+    if (tree->host < 0)
+        return fail_errno(error, "cannot open /");
+    if (make_private() < 0 && (errno != EINVAL || leave_chroot(self) < 0 || make_private() < 0))
+        return fail_errno(error, "cannot make the mounts private (this needs Linux 5.12)");
+    return 0;
+}
+
+/* Until tree_enter it is unbindable, so that a copy of the host's root does not include it. */
+static int attach_root(struct tree *tree, int *mount)
+{
+    if (mount_attach(*mount, AT_FDCWD, "/") < 0 ||
+        mount_set_propagation(*mount, PROPAGATION_UNBINDABLE, 0) < 0)
+        return -1;
+    close_fd(&tree->root);
+    tree->root = take_fd(mount);
+    return 0;
+}
+
+static int attach(struct tree *tree, const struct step *step, int *mount)
+{
+    if (*mount < 0)
+        return -1;
+    if (strcmp(step->path, "/") == 0)
+        return attach_root(tree, mount);
+    SCOPED_FD target = open_within(tree->root, step->path);
+    return target < 0 ? -1 : mount_attach(*mount, target, "");
+}
+
+static unsigned attributes_of(const struct step *step)
+{
+    return MOUNT_ATTR_NOSUID | (step->flags & STEP_DEVICES ? 0 : MOUNT_ATTR_NODEV) |
+           (step->flags & STEP_READ_ONLY ? MOUNT_ATTR_RDONLY : 0);
+}
+
+static int bind_host(struct tree *tree, const struct step *step)
+{
+    SCOPED_FD mount = mount_copy_path(tree->host, step->source, attributes_of(step));
+    return attach(tree, step, &mount);
+}
+
+static int mount_tmpfs(struct tree *tree, const struct step *step)
+{
+    char mode[16];
+    (void)snprintf(mode, sizeof mode, "%o", step->mode);
+    SCOPED_FD mount = mount_new("tmpfs", (const char *[]){"mode", mode, NULL}, attributes_of(step));
+    return attach(tree, step, &mount);
+}
+
+static int mount_proc(struct tree *tree, const struct step *step)
+{
+    SCOPED_FD mount = mount_new("proc", NULL, MOUNT_INERT | MOUNT_ATTR_NOEXEC);
+    if (mount >= 0)
+        return attach(tree, step, &mount) < 0 ? -1 : proc_freeze_knobs(mount);
+    if (errno != EPERM)
+        return -1;
+    say("the kernel refuses a fresh /proc here, so it is empty; "
+        "proc = host shows the surrounding one");
+    return mount_tmpfs(tree,
+                       &(struct step){.path = step->path, .mode = 0555, .flags = STEP_READ_ONLY});
+}
+
+static int mount_devpts(struct tree *tree, const struct step *step)
+{
+    static const char *const options[] = {"ptmxmode", "0666", "mode", "0620", NULL};
+    SCOPED_FD mount = mount_new("devpts", options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
+    return attach(tree, step, &mount);
+}
+
+static int mount_store(struct tree *tree, const struct step *step)
+{
+    tree->store = mount_new("tmpfs", NULL, MOUNT_INERT);
+    return attach(tree, step, &tree->store) < 0 ? -1 : mask_fill_store(tree);
+}
+
+static int make_node(struct tree *tree, const struct step *step)
+{
+    const char *name = path_last_name(step->path);
+    SCOPED_FD parent = open_parent_within(tree->root, step->path);
+    if (parent < 0)
+        return -1;
+    if (step->kind == STEP_FOLDER)
+        return mkdirat(parent, name, step->mode);
+    if (step->kind == STEP_LINK)
+        return symlinkat(step->source, parent, name);
+    return mknodat(parent, name, S_IFREG | 0444, 0);
+}
+
+static int seal(struct tree *tree, const struct step *step)
+{
+    SCOPED_FD mount = open_within(tree->root, step->path);
+    return mount < 0 ? -1 : mount_restrict(mount, MOUNT_ATTR_RDONLY);
+}
+
+static int mask(struct tree *tree, const struct step *step)
+{
+    /* A host that renames a new file into place just now makes the kernel say ENOENT. */
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        if (mask_apply(tree, step) == 0)
+            return 0;
+        if (errno != ENOENT)
+            return -1;
+    }
+    return step->flags & STEP_OPTIONAL ? 0 : -1;
+}
+
+static const struct {
+    int (*take)(struct tree *tree, const struct step *step);
+    const char *verb;
+} step_table[] = {
+    [STEP_BIND] = {bind_host, "bind"},
+    [STEP_TMPFS] = {mount_tmpfs, "mount a tmpfs on"},
+    [STEP_PROC] = {mount_proc, "mount"},
+    [STEP_DEVPTS] = {mount_devpts, "mount"},
+    [STEP_DATA] = {mask, "replace"},
+    [STEP_FOLDER] = {make_node, "make the folder"},
+    [STEP_FILE] = {make_node, "make the mount point"},
+    [STEP_LINK] = {make_node, "make the link"},
+    [STEP_SEAL] = {seal, "seal"},
+    [STEP_STORE] = {mount_store, "prepare the masks beneath"},
+    [STEP_PROTECT] = {mask, "protect"},
+    [STEP_HIDE] = {mask, "hide"},
+    [STEP_HOLD] = {mask, "hold"},
+    [STEP_PIN] = {mask, "pin"},
+};
+
+int tree_take_step(struct tree *tree, const struct step *step, struct error *error)
+{
+    if (step_table[step->kind].take(tree, step) == 0)
+        return 0;
+    fail_errno(error, "cannot %s %s", step_table[step->kind].verb, step->path);
+    return step->origin ? fail_within(error, "%s", step->origin) : -1;
+}
+
+int tree_enter(struct tree *tree, struct error *error)
+{
+    close_fd(&tree->host);
+    if (mount_set_propagation(tree->root, PROPAGATION_PRIVATE, 0) < 0 || fchdir(tree->root) < 0)
+        return fail_errno(error, "cannot enter the new root");
+    if (syscall(SYS_pivot_root, ".", ".") == 0) {
+        if (syscall(SYS_umount2, ".", UNMOUNT_DETACH) < 0)
+            return fail_errno(error, "cannot detach the old root");
+        return 0;
+    }
+    /*
+     * An initramfs and Docker refuse pivot_root. The new root already covers the old one, so even
+     * a process that left the chroot by ".." would land in it again.
+     */
+    return chroot(".") < 0 ? fail_errno(error, "cannot enter the new root") : 0;
+}

@@ -1,0 +1,20 @@
+/* The sandbox's file tree: the Plan's steps, taken in the new mount namespace. */
+#pragma once
+
+#include "launcher/plan.h"
+#include "launcher/sandbox/mount.h"
+
+/* Every descriptor is -1 until it exists. */
+struct tree {
+    int host;  /* the root in which sources are looked up */
+    int root;  /* the sandbox's */
+    int store; /* a covered tmpfs with the masks' sources */
+    int pins;  /* a covered view of `pinned_folder`, in which the pins are mounted */
+    const char *pinned_folder;
+};
+
+/* Cuts the namespace off from the host's mounts. `self` is this process's folder in /proc. */
+int tree_begin(struct tree *tree, const struct plan *plan, int self, struct error *error);
+int tree_take_step(struct tree *tree, const struct step *step, struct error *error);
+/* Makes the tree this process's root, and lets go of the host's. */
+int tree_enter(struct tree *tree, struct error *error);

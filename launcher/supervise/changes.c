@@ -1,0 +1,78 @@
+#include "launcher/supervise/changes.h"
+
+#include <errno.h>
+#include <stdalign.h>
+#include <string.h>
+#include <sys/inotify.h>
+#include <unistd.h>
+
+#include "base/path.h"
+#include "launcher/supervise/survey.h"
+
+static int compare_strings(const void *left, const void *right)
+{
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+static void sort_without_repeats(string_array *strings)
+{
+    size_t kept = 0;
+    if (strings->count)
+        qsort((void *)strings->items, strings->count, sizeof *strings->items, compare_strings);
+    FOR_EACH (string, strings)
+        if (!kept || strcmp(*string, strings->items[kept - 1]) != 0)
+            strings->items[kept++] = *string;
+    strings->count = kept;
+}
+
+static void collect(struct changes *changes, const struct plan *plan)
+{
+    const char *previous = "";
+    FOR_EACH (step, &plan->steps) {
+        if (!survey_covers(step))
+            continue;
+        for (const char *path = step->path; path[1];) {
+            ARRAY_PUSH(&changes->names, path_last_name(path));
+            path = arena_copy_part(&changes->arena, path, path_parent_length(path));
+            ARRAY_PUSH(&changes->folders, path);
+            if (*previous && path_is_within(previous, path))
+                break; /* the rest of the way is known */
+        }
+        previous = step->path;
+    }
+    sort_without_repeats(&changes->folders);
+    sort_without_repeats(&changes->names);
+}
+
+bool changes_watch(struct changes *changes, const struct plan *plan)
+{
+    const uint32_t events = IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR | IN_DONT_FOLLOW;
+    if (!changes->folders.count)
+        collect(changes, plan);
+    if (changes->fd < 0)
+        changes->fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    if (changes->fd < 0)
+        return false;
+    bool is_complete = true;
+    FOR_EACH (folder, &changes->folders)
+        if (inotify_add_watch(changes->fd, *folder, events) < 0 && errno != ENOENT &&
+            errno != ENOTDIR)
+            is_complete = false;
+    return is_complete;
+}
+
+bool changes_matter(const struct changes *changes)
+{
+    alignas(struct inotify_event) char buffer[4096];
+    ssize_t length = read(changes->fd, buffer, sizeof buffer);
+    for (ssize_t at = 0; at < length;) {
+        const struct inotify_event *event = (const void *)(buffer + at);
+        const char *name = event->name;
+        /* With no name, events were dropped or a watch has ended. */
+        if (!event->len || bsearch((void *)&name, (void *)changes->names.items,
+                                   changes->names.count, sizeof name, compare_strings))
+            return true;
+        at += (ssize_t)(sizeof *event + event->len);
+    }
+    return length < 0;
+}

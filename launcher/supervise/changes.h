@@ -1,0 +1,16 @@
+/* Notice of names that come and go on the way to a mask. */
+#pragma once
+
+#include "launcher/plan.h"
+
+/* Starts zeroed, with `fd` at -1. */
+struct changes {
+    int fd;
+    string_array folders, names; /* sorted */
+    struct arena arena;
+};
+
+/* Watches every folder on the way to a mask, new ones too. False if some cannot be watched. */
+bool changes_watch(struct changes *changes, const struct plan *plan);
+/* Reads what has come. True if it may concern a mask. */
+bool changes_matter(const struct changes *changes);

@@ -1,0 +1,37 @@
+#include "launcher/supervise/folders.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "launcher/sandbox/mount.h"
+
+static int open_parent(const char *path)
+{
+    SCOPED_FD root = open("/", O_PATH | O_CLOEXEC);
+    return root < 0 ? -1 : open_parent_within(root, path);
+}
+
+int folders_make(const struct plan *plan, struct error *error)
+{
+    FOR_EACH (folder, &plan->folders_to_make) {
+        SCOPED_FD parent = open_parent(folder->path);
+        if (parent < 0 ||
+            (mkdirat(parent, path_last_name(folder->path), 0777) < 0 && errno != EEXIST))
+            return fail_errno(error, "%s: cannot create %s", folder->origin, folder->path);
+    }
+    return 0;
+}
+
+void folders_remove(const struct plan *plan)
+{
+    for (size_t i = plan->folders_to_make.count; i-- > 0;) {
+        const char *path = plan->folders_to_make.items[i].path;
+        SCOPED_FD parent = open_parent(path);
+        if (parent >= 0)
+            (void)unlinkat(parent, path_last_name(path), AT_REMOVEDIR);
+    }
+}

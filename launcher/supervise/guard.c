@@ -1,0 +1,166 @@
+#include "launcher/supervise/guard.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/loop.h"
+#include "base/process.h"
+#include "launcher/sandbox/mask.h"
+#include "launcher/supervise/changes.h"
+#include "launcher/supervise/survey.h"
+
+enum {
+    /* Closing inotify takes milliseconds, which a command that is over at once need not pay. */
+    FIRST_ROUND_MS = 10,
+    /* A placeholder would get in the way of a host that is about to write the file anew. */
+    VACANCY_MS = 150,
+    /* Between rounds while something cannot be watched. */
+    BLIND_MS = 100,
+};
+
+struct rounds {
+    const struct guard *guard;
+    struct tree tree;
+    struct changes changes;
+    int64_t *vacant_since; /* for each step */
+    int64_t next;          /* 0: not until something changes */
+};
+
+bool guard_is_needed(const struct plan *plan)
+{
+    FOR_EACH (step, &plan->steps)
+        if (survey_covers(step))
+            return true;
+    return false;
+}
+
+static void come_back_by(struct rounds *rounds, int64_t time)
+{
+    if (!rounds->next || time < rounds->next)
+        rounds->next = time;
+}
+
+static int mend_all(const struct rounds *rounds, struct error *error)
+{
+    const struct guard *guard = rounds->guard;
+    int user = guard->fds[KEEPER_USER_NAMESPACE];
+    if ((user >= 0 && setns(user, CLONE_NEWUSER) < 0) ||
+        setns(guard->fds[KEEPER_MOUNT_NAMESPACE], CLONE_NEWNS) < 0)
+        return fail_errno(error, "cannot join the sandbox to put a mask back");
+    FOR_EACH (step, &guard->plan->steps) {
+        struct finding finding;
+        if (!survey_covers(step))
+            continue;
+        if (survey(&rounds->tree, step, &finding) < 0)
+            return fail_errno(error, "cannot check the mask on %s", step->path);
+        if (finding.state != MASK_LOST)
+            continue;
+        if (mask_apply(&rounds->tree, &finding.mend) == 0)
+            (void)message_send(guard->channel, MESSAGE_REMASKED,
+                               (int)(step - guard->plan->steps.items));
+        else if (errno != ENOENT) /* replaced once more, which brings another round */
+            return fail_errno(error, "cannot put the mask back on %s", finding.path);
+    }
+    return 0;
+}
+
+/* In a child, as there is no way back out of the namespaces. */
+static int mend(const struct rounds *rounds, struct error *error)
+{
+    struct error *shared =
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    pid_t child = shared == MAP_FAILED ? -1 : fork();
+    if (child < 0)
+        return fail_errno(error, "cannot start a process to put a mask back");
+    if (child == 0)
+        _exit(mend_all(rounds, shared) < 0);
+    int status = process_wait(child);
+    if (status != 0)
+        fail(error, "%s", shared->text[0] ? shared->text : "cannot put a mask back");
+    munmap(shared, sizeof *shared);
+    return status == 0 ? 0 : -1;
+}
+
+/* 1 if the step's mask has to be put back now. */
+static int inspect(struct rounds *rounds, const struct step *step, struct error *error)
+{
+    int64_t *since = &rounds->vacant_since[step - rounds->guard->plan->steps.items];
+    struct finding finding;
+    if (survey(&rounds->tree, step, &finding) < 0)
+        return fail_errno(error, "cannot check the mask on %s", step->path);
+    if (finding.state != MASK_VACANT)
+        *since = 0;
+    else if (!*since)
+        *since = now_ms();
+
+    if (finding.state == MASK_UNKNOWN)
+        come_back_by(rounds, now_ms() + BLIND_MS);
+    if (finding.state == MASK_UNKNOWN || finding.state == MASK_INTACT)
+        return 0;
+    if (finding.state == MASK_VACANT && now_ms() < *since + VACANCY_MS) {
+        come_back_by(rounds, *since + VACANCY_MS);
+        return 0;
+    }
+    *since = 0;
+    if (finding.placeholder != PLACEHOLDER_NONE &&
+        holds_add(rounds->guard->holds, finding.path, finding.placeholder, error) < 0)
+        return errno == ENOENT ? 0 : -1; /* the host is removing the folder too */
+    return 1;
+}
+
+/* The watches come first, so that what changes during the round brings another. */
+static int make_round(struct rounds *rounds, struct error *error)
+{
+    const struct plan *plan = rounds->guard->plan;
+    bool needs_mending = false;
+    if (!rounds->vacant_since) {
+        rounds->vacant_since = allocate(plan->steps.count * sizeof *rounds->vacant_since);
+        rounds->tree.pinned_folder = mask_pinned_folder(plan);
+        if (mask_find_pins(&rounds->tree) < 0)
+            return fail_errno(error, "cannot check the pinned folders");
+    }
+    rounds->next = changes_watch(&rounds->changes, plan) ? 0 : now_ms() + BLIND_MS;
+    FOR_EACH (step, &plan->steps) {
+        int verdict = survey_covers(step) ? inspect(rounds, step, error) : 0;
+        if (verdict < 0)
+            return -1;
+        needs_mending |= verdict;
+    }
+    return needs_mending ? mend(rounds, error) : 0;
+}
+
+static int keep_watch(struct rounds *rounds, struct error *error)
+{
+    enum { INIT, MOUNTS, NAMES };
+    const int *fds = rounds->guard->fds;
+    for (;;) {
+        /* The mount table tells of a replacement that inotify misses, as on a network share. */
+        struct pollfd watched[] = {[INIT] = {fds[KEEPER_INIT], POLLIN, 0},
+                                   [MOUNTS] = {fds[KEEPER_MOUNTINFO], POLLPRI, 0},
+                                   [NAMES] = {rounds->changes.fd, POLLIN, 0}};
+        if (poll(watched, COUNT_OF(watched), ms_until(rounds->next)) < 0 && errno != EINTR)
+            return fail_errno(error, "cannot watch the masks");
+        if (watched[INIT].revents)
+            return 0;
+        bool is_due = (watched[NAMES].revents && changes_matter(&rounds->changes)) ||
+                      watched[MOUNTS].revents || ms_until(rounds->next) == 0;
+        if (is_due && make_round(rounds, error) < 0)
+            return -1;
+    }
+}
+
+int guard_run(const struct guard *guard, struct error *error)
+{
+    struct rounds rounds = {
+        .guard = guard,
+        .tree = {-1, guard->fds[KEEPER_ROOT], guard->fds[KEEPER_STORE], -1, NULL},
+        .changes.fd = -1,
+        .next = now_ms() + FIRST_ROUND_MS,
+    };
+    int result = keep_watch(&rounds, error);
+    free(rounds.vacant_since);
+    return result;
+}

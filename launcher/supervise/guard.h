@@ -1,0 +1,16 @@
+/* Puts a mask back when the host replaces the file that it sat on. Runs in the keeper. */
+#pragma once
+
+#include "launcher/sandbox/message.h"
+#include "launcher/supervise/holds.h"
+
+struct guard {
+    const struct plan *plan;
+    struct holds *holds;
+    int fds[KEEPER_FD_COUNT];
+    int channel; /* to nsbox */
+};
+
+bool guard_is_needed(const struct plan *plan);
+/* Returns 0 when the sandbox has ended, and -1 as soon as its masks cannot be kept. */
+int guard_run(const struct guard *guard, struct error *error);

@@ -1,0 +1,177 @@
+/*
+ * Runs agree through read locks on bytes of the folder itself. A folder cannot be opened for
+ * writing, so nobody can block such a lock; the kernel drops it when its owner dies; and a query
+ * for a write lock tells whether another run has one.
+ *
+ * A run that needs a name locks the name's byte, then waits until nobody has SWEEPING. A run that
+ * leaves locks SWEEPING, then removes the names whose byte nobody has. Each announces itself before
+ * it looks for the other, so at least one of them sees the other.
+ */
+#include "launcher/supervise/holds.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/loop.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "launcher/placeholder.h"
+#include "launcher/sandbox/mount.h"
+
+enum {
+    SWEEPING = 0,
+    FIRST_NAME = 1,
+    NAME_BYTES = 1024, /* names share them, as the kernel keeps locks in a list */
+    SWEEP_WAIT_MS = 10000,
+};
+
+static off_t byte_of(const char *name)
+{
+    uint32_t hash = 2166136261U; /* FNV-1a */
+    for (; *name; name++)
+        hash = (hash ^ (unsigned char)*name) * 16777619U;
+    return FIRST_NAME + hash % NAME_BYTES;
+}
+
+static int set_lock(int folder, short type, off_t start, off_t length)
+{
+    struct flock lock = {.l_type = type, .l_start = start, .l_len = length};
+    return fcntl(folder, F_OFD_SETLK, &lock);
+}
+
+/* 1 if another run has the byte. */
+static int is_locked(int folder, off_t byte)
+{
+    struct flock lock = {.l_type = F_WRLCK, .l_start = byte, .l_len = 1};
+    return fcntl(folder, F_OFD_GETLK, &lock) < 0 ? -1 : lock.l_type != F_UNLCK;
+}
+
+static int claim(int folder, const char *name)
+{
+    if (set_lock(folder, F_RDLCK, byte_of(name), 1) < 0)
+        return -1;
+    for (int64_t deadline = now_ms() + SWEEP_WAIT_MS; ms_until(deadline) > 0;) {
+        int sweeping = is_locked(folder, SWEEPING);
+        if (sweeping <= 0)
+            return sweeping;
+        nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+    }
+    errno = EBUSY;
+    return -1;
+}
+
+static int open_folder_of(struct holds *holds, const char *path)
+{
+    size_t length = path_parent_length(path);
+    if (holds->folders.count) {
+        const struct held_folder *last = &holds->folders.items[holds->folders.count - 1];
+        if (strlen(last->path) == length && memcmp(last->path, path, length) == 0)
+            return last->fd;
+    }
+    SCOPED_FD root = open("/", O_PATH | O_CLOEXEC);
+    SCOPED_FD parent = root < 0 ? -1 : open_parent_within(root, path);
+    int fd = parent < 0 ? -1 : openat(parent, ".", O_RDONLY | O_CLOEXEC);
+    if (fd >= 0)
+        ARRAY_PUSH(&holds->folders,
+                   (struct held_folder){arena_copy_part(&holds->arena, path, length), fd});
+    return fd;
+}
+
+int holds_add(struct holds *holds, const char *path, enum placeholder form, struct error *error)
+{
+    const char *name = path_last_name(path);
+    int folder = open_folder_of(holds, path);
+    if (folder < 0 || claim(folder, name) < 0)
+        return fail_errno(error, "cannot lock the folder of %s", path);
+    if (placeholder_make(folder, name, form) < 0)
+        return fail_errno(error, "cannot make a placeholder that keeps %s from being created",
+                          path);
+    return 0;
+}
+
+static int compare_folders(const void *left, const void *right)
+{
+    const char *first = (*(const struct step *const *)left)->path;
+    const char *second = (*(const struct step *const *)right)->path;
+    size_t length = path_parent_length(first);
+    if (length != path_parent_length(second))
+        return length < path_parent_length(second) ? -1 : 1;
+    return memcmp(first, second, length);
+}
+
+int holds_take(struct holds *holds, const struct plan *plan, struct error *error)
+{
+    ARRAY(const struct step *) steps = {0};
+    FOR_EACH (step, &plan->steps)
+        if (step->kind == STEP_HOLD)
+            ARRAY_PUSH(&steps, step);
+    if (steps.count)
+        qsort((void *)steps.items, steps.count, sizeof(const struct step *), compare_folders);
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < steps.count; i++) {
+        const struct step *step = steps.items[i];
+        if (holds_add(holds, step->path, step->placeholder, error) < 0)
+            result =
+                fail(error, "%s: %s; create it yourself, or lift a protected name with unprotect",
+                     step->origin, error->text);
+    }
+    ARRAY_FREE(&steps);
+    return result;
+}
+
+static int remove_if_unused(int folder, const struct dirent *entry)
+{
+    bool may_be_one = entry->d_type == DT_SOCK || entry->d_type == DT_LNK ||
+                      entry->d_type == DT_UNKNOWN || starts_with(entry->d_name, "commondir");
+    int in_use = may_be_one ? is_locked(folder, byte_of(entry->d_name)) : 1;
+    if (in_use)
+        return in_use < 0 ? -1 : 0;
+    return placeholder_remove(folder, entry->d_name);
+}
+
+static int sweep(struct held_folder *folder)
+{
+    if (set_lock(folder->fd, F_RDLCK, SWEEPING, 1) < 0 ||
+        set_lock(folder->fd, F_UNLCK, FIRST_NAME, NAME_BYTES) < 0)
+        return -1;
+    DIR *listing = fdopendir(folder->fd);
+    if (!listing)
+        return -1;
+    int fd = take_fd(&folder->fd);
+    int trouble = 0;
+    for (const struct dirent *entry; errno = 0, (entry = readdir(listing));)
+        if (remove_if_unused(fd, entry) < 0)
+            trouble = errno;
+    trouble = trouble ? trouble : errno;
+    closedir(listing);
+    errno = trouble;
+    return trouble ? -1 : 0;
+}
+
+int holds_release(struct holds *holds, struct error *error)
+{
+    int result = 0;
+    FOR_EACH (folder, &holds->folders) {
+        if (sweep(folder) < 0)
+            result = fail_errno(error, "cannot remove the placeholders in %s", folder->path);
+        close_fd(&folder->fd);
+    }
+    ARRAY_FREE(&holds->folders);
+    arena_free(&holds->arena);
+    return result;
+}
+
+int holds_sweep(const struct plan *plan, struct error *error)
+{
+    struct holds holds = {0};
+    raise_fd_limit();
+    FOR_EACH (step, &plan->steps)
+        if (step->placeholder != PLACEHOLDER_NONE)
+            (void)open_folder_of(&holds, step->path); /* one that is gone needs no sweeping */
+    return holds_release(&holds, error);
+}

@@ -1,0 +1,150 @@
+#include "launcher/supervise/job.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "launcher/sandbox/message.h"
+
+static bool is_piped(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode));
+}
+
+void job_plan(struct job *job)
+{
+    *job = (struct job){.terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
+    if (job->terminal < 0)
+        return;
+    bool in_pipeline = is_piped(STDIN_FILENO) || is_piped(STDOUT_FILENO) || is_piped(STDERR_FILENO);
+    bool was_given_terminal = getpgrp() == getpid() || tcgetpgrp(STDIN_FILENO) > 0;
+    job->shares_group = in_pipeline || !was_given_terminal || getpgrp() == 0;
+}
+
+static bool holds_terminal(const struct job *job)
+{
+    return job->terminal >= 0 && tcgetpgrp(job->terminal) == getpgrp();
+}
+
+/* Hands the terminal in, if the shell has given it to this job. */
+static void pass_terminal_on(struct job *job)
+{
+    job->in_foreground = holds_terminal(job);
+    if (job->in_foreground && job->inner_group > 0 &&
+        tcsetpgrp(job->terminal, job->inner_group) < 0 && !job->shares_group)
+        (void)tcsetpgrp(job->terminal, job->init);
+}
+
+int job_begin(struct job *job, pid_t init, int channel, struct error *error)
+{
+    job->init = init;
+    job->channel = channel;
+    if (!job->shares_group && setpgid(init, init) < 0)
+        return fail_errno(error, "cannot give the sandbox a process group");
+    job->inner_group = job->shares_group ? 0 : init;
+    pass_terminal_on(job);
+    return 0;
+}
+
+/* If init is gone, the loop sees the channel close. */
+static void send_in(const struct job *job, enum message_kind kind, int number)
+{
+    (void)message_send(job->channel, kind, number);
+}
+
+static void resume(struct job *job)
+{
+    pass_terminal_on(job);
+    send_in(job, MESSAGE_SIGNAL_GROUP, SIGCONT);
+}
+
+static bool is_terminal_access(int number)
+{
+    return number == SIGTTIN || number == SIGTTOU;
+}
+
+void job_signal_came(struct job *job, const struct signalfd_siginfo *info)
+{
+    int number = (int)info->ssi_signo;
+    bool from_terminal = info->ssi_code == SI_KERNEL;
+    if (number == SIGPIPE || (info->ssi_code == SI_USER && (pid_t)info->ssi_pid == getpid()) ||
+        (number == SIGCONT && info->ssi_code > 0 && !from_terminal))
+        return; /* nsbox's own doing */
+    if (number == SIGCONT) {
+        resume(job);
+    } else if (from_terminal && is_terminal_access(number) && job->in_foreground &&
+               !job->shares_group) {
+        /* A neighbour wants the terminal after all. The command gets it back in the same way. */
+        job->inner_group = tcgetpgrp(job->terminal);
+        (void)tcsetpgrp(job->terminal, getpgrp());
+        kill(0, SIGCONT);
+    } else {
+        bool for_all = from_terminal || number == SIGTSTP;
+        send_in(job, for_all ? MESSAGE_SIGNAL_GROUP : MESSAGE_SIGNAL_COMMAND, number);
+    }
+}
+
+/* A script that runs nsbox would have had it too. */
+void job_signal_typed(const struct job *job, int number)
+{
+    if (!job->shares_group)
+        kill(0, number);
+}
+
+/* While this is on, any word from init wakes a stopped nsbox: the command ended, or runs again. */
+static int wake_on_news(const struct job *job, bool on)
+{
+    if (fcntl(job->channel, F_SETOWN, getpid()) < 0 || fcntl(job->channel, F_SETSIG, SIGCONT) < 0)
+        return -1;
+    return fcntl(job->channel, F_SETFL, on ? O_ASYNC : 0);
+}
+
+/* The signal waits, blocked, until the channel has been looked at; a SIGCONT discards it. */
+static void stop(const struct job *job, pid_t whom, int number)
+{
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    (void)signal(number, SIG_DFL);
+    kill(whom, number);
+    if (poll(&(struct pollfd){job->channel, POLLIN, 0}, 1, 0) != 0)
+        kill(whom, SIGCONT);
+    sigprocmask(SIG_UNBLOCK, &only, NULL);
+    sigprocmask(SIG_BLOCK, &only, NULL);
+}
+
+void job_command_stopped(struct job *job, int number)
+{
+    if (is_terminal_access(number) && !job->shares_group && holds_terminal(job)) {
+        resume(job);
+        return;
+    }
+    /* With no terminal, SIGSTOP is a debugger's business, not job control. */
+    if ((number == SIGSTOP && job->terminal < 0) || wake_on_news(job, true) < 0)
+        return;
+    pid_t foreground = job->in_foreground ? tcgetpgrp(job->terminal) : -1;
+    bool terminal_is_inside = foreground > 0 && foreground != getpgrp() && !job->shares_group;
+    if (terminal_is_inside)
+        job->inner_group = foreground;
+    /* Ctrl-Z reached only the sandbox, and a script that waits for nsbox has to stop as well. */
+    stop(job, terminal_is_inside ? 0 : getpid(), number == SIGSTOP ? SIGTSTP : number);
+    (void)wake_on_news(job, false);
+
+    /* The kernel discards such a stop where no shell could undo it, and so for the command too. */
+    sigset_t pending;
+    if (number != SIGSTOP && sigpending(&pending) == 0 && !sigismember(&pending, SIGCONT))
+        send_in(job, MESSAGE_SIGNAL_GROUP, SIGCONT);
+}
+
+void job_end(struct job *job)
+{
+    pid_t foreground = job->in_foreground ? tcgetpgrp(job->terminal) : -1;
+    if (foreground > 1 && kill(-foreground, 0) < 0 && errno == ESRCH)
+        (void)tcsetpgrp(job->terminal, getpgrp());
+    close_fd(&job->terminal);
+}

@@ -1,0 +1,100 @@
+#include "launcher/supervise/keeper.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/process.h"
+#include "launcher/supervise/guard.h"
+
+/* From here on, neither a signal to nsbox's group nor a reader of its streams meets the keeper. */
+static int detach(int channel, int init_channel, struct error *error)
+{
+    sigset_t all;
+    sigfillset(&all);
+    umask(0);
+    raise_fd_limit();
+    if (sigprocmask(SIG_SETMASK, &all, NULL) < 0 || setsid() < 0 ||
+        close_other_fds(0, (int[]){channel, init_channel}, 2) < 0 ||
+        fcntl(channel, F_SETFL, O_NONBLOCK) < 0) /* nsbox may be stopped */
+        return fail_errno(error, "cannot set the keeper apart");
+    return 0;
+}
+
+/* The placeholders must stay until nothing inside runs. */
+static void stop_sandbox(const struct guard *guard, struct error *error)
+{
+    struct pollfd init = {guard->fds[KEEPER_INIT], POLLIN, 0};
+    (void)syscall(SYS_pidfd_send_signal, init.fd, SIGKILL, NULL, 0);
+    fail(error, "%s; the sandbox was stopped", error->text);
+    (void)message_send_error(guard->channel, MESSAGE_FAILED, 0, error);
+    while (poll(&init, 1, -1) < 0 && errno == EINTR)
+        continue;
+}
+
+static void serve(struct guard *guard, int init_channel)
+{
+    struct error error;
+    struct message message;
+    if (detach(guard->channel, init_channel, &error) < 0 ||
+        holds_take(guard->holds, guard->plan, &error) < 0) {
+        (void)message_send_error(guard->channel, MESSAGE_FAILED, EXIT_SETUP, &error);
+        return;
+    }
+    /* Init starts nothing without the last of these, and tells nsbox if it does not come. */
+    if (message_send(init_channel, MESSAGE_HELD, 0) < 0 ||
+        message_receive(init_channel, &message, guard->fds, KEEPER_FD_COUNT) < 0 ||
+        message_send(init_channel, MESSAGE_GUARDING, 0) < 0)
+        return;
+    if (guard_run(guard, &error) < 0)
+        stop_sandbox(guard, &error);
+}
+
+static _Noreturn void keeper_main(const struct plan *plan, int channel, int init_channel)
+{
+    struct holds holds = {0};
+    struct guard guard = {plan, &holds, {-1, -1, -1, -1, -1, -1}, channel};
+    struct error error;
+    serve(&guard, init_channel);
+    /* Removing a placeholder is far cheaper once no mount sits on it. */
+    for (int i = 0; i < KEEPER_FD_COUNT; i++)
+        close_fd(&guard.fds[i]);
+    _exit(holds_release(&holds, &error) < 0 ? EXIT_SETUP : 0);
+}
+
+int keeper_start(struct keeper *keeper, const struct plan *plan, char **own_arguments,
+                 struct error *error)
+{
+    int to_nsbox[2] = {-1, -1};
+    int to_init[2] = {-1, -1};
+    *keeper = (struct keeper){0, -1, -1};
+    if (!guard_is_needed(plan))
+        return 0;
+    pid_t pid = message_channel(to_nsbox) < 0 || message_channel(to_init) < 0 ? -1 : fork();
+    if (pid == 0) {
+        close_fd(&to_init[0]);
+        process_rename(own_arguments, "keeper");
+        keeper_main(plan, to_nsbox[1], to_init[1]);
+    }
+    close_fd(&to_nsbox[1]);
+    close_fd(&to_init[1]);
+    *keeper = (struct keeper){pid < 0 ? 0 : pid, to_nsbox[0], to_init[0]};
+    return pid < 0 ? fail_errno(error, "cannot start the keeper") : 0;
+}
+
+int keeper_finish(struct keeper *keeper, const struct plan *plan, struct error *error)
+{
+    close_fd(&keeper->init_channel);
+    int status = keeper->pid ? process_wait(keeper->pid) : 0;
+    if (status != 0 && holds_sweep(plan, error) < 0)
+        return -1;
+    if (status > 0 && WIFSIGNALED(status))
+        return fail(error, "the keeper of the masks was killed, so the sandbox was stopped");
+    return 0;
+}

@@ -1,0 +1,259 @@
+#include "launcher/supervise/supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/loop.h"
+#include "base/process.h"
+#include "launcher/doctor/doctor.h"
+#include "launcher/report/report.h"
+#include "launcher/sandbox/message.h"
+#include "launcher/supervise/folders.h"
+#include "launcher/supervise/job.h"
+#include "launcher/supervise/keeper.h"
+#include "launcher/supervise/spawn.h"
+
+struct supervisor {
+    const struct plan *plan;
+    struct error *error;
+    struct report *report;
+    struct init init;
+    pid_t init_pid;
+    struct keeper keeper;
+    struct job job;
+    struct loop loop;
+    struct watch signals, init_news, keeper_news;
+    int wait_status;
+    bool has_started, is_over;
+};
+
+static const int relayed_signals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,  SIGUSR2,
+                                      SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGWINCH, SIGPIPE};
+
+static void hear_signal(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct signalfd_siginfo info;
+    if (read(watch->fd, &info, sizeof info) == sizeof info)
+        job_signal_came(&CONTAINER_OF(watch, struct supervisor, signals)->job, &info);
+}
+
+/* So that a stream ends for its peer when the command closes it. Standard error is still needed. */
+static void let_go_of_streams(const struct supervisor *supervisor)
+{
+    (void)dup3(supervisor->signals.fd, STDIN_FILENO, O_CLOEXEC);
+    (void)dup3(supervisor->signals.fd, STDOUT_FILENO, O_CLOEXEC);
+    FOR_EACH (fd, &supervisor->plan->kept_fds)
+        if (*fd > STDERR_FILENO)
+            (void)dup3(supervisor->signals.fd, *fd, O_CLOEXEC);
+}
+
+static int send_go(const struct supervisor *supervisor)
+{
+    /* If init has failed meanwhile, the loop hears why. */
+    if (message_send(supervisor->init_news.fd, MESSAGE_GO, 0) < 0 && errno != EPIPE)
+        return fail_errno(supervisor->error, "cannot reach init");
+    return 0;
+}
+
+/* The command waits for the answer, so a failure here still runs nothing. */
+static int let_command_start(struct supervisor *supervisor, int observer)
+{
+    struct netbridge *bridge = supervisor->init.bridge;
+    struct loop *loop = &supervisor->loop;
+    struct error *error = supervisor->error;
+    if (bridge &&
+        netbridge_watch(bridge, loop, report_network_listener(supervisor->report), error) < 0)
+        return -1;
+    if (loop_watch(loop, &supervisor->signals, EPOLLIN) < 0)
+        return fail_errno(error, "cannot listen for signals");
+    if (report_start(supervisor->report, loop, supervisor->init_pid, observer, bridge, error) < 0 ||
+        send_go(supervisor) < 0)
+        return -1;
+    supervisor->has_started = true;
+    supervisor->wait_status = SIGKILL; /* unless init lives to say otherwise */
+    let_go_of_streams(supervisor);
+    return 0;
+}
+
+static void give_up(struct supervisor *supervisor, const struct error *why, int exit_status)
+{
+    if (!supervisor->error->text[0]) /* the keeper's word, if any, is the cause */
+        *supervisor->error = *why;
+    supervisor->wait_status = exit_status << 8;
+    supervisor->has_started = false;
+    supervisor->is_over = true;
+}
+
+static void take_news(struct supervisor *supervisor, struct message *message, int *observer)
+{
+    switch (message->kind) {
+    case MESSAGE_READY:
+        supervisor->is_over = let_command_start(supervisor, take_fd(observer)) < 0;
+        break;
+    case MESSAGE_STOPPED:
+        job_command_stopped(&supervisor->job, message->value);
+        break;
+    case MESSAGE_TYPED:
+        job_signal_typed(&supervisor->job, message->value);
+        break;
+    case MESSAGE_ENDED:
+        supervisor->wait_status = message->value;
+        supervisor->is_over = true;
+        break;
+    case MESSAGE_REFUSED:
+        doctor_explain_refusal(&message->error, message->value);
+        give_up(supervisor, &message->error, EXIT_SETUP);
+        break;
+    case MESSAGE_FAILED:
+        give_up(supervisor, &message->error, message->value);
+        break;
+    default:
+        break;
+    }
+}
+
+static void hear_init(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct supervisor *supervisor = CONTAINER_OF(watch, struct supervisor, init_news);
+    struct message message;
+    SCOPED_FD observer = -1;
+    if (message_receive(watch->fd, &message, &observer, 1) == 0) {
+        take_news(supervisor, &message, &observer);
+        return;
+    }
+    if (!supervisor->error->text[0] && (!supervisor->has_started || errno != EPIPE))
+        fail_errno(supervisor->error, "lost touch with init");
+    supervisor->is_over = true;
+}
+
+/* Returns false once the keeper has no more to say. */
+static bool take_keeper_news(struct supervisor *supervisor)
+{
+    struct message message;
+    if (message_receive(supervisor->keeper_news.fd, &message, NULL, 0) < 0)
+        return false;
+    if (message.kind == MESSAGE_REMASKED)
+        report_remask(supervisor->report, supervisor->plan->steps.items[message.value].path);
+    else
+        *supervisor->error = message.error;
+    return true;
+}
+
+static void hear_keeper(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct supervisor *supervisor = CONTAINER_OF(watch, struct supervisor, keeper_news);
+    if (take_keeper_news(supervisor))
+        return;
+    /* It leaves after init has, unless it failed or was killed. */
+    (void)loop_watch(&supervisor->loop, watch, 0);
+    if (supervisor->has_started)
+        kill(supervisor->init_pid, SIGKILL);
+}
+
+/* Blocks rather than handles, so that the command inherits the caller's dispositions. */
+static int take_signals(struct supervisor *supervisor)
+{
+    sigset_t relayed;
+    sigemptyset(&relayed);
+    for (size_t i = 0; i < COUNT_OF(relayed_signals); i++)
+        sigaddset(&relayed, relayed_signals[i]);
+    sigset_t blocked = relayed;
+    sigaddset(&blocked, SIGCHLD);
+    void (*on_child)(int) = signal(SIGCHLD, SIG_DFL);
+    supervisor->init.signals.ignores_children = on_child == SIG_IGN;
+    if (on_child == SIG_ERR || sigprocmask(SIG_BLOCK, &blocked, &supervisor->init.signals.mask) < 0)
+        return fail_errno(supervisor->error, "cannot block signals");
+    supervisor->signals.fd = signalfd(-1, &relayed, SFD_NONBLOCK | SFD_CLOEXEC);
+    return supervisor->signals.fd < 0 ? fail_errno(supervisor->error, "cannot listen for signals")
+                                      : 0;
+}
+
+static int open_bridge(struct supervisor *supervisor)
+{
+    if (supervisor->plan->network->mode != NETWORK_FILTERED)
+        return 0;
+    supervisor->init.bridge = netbridge_open(supervisor->plan->network, supervisor->error);
+    return supervisor->init.bridge ? 0 : -1;
+}
+
+static int open_loop(struct supervisor *supervisor)
+{
+    struct loop *loop = &supervisor->loop;
+    supervisor->keeper_news.fd = supervisor->keeper.channel;
+    if (loop_open(loop) < 0 || loop_watch(loop, &supervisor->init_news, EPOLLIN) < 0 ||
+        loop_watch(loop, &supervisor->keeper_news, supervisor->keeper.pid ? EPOLLIN : 0) < 0)
+        return fail_errno(supervisor->error, "cannot set up the event loop");
+    return 0;
+}
+
+/* The keeper comes before init, so that it makes placeholders while the kernel makes namespaces. */
+static int start(struct supervisor *supervisor, const struct launch *launch)
+{
+    struct init *init = &supervisor->init;
+    struct error *error = supervisor->error;
+    if (report_open(&supervisor->report, &launch->reports, launch->plan, error) < 0 ||
+        take_signals(supervisor) < 0 || open_bridge(supervisor) < 0 ||
+        folders_make(launch->plan, error) < 0 ||
+        keeper_start(&supervisor->keeper, launch->plan, launch->own_arguments, error) < 0)
+        return -1;
+    job_plan(&supervisor->job);
+    init->shares_group = supervisor->job.shares_group;
+    init->is_observed = report_needs_observer(supervisor->report);
+    init->keeper_channel = supervisor->keeper.init_channel;
+    supervisor->init_pid = spawn_init(init, &supervisor->init_news.fd, error);
+    if (supervisor->init_pid < 0)
+        return -1;
+    error->text[0] = '\0'; /* of a first try */
+    close_fd(&supervisor->keeper.init_channel);
+    if (job_begin(&supervisor->job, supervisor->init_pid, supervisor->init_news.fd, error) < 0 ||
+        open_loop(supervisor) < 0)
+        return -1;
+    return send_go(supervisor);
+}
+
+static void finish(struct supervisor *supervisor)
+{
+    struct error trouble;
+    if (supervisor->init_pid > 0)
+        kill(supervisor->init_pid, SIGKILL);
+    netbridge_close(supervisor->init.bridge);
+    if (supervisor->init_pid > 0)
+        process_wait(supervisor->init_pid);
+    job_end(&supervisor->job);
+    if (keeper_finish(&supervisor->keeper, supervisor->plan, &trouble) < 0)
+        say("%s", trouble.text);
+    while (supervisor->keeper_news.events && take_keeper_news(supervisor))
+        continue;
+    if (!supervisor->has_started)
+        folders_remove(supervisor->plan);
+    report_finish(supervisor->report, supervisor->wait_status);
+}
+
+int supervise(const struct launch *launch, struct error *error)
+{
+    struct supervisor supervisor = {
+        .plan = launch->plan,
+        .error = error,
+        .init = {.plan = launch->plan,
+                 .own_arguments = launch->own_arguments,
+                 .landlock_abi = launch->landlock_abi},
+        .keeper.init_channel = -1,
+        .job.terminal = -1,
+        .signals.ready = hear_signal,
+        .init_news.ready = hear_init,
+        .keeper_news.ready = hear_keeper,
+        .wait_status = EXIT_SETUP << 8,
+    };
+    error->text[0] = '\0';
+    supervisor.is_over = start(&supervisor, launch) < 0;
+    while (!supervisor.is_over)
+        if (loop_wait(&supervisor.loop, -1) < 0)
+            supervisor.is_over = fail_errno(error, "cannot wait for the sandbox");
+    finish(&supervisor);
+    return supervisor.wait_status;
+}

@@ -1,0 +1,18 @@
+/* nsbox's own process, which stays outside: it starts the others, then relays and waits. */
+#pragma once
+
+#include "conf/arguments.h"
+#include "launcher/plan.h"
+
+struct launch {
+    const struct plan *plan;
+    struct report_options reports;
+    int landlock_abi;
+    char **own_arguments;
+};
+
+/*
+ * Runs the Plan's command and returns the wait status to end with, once nothing of the run is left.
+ * The error's text is empty unless there is something to tell. Leaves signals blocked.
+ */
+int supervise(const struct launch *launch, struct error *error);

@@ -1,0 +1,121 @@
+#include "launcher/supervise/survey.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "launcher/placeholder.h"
+#include "launcher/sandbox/mask.h"
+
+bool survey_covers(const struct step *step)
+{
+    switch (step->kind) {
+    case STEP_TMPFS: /* but not the sandbox's own: /, /dev, /dev/shm */
+        return strcmp(step->path, "/") != 0 && strcmp(step->path, "/dev") != 0 &&
+               !(starts_with(step->path, "/dev/") && path_parent_length(step->path) == 4);
+    case STEP_DATA:
+    case STEP_PROTECT:
+    case STEP_HIDE:
+    case STEP_HOLD:
+    case STEP_PIN:
+        return !(step->flags & STEP_OPTIONAL);
+    default:
+        return false;
+    }
+}
+
+static int is_mount_point(int fd)
+{
+    enum { ATTRIBUTE_MOUNT_ROOT = 0x2000 };
+    struct { /* the start of struct statx, which musl lacks */
+        uint32_t mask, block_size;
+        uint64_t attributes, rest[30];
+    } status;
+    if (syscall(SYS_statx, fd, "", AT_EMPTY_PATH, 0, &status) < 0)
+        return -1;
+    return (status.attributes & ATTRIBUTE_MOUNT_ROOT) != 0;
+}
+
+/* Cuts `path` down to the part of it that exists, and opens that. */
+static int open_existing_part(const struct tree *tree, const struct step *step, char *path)
+{
+    size_t shortest = step->kind == STEP_PIN ? strlen(tree->pinned_folder) : 1;
+    for (;;) {
+        int fd = mask_open_target(tree, step, path);
+        bool is_absent = fd < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP);
+        if (!is_absent || strlen(path) <= shortest)
+            return fd;
+        path[path_parent_length(path)] = '\0';
+    }
+}
+
+/* The first absent part is held whole, as at launch. */
+static int judge_absence(const struct step *step, int folder, struct finding *finding)
+{
+    struct statvfs mount;
+    if (fstatvfs(folder, &mount) < 0)
+        return -1;
+    size_t length = strlen(finding->path) + 1;
+    length += strcspn(step->path + length, "/");
+    memcpy(finding->path, step->path, length);
+    finding->path[length] = '\0';
+    if (step->placeholder == PLACEHOLDER_NONE || mount.f_flag & ST_RDONLY ||
+        strcmp(path_last_name(finding->path), ".git") == 0)
+        return 0;
+    finding->state = MASK_VACANT;
+    finding->placeholder = step->path[length] ? PLACEHOLDER_SOCKET : step->placeholder;
+    return 0;
+}
+
+/* `fd` is the step's own path, or something that is no folder on the way to it. */
+static int judge_presence(const struct tree *tree, int fd, const struct stat *status,
+                          const struct step *step, struct finding *finding)
+{
+    int is_mounted = is_mount_point(fd);
+    if (is_mounted < 0)
+        return -1;
+    if (strcmp(finding->path, step->path) != 0) {
+        bool may_lead_there = S_ISLNK(status->st_mode) && step->kind == STEP_HIDE;
+        if (step->placeholder == PLACEHOLDER_NONE && !may_lead_there)
+            return 0;
+        finding->mend.kind = STEP_PROTECT;
+    } else if (step->kind == STEP_HIDE && S_ISREG(status->st_mode)) {
+        is_mounted = false; /* a read-only file, renamed to here with its mount */
+    }
+    if (!is_mounted) {
+        finding->state = MASK_LOST;
+        finding->placeholder = placeholder_of(tree->root, finding->path + 1, status);
+    }
+    return 0;
+}
+
+int survey(const struct tree *tree, const struct step *step, struct finding *finding)
+{
+    struct stat status;
+    (void)snprintf(finding->path, sizeof finding->path, "%s", step->path);
+    finding->state = MASK_INTACT;
+    finding->placeholder = PLACEHOLDER_NONE;
+    finding->mend = *step;
+    finding->mend.path = finding->path;
+    if (step->kind == STEP_TMPFS) /* what was in it is gone with it */
+        finding->mend.kind = STEP_HIDE;
+
+    SCOPED_FD fd = open_existing_part(tree, step, finding->path);
+    if (fd < 0 && errno == EACCES) {
+        finding->state = MASK_UNKNOWN;
+        return 0;
+    }
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return -1;
+    if (S_ISDIR(status.st_mode) && strcmp(finding->path, step->path) != 0)
+        return judge_absence(step, fd, finding);
+    return judge_presence(tree, fd, &status, step, finding);
+}

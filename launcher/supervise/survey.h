@@ -1,0 +1,23 @@
+/* Whether a mask is still in its place, seen from outside the sandbox. */
+#pragma once
+
+#include "launcher/sandbox/tree.h"
+
+enum mask_state {
+    MASK_INTACT, /* or there is nothing that it would guard */
+    MASK_LOST,
+    MASK_VACANT,  /* the path is gone, and the command could create it */
+    MASK_UNKNOWN, /* a folder on the way cannot be searched just now */
+};
+
+struct finding {
+    enum mask_state state;
+    struct step mend;             /* the mask that is missing; its path points into `path` */
+    enum placeholder placeholder; /* the one that is there, or is to be made */
+    char path[4096];
+};
+
+/* Whether the step is a mount on the host's own files that takes something away. */
+bool survey_covers(const struct step *step);
+/* Failure is -1 and errno. */
+int survey(const struct tree *tree, const struct step *step, struct finding *finding);
