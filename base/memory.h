@@ -43,8 +43,8 @@ void *array_with_room(void *items, size_t count, size_t *capacity, size_t size);
     (free((void *)(array)->items), (array)->items = NULL, (array)->count = (array)->capacity = 0)
 
 /* Declares `item` as a pointer to each element in turn. */
-#define FOR_EACH(item, array)                              \
-    for (__typeof__((array)->items) item = (array)->items; \
+#define FOR_EACH(item, array)                                  \
+    for (__typeof__((array)->items + 0) item = (array)->items; \
          item && item < (array)->items + (array)->count; item++)
 
 typedef ARRAY(const char *) string_array;
