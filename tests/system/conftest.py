@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("world")
+pytest.register_assert_rewrite("inside", "terminal", "world")
 from world import CHECKOUT, World, remove_tree  # noqa: E402
 
 # Not /tmp, which policies replace with a tmpfs, nor the checkout, which the user may not enter.

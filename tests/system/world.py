@@ -135,6 +135,14 @@ class World:
         self.own(path).chmod(mode)
         return path
 
+    def files(self, names: str) -> None:
+        """Make each of these files, with its name as its content; with a final /, a folder."""
+        for name in names.split():
+            if name.endswith("/"):
+                self.mkdir(name)
+            else:
+                self.write(name, name)
+
     def symlink(self, name: str | Path, target: str | Path) -> Path:
         path = self.path(name)
         self.mkdir(path.parent)
@@ -200,6 +208,12 @@ class World:
     def host(self, script: str, input: str | None = None, **options: Any) -> Result:
         """Run shell text as the user, outside the sandbox. `nsbox` is on its PATH."""
         return self.spawn("sh", "-ec", textwrap.dedent(script), **options).finish(input)
+
+    def mounting(self, script: str) -> list[Word]:
+        """A `through` that runs shell text with the right to mount, in a namespace of its own."""
+        enter = [] if self.is_root else ["--map-current-user", "--keep-caps"]
+        drop = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]
+        return ["unshare", "--mount", *enter, "sh", "-ec", f'{script}\nexec "$@"', "sh", *drop]
 
 
 def content_of(path: Path) -> bytes:

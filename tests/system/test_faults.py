@@ -1,0 +1,108 @@
+"""Whatever fails during set-up, the command runs under the whole policy or does not run."""
+
+import errno
+import os
+import re
+
+import pytest
+
+from world import Result
+
+POLICY = """
+    [filesystem]
+    allow_write = .
+    deny_write = a/locked, absent
+    deny_read = *.key, ~
+    allow_read = ~/open
+    tmpfs = /tmp
+    [network]
+    allowed_domains = example.org
+    [process]
+    unset_env = SECRET
+    limit_cpu = 100
+    timeout = 100"""
+
+# Everything that the command can learn of its confinement, in a form that each run repeats.
+SURVEY = r"""
+    grep -E '^(Cap|NoNew|Seccomp|Sig[BI]|[UG]id|NS[ps])' /proc/self/status
+    grep -c '' /proc/self/limits /proc/net/dev /proc/net/tcp /proc/net/udp
+    cut -d' ' -f5,6 /proc/self/mountinfo
+    echo /proc/[0-9]* /proc/$$/fd/* ~/* "$PWD" "$SECRET"; ulimit -t
+    for path in /proc/self/fd/0 /proc/1/mem a/locked a/.bashrc absent .zshrc x.key ~/new; do
+        if true >> "$path"; then echo "wrote $path"; fi
+    done 2>/dev/null
+"""
+
+# These cannot fail, or belong to libc's own start.
+NEVER_FAIL = re.compile(r"""(close|exit|exit_group|get(e?[ug]|p|pp|t)id|getpgrp|umask|munmap|brk
+    |rt_sig\w+|arch_prctl|set_tid_address|set_robust_list|mprotect|clock_gettime)$""", re.X)
+SHARES = 4
+
+
+class Trial:
+    def __init__(self, world):
+        world.files("a/locked a/.bashrc x.key ~/open ~/closed ../outside/input")
+        self.world, self.flag = world, world.policy(POLICY)
+        self.log = world.write(world.tools / f"calls-{world.uid}")
+        self.before = world.snapshot()
+        self.whole = self.run([]).ok()
+        assert "NoNewPrivs:\t1" in self.whole and "wrote a" not in self.whole
+
+    def run(self, through) -> Result:
+        with open(self.world.outside / "input") as stream:
+            return self.world.run(self.flag, "/bin/sh", "-c", SURVEY, through=through,
+                                  stdin=stream, env={"SECRET": "shown"})
+
+    def inject(self, call, error) -> Result:
+        return self.run([self.world.program("inject", "-lseccomp"), self.log, call, error])
+
+    def calls(self):
+        """Set-up's system calls. The injector's own filter becomes part of the whole policy."""
+        self.whole = self.inject("none", 0).ok()
+        calls = sorted(self.log.read_text().split())
+        return [call for call in calls if not NEVER_FAIL.match(call.split(":")[1])]
+
+    def fault_in(self, result: Result, reason: str) -> str:
+        if (after := self.world.snapshot()) != self.before:
+            changed, self.before = dict(after.items() ^ self.before.items()), after
+            return f"changed {sorted(changed)}"
+        if result.code == 0:
+            differences = set(result.out.splitlines()) ^ set(self.whole.splitlines())
+            return f"ran with {sorted(differences)}, saying {result.err!r}" if differences else ""
+        if (result.code, result.out) == (125, "") and re.match(f"nsbox: .+{reason}", result.err):
+            return ""
+        return f"ended with {result.code}, saying {result.err!r}"
+
+
+def assert_no_faults(faults):
+    assert not (found := [f"{case}: {fault}" for case, fault in faults.items() if fault]), (
+        "\n".join(found))
+
+
+@pytest.mark.parametrize("share", range(SHARES))
+def test_each_system_call_fails_in_turn(world, share):
+    trial = Trial(world)
+    calls = trial.calls()
+    assert {"move_mount", "capset", "mknodat"} <= {call.split(":")[1] for call in calls}
+    results = {call: (result := trial.inject(call, errno.EIO), trial.fault_in(result, ""))
+               for call in calls[share::SHARES]}
+    assert any(result.code == 125 for result, _ in results.values())
+    assert_no_faults({call: fault for call, (_, fault) in results.items()})
+
+
+def test_the_descriptors_run_out_at_each_point(world):
+    trial = Trial(world)
+    assert_no_faults({limit: trial.fault_in(trial.run(["prlimit", f"--nofile={limit}:1024"]), "")
+                      for limit in [*range(3, 10), *range(12, 40)]})
+
+
+def test_the_file_system_fills_up_at_each_placeholder(world):
+    script = """
+        for inodes in $(seq 1 20); do
+            mount -t tmpfs -o nr_inodes=$inodes none ../outside
+            setpriv --ambient-caps=-all nsbox --allow-write ../outside true && echo ran || echo $?
+            ls -A ../outside
+        done"""
+    result = world.spawn("true", through=world.mounting(script)).finish()
+    assert re.fullmatch(r"(125\n)+(ran\n)+", result.out), result
+    assert result.err.count(os.strerror(errno.ENOSPC)) == result.out.count("125")

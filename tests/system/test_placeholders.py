@@ -1,0 +1,170 @@
+"""What holds an absent name leaves the project clean, and masks outlast the host's edits."""
+
+import os
+import signal
+
+import pytest
+
+from inside import Inside
+from world import wait_until
+
+FLAGS = "--allow-write=.", "--deny-write=.env", "--deny-write=src/generated/x"
+GIT_AT_WORK = """
+    git status --porcelain --untracked-files=all
+    echo more >> src/file; touch junk; git stash -qu; git stash pop -q
+    git clean -fd; git add -A; git commit -qm second; git gc -q
+    git status --porcelain; git ls-files"""
+
+
+@pytest.fixture
+def repository(world):
+    world.files("src/file")
+    world.host("git init -q .; git add -A; git commit -qm first").ok()
+
+
+def test_git_inside_does_not_see_placeholders(world, repository):
+    assert world.sh(GIT_AT_WORK, *FLAGS).ok() == "Removing junk\nsrc/file\n"
+
+
+def test_git_on_the_host_does_not_see_or_remove_placeholders(world, repository):
+    inside = Inside(world, *FLAGS)
+    assert world.host(GIT_AT_WORK).ok() == "Removing junk\nsrc/file\n"
+    world.host("git worktree add -q ../outside/tree; git clone -q . ../outside/clone").ok()
+    inside.expect_held(".env", ".bashrc", "src/generated", ".git/commondir")
+
+
+def test_git_does_not_take_hidden_files_for_deleted(world, repository):
+    shown = world.sh("touch new; git add -A 2>/dev/null; git diff --cached --name-status",
+                     "--allow-write=.", "--deny-read=src")
+    assert shown.ok() == "A\tnew\n"
+
+
+def test_a_login_on_the_host_still_reads_the_profile(world):
+    world.write("~/.profile", "echo from the profile")
+    inside = Inside(world, "--allow-write=.", "--allow-write", world.home)
+    inside.expect_held("~/.bash_profile", "~/.gitconfig")
+    login = world.host("bash -lc true; git init -q ../outside; git -C ../outside status -s")
+    assert login.ok().endswith("from the profile\n")
+
+
+@pytest.mark.parametrize("script, flag", [
+    ("true", "--timeout=30"), ("kill -KILL $$", "--timeout=30"), ("sleep 30", "--timeout=0.05s"),
+    ("sleep 30 &", "--timeout=30"), ("true", "--chdir=absent")])
+def test_nothing_is_left_when_nsbox_returns(world, repository, script, flag):
+    before = world.snapshot()
+    world.start(*FLAGS, flag, "-c", script).wait()
+    assert world.snapshot() == before
+
+
+def test_nothing_is_left_in_a_folder_that_the_command_closed(world):
+    world.sh("chmod 0 .", "--allow-write=.").ok()
+    assert world.project.stat().st_mode & 0o777 == 0
+    world.project.chmod(0o700)
+    assert not list(world.project.iterdir())
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+def test_nothing_is_left_soon_after_a_kill(world, repository, kill):
+    before = world.snapshot()
+    inside = Inside(world, *FLAGS)
+    assert world.snapshot() != before
+    kill(inside.process.pid, signal.SIGKILL)
+    wait_until(lambda: world.snapshot() == before, "the project is clean")
+
+
+def test_after_a_power_cut_the_next_run_cleans_up(world, repository):
+    before = world.snapshot()
+    everything_dies = ["unshare", "--map-current-user", "--pid", "--mount-proc", "--kill-child"]
+    inside = Inside(world, *FLAGS, through=everything_dies)
+    inside.process.kill()
+    inside.process.finish()
+    assert world.snapshot() != before
+    world.sh("true", *FLAGS).ok()
+    assert world.snapshot() == before
+
+
+@pytest.mark.parametrize("leaver", [0, 1])
+def test_overlapping_runs_keep_each_others_protection(world, repository, leaver):
+    before = world.snapshot()
+    runs = [Inside(world, *FLAGS), Inside(world, "--allow-write=.", "--deny-write=.env")]
+    runs.pop(leaver).leave()
+    runs[0].expect_held(".env", ".bashrc", ".git/commondir")
+    runs[0].leave()
+    assert world.snapshot() == before
+
+
+def test_a_run_with_fewer_rules_cannot_lift_anothers_protection(world):
+    strict = Inside(world, "--allow-write=.", "--deny-write=.env")
+    world.sh("rm -f .env .bashrc 2>/dev/null || true", "--allow-write=.").ok()
+    wait_until(lambda: strict.attempt("stat .env") == "ENOENT" and os.path.lexists(
+        world.path(".env")), "the name is held")
+    strict.expect_held(".env", ".bashrc")
+
+
+def test_clean_up_leaves_what_the_user_put_in_a_placeholders_place(world, repository):
+    inside = Inside(world, *FLAGS)
+    world.host("""
+        echo mine > new; mv -f new .env
+        : > new; mv -f new .bashrc
+        ln -s nowhere new; mv -fT new .zshrc
+        echo . > new; mv -f new .git/commondir""").ok()
+    inside.leave()
+    assert [world.read(name) for name in (".env", ".bashrc", ".git/commondir")] == [
+        "mine\n", "", ".\n"]
+    assert os.readlink(world.path(".zshrc")) == "nowhere"
+
+
+def test_a_file_system_with_no_room_for_placeholders_is_refused_with_the_cure(world):
+    full = world.mounting("mount -t tmpfs -o nr_inodes=4 none ../outside")
+    script = '"$@" -c "echo ran" || { code=$?; ls -A ../outside; exit $code; }'
+    result = world.run("--allow-write", world.outside, through=[*full, "sh", "-c", script, "sh"])
+    result.refused(world.outside, "No space", "unprotect")
+
+
+REPLACEMENTS = {
+    "renamed over": "echo new > ../outside/new; mv ../outside/new {0}",
+    "renamed away": "mv {0} ../outside/old; echo new > ../outside/new; mv ../outside/new {0}",
+    "backed up": "mv {0} {0}~; echo new > ../outside/new; mv -f ../outside/new {0}",
+    "recreated": "rm {0}; echo new > {0}",
+}
+
+
+@pytest.mark.parametrize("how", REPLACEMENTS)
+@pytest.mark.parametrize("flag, act, answer", [
+    ("--deny-write=sub/file", "truncate", "EROFS"), ("--deny-read=sub/file", "read", "EACCES")])
+def test_a_file_that_the_host_replaces_is_masked_again(world, how, flag, act, answer):
+    world.files("sub/file")
+    inside = Inside(world, "--allow-write=.", flag)
+    for _ in range(3):
+        world.host(REPLACEMENTS[how].format("sub/file")).ok()
+        wait_until(lambda: inside.attempt(f"{act} sub/file") == answer, "the mask is back")
+    inside.expect_fixed("sub/file", "sub")
+    inside.leave()
+    assert world.path("sub/file").is_file()
+
+
+@pytest.mark.parametrize("script", [
+    "rm -r ~/.aws; mkdir ~/.aws", "mv ~/.aws ~/old; mkdir ~/.aws", "mv ~ ~.old; mkdir -p ~/.aws"])
+def test_a_hidden_folder_that_the_host_replaces_is_hidden_again(world, script):
+    world.files("~/.aws/key")
+    inside = Inside(world, f"--deny-read={world.home}/.aws")
+    world.host(f"{script}; echo new > ~/.aws/key".replace("~.old", '"$HOME.old"')).ok()
+    wait_until(lambda: inside.attempt("read ~/.aws/key") != "ok", "the mask is back")
+
+
+def test_git_config_on_the_host_is_seen_inside_and_stays_protected(world, repository):
+    inside = Inside(world, "--allow-write=.")
+    world.host("git config user.name other").ok()
+    wait_until(lambda: inside.attempt("touch .git/config") == "EROFS", "the mask is back")
+    inside.expect_protected(".git/config")
+
+
+@pytest.mark.parametrize("name", [".env", ".bashrc"])
+def test_a_name_that_the_host_removes_is_held_again(world, name):
+    world.files(".env")
+    inside = Inside(world, *FLAGS[:2])
+    world.path(name).unlink()
+    wait_until(lambda: inside.attempt(f"rename {name} {name}x") == "EBUSY", "the name is held")
+    inside.expect_held(name)
+    inside.leave()
+    assert not list(world.project.iterdir())

@@ -1,0 +1,126 @@
+"""The files change, or nsbox is killed, at the worst moment."""
+
+import contextlib
+import ctypes
+import os
+import signal
+import threading
+import time
+
+import pytest
+
+from inside import Inside
+from kernel import processes_named
+from world import wait_until
+
+ROUNDS = int(os.environ.get("RACE_ROUNDS", "40"))
+AT_FDCWD, RENAME_EXCHANGE = -100, 2
+
+
+@contextlib.contextmanager
+def swapping(one, other):
+    """Exchange two names over and over, as a command in another sandbox could."""
+    libc, done = ctypes.CDLL(None), threading.Event()
+
+    def swap():
+        while not done.is_set():
+            for _ in range(2):
+                libc.renameat2(AT_FDCWD, bytes(one), AT_FDCWD, bytes(other), RENAME_EXCHANGE)
+                time.sleep(0.0002)
+
+    thread = threading.Thread(target=swap)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def stamps(folder):
+    """These change with anything that is done in the folder, even if it is undone."""
+    return {path: path.lstat().st_ctime_ns for path in [folder, *folder.rglob("*")]}
+
+
+@pytest.mark.parametrize("rule", [
+    "--allow-write=sub", "--allow-write=sub/new/", "--allow-read=sub", "--deny-write=sub/absent",
+    "--deny-read=sub/file", "--tmpfs=sub/folder"])
+def test_a_folder_turns_into_a_link_during_launch(world, rule):
+    world.files("sub/file sub/folder/ sub/.bashrc ../outside/folder/ ../outside/.bashrc")
+    world.write("../outside/file", "secret")
+    link = world.symlink("link", world.outside)
+    before = stamps(world.outside)
+    script = "cat sub/file link/file ../outside/file; touch sub/x link/x ../outside/x; true"
+    with swapping(world.path("sub"), link):
+        results = [world.run("--allow-write=.", "--deny-read=../outside", rule, "-c", script)
+                   for _ in range(ROUNDS)]
+    assert not [each for each in results if each.code not in (0, 125) or "secret" in each.out]
+    assert stamps(world.outside) == before
+    assert not [path for path in world.project.rglob("*") if path.is_socket()]
+    world.sh("true", "--allow-write=.", rule).ok()
+
+
+def test_clean_up_follows_a_renamed_folder_and_no_link(world):
+    world.files("sub/")
+    neighbour = Inside(world, "--allow-write", world.outside, "--deny-write=../outside/absent")
+    before = stamps(world.outside)
+    inside = Inside(world, "--allow-write=.", "--deny-write=sub/absent")
+    world.host("mv sub renamed; ln -s ../outside sub").ok()
+    inside.process.finish()
+    assert stamps(world.outside) == before and not os.listdir(world.path("renamed"))
+    neighbour.expect_held("../outside/absent")
+
+
+def test_clean_up_never_removes_a_file_that_arrives_meanwhile(world):
+    for turn in range(ROUNDS):
+        process = world.start("--allow-write=.", "--deny-write=.env", "-c", "echo up; read x")
+        assert process.line() == "up"
+        new = world.write("new", "the user's")
+        process.tell()
+        time.sleep(turn % 40 * 0.00005)
+        new.rename(world.path(".env"))
+        process.finish()
+        assert world.read(".env") == "the user's"
+        world.path(".env").unlink()
+
+
+@pytest.mark.parametrize("swapped, target", [("sub", "."), ("sub/file", "file")])
+def test_names_turn_into_links_during_re_masking(world, swapped, target):
+    world.files("sub/file ../outside/file")
+    link = world.symlink("link", world.outside / target)
+    before = stamps(world.outside)
+    script = "echo up; while ! test -e stop; do cat sub/file link; echo x >> sub/file; done; true"
+    process = world.start("--allow-write=.", "--deny-read=../outside", "--deny-write=sub/file",
+                          "--deny-write=sub/absent", "-c", f"exec 2>/dev/null; {script}")
+    assert process.line() == "up"
+    with swapping(world.path(swapped), link):
+        time.sleep(ROUNDS * 0.005)
+    world.write("stop")
+    assert "outside" not in process.finish().out
+    assert stamps(world.outside) == before
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+def test_nsbox_is_killed_at_any_early_moment(world, kill, number):
+    before = world.snapshot()
+    for turn in range(ROUNDS):
+        process = world.start("--allow-write", world.project, "env", "-C", world.project,
+                              "sleep", "100")
+        time.sleep(turn / ROUNDS * 0.006)
+        kill(process.pid, number)
+        assert process.finish().code == -number  # which also waits for all who hold its pipes
+        wait_until(lambda: not processes_named(world.project), "no process is left")
+        assert world.snapshot() == before
+
+
+def test_runs_that_start_and_end_together_are_all_protected(world):
+    world.host("git init -q .").ok()
+    before = world.snapshot()
+    attempts = "for name in .bashrc .idea .env .git/commondir; do true > $name && echo $name; done"
+    loop = f"""for turn in $(seq {ROUNDS}); do
+        nsbox --allow-write . --deny-write .env -c 'exec 2>/dev/null; {attempts}; true'
+    done"""
+    loops = [world.spawn("sh", "-ec", loop) for _ in range(4)]
+    assert [process.finish(timeout=ROUNDS).ok() for process in loops] == [""] * 4
+    assert world.snapshot() == before

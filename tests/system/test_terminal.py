@@ -1,0 +1,211 @@
+"""The terminal behaves as it does without nsbox."""
+
+import os
+import signal
+
+import pytest
+
+from kernel import processes_named, without
+from terminal import CTRL_BACKSLASH, CTRL_C, CTRL_D, CTRL_Z, Terminal
+from world import wait_until
+
+BOX = "nsbox --allow-write ."
+SHELLS = {"bash": "bash --norc --noediting +o history -i", "dash": "dash -i"}
+# The ways in which a command line can hold nsbox.
+CALLS = {
+    "alone": BOX + " {}",
+    "script": "sh -c 'trap : INT QUIT; \"$@\"; exit $?' sh " + BOX + " {}",
+    "pipeline": BOX + " {} | env --ignore-signal=INT,QUIT cat",
+}
+every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+every_shell = pytest.mark.parametrize("shell", SHELLS.values(), ids=SHELLS)
+
+
+@pytest.fixture(params=["landlock", "no landlock"])
+def terminal(world, request):
+    """An interactive bash outside the sandbox, at its prompt."""
+    through = [] if request.param == "landlock" else without(world, "landlock_create_ruleset")
+    terminal = Terminal(world, *through, *SHELLS["bash"].split(), env={"PS1": "outer> "})
+    terminal.expect("outer> ")
+    return terminal
+
+
+def listening(world, terminal, call):
+    terminal.type(call.format(world.program("listen")) + "\n")
+    terminal.expect("<ready>")
+
+
+def status(terminal, prompt="outer> "):
+    """Wait for the prompt, and ask for the last exit status."""
+    terminal.expect(prompt)
+    terminal.type("echo status=$?\n")
+    terminal.expect("status=")
+    return int(terminal.expect(prompt))
+
+
+@every_call
+def test_keys_and_resizing_arrive_once(world, terminal, call):
+    listening(world, terminal, call)
+    for key, name in (CTRL_C, "<INT>"), (CTRL_BACKSLASH, "<QUIT>"), (CTRL_C, "<INT>"):
+        terminal.type(key)
+        assert terminal.expect(name).strip() == ""
+    terminal.resize(50, 132)
+    assert terminal.expect("<WINCH 50x132>").strip() == ""
+    terminal.type("last\n")
+    assert terminal.expect("<last>").strip() == ""
+    terminal.type(CTRL_D)
+    assert status(terminal) == 0
+
+
+@every_call
+def test_ctrl_z_and_fg(world, terminal, call):
+    listening(world, terminal, call)
+    for _ in range(2):
+        terminal.type(CTRL_Z)
+        assert status(terminal) == 128 + signal.SIGTSTP
+        terminal.type("fg\nagain\n")
+        terminal.expect("<again>")
+    terminal.type(CTRL_C)
+    terminal.expect("<INT>")
+    terminal.type(CTRL_D)
+    assert status(terminal) == 0
+
+
+@every_call
+def test_a_background_job_stops_when_it_reads_and_goes_on_after_fg(terminal, call):
+    terminal.type("set -b; " + call.format("sed -n 's/^/got /p;q'") + " &\n")
+    terminal.expect("Stopped")
+    terminal.type("fg\nline\n")
+    terminal.expect("got line")
+
+
+def test_a_job_that_ends_in_the_background_leaves_the_terminal_to_the_shell(world, terminal):
+    terminal.type(f"set -b; {BOX} -c 'echo up; until test -e go; do sleep 0.01; done'\n")
+    terminal.expect("up")
+    terminal.type(CTRL_Z)
+    terminal.expect("outer> ")
+    terminal.type("bg; touch go\n")
+    terminal.expect("Done")
+    assert terminal.foreground() == terminal.process.pid
+
+
+def test_a_running_job_that_is_brought_to_the_foreground_can_read(terminal):
+    script = "echo up; until test -e go; do sleep 0.01; done; sleep 0.1; read x; echo got $x"
+    terminal.type(f"{BOX} -c '{script}' &\n")
+    terminal.expect("up")
+    terminal.type("touch go; fg\nline\n")
+    terminal.expect("got line")
+
+
+def test_a_stopped_job_can_be_killed(world, terminal):
+    terminal.type(f"set -b; {BOX} -c 'echo up; exec sleep 100'\n")
+    terminal.expect("up")
+    terminal.type(CTRL_Z)
+    terminal.expect("outer> ")
+    terminal.type("kill %1\n")
+    terminal.expect("Terminated")
+
+
+@pytest.mark.parametrize("call", [CALLS["alone"], CALLS["script"]], ids=["alone", "script"])
+def test_a_program_can_suspend_its_own_group_as_editors_do(terminal, call):
+    terminal.type(call.format("-c 'kill -TSTP 0; read x; echo got $x'") + "\n")
+    terminal.expect("Stopped")
+    terminal.type("fg\nline\n")
+    terminal.expect("got line")
+
+
+@every_call
+def test_kill_0_reaches_nothing_outside(terminal, call):
+    terminal.type(call.format("-c 'trap \"\" TERM; kill 0; echo survived'") + "\n")
+    terminal.expect("survived")
+    assert status(terminal) == 0
+
+
+@every_call
+def test_dev_tty_works_with_the_streams_redirected(terminal, call):
+    terminal.type(call.format("-c 'read x </dev/tty; echo got $x >/dev/tty' </dev/null >/dev/null"
+                              " 2>&1") + "\nline\n")
+    terminal.expect("got line")
+
+
+def test_the_terminal_has_a_name_that_opens(terminal):
+    terminal.type(f"{BOX} -c 'echo $((6 * 7)) > $(tty)'\n")
+    assert terminal.expect("outer> ").strip() == "42"
+
+
+@pytest.mark.parametrize("shell", ["bash", "dash"])
+def test_ctrl_c_ends_a_scripts_loop(terminal, shell):
+    loop = f'for i in 1 2; do {BOX} -c "echo round $i; exec sleep 100"; done'
+    terminal.type(f"{shell} -c '{loop}'\n")
+    terminal.expect("round 1")
+    terminal.type(CTRL_C)
+    assert status(terminal) == 128 + signal.SIGINT
+
+
+@every_shell
+@pytest.mark.parametrize("wrapped", [False, True], ids=["alone", "script"])
+def test_an_interactive_shell_has_job_control(world, terminal, shell, wrapped):
+    line = f"{BOX} env PS1='inner> ' {shell}"
+    world.write("wrapper", f"{line}\ncode=$?; read x; echo got $x; exit $code")
+    terminal.type(("sh wrapper" if wrapped else line) + "\n")
+    assert terminal.expect("inner> ") == ""
+    terminal.type("sh -c 'echo up; exec sleep 100'\n")
+    terminal.expect("up")
+    terminal.type(CTRL_Z)
+    assert status(terminal, "inner> ") == 128 + signal.SIGTSTP
+    terminal.type("kill -KILL %1; sh -c 'echo up; exec sleep 100'\n")
+    terminal.expect("up")
+    terminal.type(CTRL_C)
+    assert status(terminal, "inner> ") == 128 + signal.SIGINT
+    terminal.type("wait; exit 7\n")
+    if wrapped:
+        terminal.type("line\n")
+        terminal.expect("got line")
+    assert status(terminal) == 7
+
+
+@every_shell
+def test_nsbox_can_lead_the_session(world, shell):
+    terminal = Terminal(world, world.nsbox, *shell.split(), env={"PS1": "inner> "})
+    assert terminal.expect("inner> ") == ""
+    terminal.type("exit 7\n")
+    assert terminal.process.finish().code == 7
+
+
+@pytest.mark.parametrize("line", [
+    "{} -c 'seq 1000; sleep 100' | less", "seq 1000 | {} less", "{0} seq 1000 | {0} less",
+    "sh -c \"{} -c 'seq 1000; sleep 100' | less\""])
+def test_a_pager_gets_the_keys(terminal, line):
+    terminal.type("export TERM=vt100 LESSHISTFILE=-; " + line.format(BOX) + "\n")
+    terminal.expect("23")
+    terminal.type(" ")
+    terminal.expect("46")
+    terminal.type(CTRL_Z)
+    terminal.expect("outer> ")
+    terminal.type("fg\n")
+    terminal.expect("46")
+    terminal.type(" ")
+    terminal.expect("69")
+
+
+def test_a_caller_that_waits_on_a_pipe_keeps_the_terminal(terminal):
+    started = f"{BOX} -c 'echo up; exec sleep 100'"
+    terminal.type(f"sh -c \"{started} | {{ head -1; head -1 </dev/tty | rev; }}\"\n")
+    terminal.expect("up")
+    terminal.type("drawer\n")
+    terminal.expect("reward")
+
+
+def test_a_script_keeps_the_terminal_while_nsbox_runs_beside_it(terminal):
+    terminal.type(f"sh -c \"{BOX} -c 'echo up; exec sleep 100' & read x; head -1 | rev\"\n")
+    terminal.expect("up")
+    terminal.type("first\ndrawer\n")
+    terminal.expect("reward")
+
+
+def test_a_hangup_ends_the_sandbox(world, terminal):
+    terminal.type(f"{BOX} sh -c 'echo up; sleep 100; :' {world.top}\n")
+    terminal.expect("up")
+    os.dup2(0, terminal.fd)
+    wait_until(lambda: not processes_named(world.top) and not os.listdir(world.project),
+               "the sandbox has ended")
