@@ -1,0 +1,37 @@
+/* Follows a path as a thread in the sandbox would, from outside. Changes nothing. */
+#pragma once
+
+#include "launcher/plan.h"
+#include "seccomp/observer.h"
+
+struct viewpoint {
+    const struct plan *plan;
+    int root; /* the sandbox's; with no capability, no thread can have another */
+    pid_t thread;
+};
+
+enum presence {
+    PLACE_EXISTS,
+    PLACE_ABSENT,        /* but its folder exists. A held name counts as absent. */
+    PLACE_PARENT_ABSENT, /* or cannot be searched */
+};
+
+struct place {
+    char path[PATH_MAX]; /* canonical as far as it exists */
+    size_t existing;     /* the length of that part */
+    enum presence presence;
+    /* These two are about the part that exists. */
+    mode_t type;
+    unsigned long mount_flags; /* ST_RDONLY and so on */
+};
+
+enum locate_flag { LOCATE_FOLLOW = 1 << 0, LOCATE_IN_FOLDER = 1 << 1 };
+
+/* False if the path leads to nothing with a name, such as a pipe or a loop of links. */
+bool locate(const struct viewpoint *from, const struct named_path *path, unsigned flags,
+            struct place *place);
+/* A cheap way to the canonical path alone. False if a link or ".." makes it take locate. */
+bool locate_quickly(const struct viewpoint *from, const struct named_path *path,
+                    char canonical[PATH_MAX]);
+/* -1 if the thread has gone. */
+int open_root_of(pid_t thread);

@@ -1,0 +1,279 @@
+#include "launcher/report/report.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "launcher/report/control.h"
+#include "launcher/report/events.h"
+#include "launcher/report/suggest.h"
+#include "launcher/report/violations.h"
+#include "launcher/report/writes.h"
+
+enum { MAX_EARLY_CONTROL_BYTES = 4 << 20 };
+
+struct report {
+    struct report_options options;
+    const struct loop *loop;
+    struct netbridge *bridge;
+    struct write_watch writes;
+    struct watch events_room, control_input;
+    struct control_parser control;
+
+    pthread_mutex_t lock; /* of the three below, which the thread of `writes` shares */
+    struct events events;
+    struct violations violations;
+    struct suggestions suggestions;
+};
+
+/* Adds the object's end, and frees the line. */
+static void send_event(struct report *report, struct text *line, enum event_room room)
+{
+    text_add(line, "}\n");
+    pthread_mutex_lock(&report->lock);
+    events_send(&report->events, line, room);
+    pthread_mutex_unlock(&report->lock);
+    text_free(line);
+}
+
+static void add_member(struct text *line, const char *name, const char *value)
+{
+    text_printf(line, "%s\"%s\":", line->length ? "," : "{", name);
+    text_add_json(line, value);
+}
+
+static void write_refused(struct write_watch *watch, const char *call,
+                          const struct refusal *refusal)
+{
+    struct report *report = CONTAINER_OF(watch, struct report, writes);
+    pthread_mutex_lock(&report->lock);
+    if (report->options.violations && !refusal->fails_anyway)
+        violations_add_write(&report->violations, call, refusal->place.path);
+    if (report->options.suggest)
+        suggest_for_write(&report->suggestions, watch->plan, refusal);
+    pthread_mutex_unlock(&report->lock);
+    if (refusal->fails_anyway)
+        return;
+
+    struct text line = {0};
+    add_member(&line, "event", "deny");
+    add_member(&line, "kind", "write");
+    add_member(&line, "syscall", call);
+    add_member(&line, "path", refusal->place.path);
+    send_event(report, &line, ROOM_ORDINARY);
+}
+
+static void network_heard(void *context, const struct network_event *event)
+{
+    static const char *const names[] = {
+        [VERDICT_ALLOW] = "allow", [VERDICT_DENY] = "deny", [VERDICT_ASK] = "ask"};
+    struct report *report = context;
+    bool denied = event->verdict == VERDICT_DENY;
+    pthread_mutex_lock(&report->lock);
+    if (denied && report->options.violations)
+        violations_add_network(&report->violations, event);
+    if (denied && report->options.suggest)
+        suggest_for_host(&report->suggestions, event);
+    pthread_mutex_unlock(&report->lock);
+
+    struct text line = {0};
+    add_member(&line, "event", names[event->verdict]);
+    add_member(&line, "kind", "network");
+    add_member(&line, "host", event->host);
+    text_printf(&line, ",\"port\":%u", event->port);
+    if (denied)
+        add_member(&line, "reason", event->reason);
+    send_event(report, &line, event->verdict == VERDICT_ASK ? ROOM_ASK : ROOM_ORDINARY);
+}
+
+static void events_have_room(struct watch *watch, uint32_t ready)
+{
+    (void)ready;
+    struct report *report = CONTAINER_OF(watch, struct report, events_room);
+    pthread_mutex_lock(&report->lock);
+    events_flush(&report->events);
+    pthread_mutex_unlock(&report->lock);
+}
+
+static void amend(void *context, enum verdict verdict, const struct host_pattern *pattern)
+{
+    struct report *report = context;
+    if (report->bridge)
+        netbridge_amend(report->bridge, verdict, pattern);
+    else
+        say("--control-fd: a line is ignored: domain lists need mode = filtered");
+}
+
+static void complain(void *context, const struct error *error)
+{
+    (void)context;
+    say("%s", error->text);
+}
+
+/* Returns the number of bytes taken, which is 0 if there are none yet or no more. */
+static size_t read_control(struct report *report)
+{
+    struct watch *input = &report->control_input;
+    char bytes[4096];
+    if (poll(&(struct pollfd){input->fd, POLLIN, 0}, 1, 0) <= 0)
+        return 0;
+    ssize_t length = read(input->fd, bytes, sizeof bytes);
+    if (length > 0) {
+        control_parse(&report->control, bytes, (size_t)length);
+        return (size_t)length;
+    }
+    if (length == 0)
+        control_parse(&report->control, "\n", 1);
+    if (length == 0 || errno != EAGAIN) {
+        (void)loop_watch(report->loop, input, 0); /* dropping a watch cannot fail */
+        close_fd(&input->fd);
+    }
+    return 0;
+}
+
+static void control_has_input(struct watch *watch, uint32_t ready)
+{
+    (void)ready;
+    (void)read_control(CONTAINER_OF(watch, struct report, control_input));
+}
+
+/* A file cannot be watched, and need not be: it is always ready. */
+static int watch_unless_file(const struct loop *loop, struct watch *watch, uint32_t events)
+{
+    return watch->fd < 0 || loop_watch(loop, watch, events) == 0 || errno == EPERM ? 0 : -1;
+}
+
+/* What was written before the launch holds from the first connection on. */
+static int start_control(struct report *report, struct error *error)
+{
+    if (report->options.control_fd < 0)
+        return 0;
+    /* A copy, since one socket may serve for the events too and can be watched only once. */
+    report->control_input.fd = fcntl(report->options.control_fd, F_DUPFD_CLOEXEC, 0);
+    if (report->control_input.fd < 0 ||
+        watch_unless_file(report->loop, &report->control_input, EPOLLIN) < 0)
+        return fail_errno(error, "cannot watch --control-fd");
+    for (size_t total = 0, length; (length = read_control(report));)
+        if ((total += length) > MAX_EARLY_CONTROL_BYTES)
+            return fail(error, "--control-fd holds more than 4 MiB");
+    return 0;
+}
+
+static int check_descriptor(const char *flag, int fd, int wrong_mode, const struct plan *plan,
+                            struct error *error)
+{
+    if (fd < 0)
+        return 0;
+    /* One that closes on exec was not inherited: it is nsbox's own. */
+    int mode = fcntl(fd, F_GETFL);
+    if (mode < 0 || fcntl(fd, F_GETFD) != 0)
+        return fail(error, "%s %d: that descriptor is not open", flag, fd);
+    if ((mode & O_ACCMODE) == wrong_mode || mode & O_PATH)
+        return fail(error, "%s %d: that descriptor is not open for %s", flag, fd,
+                    wrong_mode == O_RDONLY ? "writing" : "reading");
+    FOR_EACH (kept, &plan->kept_fds)
+        if (*kept == fd)
+            return fail(error, "%s %d: the command must not hold it; take it out of keep_fds", flag,
+                        fd);
+    return 0;
+}
+
+static bool wants_writes(const struct report_options *options)
+{
+    return options->violations || options->suggest || options->events_fd >= 0;
+}
+
+int report_open(struct report **report, const struct report_options *options,
+                const struct plan *plan, struct error *error)
+{
+    *report = NULL;
+    if (check_descriptor("--events-fd", options->events_fd, O_RDONLY, plan, error) < 0 ||
+        check_descriptor("--control-fd", options->control_fd, O_WRONLY, plan, error) < 0)
+        return -1;
+    if (!wants_writes(options) && options->control_fd < 0)
+        return 0;
+    *report = allocate(sizeof **report);
+    **report = (struct report){
+        .options = *options,
+        .writes = {.plan = plan, .refused = write_refused},
+        .events_room = {.fd = options->events_fd, .ready = events_have_room},
+        .control_input = {.fd = -1, .ready = control_has_input},
+        .control = {.amend = amend, .complain = complain, .context = *report},
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .events = {.fd = options->events_fd},
+    };
+    return 0;
+}
+
+bool report_needs_observer(const struct report *report)
+{
+    return report && wants_writes(&report->options);
+}
+
+struct network_listener report_network_listener(struct report *report)
+{
+    return (struct network_listener){report_needs_observer(report) ? network_heard : NULL, report};
+}
+
+int report_start(struct report *report, const struct loop *loop, pid_t init, int observer,
+                 struct netbridge *bridge, struct error *error)
+{
+    if (!report)
+        return 0;
+    report->loop = loop;
+    report->bridge = bridge;
+    struct text line = {0};
+    add_member(&line, "event", "start");
+    text_printf(&line, ",\"pid\":%d", init);
+    send_event(report, &line, ROOM_ORDINARY);
+
+    if (observer >= 0 && write_watch_start(&report->writes, observer, error) < 0)
+        return -1;
+    /* By edge, so that the other thread need not touch the loop when it leaves a backlog. */
+    if (watch_unless_file(loop, &report->events_room, EPOLLOUT | EPOLLET) < 0)
+        return fail_errno(error, "cannot watch --events-fd");
+    return start_control(report, error);
+}
+
+void report_remask(struct report *report, const char *path)
+{
+    if (!report)
+        return;
+    struct text line = {0};
+    add_member(&line, "event", "remask");
+    add_member(&line, "path", path);
+    send_event(report, &line, ROOM_ORDINARY);
+}
+
+static void send_exit(struct report *report, int wait_status)
+{
+    struct text line = {0};
+    add_member(&line, "event", "exit");
+    if (WIFSIGNALED(wait_status))
+        text_printf(&line, ",\"signal\":%d", WTERMSIG(wait_status));
+    else
+        text_printf(&line, ",\"code\":%d", WEXITSTATUS(wait_status));
+    send_event(report, &line, ROOM_EXIT);
+}
+
+void report_finish(struct report *report, int wait_status)
+{
+    if (!report)
+        return;
+    write_watch_stop(&report->writes);
+    send_exit(report, wait_status);
+    events_close(&report->events);
+
+    struct text text = {0};
+    violations_print(&report->violations, &text);
+    suggestions_print(&report->suggestions, &text);
+    (void)write_all(STDERR_FILENO, text.bytes, text.length); /* nowhere left to complain */
+    text_free(&text);
+
+    violations_free(&report->violations);
+    suggestions_free(&report->suggestions);
+    close_fd(&report->control_input.fd);
+    free(report);
+}

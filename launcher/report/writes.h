@@ -1,0 +1,21 @@
+/* Watches the command's writes on a thread of its own, as each waits for an answer. */
+#pragma once
+
+#include <pthread.h>
+
+#include "launcher/report/judge.h"
+
+struct write_watch {
+    const struct plan *plan;
+    /* Called on that thread. */
+    void (*refused)(struct write_watch *watch, const char *call, const struct refusal *refusal);
+
+    int listener, root;
+    bool is_running;
+    pthread_t thread;
+};
+
+/* Takes over the listener, also if it fails. */
+int write_watch_start(struct write_watch *watch, int listener, struct error *error);
+/* Returns once every refusal has been passed on. */
+void write_watch_stop(struct write_watch *watch);

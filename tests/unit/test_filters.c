@@ -1,0 +1,254 @@
+/* Runs the BPF that is built into nsbox, for both machines, in a small interpreter. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#undef fail
+
+#include <errno.h>
+#include <linux/audit.h>
+#include <linux/net.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "base/memory.h"
+#include "seccomp/programs.h"
+#include "seccomp/write_calls.h"
+
+#define ALLOWED SECCOMP_RET_ALLOW
+#define REFUSED (SECCOMP_RET_ERRNO | EPERM)
+#define KILLED SECCOMP_RET_KILL_PROCESS
+#define UPPER_HALF 0xdead000100000000
+
+enum { UNIX = 1, INET = 2, INET6 = 10, NETLINK = 16, DATAGRAM = 2, RAW = 3 };
+enum { X32_BIT = 0x40000000, SOCKETCALL = 102, CLONE3 = 435, LAST_CALL = 1024 };
+
+struct filter {
+    const struct sock_filter *code;
+    size_t length;
+};
+
+enum { SOCKETS, WITH_UNIX, NAMESPACES, SHARED_GROUP, OBSERVER, BRIDGE, FILTER_COUNT };
+
+/* clang-format off */
+#define FILTER(code) {code, COUNT_OF(code)}
+#define FILTERS(machine) { \
+    FILTER(machine##_sockets), FILTER(machine##_sockets_with_unix), FILTER(machine##_namespaces), \
+    FILTER(machine##_shared_group), FILTER(machine##_observer), FILTER(machine##_bridge)}
+
+/* The numbers are the kernel's, written out so that they do not come from libseccomp again. */
+static const struct abi {
+    uint32_t arch;
+    struct filter filters[FILTER_COUNT];
+    const short *write_calls;
+    int socket, socketpair, unshare, clone, ioctl, kill, open, openat, execve;
+    int refused[9]; /* setns, mount, umount2, pivot_root, the keyring calls, umount */
+} abis[] = {
+    {AUDIT_ARCH_X86_64, FILTERS(x86_64), x86_64_write_call_numbers[0],
+     41, 53, 272, 56, 16, 62, 2, 257, 59, {308, 165, 166, 155, 248, 249, 250}},
+    {AUDIT_ARCH_I386, FILTERS(x86_64), x86_64_write_call_numbers[1],
+     359, 360, 310, 120, 54, 37, 5, 295, 11, {346, 21, 52, 217, 286, 287, 288, 22}},
+    {AUDIT_ARCH_AARCH64, FILTERS(aarch64), aarch64_write_call_numbers[0],
+     198, 199, 97, 220, 29, 129, -1, 56, 221, {268, 40, 39, 41, 217, 218, 219}},
+};
+/* clang-format on */
+
+static bool jumps(uint16_t code, uint32_t accumulator, uint32_t constant)
+{
+    assert_int_equal(BPF_SRC(code), BPF_K);
+    if (BPF_OP(code) == BPF_JEQ)
+        return accumulator == constant;
+    if (BPF_OP(code) == BPF_JGT)
+        return accumulator > constant;
+    assert_int_equal(BPF_OP(code), BPF_JGE);
+    return accumulator >= constant;
+}
+
+static uint32_t run(struct filter filter, const struct seccomp_data *data)
+{
+    uint32_t accumulator = 0;
+    for (size_t next = 0;;) {
+        assert_true(next < filter.length);
+        struct sock_filter at = filter.code[next++];
+        switch (at.code) {
+        case BPF_LD | BPF_W | BPF_ABS:
+            assert_true(at.k % 4 == 0 && at.k < sizeof *data);
+            memcpy(&accumulator, (const char *)data + at.k, sizeof accumulator);
+            break;
+        case BPF_LD | BPF_IMM:
+            accumulator = at.k;
+            break;
+        case BPF_ALU | BPF_AND | BPF_K:
+            accumulator &= at.k;
+            break;
+        case BPF_JMP | BPF_JA:
+            next += at.k;
+            break;
+        case BPF_RET | BPF_K:
+            return at.k;
+        default:
+            assert_int_equal(BPF_CLASS(at.code), BPF_JMP);
+            next += jumps(at.code, accumulator, at.k) ? at.jt : at.jf;
+        }
+    }
+}
+
+static bool is_among(int number, const int *list)
+{
+    while (*list && *list != number)
+        list++;
+    return *list;
+}
+
+static bool refuses_socket(const struct abi *abi, const struct seccomp_data *call, bool with_unix)
+{
+    uint32_t first = (uint32_t)call->args[0], type = call->args[1] & 0xf;
+    if (call->nr == abi->socket)
+        return first != INET && first != INET6 && first != NETLINK && !(with_unix && first == UNIX);
+    if (call->nr == abi->socketpair)
+        return first != UNIX || (!with_unix && (type == DATAGRAM || type == RAW));
+    if (abi->arch == AUDIT_ARCH_I386 && call->nr == SOCKETCALL)
+        return first == SYS_SOCKET || first == SYS_SOCKETPAIR;
+    return is_among(call->nr, (const int[]){425, 426, 427, 0});
+}
+
+static bool refuses_namespace(const struct abi *abi, const struct seccomp_data *call)
+{
+    if (call->nr == abi->unshare || call->nr == abi->clone)
+        return call->args[0] & (CLONE_NEWUSER | CLONE_NEWNS);
+    if (call->nr == abi->ioctl)
+        return (uint32_t)call->args[1] == TIOCSTI || (uint32_t)call->args[1] == TIOCLINUX;
+    return is_among(call->nr, abi->refused) ||
+           is_among(call->nr, (const int[]){428, 429, 430, 431, 432, 433, 442, 467, 0});
+}
+
+static bool is_observed(const struct abi *abi, const struct seccomp_data *call)
+{
+    if (call->nr == abi->open || call->nr == abi->openat)
+        return call->args[call->nr == abi->open ? 1 : 2] & (O_ACCMODE | O_CREAT | O_TRUNC);
+    for (size_t i = 0; i < write_call_count; i++)
+        if (abi->write_calls[i] == call->nr)
+            return true;
+    return false;
+}
+
+static uint32_t expected(const struct abi *abi, int filter, const struct seccomp_data *call)
+{
+    if (filter == OBSERVER)
+        return is_observed(abi, call) ? SECCOMP_RET_USER_NOTIF : ALLOWED;
+    if (filter == SHARED_GROUP)
+        return call->nr == abi->kill && (uint32_t)call->args[0] == 0 ? REFUSED : ALLOWED;
+    if (filter != NAMESPACES)
+        return refuses_socket(abi, call, filter == WITH_UNIX) ? REFUSED : ALLOWED;
+    if (call->nr == CLONE3)
+        return SECCOMP_RET_ERRNO | ENOSYS;
+    return refuses_namespace(abi, call) ? REFUSED : ALLOWED;
+}
+
+static void check_call(const struct abi *abi, int number, uint64_t first, uint64_t second)
+{
+    struct seccomp_data call = {number, abi->arch, 0, {first, second, second ^ first}};
+    for (int filter = 0; filter < BRIDGE; filter++) {
+        uint32_t answer = run(abi->filters[filter], &call);
+        if (answer != expected(abi, filter, &call))
+            print_error("filter %d, ABI %x: call %d(%llx, %llx)\n", filter, abi->arch, number,
+                        call.args[0], call.args[1]);
+        assert_int_equal(answer, expected(abi, filter, &call));
+    }
+}
+
+static void every_call_gets_its_answer(void **state)
+{
+    (void)state;
+    for (const struct abi *abi = abis; abi < abis + COUNT_OF(abis); abi++)
+        for (int number = 0; number <= LAST_CALL; number++) {
+            check_call(abi, number, 0, 0);
+            check_call(abi, number, UNIX, DATAGRAM);
+            check_call(abi, number, CLONE_NEWUSER, TIOCSTI);
+            check_call(abi, number, UINT64_MAX, UINT64_MAX);
+        }
+}
+
+static void arguments_count_by_their_low_halves(void **state)
+{
+    (void)state;
+    uint32_t values[128] = {TIOCSTI, TIOCLINUX, TIOCGWINSZ, UINT32_MAX};
+    for (uint32_t i = 0; i < 32; i++) {
+        values[4 + i] = 1U << i;
+        values[36 + i] = 1U << i | DATAGRAM;
+    }
+    for (uint32_t i = 68; i < COUNT_OF(values); i++)
+        values[i] = i - 68;
+    for (const struct abi *abi = abis; abi < abis + COUNT_OF(abis); abi++) {
+        const int numbers[] = {abi->socket, abi->socketpair, abi->unshare, abi->clone, abi->ioctl,
+                               abi->kill,   abi->openat,     SOCKETCALL,   2,          5};
+        for (size_t call = 0; call < COUNT_OF(numbers); call++)
+            for (size_t i = 0; i < COUNT_OF(values) * COUNT_OF(values); i++) {
+                uint64_t first = values[i / COUNT_OF(values)];
+                uint64_t second = values[i % COUNT_OF(values)];
+                check_call(abi, numbers[call], first, second);
+                check_call(abi, numbers[call], first | UPPER_HALF, second | UPPER_HALF << 1);
+            }
+    }
+}
+
+static void no_other_abi_gets_past(void **state)
+{
+    (void)state;
+    const struct abi *x86 = &abis[0], *arm = &abis[2];
+    const struct {
+        const struct abi *on;
+        uint32_t arch;
+        int bits;
+    } foreign[] = {
+        {x86, AUDIT_ARCH_X86_64, X32_BIT},
+        {x86, AUDIT_ARCH_AARCH64, 0},
+        {arm, AUDIT_ARCH_ARM, 0},
+        {arm, AUDIT_ARCH_X86_64, 0},
+    };
+    for (size_t i = 0; i < COUNT_OF(foreign); i++)
+        for (int number = 0; number <= LAST_CALL; number++) {
+            struct seccomp_data call = {.nr = number | foreign[i].bits, foreign[i].arch};
+            assert_int_equal(run(foreign[i].on->filters[SOCKETS], &call), KILLED);
+            assert_int_equal(run(foreign[i].on->filters[WITH_UNIX], &call), KILLED);
+            assert_int_not_equal(run(foreign[i].on->filters[NAMESPACES], &call), ALLOWED);
+            assert_int_not_equal(run(foreign[i].on->filters[BRIDGE], &call), ALLOWED);
+        }
+}
+
+static bool bridge_may(const struct abi *abi, int number, uint64_t first, uint64_t others)
+{
+    struct seccomp_data call = {number, abi->arch, 0, {first, others, others}};
+    return run(abi->filters[BRIDGE], &call) == ALLOWED;
+}
+
+static void the_bridge_starts_nothing_and_writes_no_file(void **state)
+{
+    (void)state;
+    for (const struct abi *abi = abis; abi < abis + COUNT_OF(abis); abi++) {
+        bool is_main = abi->arch != AUDIT_ARCH_I386;
+        assert_int_equal(bridge_may(abi, abi->socket, INET, 0), is_main);
+        assert_int_equal(bridge_may(abi, abi->openat, 0, O_RDONLY | O_CLOEXEC), is_main);
+        assert_false(bridge_may(abi, abi->execve, 0, 0));
+        assert_false(bridge_may(abi, abi->clone, CLONE_VM | CLONE_VFORK, 0));
+        for (size_t i = 0; i < write_call_count; i++)
+            if (abi->write_calls[i] >= 0)
+                assert_false(bridge_may(abi, abi->write_calls[i], 0, O_WRONLY));
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_call_gets_its_answer),
+        cmocka_unit_test(arguments_count_by_their_low_halves),
+        cmocka_unit_test(no_other_abi_gets_past),
+        cmocka_unit_test(the_bridge_starts_nothing_and_writes_no_file),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
