@@ -1,0 +1,50 @@
+/* One client, from its request through the decision and the dialling to its tunnel or exchange. */
+#pragma once
+
+#include "netbridge/bridge/bridge.h"
+#include "netbridge/io/relay.h"
+#include "netbridge/wire/http.h"
+
+/* How the client asked, and so how it is answered. */
+enum protocol { PROTOCOL_NONE, PROTOCOL_HTTP, PROTOCOL_CONNECT, PROTOCOL_SOCKS4, PROTOCOL_SOCKS5 };
+
+/* One plain HTTP request and its response. */
+struct exchange {
+    struct http_request request; /* its spans point into `from_client` */
+    bool is_head;
+    bool reuses_server;
+    bool is_answered;     /* the final response has begun */
+    bool knows_what_next; /* after this request the client sent more, or closed its side */
+    bool is_last_of_client, is_last_of_server;
+};
+
+struct connection {
+    struct bridge *bridge;
+    struct link link, asking;
+    struct relay relay;
+    struct timer timer;
+    struct text from_client, from_server; /* the messages being read */
+    enum protocol protocol;
+    bool leads_in; /* the sandbox holds the server's end */
+    bool is_dialling;
+    struct host host;
+    uint16_t port;
+    const struct parent_proxy *parent;
+    bool server_is_proxy; /* it is the parent, and is given plain HTTP to forward */
+    struct exchange exchange;
+};
+
+struct connection *connection_open(struct bridge *bridge, int fd);
+struct connection *connection_of(struct relay *relay);
+
+/* Decides, and goes on from there. */
+void connection_request(struct connection *connection, const struct host *host, uint16_t port);
+void connection_deny_malformed(struct connection *connection, struct span host, uint16_t port);
+/* These two are grants of their own: nothing is decided. */
+void connection_lead_out(struct connection *connection, const struct endpoint *target);
+void connection_lead_in(struct connection *connection, uint16_t port);
+
+/* Goes on with each waiting connection that the rules now decide. */
+void connections_settle_asks(struct bridge *bridge);
+/* Closes each that has nothing left to deliver, or that is out of time. */
+void connections_wind_down(struct bridge *bridge, bool drops_dialling, bool drops_all);

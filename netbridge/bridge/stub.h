@@ -1,0 +1,12 @@
+/*
+ * The name server inside, for programs that ignore the proxy. It never asks another. A name that
+ * may be reached gets a stand-in address, whose doors are open before the answer is sent.
+ */
+#pragma once
+
+#include "netbridge/bridge/bridge.h"
+
+/* Serves the UDP socket, and keeps at most `max_doors` open for names. */
+struct stub *stub_open(struct bridge *bridge, int fd, size_t max_doors);
+/* The name that the address stands in for, or NULL. */
+const struct host *stub_name_at(const struct stub *stub, const struct address *address);

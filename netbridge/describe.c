@@ -1,0 +1,126 @@
+/* The network policy in words, for --plan and --explain-host. */
+#include "netbridge/netbridge.h"
+
+#include <string.h>
+
+#include "base/fd.h"
+#include "netbridge/decide/guard.h"
+#include "netbridge/io/routing.h"
+#include "netbridge/io/socket.h"
+
+static void add_pattern(struct text *text, const struct host_pattern *pattern)
+{
+    static const char *const prefixes[] = {
+        [PATTERN_EXACT] = "", [PATTERN_SUBDOMAINS] = "*.", [PATTERN_ANY] = "*"};
+    text_add(text, prefixes[pattern->kind]);
+    text_add_authority(text, &pattern->host, pattern->port);
+}
+
+static void add_endpoint(struct text *text, const struct endpoint *endpoint)
+{
+    if (endpoint->unix_path) {
+        text_add(text, "unix:");
+        text_add_escaped(text, endpoint->unix_path, "");
+    } else {
+        text_add_authority(text, &endpoint->host, endpoint->port);
+    }
+}
+
+static void end_line(struct text *text, const char *origin)
+{
+    text_add(text, "  (");
+    text_add_escaped(text, origin, "");
+    text_add(text, ")\n");
+}
+
+static void explain_filtered(struct text *text, const struct network_policy *policy,
+                             const struct host *host, uint16_t port)
+{
+    struct rules rules;
+    rules_open(&rules, policy);
+    struct decision decision = rules_decide(&rules, host, port);
+    if (decision.verdict == VERDICT_ALLOW && (host->is_address || host_is_localhost(host))) {
+        SCOPED_FD routing = routing_open();
+        struct guard guard = {&rules, routing_is_local, routing};
+        decision.reason =
+            guard_objection(&guard, host, host->is_address ? &host->address : &loopback_ipv4, port);
+    }
+    rules_close(&rules);
+    text_add(text, decision.reason ? "deny " : "allow ");
+    if (decision.reason) {
+        text_add_escaped(text, decision.reason, "");
+        text_add(text, decision.rule ? ": " : "");
+    }
+    if (decision.rule) {
+        add_pattern(text, &decision.rule->pattern);
+        end_line(text, decision.rule->origin);
+    } else {
+        text_add(text, decision.verdict == VERDICT_ASK ? ", so it is asked about\n" : "\n");
+    }
+}
+
+int netbridge_explain(struct text *text, const struct network_policy *policy, const char *target,
+                      struct error *error)
+{
+    struct host host;
+    uint16_t port;
+    const char *colon = strrchr(target, ':');
+    if (!colon || !port_parse(&port, colon + 1, strlen(colon + 1)) || strchr(target, '/'))
+        return fail(error, "--explain-host %s: expected HOST:PORT, such as example.com:443",
+                    target);
+    if (policy->mode != NETWORK_FILTERED)
+        text_add(text, policy->mode == NETWORK_HOST ? "allow mode = host\n" : "deny mode = none\n");
+    else if (!host_parse_with_port(&host, &port, target, strlen(target)))
+        text_printf(text, "deny %s\n", reason_malformed);
+    else
+        explain_filtered(text, policy, &host, port);
+    return 0;
+}
+
+static void describe_rules(struct text *text, const char *verb, const domain_rules *rules)
+{
+    FOR_EACH (rule, rules) {
+        text_printf(text, "  %s ", verb);
+        add_pattern(text, &rule->pattern);
+        end_line(text, rule->origin);
+    }
+}
+
+static void describe_parent(struct text *text, const char *what, const struct parent_proxy *parent)
+{
+    if (!parent->is_set)
+        return;
+    text_printf(text, "  parent proxy for %s: ", what);
+    add_endpoint(text, &parent->endpoint);
+    text_add(text, parent->credentials ? ", with a password" : "");
+    end_line(text, parent->origin);
+}
+
+void netbridge_describe(struct text *text, const struct network_policy *policy)
+{
+    static const char *const modes[] = {
+        [NETWORK_FILTERED] = "filtered", [NETWORK_NONE] = "none", [NETWORK_HOST] = "host"};
+    text_printf(text, "network: %s\n", modes[policy->mode]);
+    if (policy->mode != NETWORK_FILTERED)
+        return;
+    describe_rules(text, "deny", &policy->denied);
+    describe_rules(text, "allow", &policy->allowed);
+    text_printf(text, "  %s every other host\n", policy->ask ? "ask about" : "deny");
+    FOR_EACH (range, &policy->denied_addresses) {
+        struct host first;
+        host_from_address(&first, &range->first);
+        text_printf(text, "  never dial %s/%u\n", first.name,
+                    range->prefix - (address_is_ipv4(&range->first) ? 96 : 0));
+    }
+    describe_parent(text, "plain HTTP", &policy->http_parent);
+    describe_parent(text, "tunnels", &policy->tunnel_parent);
+    FOR_EACH (rule, &policy->bridges) {
+        text_printf(text, "  bridge port %u to ", rule->inside_port);
+        add_endpoint(text, &rule->target);
+        end_line(text, rule->origin);
+    }
+    FOR_EACH (rule, &policy->published) {
+        text_printf(text, "  publish port %u as %u", rule->inside_port, rule->host_port);
+        end_line(text, rule->origin);
+    }
+}

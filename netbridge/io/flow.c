@@ -1,0 +1,141 @@
+#include "netbridge/io/flow.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum { PIPE_SIZE = 1024 * 1024, COPY_SIZE = 64 * 1024 };
+
+static bool borrow_pipe(struct pipe_pool *pool, struct pipe *pipe)
+{
+    int ends[2];
+    if (pool->has_spare) {
+        *pipe = pool->spare;
+        pool->has_spare = false;
+    } else if (pool->room && pipe2(ends, O_NONBLOCK | O_CLOEXEC) == 0) {
+        *pipe = (struct pipe){ends[0], ends[1]};
+        (void)fcntl(pipe->writer, F_SETPIPE_SZ, PIPE_SIZE); /* a small one is only slower */
+    } else {
+        return false;
+    }
+    pool->room--;
+    return true;
+}
+
+static void return_pipe(struct pipe_pool *pool, struct pipe pipe, bool is_empty)
+{
+    pool->room++;
+    if (is_empty && !pool->has_spare) {
+        pool->spare = pipe;
+        pool->has_spare = true;
+    } else {
+        close(pipe.reader);
+        close(pipe.writer);
+    }
+}
+
+bool flow_is_active(const struct flow *flow)
+{
+    return flow->state == FLOW_WANTS_INPUT || flow->state == FLOW_WANTS_ROOM;
+}
+
+static enum flow_state with_all_sent(const struct flow *flow)
+{
+    if (flow->body.state == BODY_MALFORMED)
+        return FLOW_MALFORMED;
+    return flow->body.state == BODY_COMPLETE ? FLOW_IDLE : FLOW_WANTS_INPUT;
+}
+
+static enum flow_state with_some_unsent(ssize_t sent)
+{
+    if (sent >= 0 || errno == EAGAIN)
+        return FLOW_WANTS_ROOM;
+    return errno == EPIPE ? FLOW_UNWANTED : FLOW_RESET;
+}
+
+void flow_start(struct flow *flow, struct body body)
+{
+    flow->body = body;
+    flow->state = flow->head.length ? FLOW_WANTS_ROOM : with_all_sent(flow);
+}
+
+static enum flow_state send_head(struct flow *flow, int to)
+{
+    size_t left = flow->head.length - flow->head_sent;
+    ssize_t sent = send(to, flow->head.bytes + flow->head_sent, left, MSG_NOSIGNAL);
+    if (sent != (ssize_t)left) {
+        flow->head_sent += (size_t)MAX(sent, 0);
+        return with_some_unsent(sent);
+    }
+    text_free(&flow->head);
+    flow->head_sent = 0;
+    return with_all_sent(flow);
+}
+
+static enum flow_state send_piped(struct flow *flow, struct pipe_pool *pool, int to)
+{
+    ssize_t sent = splice(flow->pipe.reader, NULL, to, NULL, flow->piped, SPLICE_F_NONBLOCK);
+    flow->piped -= (size_t)MAX(sent, 0);
+    if (flow->piped)
+        return with_some_unsent(sent);
+    return_pipe(pool, flow->pipe, true);
+    return with_all_sent(flow);
+}
+
+static enum flow_state copy(struct flow *flow, int from, int to)
+{
+    char block[COPY_SIZE];
+    ssize_t length = recv(from, block, sizeof block, MSG_PEEK);
+    if (length < 0)
+        return errno == EAGAIN ? FLOW_WANTS_INPUT : FLOW_FAILED;
+    if (length == 0)
+        return FLOW_ENDED;
+    struct body ahead = flow->body;
+    size_t wanted = body_scan(&ahead, block, (size_t)length);
+    if (ahead.state == BODY_MALFORMED)
+        return FLOW_MALFORMED;
+    ssize_t sent = send(to, block, wanted, MSG_NOSIGNAL);
+    if (sent > 0) {
+        body_scan(&flow->body, block, (size_t)sent);
+        if (recv(from, block, (size_t)sent, MSG_TRUNC) != sent)
+            return FLOW_FAILED;
+    }
+    return sent == (ssize_t)wanted ? with_all_sent(flow) : with_some_unsent(sent);
+}
+
+static enum flow_state pass_input(struct flow *flow, struct pipe_pool *pool, int from, int to)
+{
+    size_t opaque = (size_t)MIN(body_opaque_length(&flow->body), PIPE_SIZE);
+    if (!opaque || !borrow_pipe(pool, &flow->pipe))
+        return copy(flow, from, to);
+    ssize_t length = splice(from, NULL, flow->pipe.writer, NULL, opaque, SPLICE_F_NONBLOCK);
+    if (length > 0) {
+        flow->piped = (size_t)length;
+        body_skip_opaque(&flow->body, flow->piped);
+        return send_piped(flow, pool, to);
+    }
+    bool has_failed = length < 0 && errno != EAGAIN;
+    return_pipe(pool, flow->pipe, true);
+    /* Splice also stops at a byte of urgent data, so only a read can tell the end of the stream. */
+    return has_failed ? FLOW_FAILED : copy(flow, from, to);
+}
+
+void flow_move(struct flow *flow, struct pipe_pool *pool, int from, int to)
+{
+    if (flow->head.length)
+        flow->state = send_head(flow, to);
+    else if (flow->piped)
+        flow->state = send_piped(flow, pool, to);
+    else
+        flow->state = pass_input(flow, pool, from, to);
+}
+
+void flow_clear(struct flow *flow, struct pipe_pool *pool)
+{
+    if (flow->piped)
+        return_pipe(pool, flow->pipe, false);
+    text_free(&flow->head);
+    *flow = (struct flow){0};
+}

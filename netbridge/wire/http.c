@@ -1,0 +1,303 @@
+#include "netbridge/wire/http.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+struct field {
+    struct span line, name, value;
+};
+
+/* What the fields of one head say. */
+struct summary {
+    unsigned hosts, lengths, encodings;
+    unsigned long long length;
+    bool is_chunked, is_only_chunked, closes, keeps_alive, upgrades;
+};
+
+bool http_is_token(char byte)
+{
+    return isalnum((uint8_t)byte) || (byte && strchr("!#$%&'*+-.^_`|~", byte));
+}
+
+static bool is_path_byte(char byte)
+{
+    return wire_is_text(byte) && byte != '\t' && byte != '#';
+}
+
+static bool is_authority_byte(char byte)
+{
+    return byte != '/' && byte != '?' && byte != '#';
+}
+
+static bool is_blank(char byte)
+{
+    return byte == ' ' || byte == '\t';
+}
+
+static struct span take(struct span *rest, size_t length)
+{
+    struct span taken = {rest->bytes, length};
+    *rest = (struct span){rest->bytes + length, rest->length - length};
+    return taken;
+}
+
+static struct span take_while(struct span *rest, bool (*belongs)(char byte))
+{
+    size_t length = 0;
+    while (length < rest->length && belongs(rest->bytes[length]))
+        length++;
+    return take(rest, length);
+}
+
+/* Also passes the separator, if there is one. */
+static struct span take_until(struct span *rest, char separator)
+{
+    const char *end = memchr(rest->bytes, separator, rest->length);
+    struct span taken = take(rest, end ? (size_t)(end - rest->bytes) : rest->length);
+    take(rest, end != NULL);
+    return taken;
+}
+
+static bool skip(struct span *rest, const char *expected)
+{
+    size_t length = strlen(expected);
+    if (rest->length < length || memcmp(rest->bytes, expected, length) != 0)
+        return false;
+    take(rest, length);
+    return true;
+}
+
+static bool is_word(struct span span, const char *word)
+{
+    return span.length == strlen(word) && strncasecmp(span.bytes, word, span.length) == 0;
+}
+
+static struct span trimmed(struct span span)
+{
+    take_while(&span, is_blank);
+    while (span.length && is_blank(span.bytes[span.length - 1]))
+        span.length--;
+    return span;
+}
+
+static bool lists(struct span list, const char *word)
+{
+    while (list.length)
+        if (is_word(trimmed(take_until(&list, ',')), word))
+            return true;
+    return false;
+}
+
+static struct span last_item(struct span list)
+{
+    struct span item = list;
+    while (list.length)
+        item = take_until(&list, ',');
+    return trimmed(item);
+}
+
+bool http_method_is(const struct http_request *request, const char *method)
+{
+    return is_word(request->method, method);
+}
+
+ssize_t http_head_length(const char *bytes, size_t length, size_t checked)
+{
+    if (length && !http_is_token(bytes[0]) && bytes[0] != '\r')
+        return WIRE_MALFORMED;
+    for (size_t i = checked ? checked : 1; i < length; i++) {
+        if ((bytes[i - 1] == '\r') != (bytes[i] == '\n'))
+            return WIRE_MALFORMED;
+        if (bytes[i] == '\n' && i >= 3 && bytes[i - 2] == '\n')
+            return (ssize_t)i + 1;
+    }
+    return WIRE_INCOMPLETE;
+}
+
+static bool take_field(struct span *rest, struct field *field)
+{
+    field->line = *rest;
+    field->name = take_while(rest, http_is_token);
+    if (!field->name.length || !skip(rest, ":"))
+        return false;
+    field->value = trimmed(take_while(rest, wire_is_text));
+    if (!skip(rest, "\r\n"))
+        return false;
+    field->line.length -= rest->length;
+    return true;
+}
+
+/* After an upgrade to HTTP/2, requests would name their hosts unseen. Clients do without it. */
+static bool offers_http2(const struct field *field)
+{
+    return is_word(field->name, "upgrade") && lists(field->value, "h2c");
+}
+
+static const char *note_field(struct summary *summary, const struct field *field)
+{
+    struct span value = field->value;
+    if (is_word(field->name, "content-length")) {
+        unsigned long long length;
+        if (!parse_number(value.bytes, value.length, INT64_MAX, &length) ||
+            (summary->lengths++ && length != summary->length))
+            return "bad Content-Length";
+        summary->length = length;
+    } else if (is_word(field->name, "transfer-encoding")) {
+        summary->is_only_chunked = !summary->encodings++ && is_word(value, "chunked");
+        summary->is_chunked = is_word(last_item(value), "chunked");
+    } else if (is_word(field->name, "connection")) {
+        if (lists(value, "content-length") || lists(value, "transfer-encoding") ||
+            lists(value, "host"))
+            return "Connection names a field that the next hop needs";
+        summary->closes |= lists(value, "close");
+        summary->keeps_alive |= lists(value, "keep-alive");
+    }
+    summary->hosts += is_word(field->name, "host");
+    summary->upgrades |= is_word(field->name, "upgrade") && !offers_http2(field);
+    return NULL;
+}
+
+static const char *parse_fields(struct http_head *head, struct summary *summary, struct span rest)
+{
+    head->fields = (struct span){rest.bytes, rest.length - 2};
+    while (!skip(&rest, "\r\n")) {
+        struct field field;
+        const char *mistake =
+            take_field(&rest, &field) ? note_field(summary, &field) : "malformed header field";
+        if (mistake)
+            return mistake;
+    }
+    if (summary->encodings && (summary->lengths || head->is_version_0))
+        return "Transfer-Encoding with Content-Length or HTTP/1.0";
+    if (summary->is_chunked)
+        head->body.state = BODY_CHUNKED;
+    else if (summary->length)
+        head->body = (struct body){BODY_COUNTED, summary->length};
+    head->closes = summary->closes || (head->is_version_0 && !summary->keeps_alive);
+    head->upgrades = summary->upgrades;
+    return NULL;
+}
+
+static bool skip_version(struct span *rest, struct http_head *head)
+{
+    head->is_version_0 = skip(rest, "HTTP/1.0");
+    return head->is_version_0 || skip(rest, "HTTP/1.1");
+}
+
+static const char *parse_target(struct http_request *request, struct span target)
+{
+    if (http_method_is(request, "CONNECT")) {
+        request->authority = target;
+        return request->head.body.state == BODY_COMPLETE ? NULL : "CONNECT with a body";
+    }
+    if (!is_word(take_until(&target, ':'), "http") || !skip(&target, "//"))
+        return "this is a proxy: it takes http:// URLs, and CONNECT for all else";
+    request->authority = take_while(&target, is_authority_byte);
+    request->path = take_while(&target, is_path_byte);
+    return target.length ? "malformed URL" : NULL;
+}
+
+const char *http_parse_request(struct http_request *request, const char *bytes, size_t length)
+{
+    struct span rest = {bytes, length};
+    struct summary summary = {0};
+    *request = (struct http_request){0};
+    skip(&rest, "\r\n"); /* some clients send one after a body */
+    struct span line = take_until(&rest, '\n');
+    request->method = take_while(&line, http_is_token);
+    if (!request->method.length || !skip(&line, " "))
+        return "malformed method";
+    struct span target = take_until(&line, ' ');
+    if (!skip_version(&line, &request->head) || !skip(&line, "\r"))
+        return "malformed request line";
+    const char *mistake = parse_fields(&request->head, &summary, rest);
+    if (mistake)
+        return mistake;
+    if (summary.hosts > 1 || summary.lengths > 1)
+        return "more than one Host or Content-Length";
+    if (summary.encodings && !summary.is_only_chunked)
+        return "a Transfer-Encoding other than chunked";
+    return parse_target(request, target);
+}
+
+const char *http_parse_response(struct http_response *response, const char *bytes, size_t length)
+{
+    struct span rest = {bytes, length};
+    struct summary summary = {0};
+    struct http_head *head = &response->head;
+    unsigned long long status;
+    *response = (struct http_response){0};
+    if (!skip_version(&rest, head) || !skip(&rest, " "))
+        return "not HTTP/1";
+    struct span line = take_while(&rest, wire_is_text);
+    struct span code = take_until(&line, ' ');
+    if (code.length != 3 || !parse_number(code.bytes, code.length, 999, &status) || status < 100 ||
+        !skip(&rest, "\r\n"))
+        return "malformed status line";
+    response->status = (unsigned)status;
+    const char *mistake = parse_fields(head, &summary, rest);
+    if (status < 200 || status == 204 || status == 304)
+        head->body = (struct body){0};
+    else if (!summary.is_chunked && !summary.lengths)
+        head->body.state = BODY_UNTIL_CLOSE;
+    return mistake;
+}
+
+static void add_base64(struct text *text, const char *string)
+{
+    static const char digits[] =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=";
+    while (*string) {
+        size_t length = strnlen(string, 3);
+        uint32_t group = 0;
+        for (size_t i = 0; i < length; i++)
+            group |= (uint32_t)(uint8_t)*string++ << (16 - 8 * i);
+        for (size_t i = 0; i < 4; i++)
+            text_add_bytes(text, digits + (i > length ? 64 : group >> (18 - 6 * i) & 63), 1);
+    }
+}
+
+static void add_own_fields(struct text *text, const char *authority, const char *credentials)
+{
+    text_printf(text, "Host: %s\r\n", authority);
+    if (credentials) {
+        text_add(text, "Proxy-Authorization: Basic ");
+        add_base64(text, credentials);
+        text_add(text, "\r\n");
+    }
+}
+
+static bool is_passed_on(const struct field *field, const struct http_hop *hop)
+{
+    return !is_word(field->name, "host") && !is_word(field->name, "proxy-connection") &&
+           !is_word(field->name, "proxy-authorization") && !offers_http2(field) &&
+           !(hop->closes && is_word(field->name, "connection"));
+}
+
+void http_write_request(struct text *text, const struct http_request *request,
+                        const struct http_hop *hop)
+{
+    struct span path = request->path;
+    text_add_bytes(text, request->method.bytes, request->method.length);
+    text_add(text, " ");
+    if (hop->is_proxy)
+        text_printf(text, "http://%s", hop->authority);
+    skip(&path, "/");
+    text_add(text, "/");
+    text_add_bytes(text, path.bytes, path.length);
+    text_add(text, request->head.is_version_0 ? " HTTP/1.0\r\n" : " HTTP/1.1\r\n");
+    add_own_fields(text, hop->authority, hop->credentials);
+    struct field field;
+    for (struct span rest = request->head.fields; take_field(&rest, &field);)
+        if (is_passed_on(&field, hop))
+            text_add_bytes(text, field.line.bytes, field.line.length);
+    text_add(text, hop->closes ? "Connection: close\r\n\r\n" : "\r\n");
+}
+
+void http_write_connect(struct text *text, const char *authority, const char *credentials)
+{
+    text_printf(text, "CONNECT %s HTTP/1.1\r\n", authority);
+    add_own_fields(text, authority, credentials);
+    text_add(text, "\r\n");
+}
