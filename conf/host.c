@@ -131,7 +131,9 @@ bool host_parse_with_port(struct host *host, uint16_t *port, const char *bytes, 
 /* A rule must mean what it seems to: 10.1.2 is 10.1.0.2, and 010.0.0.1 is 8.0.0.1. */
 static int require_plain_ipv4(const struct host *host, const char *written, struct error *error)
 {
-    if (!host->is_address || starts_with(written, host->name) || written[0] == '[')
+    bool is_plain =
+        starts_with(written, host->name) && !isalnum((unsigned char)written[strlen(host->name)]);
+    if (!host->is_address || is_plain || written[0] == '[')
         return 0;
     return fail(error, "this would be the address %s; write all four numbers, in plain decimal",
                 host->name);
@@ -148,7 +150,8 @@ static const char *pattern_mistake(const char *string)
         return "a host holds no space; put a comma between two hosts";
     if (strchr(string, ':') && string[0] != '[' && host_parse(&host, string, strlen(string)))
         return "put an IPv6 address in brackets";
-    if (string[0] == '.' || (string[0] && strchr(string + 1, '*')))
+    if (string[0] == '.' ||
+        strchr(string + (starts_with(string, "*.") || starts_with(string, "*:")), '*'))
         return "the wildcards are *.name, for subdomains, and * alone";
     for (; *string; string++)
         if ((unsigned char)*string > 0x7f)

@@ -142,7 +142,8 @@ static enum line_kind kind_of_line(const struct reader *reader, const char *cont
     size_t length = word_length(content);
     struct opening opening = opening_of(reader, content, length);
     bool is_deeper = reader->indent > reader->key_indent;
-    if (opening.key && !opening.separator && strchr(content, '_'))
+    if (opening.key && !opening.separator && opening.has_lower_case &&
+        strchr(opening.key->usage.name, '_'))
         return LINE_KEY; /* which lacks its = */
     if (!length || (opening.separator != '=' && opening.separator != ':'))
         return LINE_ITEM;
@@ -153,9 +154,10 @@ static enum line_kind kind_of_line(const struct reader *reader, const char *cont
             return opening.key ? LINE_AMBIGUOUS : LINE_ITEM;
     }
     if (takes_colons(reader->key) && opening.separator == ':' && opening.is_tight) {
-        if (!opening.key)
+        bool has_port = isdigit((unsigned char)content[length + 1]);
+        if (!opening.key && (has_port || !memchr(content, '_', length)))
             return LINE_ITEM;
-        if (is_deeper && isdigit((unsigned char)content[length + 1]))
+        if (is_deeper && has_port)
             return LINE_AMBIGUOUS;
     }
     return LINE_KEY;
@@ -180,6 +182,8 @@ static int outline_header(struct reader *reader, char *content, char *outline, s
 static int outline_key(struct reader *reader, char *content, char *outline, size_t size)
 {
     size_t length = strcspn(content, "=:");
+    if (*content == '{')
+        return fail(reader->error, "this looks like JSON, but a policy is an INI file");
     if (!content[length])
         return fail(reader->error, "expected KEY = VALUE; the items of a list are indented");
     content[length] = '\0';

@@ -30,7 +30,7 @@ const struct key policy_keys[] = {
     {FILES(VALUE_DENIED_PATHS, deny_read), FULL("deny_read", "PATH", "hide a path"), NULL},
     {FILES(VALUE_PATHS, allow_read), FULL("allow_read", "PATH", "show a path beneath a hidden one"),
      NULL},
-    {FILES(VALUE_PATHS, tmpfs),
+    {FILES(VALUE_DENIED_PATHS, tmpfs),
      FULL("tmpfs", "FOLDER", "replace a folder with a private, empty one"), NULL},
     {FILES(VALUE_PATHS, devices), FULL("devices", "PATH", "pass a device node through"), NULL},
     {FILES(VALUE_UNPROTECT, unprotect),

@@ -88,7 +88,7 @@ static int expand(struct expansion *expansion, const struct draft *draft, struct
     }
     if (expansion->path.length >= PATH_MAX)
         return fail(error, "a path may have at most %d bytes", PATH_MAX - 1);
-    return expansion->path.length ? 0 : fail(error, "the path is empty");
+    return 0;
 }
 
 /* The ] that closes the set which opens here, or NULL. */
@@ -214,9 +214,11 @@ static int read_expanded(struct draft *draft, const struct item *item, const cha
                          struct path_rule *rule, struct error *error)
 {
     __attribute__((cleanup(expansion_free))) struct expansion expansion = {0};
-    if (expand(&expansion, draft, (struct scan){.at = text, .is_literal = item->is_flag}, error) <
-        0)
+    struct scan scan = {.at = text, .is_literal = item->is_flag};
+    if (expand(&expansion, draft, scan, error) < 0)
         return -1;
+    if (!expansion.path.bytes || !expansion.typed.bytes)
+        return fail(error, "the path is empty");
     *rule = literal_rule(draft, item, expansion.path.bytes);
     const char *doubt = doubt_about(&expansion, item, text);
     if (doubt)

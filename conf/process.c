@@ -10,6 +10,7 @@
 
 #define DIGITS "0123456789"
 
+enum { LEAST_MEMORY = 64 << 10 };
 enum { SECOND = 1000, MINUTE = 60 * SECOND, HOUR = 60 * MINUTE, DAY = 24 * HOUR };
 
 /* Far from overflow, whatever is added to it or multiplied into a fraction. */
@@ -116,6 +117,8 @@ int read_limit(struct draft *draft, const struct item *item, struct error *error
         return -1;
     if (rule.value == 0 && rule.resource != RLIMIT_FSIZE)
         return fail(error, "nothing can run with a limit of 0; leave the key out for no limit");
+    if (rule.resource == RLIMIT_DATA && rule.value < LEAST_MEMORY)
+        return fail(error, "nothing can run in so few bytes; give a unit, as in 512M");
     FOR_EACH (earlier, limits) {
         if (earlier->resource == rule.resource) {
             *earlier = rule;

@@ -1,6 +1,5 @@
 # Turns a page of docs/ into a manual page. Set name, section, summary and version with -v.
-# It knows headings, paragraphs, bullets, fenced code, tables of two columns, `code`, **bold**
-# and links.
+# It knows headings, paragraphs, bullets, fenced code, tables of two columns, `code` and links.
 
 function replace(text, from, to,    at, result) {
     while ((at = index(text, from))) {
@@ -15,20 +14,19 @@ function escape(text) {
     return "\\&" replace(replace(text, "'", "\\(aq"), "~", "\\(ti")
 }
 
-function prose(text,    label) {
+function without_links(text,    label) {
     while (match(text, /\[[^]]*\]\([^)]*\)/)) {
         label = substr(text, RSTART + 1, RLENGTH)
         text = substr(text, 1, RSTART - 1) substr(label, 1, index(label, "]") - 1) \
             substr(text, RSTART + RLENGTH)
     }
-    return replace(replace(text, " **", " \\fB"), "**", "\\fR")
+    return text
 }
 
 function inline(text,    parts, count, i, result) {
     count = split(escape(text), parts, "`")
-    sub(/^\\&\*\*/, "\\fB", parts[1])
     for (i = 1; i <= count; i++)
-        result = result (i % 2 ? prose(parts[i]) : "\\fB" parts[i] "\\fR")
+        result = result (i % 2 ? without_links(parts[i]) : "\\fB" parts[i] "\\fR")
     return result
 }
 
@@ -47,7 +45,7 @@ function heading(macro, title) {
 
 NR == 1 {
     print ".TH " toupper(name) " " section " \"\" \"nsbox " version "\""
-    print ".nh\n.ad l\n.SH NAME\n" name " \\- " summary
+    print ".nr HY 0\n.nh\n.ad l\n.SH NAME\n" name " \\- " summary
     heading(".SH", "DESCRIPTION")
     next
 }

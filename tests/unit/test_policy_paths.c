@@ -1,0 +1,111 @@
+#include "tests/unit/policy_cases.h"
+
+#include "conf/quote.h"
+
+#define HIDE(item, ...) CASE(FILESYSTEM "deny_read = " item "\n", __VA_ARGS__)
+
+static void home_and_variables_expand(void **state)
+{
+    (void)state;
+    CHECK_POLICIES(
+        HIDE("~, ~/a/, \"~/b c\", /",
+             "hide /home/me; hide /home/me/a/; hide /home/me/b c; hide //"),
+        HIDE("$A/x, ${A}y, \"$A\"", "hide /a b/x; hide /a by; hide /a b", .variables = {"A=/a b"}),
+        HIDE("'~/$A', a~, a$, A$1.class", "hide @/~/$A; hide @/a~; hide @/a$; hide @/A$1.class"),
+        HIDE("$A/x", "!the variable A is unset or empty", .variables = {"AB=x"}),
+        HIDE("$A/x", "!the variable A is unset or empty", .variables = {"A="}),
+        HIDE("${A:-x}", "!only $NAME and ${NAME}"), HIDE("$(pwd)/x", "!only $NAME and ${NAME}"));
+}
+
+static void only_typed_characters_are_globs(void **state)
+{
+    (void)state;
+    CHECK_POLICIES(
+        HIDE("**/*.key, '/a?', /[!]]/**", "hide <@/**/*.key>; hide </a?>; hide </[!]]/**>"),
+        HIDE("$A, $A/*", "hide /[x]*{; hide </\\[x]\\*{/*>", .variables = {"A=/[x]*{"}),
+        HIDE("'/a\\*'", "hide </a\\\\*>"), CASE(PROCESS "chdir = app/[id]\n", "chdir @/app/[id]"),
+        CASE(PROCESS "chdir = a*\n", "!one path, not a glob"),
+        CASE(FILESYSTEM "unprotect = '.vscode/', out/*\n",
+             "unprotect .vscode or @/.vscode/; unprotect out/* or <@/out/*>"));
+}
+
+static void slips_are_errors_unless_the_path_exists(void **state)
+{
+    (void)state;
+    CHECK_POLICIES(
+        HIDE("two words, {x}", "hide @/two words; hide @/{x}"),
+        HIDE("a b", "!p.ini:2: deny_read = a b: no such path exists, and it holds a space"),
+        HIDE("\"a\" \"b\"", "!holds a space"), HIDE("a;b", "!holds one of"),
+        HIDE("a:b", "!holds one of"), HIDE("a#why", "!holds one of"),
+        HIDE("a, \\", "!holds one of"), HIDE("[\"a\"]", "!holds one of"),
+        HIDE("[a, b]", "![ is not closed"), HIDE("[a/b]", "![ is not closed"),
+        HIDE("*.{key,pem}", "!no {a,b}"), HIDE("\"*.{key,pem}\"", "!no {a,b}"),
+        HIDE("'*.@(a|b)'", "!no (a|b)"), HIDE("**.key", "!** must stand alone"),
+        HIDE("a**/b", "!** must stand alone"), HIDE("!a", "!makes no exception"),
+        HIDE("~root/.ssh", "!another user's home"), HIDE("\u201ca\u201d", "!curly quote"),
+        HIDE("\u00a0a", "!invisible character"), HIDE("caf\xe9", "!save the file as UTF-8"),
+        HIDE("caf\u00e9", "hide @/caf\u00e9"));
+}
+
+static void a_path_has_a_longest_length(void **state)
+{
+    (void)state;
+    struct text text = {0};
+    text_printf(&text, FILESYSTEM "deny_read = /%04095d\n", 0);
+    CHECK_POLICIES(CASE(text.bytes, "!at most 4095 bytes"));
+    text_free(&text);
+}
+
+static void flags_are_literal(void **state)
+{
+    (void)state;
+    CHECK_POLICIES(
+        FLAGS("hide @/a, b #c; hide @/\"$HOME\"", "--deny-read", "a, b #c",
+              "--deny-read=\"$HOME\""),
+        FLAGS("hide /home/me/.ssh; hide <@/**/*.key>", "--deny-read=~/.ssh",
+              "--deny-read=**/*.key"),
+        FLAGS("write @/~/x; write @/app/[id]", "--allow-write=~/x", "--allow-write=app/[id]"),
+        FLAGS("hide @/{x}", "--deny-read={x}"), FLAGS("!no {a,b}", "--deny-read=*.{a,b}"),
+        FLAGS("!--allow-write: the path is empty", "--allow-write="));
+}
+
+static void a_planted_name_lifts_no_denying_flag(void **state)
+{
+    (void)state;
+    CHECK_POLICIES(FLAGS("hide @/~/x; hide /home/me/x", "--deny-read=~/x"),
+                   FLAGS("keep @/app/[id]; keep <@/app/[id]>", "--deny-write=app/[id]"));
+}
+
+static void quoted_paths_read_back(void **state)
+{
+    (void)state;
+    static const char *const paths[][2] = {
+        {"/a/b-1.c", "hide /a/b-1.c"},       {"/a, b ;#c", "hide /a, b ;#c"},
+        {"/'a\"$HOME'", "hide /'a\"$HOME'"}, {"/[a]/**/{b}?", "hide </[[]a]/[*][*]/[{]b}[?]>"},
+        {"/c++(x)", "hide </c++[(]x)>"},
+    };
+    struct text text = {0};
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        text_add(&text, FILESYSTEM "deny_read = ");
+        assert_true(quote_path(&text, paths[i][0]));
+        CHECK_POLICIES(CASE(text.bytes, paths[i][1]));
+        text_free(&text);
+    }
+    assert_false(quote_path(&text, "/a\nallow_write = /"));
+    assert_false(quote_path(&text, "/caf\xe9"));
+    assert_int_equal(text.length, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(home_and_variables_expand),
+        cmocka_unit_test(only_typed_characters_are_globs),
+        cmocka_unit_test(slips_are_errors_unless_the_path_exists),
+        cmocka_unit_test(a_path_has_a_longest_length),
+        cmocka_unit_test(flags_are_literal),
+        cmocka_unit_test(a_planted_name_lifts_no_denying_flag),
+        cmocka_unit_test(quoted_paths_read_back),
+    };
+    return cmocka_run_group_tests(tests, enter_policy_folder, leave_policy_folder);
+}
