@@ -11,92 +11,87 @@
 #define PROCESS(type, field) SECTION_PROCESS, type, offsetof(struct policy, process.field)
 #define LIMIT(type, resource) SECTION_PROCESS, type, resource
 
-#define FULL(name, value, summary)  \
-    {                               \
-        name, value, summary, false \
-    }
-#define TERSE(name, value, summary) \
-    {                               \
-        name, value, summary, true  \
-    }
+#define FULL(name, value, summary) .usage = {name, value, summary, false}
+#define TERSE(name, value, summary) .usage = {name, value, summary, true}
 
 const char *const section_names[] = {NULL, "filesystem", "network", "process"};
 
 /* Choices are listed in the order of their enum. */
 const struct key policy_keys[] = {
-    {FILES(VALUE_PATHS, allow_write), FULL("allow_write", "PATH", "make a path writable"), NULL},
+    {FILES(VALUE_PATHS, allow_write), FULL("allow_write", "PATH", "make a path writable")},
     {FILES(VALUE_DENIED_PATHS, deny_write),
-     FULL("deny_write", "PATH", "keep a path read-only, or absent"), NULL},
-    {FILES(VALUE_DENIED_PATHS, deny_read), FULL("deny_read", "PATH", "hide a path"), NULL},
-    {FILES(VALUE_PATHS, allow_read), FULL("allow_read", "PATH", "show a path beneath a hidden one"),
-     NULL},
+     FULL("deny_write", "PATH", "keep a path read-only, or absent")},
+    {FILES(VALUE_DENIED_PATHS, deny_read), FULL("deny_read", "PATH", "hide a path")},
+    {FILES(VALUE_PATHS, allow_read),
+     FULL("allow_read", "PATH", "show a path beneath a hidden one")},
     {FILES(VALUE_DENIED_PATHS, tmpfs),
-     FULL("tmpfs", "FOLDER", "replace a folder with a private, empty one"), NULL},
-    {FILES(VALUE_PATHS, devices), FULL("devices", "PATH", "pass a device node through"), NULL},
+     FULL("tmpfs", "FOLDER", "replace a folder with a private, empty one")},
+    {FILES(VALUE_PATHS, devices), FULL("devices", "PATH", "pass a device node through")},
     {FILES(VALUE_UNPROTECT, unprotect),
-     FULL("unprotect", "PATH", "lift a protected name, such as .vscode"), NULL},
+     FULL("unprotect", "PATH", "lift a protected name, such as .vscode")},
     {FILES(VALUE_DEPTH, search_depth),
      TERSE("mandatory_deny_search_depth", "N", "how deep to look for protected names, 0 to 10"),
-     "3"},
-    {FILES(VALUE_CHOICE, proc), TERSE("proc", "fresh|none|host", "what /proc shows"), "fresh"},
+     .preset = "3"},
+    {FILES(VALUE_CHOICE, proc), TERSE("proc", "fresh|none|host", "what /proc shows"),
+     .preset = "fresh"},
 
     {NETWORK(VALUE_CHOICE, mode),
-     FULL("mode", "filtered|none|host", "which network the command gets"), "filtered"},
+     FULL("mode", "filtered|none|host", "which network the command gets"), .preset = "filtered"},
     {NETWORK(VALUE_DOMAINS, allowed),
-     FULL("allowed_domains", "HOST", "allow a host, its subdomains or an address"), NULL},
+     FULL("allowed_domains", "HOST", "allow a host, its subdomains or an address")},
     {NETWORK(VALUE_DENIED_DOMAINS, denied),
-     FULL("denied_domains", "HOST", "refuse a host, whatever allows it"), NULL},
+     FULL("denied_domains", "HOST", "refuse a host, whatever allows it")},
     {NETWORK(VALUE_RANGES, denied_addresses),
-     FULL("denied_resolved_addresses", "CIDR", "never dial these addresses for a name"), NULL},
+     FULL("denied_resolved_addresses", "CIDR", "never dial these addresses for a name")},
     {NETWORK(VALUE_PROXY, tunnel_parent),
-     FULL("parent_proxy", "URL", "go out by http://host:port, unix:PATH or none"), "the caller's"},
+     FULL("parent_proxy", "URL", "go out by http://host:port, unix:PATH or none"),
+     .preset = "the caller's"},
     {NETWORK(VALUE_BRIDGES, bridges),
-     FULL("bridge", "PORT", "lead a loopback port inside to the outside"), NULL},
+     FULL("bridge", "PORT", "lead a loopback port inside to the outside")},
     {NETWORK(VALUE_PUBLISHED, published),
-     FULL("publish", "PORT", "offer a server inside on loopback outside"), NULL},
+     FULL("publish", "PORT", "offer a server inside on loopback outside")},
     {NETWORK(VALUE_CHOICE, unix_sockets),
-     TERSE("unix_sockets", "none|private|auto|all", "which Unix sockets work"), "none"},
+     TERSE("unix_sockets", "none|private|auto|all", "which Unix sockets work"), .preset = "none"},
     {NETWORK(VALUE_PATHS, allowed_sockets),
-     FULL("allow_unix_sockets", "PATH", "allow a Unix socket of the host"), NULL},
+     FULL("allow_unix_sockets", "PATH", "allow a Unix socket of the host")},
     {NETWORK(VALUE_YES_NO, ask), FULL("ask", NULL, "ask about unlisted hosts on --events-fd"),
-     "no"},
+     .preset = "no"},
 
     {PROCESS(VALUE_FOLDER, chdir), TERSE("chdir", "FOLDER", "the working directory"),
-     "the caller's"},
-    {PROCESS(VALUE_ASSIGNMENTS, set_env), FULL("set_env", "NAME=VALUE", "set a variable"), NULL},
-    {PROCESS(VALUE_NAMES, unset_env), FULL("unset_env", "GLOB", "drop these variables"), NULL},
-    {PROCESS(VALUE_KEPT_NAMES, keep_env), FULL("keep_env", "GLOB", "drop all variables but these"),
-     NULL},
+     .preset = "the caller's"},
+    {PROCESS(VALUE_ASSIGNMENTS, set_env), FULL("set_env", "NAME=VALUE", "set a variable")},
+    {PROCESS(VALUE_NAMES, unset_env), FULL("unset_env", "GLOB", "drop these variables")},
+    {PROCESS(VALUE_KEPT_NAMES, keep_env), FULL("keep_env", "GLOB", "drop all variables but these")},
     {PROCESS(VALUE_DESCRIPTORS, keep_fds),
-     TERSE("keep_fds", "N", "pass a descriptor on to the command"), NULL},
+     TERSE("keep_fds", "N", "pass a descriptor on to the command")},
     {PROCESS(VALUE_TIMEOUT, timeout_ms),
-     FULL("timeout", "TIME", "send TERM after this long, and KILL 2 s later"), NULL},
+     FULL("timeout", "TIME", "send TERM after this long, and KILL 2 s later")},
     {LIMIT(VALUE_SIZE_LIMIT, RLIMIT_DATA),
-     TERSE("limit_memory", "SIZE", "data memory of each process"), NULL},
+     TERSE("limit_memory", "SIZE", "data memory of each process")},
     {LIMIT(VALUE_TIME_LIMIT, RLIMIT_CPU),
-     TERSE("limit_cpu", "TIME", "processor time of each process"), NULL},
-    {LIMIT(VALUE_COUNT_LIMIT, RLIMIT_NPROC), TERSE("limit_processes", "N", "processes and threads"),
-     NULL},
+     TERSE("limit_cpu", "TIME", "processor time of each process")},
+    {LIMIT(VALUE_COUNT_LIMIT, RLIMIT_NPROC),
+     TERSE("limit_processes", "N", "processes and threads")},
     {LIMIT(VALUE_COUNT_LIMIT, RLIMIT_NOFILE),
-     TERSE("limit_files", "N", "open descriptors of each process"), NULL},
+     TERSE("limit_files", "N", "open descriptors of each process")},
     {LIMIT(VALUE_SIZE_LIMIT, RLIMIT_FSIZE),
-     TERSE("limit_file_size", "SIZE", "size of any file that is written"), NULL},
+     TERSE("limit_file_size", "SIZE", "size of any file that is written")},
 };
 
 const struct usage command_options[] = {
-    [OPTION_CONF] = FULL("conf", "FILE", "read a policy file; repeatable, flags apply last"),
-    [OPTION_PLAN] = FULL("plan", NULL, "print what would be set up, and run nothing"),
-    [OPTION_EXPLAIN] = FULL("explain", "PATH", "print the rule that decides for a path"),
-    [OPTION_EXPLAIN_HOST] =
-        FULL("explain-host", "HOST:PORT", "print the rule that decides for a host"),
-    [OPTION_DOCTOR] = FULL("doctor", NULL, "check what this machine supports"),
-    [OPTION_VIOLATIONS] = FULL("violations", NULL, "list at the end what was refused"),
-    [OPTION_SUGGEST] = FULL("suggest", NULL, "print policy lines that allow what was refused"),
-    [OPTION_EVENTS_FD] = FULL("events-fd", "N", "write JSON events to a descriptor"),
-    [OPTION_CONTROL_FD] = FULL("control-fd", "N", "read allow and deny lines from a descriptor"),
-    [OPTION_BWRAP] = FULL("bwrap", NULL, "as first word: take the arguments of bubblewrap"),
-    [OPTION_HELP] = TERSE("help", NULL, "print a summary of the options"),
-    [OPTION_VERSION] = TERSE("version", NULL, "print the version"),
+    [OPTION_CONF] = {"conf", "FILE", "read a policy file; repeatable, flags apply last", false},
+    [OPTION_PLAN] = {"plan", NULL, "print what would be set up, and run nothing", false},
+    [OPTION_EXPLAIN] = {"explain", "PATH", "print the rule that decides for a path", false},
+    [OPTION_EXPLAIN_HOST] = {"explain-host", "HOST:PORT", "print the rule that decides for a host",
+                             false},
+    [OPTION_DOCTOR] = {"doctor", NULL, "check what this machine supports", false},
+    [OPTION_VIOLATIONS] = {"violations", NULL, "list at the end what was refused", false},
+    [OPTION_SUGGEST] = {"suggest", NULL, "print policy lines that allow what was refused", false},
+    [OPTION_EVENTS_FD] = {"events-fd", "N", "write JSON events to a descriptor", false},
+    [OPTION_CONTROL_FD] = {"control-fd", "N", "read allow and deny lines from a descriptor", false},
+    [OPTION_BWRAP] = {"bwrap", NULL, "as first word: take the arguments of bubblewrap", false},
+    [OPTION_HELP] = {"help", NULL, "print a summary of the options", true},
+    [OPTION_VERSION] = {"version", NULL, "print the version", true},
 };
 
 static const char *skip_joiners(const char *name)
