@@ -54,8 +54,9 @@ enum access { ACCESS_WRITABLE, ACCESS_READ_ONLY, ACCESS_HIDDEN };
 struct zone {
     const char *path;
     enum access access;
-    bool is_denied; /* by a deny rule or a protected name, so no allow_write is the cure */
-    bool is_held;   /* an absent name that cannot be created */
+    bool is_denied;  /* by a deny rule or a protected name, so no allow_write is the cure */
+    bool is_held;    /* an absent name that cannot be created */
+    bool is_private; /* writable, but nothing written there reaches the host's files */
     const char *origin;
 };
 
@@ -74,6 +75,7 @@ struct plan {
     string_array host_sockets; /* canonical; open under SOCKETS_PRIVATE_UNIX */
 
     string_array command, environment; /* each ends in a NULL that `count` includes */
+    size_t inherited_count;            /* so many variables, at the front, are the caller's */
     const char *working_folder;
     int_array kept_fds;
     limit_rules limits;
@@ -83,6 +85,8 @@ struct plan {
 };
 
 void plan_free(struct plan *plan);
+
+bool step_is_mount(const struct step *step);
 
 /* The zone that decides for a canonical path, which need not exist. */
 const struct zone *plan_zone(const struct plan *plan, const char *path);

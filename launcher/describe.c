@@ -1,0 +1,120 @@
+#include "launcher/describe.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "netbridge/netbridge.h"
+
+/* NULL for a step that only prepares or finishes another. */
+static const char *step_word(const struct step *step)
+{
+    static const char *const words[] = {
+        [STEP_PROC] = "proc", [STEP_DEVPTS] = "devpts",   [STEP_DATA] = "replace",
+        [STEP_LINK] = "link", [STEP_PROTECT] = "protect", [STEP_HIDE] = "hide",
+        [STEP_HOLD] = "hold", [STEP_PIN] = "pin",         [STEP_SEAL] = "seal",
+    };
+    if (step->kind == STEP_TMPFS)
+        return step->flags & STEP_HIDES ? "hide" : "tmpfs";
+    if (step->kind != STEP_BIND)
+        return words[step->kind];
+    if (step->flags & STEP_DEVICES)
+        return "device";
+    return step->flags & STEP_READ_ONLY ? "readonly" : "writable";
+}
+
+static void add_rule(struct text *text, const char *word, const char *path, const char *origin)
+{
+    text_printf(text, "%-8s ", word);
+    text_add_escaped(text, path, "");
+    text_add(text, "  (");
+    text_add_escaped(text, origin, "");
+    text_add(text, ")\n");
+}
+
+static void add_item(struct text *text, const char *word, const char *path, const char *origin)
+{
+    text_add(text, "  ");
+    add_rule(text, word, path, origin);
+}
+
+static void add_line(struct text *text, const char *start, const char *value)
+{
+    text_printf(text, "  %s", start);
+    text_add_escaped(text, value, "");
+    text_add(text, "\n");
+}
+
+static void describe_mounts(struct text *text, const struct plan *plan)
+{
+    text_add(text, "mounts\n");
+    FOR_EACH (rule, &plan->folders_to_make)
+        add_item(text, "create", rule->path, rule->origin);
+    FOR_EACH (step, &plan->steps)
+        if (step_word(step))
+            add_item(text, step_word(step), step->path, step->origin);
+    FOR_EACH (rule, &plan->absent_rules)
+        add_item(text, "absent", rule->path, rule->origin);
+}
+
+static void describe_filters(struct text *text, const struct plan *plan)
+{
+    static const char *const unix_sockets[] = {
+        [SOCKETS_NO_UNIX] = "no Unix sockets",
+        [SOCKETS_PRIVATE_UNIX] = "Unix sockets within the sandbox",
+        [SOCKETS_ALL_UNIX] = "all Unix sockets",
+    };
+    text_add(text, "filters\n");
+    text_printf(text, "  sockets: INET, INET6, NETLINK and %s; no io_uring\n",
+                unix_sockets[plan->sockets]);
+    FOR_EACH (path, &plan->host_sockets)
+        add_line(text, "host socket: ", *path);
+    text_add(text,
+             "  namespaces: no user or mount namespace, mount, keyring or faked terminal input\n");
+}
+
+static void describe_process(struct text *text, const struct plan *plan)
+{
+    text_add(text, "process\n");
+    add_line(text, "working directory: ", plan->working_folder);
+    FOR_EACH (fd, &plan->kept_fds)
+        text_printf(text, "  kept descriptor: %d\n", *fd);
+    FOR_EACH (limit, &plan->limits)
+        text_printf(text, "  %s: %" PRIu64 "\n", limit->key, limit->value);
+    if (plan->timeout_ms)
+        text_printf(text, "  timeout: %" PRId64 " ms\n", plan->timeout_ms);
+}
+
+/* Inherited values may be secrets, and a plan is the kind of thing that people paste. */
+static void describe_environment(struct text *text, const struct plan *plan)
+{
+    struct text names = {0};
+    text_add(text, "environment\n");
+    for (size_t i = 0; i < plan->inherited_count; i++) {
+        text_add(&names, " ");
+        text_add_bytes(&names, plan->environment.items[i],
+                       strcspn(plan->environment.items[i], "="));
+    }
+    add_line(text, "inherited:", names.length ? names.bytes : " none");
+    text_free(&names);
+    for (size_t i = plan->inherited_count; plan->environment.items[i]; i++)
+        add_line(text, "", plan->environment.items[i]);
+}
+
+void describe_plan(struct text *text, const struct plan *plan)
+{
+    describe_mounts(text, plan);
+    netbridge_describe(text, plan->network);
+    describe_filters(text, plan);
+    describe_process(text, plan);
+    describe_environment(text, plan);
+}
+
+void describe_zone(struct text *text, const char *path, const struct zone *zone)
+{
+    static const char *const words[] = {
+        [ACCESS_WRITABLE] = "writable",
+        [ACCESS_READ_ONLY] = "readonly",
+        [ACCESS_HIDDEN] = "hidden",
+    };
+    add_rule(text, words[zone->access], path, zone->origin);
+}

@@ -1,0 +1,55 @@
+#include "launcher/plan.h"
+
+#include "base/path.h"
+#include "base/text.h"
+
+void plan_free(struct plan *plan)
+{
+    ARRAY_FREE(&plan->steps);
+    ARRAY_FREE(&plan->zones);
+    ARRAY_FREE(&plan->fixed_paths);
+    ARRAY_FREE(&plan->folders_to_make);
+    ARRAY_FREE(&plan->absent_rules);
+    ARRAY_FREE(&plan->warnings);
+    ARRAY_FREE(&plan->host_sockets);
+    ARRAY_FREE(&plan->command);
+    ARRAY_FREE(&plan->environment);
+    ARRAY_FREE(&plan->kept_fds);
+    ARRAY_FREE(&plan->limits);
+    arena_free(&plan->arena);
+}
+
+bool step_is_mount(const struct step *step)
+{
+    return step->kind != STEP_FOLDER && step->kind != STEP_FILE && step->kind != STEP_LINK &&
+           step->kind != STEP_SEAL;
+}
+
+static int compare_with_zone(const void *path, const void *zone)
+{
+    return path_compare(path, ((const struct zone *)zone)->path);
+}
+
+const struct zone *plan_zone(const struct plan *plan, const char *path)
+{
+    struct text folder = {0};
+    const struct zone *zone = NULL;
+    for (text_add(&folder, path); !zone && folder.length > 1;
+         text_cut(&folder, path_parent_length(folder.bytes)))
+        zone = bsearch(folder.bytes, plan->zones.items, plan->zones.count, sizeof *zone,
+                       compare_with_zone);
+    text_free(&folder);
+    return zone ? zone : plan->zones.items;
+}
+
+static int compare_with_path(const void *path, const void *item)
+{
+    return path_compare(path, *(const char *const *)item);
+}
+
+bool plan_is_fixed(const struct plan *plan, const char *path)
+{
+    return plan->fixed_paths.count &&
+           bsearch(path, (const void *)plan->fixed_paths.items, plan->fixed_paths.count,
+                   sizeof *plan->fixed_paths.items, compare_with_path);
+}

@@ -1,0 +1,134 @@
+/* The rules that take something away: deny_read and deny_write. */
+#include <errno.h>
+#include <string.h>
+
+#include "launcher/resolve/resolver.h"
+
+static bool is_in_work_tree(struct tree *tree, struct node *folder)
+{
+    while (folder && tree_child(tree, folder, ".git")->presence != PRESENT)
+        folder = folder->parent;
+    return folder != NULL;
+}
+
+/* Programs on the host pass over a dangling link but trip on a socket; git lists only the link. */
+enum placeholder choose_placeholder(struct resolver *resolver, const struct node *node)
+{
+    struct tree *tree = &resolver->tree;
+    struct node *folder = node->parent;
+    if (node->status.placeholder != PLACEHOLDER_NONE)
+        return node->status.placeholder;
+    if (folder->is_git_directory)
+        return strcmp(node->name, "commondir") == 0 ? PLACEHOLDER_COMMONDIR : PLACEHOLDER_LINK;
+    if (folder != resolver->home)
+        return PLACEHOLDER_SOCKET;
+    if (!is_in_work_tree(tree, folder))
+        return PLACEHOLDER_LINK;
+
+    /* In a home that git tracks, only where a socket would keep a login from its profile. */
+    bool stops_login = strcmp(node->name, ".bash_profile") == 0 &&
+                       (tree_child(tree, folder, ".profile")->presence == PRESENT ||
+                        tree_child(tree, folder, ".bash_login")->presence == PRESENT);
+    return stops_login ? PLACEHOLDER_LINK : PLACEHOLDER_SOCKET;
+}
+
+/* Keeps an absent path from being created, by holding its first absent part. */
+static void hold(struct resolver *resolver, struct node *absent, const char *origin)
+{
+    struct node *first = node_first_absent(absent);
+    struct node *folder = tree_deepest_seen(&resolver->tree, first->parent);
+    if (!node_is(folder, FILE_FOLDER) || !state_is_writable(state_of(folder)))
+        return;
+
+    int reason = first->status.placeholder ? 0 : tree_create_error(&resolver->tree, folder);
+    if (!reason) {
+        node_mark(first, MARK_HOLD, origin);
+    } else if (reason == EACCES && folder->status.is_callers) {
+        /* No placeholder can be made there, but the command could chmod the folder. */
+        node_mark(folder, MARK_PROTECT, origin);
+        add_warning(resolver,
+                    "%s stays read-only, since %s cannot be held in it (%s); chmod u+w lifts that",
+                    folder->path, first->name, origin);
+    }
+}
+
+void ban_writing(struct resolver *resolver, struct route route, enum mark mark, const char *origin)
+{
+    route_pin(route, origin);
+    /* With a link in place of "absent", absent/../x would lead somewhere else. */
+    for (const struct trail *trail = route.trail; trail; trail = trail->earlier)
+        if (trail->node->presence == ABSENT)
+            hold(resolver, trail->node, origin);
+    if (route.end->presence == ABSENT)
+        hold(resolver, route.end, origin);
+    if (route.outcome != ROUTE_NOWHERE && !route.end->is_sandboxs)
+        node_mark(route.end, mark, origin);
+}
+
+/* A blind route is denied at its end: the command could chmod that folder, and go on. */
+static int deny_read(struct resolver *resolver, const struct match *match)
+{
+    struct route route = match->route;
+    int admitted = route.outcome == ROUTE_NOWHERE ? 1 : admit_deny_read(resolver, match);
+    if (admitted < 0)
+        return -1;
+    if (route.outcome == ROUTE_NOWHERE || route.end->presence == ABSENT) {
+        note_absent(resolver, match->rule);
+        return 0;
+    }
+    route_pin(route, match->rule->origin);
+    if (admitted)
+        node_mark(route.end, route.outcome == ROUTE_BLIND ? MARK_HIDE : MARK_DENY_READ,
+                  match->rule->origin);
+    return 0;
+}
+
+static int deny_write(struct resolver *resolver, const struct match *match)
+{
+    struct route route = match->route;
+    int admitted = route.outcome == ROUTE_NOWHERE ? 1 : admit_deny_write(resolver, match);
+    if (admitted < 0)
+        return -1;
+    if (route.outcome == ROUTE_NOWHERE)
+        note_absent(resolver, match->rule);
+    if (!admitted)
+        route.outcome = ROUTE_NOWHERE;
+
+    bool is_named = match->is_named && route.outcome == ROUTE_ARRIVED;
+    ban_writing(resolver, route, is_named ? MARK_DENY_WRITE : MARK_PROTECT, match->rule->origin);
+    return 0;
+}
+
+static int deny_each(struct resolver *resolver, const path_rules *rules,
+                     int (*deny)(struct resolver *resolver, const struct match *match))
+{
+    match_array matches = {0};
+    int result = glob_expand(&resolver->tree, rules, &matches, resolver->error);
+    for (size_t i = 0; i < matches.count && result == 0; i++)
+        result = deny(resolver, &matches.items[i]);
+    ARRAY_FREE(&matches);
+    return result;
+}
+
+int mark_deny_read(struct resolver *resolver)
+{
+    return deny_each(resolver, &resolver->policy->files.deny_read, deny_read);
+}
+
+/* The mask for a denied path in a tmpfs needs a name to sit on. */
+static void show_denied_in_tmpfs(struct node *node, struct state folder)
+{
+    struct state state = state_within(folder, node);
+    if (folder.sight == SIGHT_PRIVATE && state.sight == SIGHT_HIDDEN)
+        node_show(node);
+    FOR_EACH (child, &node->children)
+        show_denied_in_tmpfs(*child, state);
+}
+
+int mark_deny_write(struct resolver *resolver)
+{
+    if (deny_each(resolver, &resolver->policy->files.deny_write, deny_write) < 0)
+        return -1;
+    show_denied_in_tmpfs(resolver->tree.root, default_state);
+    return 0;
+}

@@ -1,0 +1,127 @@
+/* The folders that must exist inside: mount points, the working folder, TMPDIR and /bin. */
+#include <string.h>
+
+#include "base/path.h"
+#include "launcher/resolve/resolver.h"
+
+/* Replaces a read-only folder by a tmpfs with each of its entries bound back. */
+static bool rebuild(struct tree *tree, struct node *folder)
+{
+    if (folder->is_rebuilt)
+        return true;
+    if (!tree_list(tree, folder))
+        return false;
+    for (const struct folder_entry *entry = folder->entries; entry; entry = entry->next) {
+        struct node *child = tree_child(tree, folder, entry->name);
+        if (child->presence == UNSEEN)
+            return false;
+        if (child->presence == PRESENT)
+            node_show(child);
+    }
+    folder->is_rebuilt = true;
+    return true;
+}
+
+int make_room(struct resolver *resolver, struct node *node, const char *origin)
+{
+    node_show(node);
+    if (node_is(node, FILE_FOLDER))
+        return 0;
+    struct node *existing = node->presence == ABSENT ? node_first_absent(node)->parent : node;
+    if (!node_is(existing, FILE_FOLDER))
+        return fail(resolver->error, "%s: %s is not a folder", origin, existing->path);
+
+    struct state state = state_of(existing);
+    if (!state_shows_host(state) || (!state.grant && rebuild(&resolver->tree, existing)))
+        return 0;
+    return fail(resolver->error, "%s: there is no folder %s to mount on; create it first", origin,
+                node->path);
+}
+
+int find_working_folder(struct resolver *resolver)
+{
+    const struct path_rule *chdir = &resolver->policy->process.chdir;
+    const char *path = chdir->path ? chdir->path : resolver->caller->start_folder;
+    struct route route = route_walk(&resolver->tree, resolver->tree.root, path);
+    resolver->working = route.end;
+    if (route.outcome == ROUTE_ARRIVED)
+        return 0;
+    return fail(resolver->error,
+                "the working directory %s cannot be reached past %s; set chdir to another", path,
+                route.end->path);
+}
+
+int check_working_folder(struct resolver *resolver)
+{
+    const struct path_rule *chdir = &resolver->policy->process.chdir;
+    const struct node *folder = resolver->working;
+    struct state state = state_of(folder);
+    bool is_in_tmpfs = state.sight == SIGHT_PRIVATE && folder->is_shown;
+
+    if (!node_is(folder, FILE_FOLDER) && !(is_in_tmpfs && folder->presence == ABSENT))
+        return fail(resolver->error, "%s: the working directory %s %s",
+                    chdir->path ? chdir->origin : "start", folder->path,
+                    folder->presence == ABSENT ? "does not exist" : "is not a folder");
+    if (state.sight != SIGHT_HOST && !is_in_tmpfs && folder != resolver->dev)
+        return fail(resolver->error,
+                    "the working directory %s is hidden (%s); add it to allow_read, or set chdir",
+                    folder->path, state.sight_origin);
+    resolver->plan->working_folder = arena_copy(&resolver->plan->arena, folder->path);
+    return 0;
+}
+
+enum whose { PRIVATE_ONLY, PRIVATE_OR_HOSTS };
+
+static bool use_as_temporary(struct resolver *resolver, const char *path, enum whose whose)
+{
+    struct route route = route_walk(&resolver->tree, resolver->working, path);
+    struct node *folder = route.end;
+    bool is_folder = node_is(folder, FILE_FOLDER);
+    if (route.outcome != ROUTE_ARRIVED)
+        return false;
+
+    struct state state = state_of(folder);
+    if (state.sight == SIGHT_PRIVATE && (is_folder || folder->marks[MARK_TMPFS]))
+        node_show(folder);
+    else if (whose == PRIVATE_ONLY || !is_folder || !state_is_writable(state) ||
+             tree_create_error(&resolver->tree, folder))
+        return false;
+    resolver->temporary_folder = arena_copy(&resolver->plan->arena, folder->path);
+    return true;
+}
+
+int choose_temporary_folder(struct resolver *resolver)
+{
+    const char *set = policys_variable(resolver, "TMPDIR");
+    const char *wanted = set ? set : callers_variable(resolver, "TMPDIR");
+    if (use_as_temporary(resolver, wanted && *wanted ? wanted : "/tmp", PRIVATE_OR_HOSTS))
+        return 0;
+    if (set && strcmp(set, "/dev/tmp") != 0)
+        return fail(resolver->error,
+                    "set_env: TMPDIR=%s is no writable folder; add it to allow_write or tmpfs",
+                    set);
+    if (!set && use_as_temporary(resolver, "/tmp", PRIVATE_ONLY))
+        return 0;
+
+    struct node *folder = tree_child(&resolver->tree, resolver->dev, "tmp");
+    node_mark(folder, MARK_TMPFS, "TMPDIR");
+    node_show(folder);
+    resolver->temporary_folder = "/dev/tmp";
+    return 0;
+}
+
+/* With a merged /usr, no program starts without these links. */
+int show_usr_links(struct resolver *resolver)
+{
+    static const char *const names[] = {"bin", "sbin", "lib", "lib32", "lib64", "libx32"};
+    struct tree *tree = &resolver->tree;
+    if (state_shows_host(state_of(tree->root)))
+        return 0;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        struct route route = route_walk(tree, tree->root, names[i]);
+        if (route.trail && route_exists(route) && path_is_within(route.end->path, "/usr") &&
+            (route.end->is_way || state_shows_host(state_of(route.end))))
+            route_show(route);
+    }
+    return 0;
+}

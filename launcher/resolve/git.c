@@ -1,0 +1,175 @@
+/* Git directories: their hooks and config, and every file that points git to another one. */
+#include <string.h>
+#include <strings.h>
+
+#include "launcher/resolve/resolver.h"
+
+static const char pointed_to[] = "a git directory that a protected name points to";
+
+static bool is_among(const char *name, const char *const *names)
+{
+    while (*names && strcmp(*names, name) != 0)
+        names++;
+    return *names != NULL;
+}
+
+bool is_git_directory_name(const char *name)
+{
+    static const char *const names[] = {"hooks",   "config",    "commondir", "config.worktree",
+                                        "modules", "worktrees", NULL};
+    return is_among(name, names);
+}
+
+static bool has(struct resolver *resolver, struct node *folder, const char *name)
+{
+    return tree_child(&resolver->tree, folder, name)->presence == PRESENT;
+}
+
+/* The text of a regular file, or NULL. */
+static char *read_text(struct resolver *resolver, struct route file)
+{
+    const struct view *view = resolver->tree.view;
+    struct text text = {0};
+    char *copy = NULL;
+    if (route_exists(file) && node_is(file.end, FILE_REGULAR) &&
+        view->read(view, file.end->path, &text) == 0)
+        copy = arena_copy(&resolver->tree.arena, text.length ? text.bytes : "");
+    text_free(&text);
+    return copy;
+}
+
+static void add_git_directory(struct resolver *resolver, struct route route)
+{
+    if (route.outcome == ROUTE_BLIND)
+        protect_unseen(resolver, route.end);
+    else if (route_exists(route) && node_is(route.end, FILE_FOLDER))
+        ARRAY_PUSH(&resolver->git_directories, route);
+}
+
+/* Protects a file that holds `prefix` and a path, and returns the git directory there, or NULL. */
+static struct node *protect_pointer(struct resolver *resolver, struct node *folder,
+                                    const char *file, const char *name, const char *prefix)
+{
+    bool is_protected = protect_name(resolver, folder, file, name, HOLD_IF_ABSENT);
+    char *text = read_text(resolver, route_walk(&resolver->tree, folder, file));
+    if (!text || !starts_with(text, prefix))
+        return NULL;
+    for (size_t length = strlen(text); length && strchr("\r\n", text[length - 1]); length--)
+        text[length - 1] = '\0';
+
+    struct route target = route_walk(&resolver->tree, folder, text + strlen(prefix));
+    if (route_exists(target) && node_is(target.end, FILE_FOLDER)) {
+        add_git_directory(resolver, target);
+        return target.end;
+    }
+    if (is_protected) /* or the command could make the git directory, with hooks of its own */
+        ban_writing(resolver, target, MARK_PROTECT, pointed_to);
+    return NULL;
+}
+
+/* An absent .git is left alone, so that `git init` works. */
+void find_git_entry(struct resolver *resolver, struct node *folder)
+{
+    struct route route = route_walk(&resolver->tree, folder, ".git");
+    if (route.outcome == ROUTE_BLIND || node_is(route.end, FILE_FOLDER))
+        add_git_directory(resolver, route);
+    else if (has(resolver, folder, ".git"))
+        protect_pointer(resolver, folder, ".git", ".git", "gitdir: ");
+}
+
+void find_bare_git_directory(struct resolver *resolver, struct node *folder)
+{
+    /* The command could remove HEAD to disguise the folder for the next run, but not config. */
+    if (has(resolver, folder, "objects") && has(resolver, folder, "refs") &&
+        (has(resolver, folder, "HEAD") || has(resolver, folder, "config")))
+        add_git_directory(resolver, route_at(folder));
+    else if (has(resolver, folder, "commondir") && has(resolver, folder, "HEAD"))
+        add_git_directory(resolver, route_at(folder));
+}
+
+static bool is_false(const char *value)
+{
+    static const char *const words[] = {"false", "no", "off", "0"};
+    size_t length = strcspn(value, " \t\r\n#;");
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (strlen(words[i]) == length && strncasecmp(value, words[i], length) == 0)
+            return true;
+    return false;
+}
+
+/* Whether extensions.worktreeConfig may be on. In doubt, it is. */
+static bool reads_worktree_config(struct resolver *resolver, struct node *common)
+{
+    static const char key[] = "worktreeconfig";
+    struct route config = route_walk(&resolver->tree, common, "config");
+    const char *text = read_text(resolver, config);
+    if (!text)
+        return route_exists(config);
+    while ((text = strcasestr(text, key))) {
+        text += strlen(key);
+        if (!is_false(text + strspn(text, " \t=")))
+            return true;
+    }
+    return false;
+}
+
+static bool looks_like_member(struct resolver *resolver, struct node *folder)
+{
+    return has(resolver, folder, "HEAD") || has(resolver, folder, "commondir") ||
+           node_is(tree_child(&resolver->tree, folder, "config"), FILE_REGULAR);
+}
+
+/*
+ * The git directories beneath `modules` or `worktrees`. A submodule's name may hold slashes, and
+ * the command could disguise a folder on the way as a git directory, so the search goes on in each.
+ */
+static void find_members(struct resolver *resolver, struct route folder, bool is_git_directory)
+{
+    static const char *const gits_own[] = {"objects", "refs",    "logs",      "hooks", "info",
+                                           "lfs",     "modules", "worktrees", NULL};
+    if (!tree_list(&resolver->tree, folder.end))
+        protect_unseen(resolver, folder.end);
+    for (const struct folder_entry *entry = folder.end->entries; entry; entry = entry->next) {
+        if ((entry->type != FILE_FOLDER && entry->type != FILE_LINK) ||
+            (is_git_directory && is_among(entry->name, gits_own)))
+            continue;
+        struct route member =
+            route_follow(&resolver->tree, route_find(&resolver->tree, folder, entry->name));
+        bool is_member = member.outcome == ROUTE_BLIND || looks_like_member(resolver, member.end);
+        if (is_member)
+            add_git_directory(resolver, member);
+        if (entry->type == FILE_FOLDER && route_exists(member))
+            find_members(resolver, member, is_member);
+    }
+}
+
+static void protect_git_directory(struct resolver *resolver, struct node *directory)
+{
+    static const char *const nests[] = {"modules", "worktrees"};
+    protect_name(resolver, directory, "hooks", ".git/hooks", HOLD_IF_ABSENT);
+    protect_name(resolver, directory, "config", ".git/config", HOLD_IF_ABSENT);
+    struct node *common = protect_pointer(resolver, directory, "commondir", ".git/commondir", "");
+    if (reads_worktree_config(resolver, common ? common : directory))
+        protect_name(resolver, directory, "config.worktree", ".git/config.worktree",
+                     HOLD_IF_ABSENT);
+
+    for (size_t i = 0; i < COUNT_OF(nests); i++) {
+        struct route nest = route_walk(&resolver->tree, directory, nests[i]);
+        if (route_exists(nest))
+            find_members(resolver, nest, false);
+    }
+}
+
+/* A work list, not recursion, since one git directory can point to the next without end. */
+void protect_git_directories(struct resolver *resolver)
+{
+    for (size_t i = 0; i < resolver->git_directories.count; i++) {
+        struct route route = resolver->git_directories.items[i];
+        if (!route.end->is_git_directory) {
+            route.end->is_git_directory = true;
+            protect_git_directory(resolver, route.end);
+        }
+        if (route.end->marks[MARK_PIN]) /* it is not if all its names are lifted */
+            route_pin(route, route.end->marks[MARK_PIN]);
+    }
+}

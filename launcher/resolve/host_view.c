@@ -1,0 +1,122 @@
+/* The view of the real files. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdalign.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "launcher/placeholder.h"
+#include "launcher/resolve/view.h"
+
+enum { SMALL_FILE_LIMIT = 1024 * 1024 };
+
+static enum file_type type_of(mode_t mode)
+{
+    switch (mode & S_IFMT) {
+    case S_IFREG:
+        return FILE_REGULAR;
+    case S_IFDIR:
+        return FILE_FOLDER;
+    case S_IFLNK:
+        return FILE_LINK;
+    case S_IFSOCK:
+        return FILE_SOCKET;
+    case S_IFCHR:
+    case S_IFBLK:
+        return FILE_DEVICE;
+    default:
+        return FILE_OTHER;
+    }
+}
+
+static int host_stat(const struct view *view, const char *path, struct file_status *status)
+{
+    static uid_t caller = (uid_t)-1; /* asked once, not once a path */
+    (void)view;
+    struct stat host;
+    if (lstat(path, &host) < 0)
+        return -1;
+    if (caller == (uid_t)-1)
+        caller = geteuid();
+    *status = (struct file_status){
+        .type = type_of(host.st_mode),
+        .permissions = host.st_mode & 07777,
+        .is_callers = host.st_uid == caller,
+        .placeholder = placeholder_of(AT_FDCWD, path, &host),
+    };
+    return 0;
+}
+
+static int host_read_link(const struct view *view, const char *path, struct text *target)
+{
+    (void)view;
+    char bytes[PATH_MAX];
+    ssize_t length = readlink(path, bytes, sizeof bytes);
+    if (length < 0)
+        return -1;
+    text_add_bytes(target, bytes, (size_t)length);
+    return 0;
+}
+
+/* The kernel's record, which is struct dirent in glibc and musl alike on 64 bits. */
+static int report_entry(int folder, const struct dirent *entry,
+                        void (*found)(void *context, const char *name, enum file_type type),
+                        void *context)
+{
+    struct stat status;
+    status.st_mode = (mode_t)DTTOIF(entry->d_type);
+    if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+        return 0;
+    if (entry->d_type == DT_UNKNOWN &&
+        fstatat(folder, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT ? 0 : -1;
+    found(context, entry->d_name, type_of(status.st_mode));
+    return 0;
+}
+
+/* Not opendir, which adds a stat and a large allocation to each folder. */
+static int host_list(const struct view *view, const char *path,
+                     void (*found)(void *context, const char *name, enum file_type type),
+                     void *context)
+{
+    (void)view;
+    SCOPED_FD folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder < 0)
+        return -1;
+    alignas(struct dirent) char block[8192];
+    long length;
+    while ((length = syscall(SYS_getdents64, folder, block, sizeof block - sizeof(struct dirent))) >
+           0) {
+        for (long at = 0; at < length;) {
+            const struct dirent *entry = (const void *)(block + at);
+            if (report_entry(folder, entry, found, context) < 0)
+                return -1;
+            at += entry->d_reclen;
+        }
+    }
+    return (int)length;
+}
+
+static int host_read(const struct view *view, const char *path, struct text *content)
+{
+    (void)view;
+    /* It does not block, in case a pipe has taken the file's place. */
+    SCOPED_FD fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    return fd < 0 ? -1 : read_all(fd, content, SMALL_FILE_LIMIT);
+}
+
+/* Any other failure says nothing of what the command could do, so the name is still held. */
+static int host_can_create(const struct view *view, const char *folder)
+{
+    (void)view;
+    if (access(folder, W_OK | X_OK) == 0)
+        return 0;
+    return errno == EACCES || errno == EPERM || errno == EROFS ? -1 : 0;
+}
+
+const struct view host_view = {host_stat, host_read_link, host_list, host_read, host_can_create};

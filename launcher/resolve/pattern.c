@@ -1,0 +1,165 @@
+#include "launcher/resolve/pattern.h"
+
+#include <limits.h>
+#include <stdint.h>
+#include <string.h>
+#include <wctype.h>
+
+/* One UTF-8 character with its bytes packed into a number, which keeps characters in order. */
+static uint32_t take_character(const char **at)
+{
+    uint32_t character = (unsigned char)*(*at)++;
+    if (character >= 0xc0)
+        for (int more = 0; more < 3 && (**at & 0xc0) == 0x80; more++)
+            character = character << 8 | (unsigned char)*(*at)++;
+    return character;
+}
+
+static uint32_t take_literal(const char **at)
+{
+    if (**at == '\\' && (*at)[1])
+        (*at)++;
+    return take_character(at);
+}
+
+/* Takes a class such as [:digit:], if one starts here. */
+static wctype_t take_class(const char **at)
+{
+    char name[sizeof "xdigit"] = "";
+    if (strncmp(*at, "[:", 2) != 0)
+        return 0;
+    size_t length = strspn(*at + 2, "abcdefghijklmnopqrstuvwxyz");
+    if (length >= sizeof name || strncmp(*at + 2 + length, ":]", 2) != 0)
+        return 0;
+    wctype_t class = wctype(memcpy(name, *at + 2, length));
+    if (class)
+        *at += length + 4;
+    return class;
+}
+
+static bool take_set_item(const char **at, uint32_t character)
+{
+    wctype_t class = take_class(at);
+    if (class)
+        return character < 0x80 && iswctype(character, class);
+    uint32_t first = take_literal(at), last = first;
+    if (**at == '-' && (*at)[1] && (*at)[1] != ']') {
+        (*at)++;
+        last = take_literal(at);
+    }
+    return first <= character && character <= last;
+}
+
+/* Returns what follows the set that starts at `at`, or NULL if none does. */
+static const char *match_set(const char *at, uint32_t character, bool *matches)
+{
+    if (*at++ != '[')
+        return NULL;
+    bool is_negated = *at == '!' || *at == '^', is_listed = false;
+    at += is_negated;
+    do {
+        if (!*at)
+            return NULL;
+        is_listed |= take_set_item(&at, character);
+    } while (*at != ']');
+    *matches = is_listed != is_negated;
+    return at + 1;
+}
+
+static bool match_one(const char **pattern, const char **name)
+{
+    uint32_t character = take_character(name);
+    bool matches = true;
+    const char *rest = **pattern == '?' ? *pattern + 1 : match_set(*pattern, character, &matches);
+    if (!rest)
+        return take_literal(pattern) == character;
+    *pattern = rest;
+    return matches;
+}
+
+/* Only the latest star ever needs to take more, so no input makes this exponential. */
+bool pattern_matches(const char *pattern, const char *name)
+{
+    const char *after_star = NULL, *star_end = NULL;
+    while (*name) {
+        if (*pattern == '*') {
+            after_star = ++pattern;
+            star_end = name;
+        } else if (!*pattern || !match_one(&pattern, &name)) {
+            if (!after_star)
+                return false;
+            take_character(&star_end);
+            pattern = after_star;
+            name = star_end;
+        }
+    }
+    return pattern[strspn(pattern, "*")] == '\0';
+}
+
+const char *pattern_literal(struct arena *arena, const char *pattern)
+{
+    char *name = arena_allocate(arena, strlen(pattern) + 1), *end = name;
+    for (; *pattern; pattern++) {
+        if (strchr("*?[", *pattern))
+            return NULL;
+        if (*pattern == '\\' && pattern[1])
+            pattern++;
+        *end++ = *pattern;
+    }
+    return name;
+}
+
+static bool is_any_depth(const char *part)
+{
+    return strcmp(part, "**") == 0;
+}
+
+const char **pattern_split(struct arena *arena, const char *pattern)
+{
+    const char **parts = arena_allocate(arena, (strlen(pattern) / 2 + 2) * sizeof *parts);
+    size_t count = 0;
+    char *rest = arena_copy(arena, pattern);
+    for (const char *part; (part = strsep(&rest, "/"));) {
+        bool is_repeat = is_any_depth(part) && count && is_any_depth(parts[count - 1]);
+        if (*part && strcmp(part, ".") != 0 && !is_repeat)
+            parts[count++] = part;
+    }
+    if (count && is_any_depth(parts[count - 1]))
+        parts[count - 1] = NULL;
+    return parts;
+}
+
+static const char *after_first_name(const char *path)
+{
+    path += strcspn(path, "/");
+    return path + (*path == '/');
+}
+
+static bool matches_first_name(const char *pattern, const char *path)
+{
+    char name[NAME_MAX + 1] = "";
+    size_t length = strcspn(path, "/");
+    return length <= NAME_MAX && pattern_matches(pattern, memcpy(name, path, length));
+}
+
+/* pattern_matches again, with names for characters and "**" for the star. */
+bool pattern_covers(const char *const *parts, const char *path)
+{
+    const char *const *after_stars = NULL;
+    const char *stars_end = NULL;
+    while (*parts && *path) {
+        if (is_any_depth(*parts)) {
+            after_stars = ++parts;
+            stars_end = path;
+        } else if (matches_first_name(*parts, path)) {
+            parts++;
+            path = after_first_name(path);
+        } else if (after_stars) {
+            parts = after_stars;
+            path = stars_end = after_first_name(stars_end);
+        } else {
+            return false;
+        }
+    }
+    return !*parts;
+}

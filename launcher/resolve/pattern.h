@@ -1,0 +1,18 @@
+/*
+ * Globs as text: `*`, `?`, `[..]`, and a backslash before a literal character. This is not fnmatch
+ * because a static program has no locale, and there `?` would miss a character of several bytes.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/memory.h"
+
+/* One name against one part of a glob. A leading dot is nothing special. */
+bool pattern_matches(const char *pattern, const char *name);
+/* The one name that a part matches, or NULL if it holds a wildcard. */
+const char *pattern_literal(struct arena *arena, const char *pattern);
+/* The parts between slashes, less "." and a repeated or final "**". The list ends in NULL. */
+const char **pattern_split(struct arena *arena, const char *pattern);
+/* Whether the parts match a relative path or a folder above it. */
+bool pattern_covers(const char *const *parts, const char *path);

@@ -1,0 +1,159 @@
+/* The rest of the plan: environment, Unix sockets, descriptors and limits. */
+#include <search.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/resource.h>
+
+#include "launcher/resolve/pattern.h"
+#include "launcher/resolve/resolver.h"
+
+enum { LANDLOCK_ABI_UNIX_SOCKETS = 9 };
+
+#define PROXY "http://127.0.0.1:3128"
+#define LOOPBACK "localhost,127.0.0.1,::1"
+
+static const char *const proxy_variables[] = {
+    "HTTP_PROXY=" PROXY, "http_proxy=" PROXY, "HTTPS_PROXY=" PROXY, "https_proxy=" PROXY,
+    "ALL_PROXY=" PROXY,  "all_proxy=" PROXY,  "NO_PROXY=" LOOPBACK, "no_proxy=" LOOPBACK,
+};
+
+static const char *value_if_named(const char *variable, const char *name)
+{
+    size_t length = strlen(name);
+    return starts_with(variable, name) && variable[length] == '=' ? variable + length + 1 : NULL;
+}
+
+const char *callers_variable(const struct resolver *resolver, const char *name)
+{
+    const char *value = NULL;
+    for (char *const *variable = resolver->caller->environment; *variable && !value; variable++)
+        value = value_if_named(*variable, name);
+    return value;
+}
+
+const char *policys_variable(const struct resolver *resolver, const char *name)
+{
+    const string_array *set = &resolver->policy->process.set_env;
+    const char *value = NULL;
+    for (size_t i = set->count; i > 0 && !value; i--)
+        value = value_if_named(set->items[i - 1], name);
+    return value;
+}
+
+/* Programs read any such name as a proxy: ftp_proxy, npm_config_https_proxy, npm_config_noproxy. */
+static bool is_proxy_name(const char *name)
+{
+    const char *last_word = strrchr(name, '_') ? strrchr(name, '_') + 1 : name;
+    return strcasecmp(last_word, "proxy") == 0 || strcasecmp(last_word, "noproxy") == 0;
+}
+
+static bool matches_any(const string_array *patterns, const char *name)
+{
+    FOR_EACH (pattern, patterns)
+        if (pattern_matches(*pattern, name))
+            return true;
+    return false;
+}
+
+static bool is_inherited(struct resolver *resolver, const char *variable)
+{
+    const struct process_policy *process = &resolver->policy->process;
+    const char *name = arena_copy_part(&resolver->tree.arena, variable, strcspn(variable, "="));
+    if (resolver->policy->network.mode != NETWORK_HOST && is_proxy_name(name))
+        return false;
+    return (!process->has_keep_env || matches_any(&process->keep_env, name)) &&
+           !matches_any(&process->unset_env, name);
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    size_t left_length = strcspn(left, "="), right_length = strcspn(right, "=");
+    if (left_length != right_length)
+        return left_length < right_length ? -1 : 1;
+    return memcmp(left, right, left_length);
+}
+
+static void leave_alone(void *variable)
+{
+    (void)variable;
+}
+
+/* What nsbox and the policy set. Of two with the same name, the later one counts. */
+static string_array own_variables(struct resolver *resolver)
+{
+    struct plan *plan = resolver->plan;
+    string_array own = {0};
+    ARRAY_PUSH(&own, "NSBOX=1");
+    ARRAY_PUSH(&own, arena_printf(&plan->arena, "PWD=%s", plan->working_folder));
+    if (resolver->policy->network.mode == NETWORK_FILTERED)
+        for (size_t i = 0; i < COUNT_OF(proxy_variables); i++)
+            ARRAY_PUSH(&own, proxy_variables[i]);
+    FOR_EACH (variable, &resolver->policy->process.set_env)
+        ARRAY_PUSH(&own, *variable);
+    ARRAY_PUSH(&own, arena_printf(&plan->arena, "TMPDIR=%s", resolver->temporary_folder));
+    return own;
+}
+
+static int write_environment(struct resolver *resolver)
+{
+    struct plan *plan = resolver->plan;
+    string_array own = own_variables(resolver);
+    void *names = NULL;
+    int result = 0;
+    for (size_t i = own.count; i > 0 && result == 0; i--) {
+        const char *const *latest = tsearch(own.items[i - 1], &names, compare_names);
+        if (!latest)
+            result = fail(resolver->error, "out of memory");
+        else if (*latest != own.items[i - 1])
+            own.items[i - 1] = NULL;
+    }
+
+    /* Copies, so that the caller's own environment can be wiped. */
+    for (char *const *variable = resolver->caller->environment; *variable; variable++)
+        if (is_inherited(resolver, *variable) && !tfind(*variable, &names, compare_names))
+            ARRAY_PUSH(&plan->environment, arena_copy(&plan->arena, *variable));
+    plan->inherited_count = plan->environment.count;
+    FOR_EACH (variable, &own)
+        if (*variable)
+            ARRAY_PUSH(&plan->environment, *variable);
+    ARRAY_PUSH(&plan->environment, NULL);
+
+    tdestroy(names, leave_alone);
+    ARRAY_FREE(&own);
+    return result;
+}
+
+static int choose_socket_rule(struct resolver *resolver)
+{
+    const struct network_policy *network = &resolver->policy->network;
+    int abi = resolver->caller->landlock_abi;
+    if (network->unix_sockets == UNIX_ALL)
+        resolver->plan->sockets = SOCKETS_ALL_UNIX;
+    else if (network->unix_sockets != UNIX_NONE && abi >= LANDLOCK_ABI_UNIX_SOCKETS)
+        resolver->plan->sockets = SOCKETS_PRIVATE_UNIX;
+    else if (network->unix_sockets == UNIX_PRIVATE)
+        return fail(resolver->error,
+                    "%s: private Unix sockets need Landlock ABI 9 (Linux 7.1), and this kernel has "
+                    "%d; set unix_sockets to auto, none or all",
+                    network->unix_sockets_origin, abi);
+    return 0;
+}
+
+int write_process(struct resolver *resolver)
+{
+    const struct process_policy *process = &resolver->policy->process;
+    struct plan *plan = resolver->plan;
+    plan->network = &resolver->policy->network;
+    plan->timeout_ms = process->timeout_ms;
+    FOR_EACH (fd, &process->keep_fds)
+        ARRAY_PUSH(&plan->kept_fds, *fd);
+    FOR_EACH (limit, &process->limits) {
+        if (limit->resource == RLIMIT_NPROC && resolver->caller->uid == 0)
+            return fail(resolver->error,
+                        "%s: %s: the kernel ignores this limit for root; run as another user, or "
+                        "use a cgroup's pids.max",
+                        limit->origin, limit->key);
+        ARRAY_PUSH(&plan->limits, *limit);
+    }
+    return choose_socket_rule(resolver) < 0 ? -1 : write_environment(resolver);
+}

@@ -1,0 +1,169 @@
+/* The names that run code later, outside the sandbox: finding them, and holding the absent ones. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "launcher/resolve/resolver.h"
+
+/* git.c knows those that belong to a git directory. */
+static const char *const protected_names[] = {
+    ".bashrc",
+    ".bash_profile",
+    ".zshrc",
+    ".zprofile",
+    ".profile",
+    ".gitconfig",
+    ".gitmodules",
+    ".ripgreprc",
+    ".mcp.json",
+    ".vscode",
+    ".idea",
+    ".claude/commands",
+    ".claude/agents",
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+};
+
+/* The command can open up a folder of the caller's with chmod, but not another user's. */
+void protect_unseen(struct resolver *resolver, struct node *folder)
+{
+    folder = tree_deepest_seen(&resolver->tree, folder);
+    if (folder->status.is_callers)
+        ban_writing(resolver, route_at(folder), MARK_PROTECT,
+                    "cannot be searched for protected names");
+}
+
+bool protect_name(struct resolver *resolver, struct node *folder, const char *path,
+                  const char *name, enum if_absent if_absent)
+{
+    if (is_lifted(resolver, folder, path, name))
+        return false;
+    struct route route = route_find(&resolver->tree, route_at(folder), path);
+    if (route.outcome == ROUTE_BLIND && !route.trail)
+        protect_unseen(resolver, route.end);
+    else if (route_exists(route) || route.outcome == ROUTE_BLIND || if_absent == HOLD_IF_ABSENT)
+        ban_writing(resolver, route_follow(&resolver->tree, route), MARK_PROTECT,
+                    arena_printf(&resolver->plan->arena, "protected name %s", name));
+    return true;
+}
+
+/* Protects what is listed under the name of one entry of a folder. */
+static void protect_entry(struct resolver *resolver, struct node *folder, const char *entry,
+                          enum if_absent if_absent)
+{
+    if (entry[0] != '.')
+        return;
+    if (strcmp(entry, ".git") == 0)
+        find_git_entry(resolver, folder);
+    size_t length = strlen(entry);
+    for (size_t i = 0; i < COUNT_OF(protected_names); i++) {
+        const char *name = protected_names[i];
+        if (strcspn(name, "/") == length && strncmp(name, entry, length) == 0)
+            protect_name(resolver, folder, name, name, if_absent);
+    }
+}
+
+static void protect_all_names(struct resolver *resolver, struct node *folder,
+                              enum if_absent if_absent)
+{
+    find_git_entry(resolver, folder);
+    for (size_t i = 0; i < COUNT_OF(protected_names); i++)
+        protect_name(resolver, folder, protected_names[i], protected_names[i], if_absent);
+}
+
+/* This run must not lift another's placeholder, and removes it if it is the last one out. */
+static void hold_if_placeholder(struct resolver *resolver, struct node *folder,
+                                const struct folder_entry *entry)
+{
+    if (entry->type != FILE_SOCKET && entry->type != FILE_LINK &&
+        strcmp(entry->name, "commondir") != 0)
+        return;
+    struct node *node = tree_child(&resolver->tree, folder, entry->name);
+    if (node->status.placeholder != PLACEHOLDER_NONE)
+        ban_writing(resolver, route_at(node), MARK_HOLD, "another run's placeholder");
+}
+
+/* Denied folders are scanned too: a protected name in one may be a link that leads out of it. */
+static void scan(struct resolver *resolver, struct node *folder, unsigned depth)
+{
+    if (depth <= folder->scanned_depth)
+        return;
+    folder->scanned_depth = depth;
+    if (!tree_list(&resolver->tree, folder)) {
+        protect_unseen(resolver, folder);
+        protect_all_names(resolver, folder, SKIP_IF_ABSENT);
+        return;
+    }
+    for (const struct folder_entry *entry = folder->entries; entry; entry = entry->next) {
+        protect_entry(resolver, folder, entry->name, SKIP_IF_ABSENT);
+        hold_if_placeholder(resolver, folder, entry);
+        if (depth == 1 || entry->type != FILE_FOLDER || strcmp(entry->name, "node_modules") == 0)
+            continue;
+        struct node *subfolder = tree_subfolder(&resolver->tree, folder, entry->name);
+        if (!subfolder->marks[MARK_FENCE])
+            scan(resolver, subfolder, depth - 1);
+    }
+}
+
+/* For a writable folder, working folder or home. Names in a folder such as /tmp are not held. */
+static void protect_top(struct resolver *resolver, struct node *folder, unsigned depth)
+{
+    if (!node_is(folder, FILE_FOLDER))
+        return;
+    const mode_t shared = S_ISVTX | S_IWOTH;
+    bool is_shared = (folder->status.permissions & shared) == shared && folder != resolver->working;
+    scan(resolver, folder, depth ? depth : 1);
+    protect_all_names(resolver, folder, is_shared ? SKIP_IF_ABSENT : HOLD_IF_ABSENT);
+    find_bare_git_directory(resolver, folder);
+}
+
+/* A writable path may itself be a protected name or a git directory, or lie in one. */
+static void protect_from_above(struct resolver *resolver, const struct node *node)
+{
+    for (; node->parent; node = node->parent) {
+        protect_entry(resolver, node->parent, node->name, HOLD_IF_ABSENT);
+        if (is_git_directory_name(node->name))
+            find_bare_git_directory(resolver, node->parent);
+    }
+}
+
+static void protect_own_file(struct resolver *resolver, const char *path, const char *origin)
+{
+    struct route route = route_walk(&resolver->tree, resolver->tree.root, path);
+    if (route_exists(route) && !is_lifted_by_own_path(resolver, route.end))
+        ban_writing(resolver, route, MARK_PROTECT, origin);
+}
+
+static struct node *find_home(struct resolver *resolver)
+{
+    const char *path = callers_variable(resolver, "HOME");
+    if (!path || *path != '/')
+        return NULL;
+    struct route route = route_walk(&resolver->tree, resolver->tree.root, path);
+    return route_exists(route) ? route.end : NULL;
+}
+
+int mark_protected(struct resolver *resolver)
+{
+    const struct file_policy *files = &resolver->policy->files;
+    find_lifted_paths(resolver);
+    resolver->home = find_home(resolver);
+
+    FOR_EACH (grant, &resolver->grants) {
+        struct node *end = grant->match.route.end;
+        if (grant->mark == MARK_ALLOW_WRITE && end->marks[MARK_ALLOW_WRITE]) {
+            protect_from_above(resolver, end);
+            protect_top(resolver, end, files->search_depth);
+        }
+    }
+    struct node *const others[] = {resolver->working, resolver->home};
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (writable_tree_of(others[i]) && !others[i]->marks[MARK_ALLOW_WRITE])
+            protect_top(resolver, others[i], 1);
+    protect_git_directories(resolver);
+
+    FOR_EACH (file, &files->policy_files)
+        protect_own_file(resolver, file->path, "a policy file");
+    if (resolver->caller->own_binary && resolver->grants.count)
+        protect_own_file(resolver, resolver->caller->own_binary, "nsbox's own binary");
+    return 0;
+}

@@ -1,0 +1,109 @@
+/*
+ * Each rule is followed to the paths that it names, and leaves a mark on their nodes. state.c adds
+ * the marks up, so the order of the rules cannot matter. A last walk over the marked nodes emits a
+ * mount wherever the state changes.
+ */
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "launcher/resolve/resolver.h"
+
+static int (*const stages[])(struct resolver *resolver) = {
+    mark_system_folders,
+    find_grants,         /* first, so that a deny sees the folders that will be made */
+    find_working_folder, /* which may be one of them */
+    mark_deny_read,
+    mark_grants, /* a planted link must not lead into what is hidden */
+    mark_shared_memory,
+    mark_deny_write, /* an absent name is held only where it could be created */
+    mark_protected,
+    hide_ssh_includes,
+
+    /* The marks are complete. Now for what must exist inside hidden and private folders. */
+    show_system_folders,
+    show_grants,
+    show_usr_links,
+    choose_temporary_folder,
+    check_working_folder,
+    replace_name_files,
+
+    write_steps,
+    write_zones,
+    write_process,
+};
+
+void add_warning(struct resolver *resolver, const char *format, ...)
+{
+    struct error warning;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(warning.text, sizeof warning.text, format, arguments);
+    va_end(arguments);
+    if (length >= 0)
+        ARRAY_PUSH(&resolver->plan->warnings, arena_copy(&resolver->plan->arena, warning.text));
+}
+
+void note_absent(struct resolver *resolver, const struct path_rule *rule)
+{
+    ARRAY_PUSH(&resolver->plan->absent_rules, *rule);
+}
+
+int resolve(struct plan *plan, const struct policy *policy, const struct caller *caller,
+            const struct view *view, struct error *error)
+{
+    struct resolver resolver = {.policy = policy, .caller = caller, .plan = plan, .error = error};
+    tree_init(&resolver.tree, view);
+
+    int result = 0;
+    if (!node_is(resolver.tree.root, FILE_FOLDER))
+        result = fail(error, "cannot look at the root folder");
+    for (size_t i = 0; i < COUNT_OF(stages) && result == 0; i++)
+        result = stages[i](&resolver);
+
+    ARRAY_FREE(&resolver.grants);
+    ARRAY_FREE(&resolver.lifted_paths);
+    ARRAY_FREE(&resolver.git_directories);
+    tree_free(&resolver.tree);
+    return result;
+}
+
+static bool exists_inside(const struct plan *plan, const struct node *link)
+{
+    const struct zone *zone = plan_zone(plan, link->path);
+    if (zone->access != ACCESS_HIDDEN && !zone->is_private)
+        return true;
+    FOR_EACH (step, &plan->steps)
+        if (step->kind == STEP_LINK && strcmp(step->path, link->path) == 0)
+            return true;
+    return false;
+}
+
+const struct zone *resolve_explain(struct plan *plan, const struct caller *caller,
+                                   const struct view *view, const char *path,
+                                   const char **canonical, struct error *error)
+{
+    if (!*path) {
+        fail(error, "--explain: the path is empty");
+        return NULL;
+    }
+    struct tree tree;
+    tree_init(&tree, view);
+    const char *absolute =
+        arena_printf(&tree.arena, "%s/%s", *path == '/' ? "" : caller->start_folder, path);
+    struct route route = route_walk(&tree, tree.root, absolute);
+
+    /* The command gets no further than the first link that it cannot see. */
+    for (const struct trail *trail = route.trail; trail; trail = trail->earlier) {
+        if (trail->node->target && !exists_inside(plan, trail->node))
+            route = route_at(trail->node);
+    }
+    *canonical = arena_copy(&plan->arena, route.end->path);
+    tree_free(&tree);
+
+    if (route.outcome == ROUTE_NOWHERE) {
+        fail(error, "--explain %s: its links loop, or a name in it is too long", path);
+        return NULL;
+    }
+    return plan_zone(plan, *canonical);
+}

@@ -1,0 +1,113 @@
+/* What the resolver's stages share. resolve.c runs them in order. */
+#pragma once
+
+#include "launcher/resolve/glob.h"
+#include "launcher/resolve/resolve.h"
+#include "launcher/resolve/state.h"
+
+/* One place that an allow_*, devices or tmpfs rule leads to. */
+struct grant {
+    struct match match;
+    enum mark mark;
+    bool is_socket;
+    bool is_suspect; /* it passed a link that the command may have planted */
+};
+
+/* An `unprotect` item read as a path: a place, and the parts of a glob that go on from there. */
+struct lifted_path {
+    const struct node *base;
+    const char **parts;
+};
+
+struct resolver {
+    const struct policy *policy;
+    const struct caller *caller;
+    struct plan *plan;
+    struct error *error;
+
+    struct tree tree;
+    struct node *dev, *proc, *working;
+    struct node *home; /* NULL if the caller has none */
+    ARRAY(struct grant) grants;
+    ARRAY(struct lifted_path) lifted_paths;
+    route_array git_directories; /* found, and still to be protected */
+    const char *proc_seal;       /* the origin of a deny_write in /proc, or NULL */
+    const char *temporary_folder;
+};
+
+/* resolve.c */
+void add_warning(struct resolver *resolver, const char *format, ...) PRINTF_LIKE(2);
+void note_absent(struct resolver *resolver, const struct path_rule *rule);
+
+/* allow.c */
+int find_grants(struct resolver *resolver);
+int mark_grants(struct resolver *resolver);
+int show_grants(struct resolver *resolver);
+/* The topmost allow_write at or above a node, whatever is denied between them, or NULL. */
+const struct node *writable_tree_of(const struct node *node);
+
+/* deny.c */
+int mark_deny_read(struct resolver *resolver);
+int mark_deny_write(struct resolver *resolver);
+/* Nothing can be written or created where the route leads, and it cannot be led elsewhere. */
+void ban_writing(struct resolver *resolver, struct route route, enum mark mark, const char *origin);
+/* The form that holds this name best while it is absent. */
+enum placeholder choose_placeholder(struct resolver *resolver, const struct node *node);
+
+/* protected.c */
+int mark_protected(struct resolver *resolver);
+enum if_absent { SKIP_IF_ABSENT, HOLD_IF_ABSENT };
+/* Protects `path` within `folder`. It is `name` on the protected list. False if it is lifted. */
+bool protect_name(struct resolver *resolver, struct node *folder, const char *path,
+                  const char *name, enum if_absent if_absent);
+/* For a folder that cannot be searched or listed. */
+void protect_unseen(struct resolver *resolver, struct node *folder);
+
+/* git.c */
+void find_git_entry(struct resolver *resolver, struct node *folder);
+void find_bare_git_directory(struct resolver *resolver, struct node *folder);
+bool is_git_directory_name(const char *name);
+void protect_git_directories(struct resolver *resolver);
+
+/* unprotect.c */
+void find_lifted_paths(struct resolver *resolver);
+bool is_lifted(struct resolver *resolver, const struct node *folder, const char *path,
+               const char *name);
+bool is_lifted_by_own_path(const struct resolver *resolver, const struct node *file);
+
+/* system.c: /dev, /proc and /sys */
+int mark_system_folders(struct resolver *resolver);
+/* /dev/shm is private unless a rule asks for the host's. */
+int mark_shared_memory(struct resolver *resolver);
+int show_system_folders(struct resolver *resolver);
+/* Whether the sandbox has its own in place of the host's, with no rule to change that. */
+bool is_system_path(const struct node *node);
+/* Whether the caller's terminal appears as /dev/console. It does unless a rule names that. */
+bool has_own_console(struct resolver *resolver);
+/* Each returns 1 if the rule is to be marked, 0 if it holds already, and -1 if it cannot hold. */
+int admit_grant(struct resolver *resolver, const struct grant *grant);
+int admit_deny_read(struct resolver *resolver, const struct match *match);
+int admit_deny_write(struct resolver *resolver, const struct match *match);
+
+/* folders.c */
+/* Gives a tmpfs or the like a folder to sit on, even if the host has none. */
+int make_room(struct resolver *resolver, struct node *node, const char *origin);
+int find_working_folder(struct resolver *resolver);
+int check_working_folder(struct resolver *resolver);
+int choose_temporary_folder(struct resolver *resolver);
+int show_usr_links(struct resolver *resolver);
+
+/* etc.c */
+int hide_ssh_includes(struct resolver *resolver);
+int replace_name_files(struct resolver *resolver);
+
+/* steps.c */
+int write_steps(struct resolver *resolver);
+/* zones.c */
+int write_zones(struct resolver *resolver);
+
+/* process.c */
+int write_process(struct resolver *resolver);
+/* The value that the caller has for a variable, or that set_env gives it. NULL if none. */
+const char *callers_variable(const struct resolver *resolver, const char *name);
+const char *policys_variable(const struct resolver *resolver, const char *name);

@@ -1,0 +1,261 @@
+/* Marked nodes -> steps: a mount wherever a node's state differs from that of its folder. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/path.h"
+#include "launcher/resolve/resolver.h"
+
+struct writer {
+    struct resolver *resolver;
+    ARRAY(struct step) pins;
+};
+
+/* A node on its way into the plan. */
+struct place {
+    struct node *node;
+    struct state state;
+    bool is_tmpfs; /* its entries are made by steps, and are not the host's */
+};
+
+static const struct {
+    const char *path, *target;
+} dev_links[] = {
+    {"/dev/fd", "/proc/self/fd"},       {"/dev/stdin", "/proc/self/fd/0"},
+    {"/dev/stdout", "/proc/self/fd/1"}, {"/dev/stderr", "/proc/self/fd/2"},
+    {"/dev/ptmx", "pts/ptmx"},
+};
+
+/* The step is valid until the next one is added. */
+static struct step *add(struct writer *writer, enum step_kind kind, const char *path,
+                        const char *origin)
+{
+    struct plan *plan = writer->resolver->plan;
+    path = arena_copy(&plan->arena, path);
+    ARRAY_PUSH(&plan->steps, (struct step){.kind = kind, .path = path, .origin = origin});
+    return &plan->steps.items[plan->steps.count - 1];
+}
+
+static struct step *add_at(struct writer *writer, enum step_kind kind, const struct place *place)
+{
+    return add(writer, kind, place->node->path, state_origin(place->state));
+}
+
+static bool is_folder_inside(const struct node *node)
+{
+    return node_is(node, FILE_FOLDER) || node->is_way || node->marks[MARK_TMPFS] ||
+           node->marks[MARK_FENCE];
+}
+
+static void add_name(struct writer *writer, const struct place *place)
+{
+    const struct node *node = place->node;
+    if (is_folder_inside(node))
+        add_at(writer, STEP_FOLDER, place)->mode = 0755;
+    else if (node->target)
+        add_at(writer, STEP_LINK, place)->source =
+            arena_copy(&writer->resolver->plan->arena, node->target);
+    else
+        add_at(writer, STEP_FILE, place);
+}
+
+static void add_bind(struct writer *writer, const struct place *place)
+{
+    struct step *step = add_at(writer, STEP_BIND, place);
+    step->source = step->path;
+    if (place->state.sight == SIGHT_DEVICE)
+        step->flags = STEP_DEVICES | STEP_READ_ONLY;
+    else if (!state_is_writable(place->state))
+        step->flags = STEP_READ_ONLY;
+}
+
+/* Returns whether it is to be sealed once it is filled. */
+static bool add_mask(struct writer *writer, const struct place *folder, const struct place *place)
+{
+    if (place->node->is_way) {
+        struct step *step = add_at(writer, STEP_TMPFS, place);
+        step->mode = 0755;
+        step->flags = STEP_HIDES;
+        return true;
+    }
+    struct step *step = add_at(writer, STEP_HIDE, place);
+    if (is_folder_inside(place->node)) /* git takes an empty folder's files for deleted */
+        step->mode = folder->state.grant ? 0444 : 0555;
+    if (path_is_within(step->path, "/proc") && place->node != writer->resolver->proc)
+        step->flags = STEP_OPTIONAL;
+    return false;
+}
+
+static void add_private(struct writer *writer, const struct place *place)
+{
+    const struct node *node = place->node;
+    bool has_model = node_is(node, FILE_FOLDER) && node->parent != writer->resolver->dev;
+    add_at(writer, STEP_TMPFS, place)->mode =
+        has_model ? (node->status.permissions & 01777) | 0700 : 01777;
+}
+
+static void add_ban(struct writer *writer, const struct place *place)
+{
+    const struct node *node = place->node;
+    if (node->presence == PRESENT || node->marks[MARK_HOLD])
+        add_at(writer, node->presence == PRESENT ? STEP_PROTECT : STEP_HOLD, place)->placeholder =
+            choose_placeholder(writer->resolver, node);
+}
+
+static void add_host(struct writer *writer, const struct place *folder, const struct place *place)
+{
+    const struct node *node = place->node;
+    bool was_writable = state_is_writable(folder->state),
+         is_writable = state_is_writable(place->state);
+    if (folder->is_tmpfs || place->state.sight == SIGHT_DEVICE || (is_writable && !was_writable)) {
+        if (node->presence == PRESENT && !node->target)
+            add_bind(writer, place);
+    } else if (was_writable && !is_writable) {
+        add_ban(writer, place);
+    }
+}
+
+/* Returns whether it is to be sealed once it is filled. */
+static bool add_mount(struct writer *writer, const struct place *folder, const struct place *place)
+{
+    const struct node *node = place->node;
+    if (node->is_rebuilt) {
+        add(writer, STEP_TMPFS, node->path, "room for a mount point")->mode = 0755;
+        return true;
+    }
+    if (place->state.sight == SIGHT_HIDDEN)
+        return folder->state.sight != SIGHT_HIDDEN && add_mask(writer, folder, place);
+    if (state_shows_host(place->state))
+        add_host(writer, folder, place);
+    else if (node->marks[MARK_TMPFS])
+        add_private(writer, place);
+    return false;
+}
+
+static void add_console(struct writer *writer, const char *origin)
+{
+    struct resolver *resolver = writer->resolver;
+    if (!has_own_console(resolver))
+        return;
+    add(writer, STEP_FILE, "/dev/console", origin);
+    struct step *step = add(writer, STEP_BIND, "/dev/console", origin);
+    step->source = resolver->caller->terminal;
+    step->flags = STEP_DEVICES | STEP_READ_ONLY;
+}
+
+/* The store comes early, since every mask is made from it. */
+static bool add_dev(struct writer *writer, const struct place *place)
+{
+    const char *origin = place->state.sight_origin;
+    add(writer, STEP_TMPFS, "/dev", origin)->mode = 0755;
+    add(writer, STEP_FOLDER, "/dev/pts", origin)->mode = 0755;
+    add(writer, STEP_STORE, "/dev/pts", origin);
+    add(writer, STEP_DEVPTS, "/dev/pts", origin);
+    for (size_t i = 0; i < COUNT_OF(dev_links); i++)
+        add(writer, STEP_LINK, dev_links[i].path, origin)->source = dev_links[i].target;
+    add_console(writer, origin);
+    return true;
+}
+
+static bool add_proc(struct writer *writer, const struct place *place)
+{
+    if (place->state.sight == SIGHT_HIDDEN) {
+        add_at(writer, STEP_HIDE, place)->mode = 0555;
+    } else if (writer->resolver->policy->files.proc == PROC_HOST) {
+        add_bind(writer, place);
+    } else {
+        add_at(writer, STEP_PROC, place);
+        return writer->resolver->proc_seal != NULL;
+    }
+    return false;
+}
+
+/* A mount point cannot be renamed or removed, so only what has no mount needs a pin. */
+static void add_pin(struct writer *writer, const struct node *node)
+{
+    const char *path = arena_copy(&writer->resolver->plan->arena, node->path);
+    ARRAY_PUSH(&writer->pins,
+               (struct step){.kind = STEP_PIN, .path = path, .origin = node->marks[MARK_PIN]});
+}
+
+static void add_children(struct writer *writer, const struct place *folder);
+
+static void add_node(struct writer *writer, const struct place *folder, struct node *node)
+{
+    const struct resolver *resolver = writer->resolver;
+    struct place place = {node, state_within(folder->state, node), false};
+    place.is_tmpfs = !state_shows_host(place.state) || node->is_rebuilt ||
+                     (folder->is_tmpfs && node->presence == ABSENT);
+    if (folder->is_tmpfs && !node->is_shown)
+        return;
+    if (folder->is_tmpfs && node->parent)
+        add_name(writer, &place);
+
+    size_t count_before = resolver->plan->steps.count;
+    bool needs_seal = node == resolver->dev    ? add_dev(writer, &place)
+                      : node == resolver->proc ? add_proc(writer, &place)
+                                               : add_mount(writer, folder, &place);
+    if (node->content) {
+        struct step *step = add(writer, STEP_DATA, node->path, "network mode filtered");
+        step->source = node->content;
+        step->mode = 0644;
+        step->flags = STEP_READ_ONLY;
+    }
+    bool is_mount_point = resolver->plan->steps.count > count_before;
+    if (node->marks[MARK_PIN] && node->presence == PRESENT && !is_mount_point &&
+        state_is_writable(folder->state))
+        add_pin(writer, node);
+
+    if (node != resolver->proc || place.state.sight != SIGHT_HIDDEN)
+        add_children(writer, &place);
+    if (needs_seal)
+        add_at(writer, STEP_SEAL, &place);
+}
+
+static int compare_nodes(const void *left, const void *right)
+{
+    return strcmp((*(struct node *const *)left)->name, (*(struct node *const *)right)->name);
+}
+
+static void add_children(struct writer *writer, const struct place *folder)
+{
+    const struct resolver *resolver = writer->resolver;
+    node_array *children = &folder->node->children;
+    if (children->count)
+        qsort(children->items, children->count, sizeof(struct node *), compare_nodes);
+    if (!folder->node->parent) {
+        add_node(writer, folder, resolver->dev);
+        add_node(writer, folder, resolver->proc);
+    }
+    FOR_EACH (child, children)
+        if (*child != resolver->dev && *child != resolver->proc)
+            add_node(writer, folder, *child);
+}
+
+static int compare_pins(const void *left, const void *right)
+{
+    return path_compare(((const struct step *)left)->path, ((const struct step *)right)->path);
+}
+
+int write_steps(struct resolver *resolver)
+{
+    struct writer writer = {.resolver = resolver};
+    struct plan *plan = resolver->plan;
+    const struct place nothing = {.state = default_state, .is_tmpfs = true};
+    add_node(&writer, &nothing, resolver->tree.root);
+
+    if (writer.pins.count)
+        qsort(writer.pins.items, writer.pins.count, sizeof(struct step), compare_pins);
+    FOR_EACH (pin, &writer.pins)
+        ARRAY_PUSH(&plan->steps, *pin);
+    ARRAY_FREE(&writer.pins);
+
+    size_t mount_count = 0;
+    FOR_EACH (step, &plan->steps)
+        mount_count += step_is_mount(step);
+    if (mount_count > MAX_MOUNTS)
+        return fail(resolver->error,
+                    "the policy needs %zu mounts, and the limit is 50,000; name folders in place "
+                    "of the files in them",
+                    mount_count);
+    return 0;
+}

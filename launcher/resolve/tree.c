@@ -1,0 +1,256 @@
+#include "launcher/resolve/tree.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    FIRST_BUCKET_COUNT = 128,
+    SHORT_LISTING = 128, /* searching a longer one costs more than asking the host */
+};
+
+static struct node **bucket_of(const struct tree *tree, const struct node *folder, const char *name)
+{
+    uint64_t hash = (uintptr_t)folder;
+    for (; *name; name++)
+        hash = (hash ^ (unsigned char)*name) * 0x100000001b3; /* FNV-1a */
+    return &tree->buckets[(hash ^ hash >> 32) & (tree->bucket_count - 1)];
+}
+
+static void add_to_bucket(struct tree *tree, struct node *node)
+{
+    struct node **bucket = bucket_of(tree, node->parent, node->name);
+    node->next_in_bucket = *bucket;
+    *bucket = node;
+}
+
+static void grow_buckets(struct tree *tree)
+{
+    struct node **old = tree->buckets;
+    size_t old_count = tree->bucket_count;
+    tree->bucket_count = old_count ? old_count * 4 : FIRST_BUCKET_COUNT;
+    tree->buckets = arena_allocate(&tree->arena, tree->bucket_count * sizeof(struct node *));
+    for (size_t i = 0; i < old_count; i++) {
+        for (struct node *node = old[i], *next; node; node = next) {
+            next = node->next_in_bucket;
+            add_to_bucket(tree, node);
+        }
+    }
+}
+
+static bool is_sandboxs(const struct node *folder, const char *name)
+{
+    static const char *const in_dev[] = {"fd", "stdin", "stdout", "stderr", "ptmx", "pts", "tmp"};
+    if (strcmp(folder->path, "/proc") == 0)
+        return isdigit((unsigned char)*name) || strcmp(name, "self") == 0 ||
+               strcmp(name, "thread-self") == 0;
+    if (strcmp(folder->path, "/dev") == 0)
+        for (size_t i = 0; i < COUNT_OF(in_dev); i++)
+            if (strcmp(name, in_dev[i]) == 0)
+                return true;
+    return folder->is_sandboxs;
+}
+
+static struct node *find_or_add(struct tree *tree, struct node *folder, const char *name)
+{
+    for (struct node *node = *bucket_of(tree, folder, name); node; node = node->next_in_bucket)
+        if (node->parent == folder && strcmp(node->name, name) == 0)
+            return node;
+
+    size_t folder_length = folder->parent ? strlen(folder->path) : 0, name_size = strlen(name) + 1;
+    char *path = arena_allocate(&tree->arena, folder_length + 1 + name_size);
+    memcpy(path, folder->path, folder_length);
+    path[folder_length] = '/';
+
+    struct node *node = arena_allocate(&tree->arena, sizeof *node);
+    node->path = path;
+    node->name = memcpy(path + folder_length + 1, name, name_size);
+    node->parent = folder;
+    node->is_sandboxs = is_sandboxs(folder, name);
+    if (++tree->node_count > tree->bucket_count)
+        grow_buckets(tree);
+    add_to_bucket(tree, node);
+    return node;
+}
+
+static bool may_contain(const struct node *folder, const char *name)
+{
+    if (!node_is(folder, FILE_FOLDER))
+        return false;
+    if (!folder->is_listed || folder->list_error)
+        return true;
+    size_t searched = 0;
+    for (const struct folder_entry *entry = folder->entries; entry; entry = entry->next)
+        if (++searched > SHORT_LISTING || strcasecmp(entry->name, name) == 0)
+            return true; /* some file systems ignore letter case */
+    return false;
+}
+
+static int read_target(struct tree *tree, struct node *link)
+{
+    struct text target = {0};
+    int result = tree->view->read_link(tree->view, link->path, &target);
+    if (result == 0)
+        link->target =
+            arena_copy_part(&tree->arena, target.length ? target.bytes : "", target.length);
+    text_free(&target);
+    return result;
+}
+
+static enum presence ask_host(struct tree *tree, struct node *node)
+{
+    if (strlen(node->path) >= PATH_MAX)
+        return UNSEEN;
+    if (node->parent && !may_contain(node->parent, node->name))
+        return ABSENT;
+    if (tree->view->stat(tree->view, node->path, &node->status) < 0)
+        return errno == ENOENT || errno == ENOTDIR ? ABSENT : UNSEEN;
+    if (node->status.placeholder != PLACEHOLDER_NONE)
+        return ABSENT;
+    if (node->status.type == FILE_LINK && !node->is_sandboxs && read_target(tree, node) < 0)
+        return errno == ENOENT ? ABSENT : UNSEEN;
+    return PRESENT;
+}
+
+static struct node *examine(struct tree *tree, struct node *node)
+{
+    if (!node->is_examined)
+        node->presence = ask_host(tree, node);
+    node->is_examined = true;
+    return node;
+}
+
+void tree_init(struct tree *tree, const struct view *view)
+{
+    *tree = (struct tree){.view = view};
+    grow_buckets(tree);
+    tree->root = arena_allocate(&tree->arena, sizeof *tree->root);
+    *tree->root = (struct node){.path = "/", .name = "", .is_kept = true};
+    examine(tree, tree->root);
+}
+
+static void free_children(struct node *node)
+{
+    FOR_EACH (child, &node->children)
+        free_children(*child);
+    ARRAY_FREE(&node->children);
+}
+
+void tree_free(struct tree *tree)
+{
+    free_children(tree->root);
+    arena_free(&tree->arena);
+}
+
+struct node *tree_child(struct tree *tree, struct node *folder, const char *name)
+{
+    return examine(tree, find_or_add(tree, folder, name));
+}
+
+struct node *tree_subfolder(struct tree *tree, struct node *folder, const char *name)
+{
+    struct node *node = find_or_add(tree, folder, name);
+    if (!node->is_examined) {
+        node->presence = PRESENT;
+        node->status.type = FILE_FOLDER;
+    }
+    return node;
+}
+
+struct listing {
+    struct tree *tree;
+    struct node *folder;
+};
+
+static void add_entry(void *context, const char *name, enum file_type type)
+{
+    const struct listing *listing = context;
+    size_t size = strlen(name) + 1;
+    struct folder_entry *entry = arena_allocate(&listing->tree->arena, sizeof *entry + size);
+    entry->next = listing->folder->entries;
+    entry->type = type;
+    memcpy(entry->name, name, size);
+    listing->folder->entries = entry;
+}
+
+bool tree_list(struct tree *tree, struct node *folder)
+{
+    if (!folder->is_listed && node_is(folder, FILE_FOLDER)) {
+        struct listing listing = {tree, folder};
+        if (strlen(folder->path) >= PATH_MAX)
+            folder->list_error = ENAMETOOLONG;
+        else if (tree->view->list(tree->view, folder->path, add_entry, &listing) < 0)
+            folder->list_error = errno == ENOENT ? 0 : errno;
+        folder->is_listed = true;
+    }
+    return folder->presence != UNSEEN && !folder->list_error;
+}
+
+struct node *tree_deepest_seen(struct tree *tree, struct node *node)
+{
+    while (examine(tree, node)->presence == UNSEEN && node->parent)
+        node = node->parent;
+    return node;
+}
+
+int tree_create_error(struct tree *tree, struct node *folder)
+{
+    if (!folder->is_create_known) {
+        int result = tree->view->can_create(tree->view, folder->path);
+        folder->create_error = result < 0 ? errno : result;
+        folder->is_create_known = true;
+    }
+    return folder->create_error;
+}
+
+void tree_assume_folder(struct tree *tree, struct node *node)
+{
+    (void)tree_list(tree, node->parent); /* a failure shows when a glob needs the entries */
+    add_entry(&(struct listing){tree, node->parent}, node->name, FILE_FOLDER);
+    node->presence = PRESENT;
+    node->status = (struct file_status){FILE_FOLDER, 0755, true, PLACEHOLDER_NONE};
+    node->is_listed = node->is_create_known = true;
+}
+
+bool node_is(const struct node *node, enum file_type type)
+{
+    return node->presence == PRESENT && node->status.type == type;
+}
+
+struct node *node_first_absent(struct node *node)
+{
+    while (node->parent->presence == ABSENT)
+        node = node->parent;
+    return node;
+}
+
+void node_keep(struct node *node)
+{
+    for (; !node->is_kept; node = node->parent) {
+        node->is_kept = true;
+        ARRAY_PUSH(&node->parent->children, node);
+    }
+}
+
+void node_mark(struct node *node, enum mark mark, const char *origin)
+{
+    node_keep(node);
+    if (!node->marks[mark])
+        node->marks[mark] = origin;
+}
+
+void node_pin(struct node *node, const char *origin)
+{
+    for (; node && !node->marks[MARK_PIN]; node = node->parent)
+        node_mark(node, MARK_PIN, origin);
+}
+
+void node_show(struct node *node)
+{
+    node_keep(node);
+    node->is_shown = true;
+    for (node = node->parent; node && !node->is_way; node = node->parent)
+        node->is_shown = node->is_way = true;
+}

@@ -1,0 +1,102 @@
+/* The paths that the resolver has looked at: one node each, with what the rules say of it. */
+#pragma once
+
+#include "base/memory.h"
+#include "launcher/resolve/view.h"
+
+enum presence {
+    ABSENT, /* a placeholder counts as absent */
+    PRESENT,
+    UNSEEN, /* its folder cannot be searched */
+};
+
+/* What a rule can say of a path. state.c says what the marks add up to. */
+enum mark {
+    MARK_ALLOW_WRITE,
+    MARK_ALLOW_READ, /* named without a glob */
+    MARK_SHOW,       /* any other leave to read; it lifts no deny on the same path */
+    MARK_DEVICE,
+    MARK_TMPFS,
+    MARK_DENY_READ,
+    MARK_HIDE,       /* a deny_read that no allow_read on the same path lifts */
+    MARK_DENY_WRITE, /* named without a glob */
+    MARK_PROTECT,    /* any other ban on writing */
+    MARK_HOLD,       /* an absent name that needs a placeholder */
+    MARK_PIN,        /* on the way to a denied path */
+    MARK_FENCE,      /* an allow_write from above stops here */
+    MARK_COUNT,
+};
+
+struct folder_entry {
+    const struct folder_entry *next;
+    enum file_type type;
+    char name[];
+};
+
+typedef ARRAY(struct node *) node_array;
+
+struct node {
+    const char *path, *name; /* canonical, but the last name may be a link */
+    struct node *parent;     /* NULL for "/" */
+    node_array children;     /* only those that were kept */
+    struct node *next_in_bucket;
+
+    /* What the host has here. */
+    enum presence presence;
+    struct file_status status;
+    const char *target;                 /* of a link */
+    const struct folder_entry *entries; /* of a folder, after tree_list */
+    int list_error, create_error;
+    bool is_examined, is_listed, is_create_known;
+    bool is_sandboxs; /* means something else inside, as /proc/self does; never followed */
+
+    /* What was decided. */
+    const char *marks[MARK_COUNT]; /* the origin of the first rule that says so */
+    const char *content;           /* replaces the file's own */
+    bool is_kept;                  /* among its parent's children */
+    bool is_shown;                 /* exists inside, even if its folder is a tmpfs */
+    bool is_way;                   /* something beneath it is shown */
+    bool is_rebuilt;               /* a tmpfs of binds, to make room for a name the host lacks */
+    bool is_git_directory;
+    bool may_be_writable; /* an allow_write leads here, perhaps through a planted link */
+
+    /* What keeps searches from doing their work twice. */
+    unsigned scanned_depth, glob_round;
+    const struct trail *glob_trail;
+};
+
+struct tree {
+    const struct view *view;
+    struct node *root;
+    struct node **buckets;
+    size_t bucket_count, node_count;
+    unsigned glob_round;
+    struct arena arena;
+};
+
+void tree_init(struct tree *tree, const struct view *view);
+void tree_free(struct tree *tree);
+
+/* The node for one name in a folder. The host is asked once. */
+struct node *tree_child(struct tree *tree, struct node *folder, const char *name);
+/* The same for a name that a listing gave as a folder, without asking again. */
+struct node *tree_subfolder(struct tree *tree, struct node *folder, const char *name);
+/* Fills `entries`. False if they cannot be known; what is no folder has none. */
+bool tree_list(struct tree *tree, struct node *folder);
+/* The node itself if it can be seen, or else the nearest folder above it that can. */
+struct node *tree_deepest_seen(struct tree *tree, struct node *node);
+/* 0 if the caller can make a name in this folder, or else the reason as an errno. */
+int tree_create_error(struct tree *tree, struct node *folder);
+/* From now on, an absent name counts as an empty folder of the caller's. */
+void tree_assume_folder(struct tree *tree, struct node *node);
+
+bool node_is(const struct node *node, enum file_type type);
+/* The topmost absent node on the way to an absent one. */
+struct node *node_first_absent(struct node *node);
+/* Enters it, and the folders above it, among their parents' children. */
+void node_keep(struct node *node);
+void node_mark(struct node *node, enum mark mark, const char *origin);
+/* Pins it and every folder above it. */
+void node_pin(struct node *node, const char *origin);
+/* Makes it, and the way to it, exist inside. */
+void node_show(struct node *node);
