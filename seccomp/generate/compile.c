@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { BINARY_TREE = 2 };
+enum { BINARY_TREE = 2, LOAD = BPF_LD | BPF_W | BPF_ABS };
 
 /* Calls that libseccomp 2.5 may not know. They have the same number in every ABI of ours. */
 static const struct {
@@ -85,21 +85,45 @@ static scmp_filter_ctx empty_filter(const struct table *table, const struct targ
     return filter;
 }
 
-static void append(struct program *program, struct sock_filter instruction)
+static void append(struct program *program, uint16_t code, uint32_t constant)
 {
-    program->code[program->length++] = instruction;
+    program->code[program->length++] = (struct sock_filter)BPF_STMT(code, constant);
 }
 
-/* This comes before the ABI is checked, so it must never allow. */
-static void append_recent_call(struct program *program, const struct rule *rule, uint32_t number)
+/* The instruction after this one runs only if the accumulator equals the constant, or differs. */
+static void append_if(struct program *program, bool equals, uint32_t constant)
 {
-    if (rule->action == ALLOW || rule->condition.test != TEST_NOTHING)
-        errx(1, "%s can be neither allowed nor tested", rule->call);
-    if (!program->length)
-        append(program, (struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
-                                                     offsetof(struct seccomp_data, nr)));
-    append(program, (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1));
-    append(program, (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, rule->action));
+    program->code[program->length++] =
+        (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, constant, !equals, equals);
+}
+
+/*
+ * On loading a filter the kernel runs it for every call of every ABI, to learn which are always
+ * allowed, and gives up on one at the first look at an argument. Such a look for 32-bit programs
+ * takes a fifth off the loading time; they then run the filter at each call, which is quick.
+ */
+static void append_cache_limit(struct program *program, uint32_t main_abi)
+{
+    append(program, LOAD, offsetof(struct seccomp_data, arch));
+    append_if(program, false, main_abi);
+    append(program, LOAD, offsetof(struct seccomp_data, args));
+}
+
+/* These come before the ABI is checked, so they must never allow. */
+static void append_recent_calls(struct program *program, const struct table *table)
+{
+    size_t start = program->length;
+    for (const struct rule *rule = table->rules; rule < table->rules + table->count; rule++) {
+        int number = recent_number(rule->call);
+        if (number < 0)
+            continue;
+        if (rule->action == ALLOW || rule->condition.test != TEST_NOTHING)
+            errx(1, "%s can be neither allowed nor tested", rule->call);
+        if (program->length == start)
+            append(program, LOAD, offsetof(struct seccomp_data, nr));
+        append_if(program, true, (uint32_t)number);
+        append(program, BPF_RET | BPF_K, rule->action);
+    }
 }
 
 static void append_exported(struct program *program, scmp_filter_ctx filter)
@@ -122,22 +146,21 @@ static void append_exported(struct program *program, scmp_filter_ctx filter)
 static void ignore_upper_halves(struct program *program)
 {
     for (struct sock_filter *at = program->code; at < program->code + program->length; at++)
-        if (at->code == (BPF_LD | BPF_W | BPF_ABS) &&
-            at->k >= offsetof(struct seccomp_data, args) && at->k % sizeof(uint64_t) != 0)
+        if (at->code == LOAD && at->k >= offsetof(struct seccomp_data, args) &&
+            at->k % sizeof(uint64_t) != 0)
             *at = (struct sock_filter)BPF_STMT(BPF_LD | BPF_IMM, 0);
 }
 
 void compile(struct program *program, const struct table *table, const struct target *target)
 {
     scmp_filter_ctx filter = empty_filter(table, target);
-    program->length = 0;
-    for (const struct rule *rule = table->rules; rule < table->rules + table->count; rule++) {
-        int number = recent_number(rule->call);
-        if (number >= 0)
-            append_recent_call(program, rule, (uint32_t)number);
-        else
+    for (const struct rule *rule = table->rules; rule < table->rules + table->count; rule++)
+        if (recent_number(rule->call) < 0)
             add_rule(filter, rule);
-    }
+    program->length = 0;
+    if (target->abi_count > 1)
+        append_cache_limit(program, target->abis[0]);
+    append_recent_calls(program, table);
     append_exported(program, filter);
     ignore_upper_halves(program);
     seccomp_release(filter);
