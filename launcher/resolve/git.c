@@ -2,6 +2,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/path.h"
 #include "launcher/resolve/resolver.h"
 
 static const char pointed_to[] = "a git directory that a protected name points to";
@@ -18,6 +19,17 @@ bool is_git_directory_name(const char *name)
     static const char *const names[] = {"hooks",   "config",    "commondir", "config.worktree",
                                         "modules", "worktrees", NULL};
     return is_among(name, names);
+}
+
+bool is_protected_in_git(const char *path)
+{
+    static const char *const names[] = {"hooks", "config", "commondir", "config.worktree"};
+    bool is_nested = starts_with(path, "modules/") || starts_with(path, "worktrees/");
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (path_is_within(path, names[i]) ||
+            (is_nested && strcmp(path_last_name(path), names[i]) == 0))
+            return true;
+    return is_nested && strstr(path, "/hooks/");
 }
 
 static bool has(struct resolver *resolver, struct node *folder, const char *name)

@@ -9,13 +9,8 @@
 
 enum { LANDLOCK_ABI_UNIX_SOCKETS = 9 };
 
-#define PROXY "http://127.0.0.1:3128"
-#define LOOPBACK "localhost,127.0.0.1,::1"
-
-static const char *const proxy_variables[] = {
-    "HTTP_PROXY=" PROXY, "http_proxy=" PROXY, "HTTPS_PROXY=" PROXY, "https_proxy=" PROXY,
-    "ALL_PROXY=" PROXY,  "all_proxy=" PROXY,  "NO_PROXY=" LOOPBACK, "no_proxy=" LOOPBACK,
-};
+static const char *const proxy_names[] = {"HTTP_PROXY",  "http_proxy", "HTTPS_PROXY",
+                                          "https_proxy", "ALL_PROXY",  "all_proxy"};
 
 static const char *value_if_named(const char *variable, const char *name)
 {
@@ -85,9 +80,13 @@ static string_array own_variables(struct resolver *resolver)
     string_array own = {0};
     ARRAY_PUSH(&own, "NSBOX=1");
     ARRAY_PUSH(&own, arena_printf(&plan->arena, "PWD=%s", plan->working_folder));
-    if (resolver->policy->network.mode == NETWORK_FILTERED)
-        for (size_t i = 0; i < COUNT_OF(proxy_variables); i++)
-            ARRAY_PUSH(&own, proxy_variables[i]);
+    if (resolver->policy->network.mode == NETWORK_FILTERED) {
+        for (size_t i = 0; i < COUNT_OF(proxy_names); i++)
+            ARRAY_PUSH(&own, arena_printf(&plan->arena, "%s=http://127.0.0.1:%d", proxy_names[i],
+                                          HTTP_PROXY_PORT));
+        ARRAY_PUSH(&own, "NO_PROXY=localhost,127.0.0.1,::1");
+        ARRAY_PUSH(&own, "no_proxy=localhost,127.0.0.1,::1");
+    }
     FOR_EACH (variable, &resolver->policy->process.set_env)
         ARRAY_PUSH(&own, *variable);
     ARRAY_PUSH(&own, arena_printf(&plan->arena, "TMPDIR=%s", resolver->temporary_folder));

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/path.h"
 #include "launcher/resolve/resolver.h"
 
 /* git.c knows those that belong to a git directory. */
@@ -22,6 +23,23 @@ static const char *const protected_names[] = {
     ".claude/settings.json",
     ".claude/settings.local.json",
 };
+
+/* `rest` starts with a name. */
+static bool starts_with_protected_name(const char *rest)
+{
+    for (size_t i = 0; i < COUNT_OF(protected_names); i++)
+        if (path_is_within(rest, protected_names[i]))
+            return true;
+    return starts_with(rest, ".git/") && is_protected_in_git(rest + strlen(".git/"));
+}
+
+bool path_is_protected(const char *path)
+{
+    while ((path = strchr(path, '/')))
+        if (starts_with_protected_name(++path))
+            return true;
+    return false;
+}
 
 /* The command can open up a folder of the caller's with chmod, but not another user's. */
 void protect_unseen(struct resolver *resolver, struct node *folder)
@@ -163,7 +181,7 @@ int mark_protected(struct resolver *resolver)
 
     FOR_EACH (file, &files->policy_files)
         protect_own_file(resolver, file->path, "a policy file");
-    if (resolver->caller->own_binary && resolver->grants.count)
+    if (resolver->caller->own_binary)
         protect_own_file(resolver, resolver->caller->own_binary, "nsbox's own binary");
     return 0;
 }

@@ -24,3 +24,6 @@ int resolve(struct plan *plan, const struct policy *policy, const struct caller 
 const struct zone *resolve_explain(struct plan *plan, const struct caller *caller,
                                    const struct view *view, const char *path,
                                    const char **canonical, struct error *error);
+
+/* Whether a canonical path is a protected name or lies in one, going by its names alone. */
+bool path_is_protected(const char *path);

@@ -67,6 +67,8 @@ void protect_unseen(struct resolver *resolver, struct node *folder);
 void find_git_entry(struct resolver *resolver, struct node *folder);
 void find_bare_git_directory(struct resolver *resolver, struct node *folder);
 bool is_git_directory_name(const char *name);
+/* By its path within a git directory alone. */
+bool is_protected_in_git(const char *path);
 void protect_git_directories(struct resolver *resolver);
 
 /* unprotect.c */

@@ -68,13 +68,19 @@ static void add_bind(struct writer *writer, const struct place *place)
         step->flags = STEP_READ_ONLY;
 }
 
+/* A tmpfs that will hold only what later steps put there. */
+static void add_cover(struct writer *writer, const struct node *node, const char *origin)
+{
+    struct step *step = add(writer, STEP_TMPFS, node->path, origin);
+    step->mode = 0755;
+    step->flags = STEP_HIDES;
+}
+
 /* Returns whether it is to be sealed once it is filled. */
 static bool add_mask(struct writer *writer, const struct place *folder, const struct place *place)
 {
     if (place->node->is_way) {
-        struct step *step = add_at(writer, STEP_TMPFS, place);
-        step->mode = 0755;
-        step->flags = STEP_HIDES;
+        add_cover(writer, place->node, place->state.sight_origin);
         return true;
     }
     struct step *step = add_at(writer, STEP_HIDE, place);
@@ -82,6 +88,8 @@ static bool add_mask(struct writer *writer, const struct place *folder, const st
         step->mode = folder->state.grant ? 0444 : 0555;
     if (path_is_within(step->path, "/proc") && place->node != writer->resolver->proc)
         step->flags = STEP_OPTIONAL;
+    if (state_is_writable(folder->state) && place->state.denial)
+        step->placeholder = choose_placeholder(writer->resolver, place->node);
     return false;
 }
 
@@ -119,7 +127,7 @@ static bool add_mount(struct writer *writer, const struct place *folder, const s
 {
     const struct node *node = place->node;
     if (node->is_rebuilt) {
-        add(writer, STEP_TMPFS, node->path, "room for a mount point")->mode = 0755;
+        add_cover(writer, node, "rebuilt, to add a mount point");
         return true;
     }
     if (place->state.sight == SIGHT_HIDDEN)

@@ -161,7 +161,7 @@ int admit_deny_read(struct resolver *resolver, const struct match *match)
         return refuse(resolver, match,
                       "differs for each process and cannot be hidden alone; use proc = none");
     }
-    if (node->is_sandboxs || node == resolver->dev)
+    if (node->is_sandboxs || node == resolver->dev || strcmp(node->path, "/dev/null") == 0)
         return refuse(resolver, match, cannot_deny_dev);
     return 1;
 }
