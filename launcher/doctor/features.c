@@ -1,0 +1,141 @@
+#include "launcher/doctor/features.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/inotify.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "launcher/caller.h"
+#include "launcher/sandbox/fence.h"
+#include "launcher/sandbox/mount.h"
+#include "launcher/sandbox/tree.h"
+#include "launcher/supervise/supervisor.h"
+#include "netbridge/netbridge.h"
+#include "seccomp/filter.h"
+
+/* The child's exit closes whatever these open. */
+
+static int build_bare_tree(struct tree *tree, struct error *error)
+{
+    const struct step root = {.kind = STEP_BIND, .path = "/", .source = "/"};
+    if (tree_begin(tree, &(struct plan){0}, open("/proc/self", O_PATH | O_CLOEXEC), error) < 0)
+        return -1;
+    return tree_take_step(tree, &root, error);
+}
+
+static int try_mounts(struct error *error)
+{
+    if (build_bare_tree(&(struct tree){0}, error) < 0)
+        return -1;
+    return mount_new("tmpfs", NULL, MOUNT_INERT) < 0 ? fail_errno(error, "cannot make a tmpfs") : 0;
+}
+
+static int try_pivot_root(struct error *error)
+{
+    struct tree tree;
+    if (build_bare_tree(&tree, error) < 0)
+        return -1;
+    if (fchdir(tree.root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0)
+        return fail_errno(error, "refused");
+    return 0;
+}
+
+static int try_proc(struct error *error)
+{
+    int proc = mount_new("proc", NULL, MOUNT_INERT | MOUNT_ATTR_NOEXEC);
+    return proc < 0 ? fail_errno(error, "refused") : 0;
+}
+
+static int forgo_privileges(struct error *error)
+{
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? fail_errno(error, "no_new_privs") : 0;
+}
+
+static int try_filters(struct error *error)
+{
+    if (forgo_privileges(error) < 0 || filter_install(FILTER_SOCKETS, error) < 0)
+        return -1;
+    return filter_install(FILTER_NAMESPACES, error);
+}
+
+static int try_observer(struct error *error)
+{
+    return forgo_privileges(error) < 0 || filter_install_observer(error) < 0 ? -1 : 0;
+}
+
+static int try_inotify(struct error *error)
+{
+    return inotify_init1(IN_CLOEXEC) < 0 ? fail_errno(error, "refused") : 0;
+}
+
+static int need_landlock(int wanted, struct error *error)
+{
+    int abi = fence_abi(error);
+    if (abi < 0)
+        return -1;
+    if (abi == 0)
+        return fail(error, "Landlock is absent or turned off");
+    return abi < wanted ? fail(error, "needs ABI %d, and this kernel has %d", wanted, abi) : 0;
+}
+
+static int try_landlock_writes(struct error *error)
+{
+    return need_landlock(2, error);
+}
+
+static int try_landlock_signals(struct error *error)
+{
+    return need_landlock(6, error);
+}
+
+static int try_landlock_sockets(struct error *error)
+{
+    return need_landlock(9, error);
+}
+
+const struct feature features[] = {
+    {"the mount API", try_mounts, true, NULL, NULL},
+    {"loopback in a network namespace", loopback_up, true, NULL, NULL},
+    {"pivot_root", try_pivot_root, true, "nsbox enters its root another way that is as tight",
+     NULL},
+    {"a fresh /proc", try_proc, true, "/proc is empty inside",
+     "proc = host shows the surrounding one; or leave no part of a container's /proc masked"},
+    {"seccomp filters", try_filters, false, NULL, "boot a kernel with CONFIG_SECCOMP_FILTER"},
+    {"seccomp notification", try_observer, false, "reports list no refused writes",
+     "run outside any other program that intercepts system calls"},
+    {"inotify", try_inotify, false, "a mask that the host displaces is found by polling",
+     "raise fs.inotify.max_user_instances, or boot a kernel with CONFIG_INOTIFY_USER"},
+    {"Landlock for writes", try_landlock_writes, false, "mounts alone keep writes in",
+     "boot Linux 5.19 or later with landlock in lsm="},
+    {"Landlock for signals", try_landlock_signals, false, "in a pipeline, kill 0 fails inside",
+     "boot Linux 6.12 or later with landlock in lsm="},
+    {"Landlock for Unix sockets", try_landlock_sockets, false,
+     "unix_sockets = private is an error, and auto means none",
+     "boot Linux 7.1 or later with landlock in lsm="},
+};
+const size_t feature_count = COUNT_OF(features);
+
+int try_empty_sandbox(struct error *error)
+{
+    struct policy policy;
+    struct caller caller;
+    struct plan plan = {0};
+    policy_init(&policy);
+    policy.files.proc = PROC_NONE; /* it has a line of its own, and is never a reason to refuse */
+    if (setsid() < 0)              /* so that the terminal stays where it is */
+        return fail_errno(error, "cannot start a session");
+    if (caller_describe(&caller, "/", &plan.arena, error) < 0 ||
+        resolve(&plan, &policy, &caller, &host_view, error) < 0)
+        return -1;
+
+    /* Nothing can have this path, and only a finished sandbox gets as far as not finding it. */
+    ARRAY_PUSH(&plan.command, "/dev/null/nothing");
+    ARRAY_PUSH(&plan.command, NULL);
+    struct launch launch = {.plan = &plan,
+                            .reports = {.events_fd = -1, .control_fd = -1},
+                            .landlock_abi = caller.landlock_abi,
+                            .own_arguments = (char *[]){(char[]){"nsbox"}, NULL}};
+    return supervise(&launch, error) == EXIT_NOT_FOUND << 8 ? 0 : -1;
+}
