@@ -1,0 +1,15 @@
+# `make bench` prints the table of docs/performance.md. It needs bubblewrap, socat and ripgrep.
+
+# The command that starts srt, if that is to be measured too.
+SRT ?=
+
+.PHONY: bench
+bench: $(BUILD)/nsbox $(BUILD)/bench/floor
+	@printf '| Work | nsbox | Beside | Ratio |\n|---|---|---|---|\n'
+	@$(PYTHON) -B tests/bench/launch.py $^ --srt '$(SRT)'
+	@$(PYTHON) -B tests/bench/network.py $<
+	@$(PYTHON) -B tests/bench/observer.py $<
+
+$(BUILD)/bench/floor: tests/bench/floor.c
+	@mkdir -p $(@D)
+	$(COMPILE) $(LINKAGE) -o $@ $<
