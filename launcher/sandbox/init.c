@@ -34,6 +34,13 @@ struct setup {
     bool names_are_held;
 };
 
+/* For the first use of each privilege, where the surroundings refuse. nsbox adds the cause. */
+static _Noreturn void refused(const struct setup *setup, int reason, const struct error *error)
+{
+    (void)message_send_error(setup->init->channel, MESSAGE_REFUSED, reason, error);
+    _exit(EXIT_SETUP);
+}
+
 /* If nsbox died before this, await_go finds the channel closed. */
 static int die_with_nsbox(struct setup *setup, struct error *error)
 {
@@ -48,28 +55,27 @@ static int ask_for_ids(struct setup *setup, struct error *error)
         SCOPED_FD proc = mount_new("proc", NULL, MOUNT_INERT);
         setup->self = proc < 0 ? -1 : openat(proc, "self", O_PATH | O_CLOEXEC);
     }
-    if (setup->self < 0)
-        return fail_errno(error, "cannot open /proc/self (is /proc mounted?)");
+    if (setup->self < 0) {
+        fail_errno(error, "cannot open /proc/self");
+        refused(setup, ENOENT, error);
+    }
     if (message_send_fds(setup->init->channel, MESSAGE_NEEDS_IDS, &setup->self, 1) < 0)
         return fail_errno(error, "init cannot reach nsbox");
     return 0;
 }
 
-/* The first use of a capability, and so where a security module's refusal shows. */
 static int begin_tree(struct setup *setup, struct error *error)
 {
-    if (tree_begin(&setup->tree, setup->init->plan, setup->self, error) == 0)
-        return 0;
-    if (errno == EPERM || errno == EACCES) {
-        (void)message_send_error(setup->init->channel, MESSAGE_REFUSED, errno, error);
-        _exit(EXIT_SETUP);
-    }
-    return -1;
+    if (tree_begin(&setup->tree, setup->init->plan, setup->self, error) < 0)
+        refused(setup, errno, error);
+    return 0;
 }
 
 static int raise_loopback(struct setup *setup, struct error *error)
 {
-    return setup->init->plan->network->mode == NETWORK_HOST ? 0 : loopback_up(error);
+    if (setup->init->plan->network->mode != NETWORK_HOST && loopback_up(error) < 0)
+        refused(setup, errno, error);
+    return 0;
 }
 
 static int await_go(struct setup *setup, struct error *error)
@@ -109,8 +115,11 @@ static int build_tree(struct setup *setup, struct error *error)
     FOR_EACH (step, &setup->init->plan->steps) {
         if (step->kind == STEP_HOLD && await_placeholders(setup, error) < 0)
             return -1;
-        if (tree_take_step(&setup->tree, step, error) < 0)
-            return -1;
+        if (tree_take_step(&setup->tree, step, error) == 0)
+            continue;
+        if (step == setup->init->plan->steps.items)
+            refused(setup, errno, error);
+        return -1;
     }
     umask(callers_umask);
     return 0;

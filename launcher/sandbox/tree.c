@@ -40,7 +40,7 @@ int tree_begin(struct tree *tree, const struct plan *plan, int self, struct erro
     if (tree->host < 0)
         return fail_errno(error, "cannot open /");
     if (make_private() < 0 && (errno != EINVAL || leave_chroot(self) < 0 || make_private() < 0))
-        return fail_errno(error, "cannot make the mounts private (this needs Linux 5.12)");
+        return fail_errno(error, "cannot make the mounts private");
     return 0;
 }
 

@@ -20,8 +20,11 @@ static int give_ids(const struct init *init, int channel, struct error *error)
     SCOPED_FD process = -1;
     if (message_receive(channel, &message, &process, 1) < 0)
         return fail_errno(error, "cannot hear from init");
-    if (message.kind != MESSAGE_NEEDS_IDS)
-        return fail(error, "%s", message.error.text);
+    if (message.kind != MESSAGE_NEEDS_IDS) {
+        *error = message.error;
+        errno = message.kind == MESSAGE_REFUSED ? message.value : 0;
+        return refusal(error);
+    }
     if (init->has_user_namespace && namespaces_map_ids(process, error) < 0)
         return refusal(error);
     return 0;
