@@ -117,17 +117,6 @@ static const char *doubt_about_glob(const char *typed)
     return NULL;
 }
 
-/* What a word processor or a web page leaves in a pasted line. */
-static bool has_typography(const char *string)
-{
-    static const char marks[][4] = {"\u00a0", "\u200b", "\u2018", "\u2019",
-                                    "\u201c", "\u201d", "\ufeff"};
-    for (size_t i = 0; i < COUNT_OF(marks); i++)
-        if (strstr(string, marks[i]))
-            return true;
-    return false;
-}
-
 static const char *doubt_about_unquoted(const char *unquoted)
 {
     if (strpbrk(unquoted, BLANKS))
@@ -135,26 +124,7 @@ static const char *doubt_about_unquoted(const char *unquoted)
     if (strpbrk(unquoted, ";:|#\\\"'`"))
         return "it holds one of ;:|#\\\"'`; put a comma between two paths, or quotes around one";
     if (has_typography(unquoted))
-        return "it holds a curly quote or an invisible character; use plain quotes and spaces";
-    return NULL;
-}
-
-/* Why the path is more likely a slip than the name of something absent, or NULL. */
-static const char *doubt_about(const struct expansion *expansion, const struct item *item,
-                               const char *text)
-{
-    const char *typed = expansion->typed.bytes;
-    const char *doubt = doubt_about_glob(typed);
-    if (!doubt && expansion->unquoted.length)
-        doubt = doubt_about_unquoted(expansion->unquoted.bytes);
-    if (doubt)
-        return doubt;
-    if (typed[0] == '~' && (item->is_flag || text[0] != '\''))
-        return "~ expands only alone or before a slash; write out another user's home";
-    if (text[0] == '!')
-        return "! makes no exception; use the opposite key, or write ./! for the character";
-    if (!item->is_flag && !is_printable(typed))
-        return "it holds a control character or is not UTF-8; save the file as UTF-8";
+        return "it is not in plain quotes";
     return NULL;
 }
 
@@ -162,6 +132,41 @@ static bool exists(const char *path)
 {
     struct stat status;
     return lstat(path, &status) == 0;
+}
+
+/* Several paths, given where one belongs: in a flag, or in one pair of double quotes. */
+static bool looks_like_list(struct draft *draft, const struct item *item, const char *path)
+{
+    const char *comma = strchr(path, ',');
+    if (!comma || item->key->type != VALUE_DENIED_PATHS || (!item->is_flag && item->text[0] != '"'))
+        return false;
+    char next = comma[1 + strspn(comma + 1, BLANKS)];
+    if (next && strchr("~/.*", next))
+        return true;
+    const char *first = arena_copy_part(&draft->policy->arena, path, (size_t)(comma - path));
+    return !item->is_flag && exists(absolute_path(draft, first));
+}
+
+/* Why the path is more likely a slip than the name of something absent, or NULL. */
+static const char *doubt_about(struct draft *draft, const struct expansion *expansion,
+                               const struct item *item, const char *text)
+{
+    const char *typed = expansion->typed.bytes;
+    const char *doubt = doubt_about_glob(typed);
+    if (!doubt && expansion->unquoted.length)
+        doubt = doubt_about_unquoted(expansion->unquoted.bytes);
+    if (doubt)
+        return doubt;
+    if (looks_like_list(draft, item, expansion->path.bytes))
+        return item->is_flag ? "it looks like a list; repeat the flag for each path"
+                             : "it looks like a list; single quotes would make it one path";
+    if (typed[0] == '~' && (item->is_flag || text[0] != '\''))
+        return "~ expands only alone or before a slash; write out another user's home";
+    if (text[0] == '!')
+        return "! makes no exception; use the opposite key, or write ./! for the character";
+    if (!item->is_flag && !is_printable(typed))
+        return "it holds a control character or is not UTF-8; save the file as UTF-8";
+    return NULL;
 }
 
 static size_t length_without_final_slash(const char *path)
@@ -220,7 +225,7 @@ static int read_expanded(struct draft *draft, const struct item *item, const cha
     if (!expansion.path.bytes || !expansion.typed.bytes)
         return fail(error, "the path is empty");
     *rule = literal_rule(draft, item, expansion.path.bytes);
-    const char *doubt = doubt_about(&expansion, item, text);
+    const char *doubt = doubt_about(draft, &expansion, item, text);
     if (doubt)
         return exists(rule->path) ? 0 : fail(error, "no such path exists, and %s", doubt);
     if (strpbrk(expansion.typed.bytes, "*?["))

@@ -44,6 +44,16 @@ bool is_printable(const char *string)
     return is_same;
 }
 
+bool has_typography(const char *string)
+{
+    static const char marks[][4] = {"\u00a0", "\u200b", "\u2018", "\u2019",
+                                    "\u201c", "\u201d", "\ufeff"};
+    for (size_t i = 0; i < COUNT_OF(marks); i++)
+        if (strstr(string, marks[i]))
+            return true;
+    return false;
+}
+
 static bool needs_quotes(const char *path)
 {
     while (isalnum((unsigned char)*path) || (*path && strchr("/._-+@", *path)))

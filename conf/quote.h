@@ -27,6 +27,8 @@ char *scan_rest(struct scan scan, struct arena *arena);
 bool is_quoted(const char *string);
 /* Whether a terminal shows every byte of it as text. */
 bool is_printable(const char *string);
+/* Whether it holds what a word processor or a web page leaves in a pasted line. */
+bool has_typography(const char *string);
 
 /*
  * Appends an absolute path as an item of a path list that means this path and no other.

@@ -47,6 +47,15 @@ static void slips_are_errors_unless_the_path_exists(void **state)
         HIDE("caf\u00e9", "hide @/caf\u00e9"));
 }
 
+static void a_list_is_not_taken_for_one_absent_path(void **state)
+{
+    (void)state;
+    CHECK_POLICIES(HIDE("\"~/.ssh, ~/.aws\"", "!looks like a list"),
+                   HIDE("\"app,b\"", "!looks like a list"), HIDE("'app, /b'", "hide @/app, /b"),
+                   FLAGS("!repeat the flag", "--deny-read=/a,/b"),
+                   FLAGS("hide @/app,b", "--deny-read=app,b"));
+}
+
 static void a_path_has_a_longest_length(void **state)
 {
     (void)state;
@@ -102,6 +111,7 @@ int main(void)
         cmocka_unit_test(home_and_variables_expand),
         cmocka_unit_test(only_typed_characters_are_globs),
         cmocka_unit_test(slips_are_errors_unless_the_path_exists),
+        cmocka_unit_test(a_list_is_not_taken_for_one_absent_path),
         cmocka_unit_test(a_path_has_a_longest_length),
         cmocka_unit_test(flags_are_literal),
         cmocka_unit_test(a_planted_name_lifts_no_denying_flag),

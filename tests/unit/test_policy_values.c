@@ -12,6 +12,8 @@ static void domains(void **state)
              "deny a 22 (no; it's #1, so); deny b (why); deny c"),
         FLAGS("deny a (why not)", "--denied-domains", "a \"why not\""),
         CASE(NETWORK "allowed_domains = a b\n", "!put a comma"),
+        CASE(NETWORK "allowed_domains = \"a, b\"\n", "!quote each item"),
+        CASE(NETWORK "allowed_domains = a,\u00a0b\n", "!invisible character"),
         CASE(NETWORK "allowed_domains = a \"why\"\n", "!only a denied one takes a reason"),
         CASE(NETWORK "denied_domains = a.com b.com\n", "!put a comma"),
         CASE(NETWORK "denied_domains = \"a.com b.com\"\n", "!put a comma"),
