@@ -2,7 +2,7 @@
 
 import contextlib
 import ctypes
-from pathlib import Path
+import os
 
 import pytest
 
@@ -19,16 +19,11 @@ def without(world: World, call: str, error: str = "ENOSYS") -> list[str]:
     return [str(world.program("without", "-lseccomp")), call, error]
 
 
-def processes_named(word: str | Path) -> list[int]:
-    """The live processes that have this word among their arguments."""
+def processes_in(world: World) -> list[int]:
+    """The live processes whose working folder is in the world, but for any that is not dumpable."""
     found = []
-    for folder in Path("/proc").glob("[0-9]*"):
+    for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            if bytes(Path(word)) in (folder / "cmdline").read_bytes().split(b"\0"):
-                found.append(int(folder.name))
+            if os.readlink(f"/proc/{name}/cwd").startswith(str(world.top)):
+                found.append(int(name))
     return found
-
-
-def state_of(pid: int) -> str:
-    """The letter that ps shows: R, S, T, Z..."""
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]

@@ -168,8 +168,9 @@ def test_a_rule_holds_where_its_link_leads_under_every_name(world):
     inside = Inside(world, "--allow-write=.", f"--deny-read={world.home}/alias",
                     "--deny-write=config")
     inside.expect("read ~/alias/key refused \n read real/key refused \n read second refused")
-    inside.expect_protected("config", "data/file")
-    inside.expect_fixed("data")
+    inside.expect("write config EROFS")
+    inside.expect_protected("data/file")
+    inside.expect_fixed("config", "data")
 
 
 def test_a_dangling_link_in_deny_write_holds_its_target(world):

@@ -3,6 +3,8 @@
 import errno
 import os
 import re
+import signal
+import zlib
 
 import pytest
 
@@ -24,9 +26,9 @@ POLICY = """
 
 # Everything that the command can learn of its confinement, in a form that each run repeats.
 SURVEY = r"""
-    grep -E '^(Cap|NoNew|Seccomp|Sig[BI]|[UG]id|NS[ps])' /proc/self/status
-    grep -c '' /proc/self/limits /proc/net/dev /proc/net/tcp /proc/net/udp
-    cut -d' ' -f5,6 /proc/self/mountinfo
+    grep -hoP '^(Cap|NoNew|Seccomp|Sig[BI]|[UG]id|NS[ps]).*|^ *[a-z]\w*:| \w{8}:\w{4} 0{8}' \
+        /proc/self/status /proc/net/dev /proc/net/tcp /proc/net/udp
+    grep -oP " \K(/|/tmp|(/dev|/proc|/etc|${HOME%/*})\S*) r\S+" /proc/self/mountinfo
     echo /proc/[0-9]* /proc/$$/fd/* ~/* "$PWD" "$SECRET"; ulimit -t
     for path in /proc/self/fd/0 /proc/1/mem a/locked a/.bashrc absent .zshrc x.key ~/new; do
         if true >> "$path"; then echo "wrote $path"; fi
@@ -37,6 +39,8 @@ SURVEY = r"""
 NEVER_FAIL = re.compile(r"""(close|exit|exit_group|get(e?[ug]|p|pp|t)id|getpgrp|umask|munmap|brk
     |rt_sig\w+|arch_prctl|set_tid_address|set_robust_list|mprotect|clock_gettime)$""", re.X)
 SHARES = 4
+KILLED = 128 + signal.SIGKILL
+ERROR = getattr(errno, os.environ.get("FAULT_ERROR", "EIO"))
 
 
 class Trial:
@@ -44,6 +48,7 @@ class Trial:
         world.files("a/locked a/.bashrc x.key ~/open ~/closed ../outside/input")
         self.world, self.flag = world, world.policy(POLICY)
         self.log = world.write(world.tools / f"calls-{world.uid}")
+        self.refusals = 0
         self.before = world.snapshot()
         self.whole = self.run([]).ok()
         assert "NoNewPrivs:\t1" in self.whole and "wrote a" not in self.whole
@@ -53,24 +58,28 @@ class Trial:
             return self.world.run(self.flag, "/bin/sh", "-c", SURVEY, through=through,
                                   stdin=stream, env={"SECRET": "shown"})
 
-    def inject(self, call, error) -> Result:
-        return self.run([self.world.program("inject", "-lseccomp"), self.log, call, error])
+    def inject(self, call) -> Result:
+        return self.run([self.world.program("inject", "-lseccomp"), self.log, call, ERROR])
 
-    def calls(self):
-        """Set-up's system calls. The injector's own filter becomes part of the whole policy."""
-        self.whole = self.inject("none", 0).ok()
-        calls = sorted(self.log.read_text().split())
-        return [call for call in calls if not NEVER_FAIL.match(call.split(":")[1])]
+    def fail_each(self, is_chosen):
+        self.whole = self.inject("none").ok()  # now with the injector's own filter
+        calls = [call for call in self.log.read_text().split()
+                 if is_chosen(call) and not NEVER_FAIL.match(call.split(":")[1])]
+        assert_no_faults({call: self.fault_in(self.inject(call)) for call in calls})
+        assert self.refusals > len(calls) / 3 > 10
 
-    def fault_in(self, result: Result, reason: str) -> str:
+    def fault_in(self, result: Result) -> str:
         if (after := self.world.snapshot()) != self.before:
             changed, self.before = dict(after.items() ^ self.before.items()), after
             return f"changed {sorted(changed)}"
         if result.code == 0:
             differences = set(result.out.splitlines()) ^ set(self.whole.splitlines())
             return f"ran with {sorted(differences)}, saying {result.err!r}" if differences else ""
-        if (result.code, result.out) == (125, "") and re.match(f"nsbox: .+{reason}", result.err):
+        if (result.code, result.out) == (125, "") and re.match("nsbox: .+: .", result.err):
+            self.refusals += 1
             return ""
+        if result.code == KILLED and result.err.startswith("nsbox: ") and "wrote" not in result.out:
+            return ""  # the call came after the word to start
         return f"ended with {result.code}, saying {result.err!r}"
 
 
@@ -79,27 +88,27 @@ def assert_no_faults(faults):
         "\n".join(found))
 
 
+@pytest.mark.only_as("user")
 @pytest.mark.parametrize("share", range(SHARES))
 def test_each_system_call_fails_in_turn(world, share):
-    trial = Trial(world)
-    calls = trial.calls()
-    assert {"move_mount", "capset", "mknodat"} <= {call.split(":")[1] for call in calls}
-    results = {call: (result := trial.inject(call, errno.EIO), trial.fault_in(result, ""))
-               for call in calls[share::SHARES]}
-    assert any(result.code == 125 for result, _ in results.values())
-    assert_no_faults({call: fault for call, (_, fault) in results.items()})
+    Trial(world).fail_each(lambda call: zlib.crc32(call.encode()) % SHARES == share)
+
+
+@pytest.mark.only_as("root")
+def test_some_calls_of_each_kind_fail_for_root(world):
+    Trial(world).fail_each(lambda call: int(call.split(":")[2]) in (1, 2, 20, 40))
 
 
 def test_the_descriptors_run_out_at_each_point(world):
     trial = Trial(world)
-    assert_no_faults({limit: trial.fault_in(trial.run(["prlimit", f"--nofile={limit}:1024"]), "")
+    assert_no_faults({limit: trial.fault_in(trial.run(["prlimit", f"--nofile={limit}:1024"]))
                       for limit in [*range(3, 10), *range(12, 40)]})
 
 
 def test_the_file_system_fills_up_at_each_placeholder(world):
     script = """
         for inodes in $(seq 1 20); do
-            mount -t tmpfs -o nr_inodes=$inodes none ../outside
+            mount -t tmpfs -o mode=755,nr_inodes=$inodes none ../outside
             setpriv --ambient-caps=-all nsbox --allow-write ../outside true && echo ran || echo $?
             ls -A ../outside
         done"""

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from inside import Inside
+from kernel import processes_in
 from world import wait_until
 
 FLAGS = "--allow-write=.", "--deny-write=.env", "--deny-write=src/generated/x"
@@ -69,7 +70,8 @@ def test_nothing_is_left_soon_after_a_kill(world, repository, kill):
     inside = Inside(world, *FLAGS)
     assert world.snapshot() != before
     kill(inside.process.pid, signal.SIGKILL)
-    wait_until(lambda: world.snapshot() == before, "the project is clean")
+    wait_until(lambda: not processes_in(world), "the keeper has left")
+    assert world.snapshot() == before
 
 
 def test_after_a_power_cut_the_next_run_cleans_up(world, repository):
@@ -108,14 +110,14 @@ def test_clean_up_leaves_what_the_user_put_in_a_placeholders_place(world, reposi
         : > new; mv -f new .bashrc
         ln -s nowhere new; mv -fT new .zshrc
         echo . > new; mv -f new .git/commondir""").ok()
-    inside.leave()
+    inside.process.finish()
     assert [world.read(name) for name in (".env", ".bashrc", ".git/commondir")] == [
         "mine\n", "", ".\n"]
     assert os.readlink(world.path(".zshrc")) == "nowhere"
 
 
 def test_a_file_system_with_no_room_for_placeholders_is_refused_with_the_cure(world):
-    full = world.mounting("mount -t tmpfs -o nr_inodes=4 none ../outside")
+    full = world.mounting("mount -t tmpfs -o mode=755,nr_inodes=4 none ../outside")
     script = '"$@" -c "echo ran" || { code=$?; ls -A ../outside; exit $code; }'
     result = world.run("--allow-write", world.outside, through=[*full, "sh", "-c", script, "sh"])
     result.refused(world.outside, "No space", "unprotect")
@@ -167,4 +169,4 @@ def test_a_name_that_the_host_removes_is_held_again(world, name):
     wait_until(lambda: inside.attempt(f"rename {name} {name}x") == "EBUSY", "the name is held")
     inside.expect_held(name)
     inside.leave()
-    assert not list(world.project.iterdir())
+    assert os.listdir(world.project) == ([] if name == ".env" else [".env"])

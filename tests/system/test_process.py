@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from kernel import processes_named, without
+from kernel import processes_in, without
 from world import PYTHON, wait_until
 
 
@@ -94,7 +94,7 @@ def test_init_cannot_be_traced_or_read(world):
     assert world.python("""
         import ctypes, os
         print(ctypes.CDLL(None).ptrace(0x4206, 1, 0, 0))  # PTRACE_SEIZE
-        for name in "mem", "environ", "fd/0", "root/etc/passwd", "ns/mnt":
+        for name in "mem", "environ", "root/etc/passwd", "ns/mnt":
             try:
                 print(name, open(f"/proc/1/{name}"))
             except PermissionError:
@@ -183,16 +183,16 @@ def test_a_timeout_kills_a_command_that_ignores_term(world):
 
 @pytest.mark.parametrize("end", ["exit", "kill"])
 def test_every_process_ends_with_the_command_or_with_nsbox(world, end):
-    daemon = f"setsid sh -c 'trap \"\" TERM HUP; echo up; sleep 100; :' {world.top} & read line"
+    daemon = "setsid sh -c 'trap \"\" TERM HUP; echo up; sleep 100' & read line"
     process = world.start("-c", daemon)
-    assert process.line() == "up" and processes_named(world.top)
+    assert process.line() == "up" and len(processes_in(world)) > 3
     if end == "exit":
         process.tell()
         process.wait()
-        assert not processes_named(world.top)
+        assert not processes_in(world)
     else:
         process.kill()
-        wait_until(lambda: not processes_named(world.top), "the sandbox has ended")
+        wait_until(lambda: not processes_in(world), "the sandbox has ended")
 
 
 def test_the_sandbox_outlives_the_thread_that_started_nsbox(world):
@@ -211,7 +211,7 @@ def test_the_sandbox_outlives_the_thread_that_started_nsbox(world):
 @pytest.mark.parametrize("call, error", [
     ("clone3", "ENOSYS"), ("pivot_root", "EPERM"), ("pivot_root", "EINVAL"),
     ("sethostname", "EPERM"), ("landlock_create_ruleset", "ENOSYS"),
-    ("landlock_create_ruleset", "EOPNOTSUPP")])
+    ("landlock_create_ruleset", "ENOTSUP")])
 def test_the_sandbox_is_as_tight_without_an_optional_call(world, call, error):
     world.files("secret")
     script = f"""

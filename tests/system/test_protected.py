@@ -148,8 +148,9 @@ def test_the_policy_files_and_the_program_are_protected(world):
     world.write("etc/policy.ini", "[filesystem]\nallow_write = .\n")
     world.nsbox = world.write("bin/nsbox", world.nsbox.read_bytes(), 0o755)
     inside = Inside(world, "--conf=etc/policy.ini")
-    inside.expect_protected("etc/policy.ini", "bin/nsbox")
-    inside.expect_fixed("etc", "bin")
+    inside.expect_protected("etc/policy.ini")
+    inside.expect("chmod bin/nsbox EROFS")
+    inside.expect_fixed("etc", "bin", "bin/nsbox")
 
 
 def test_unprotect_lifts_a_name_or_the_names_of_one_folder(world):

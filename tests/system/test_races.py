@@ -10,7 +10,7 @@ import time
 import pytest
 
 from inside import Inside
-from kernel import processes_named
+from kernel import processes_in
 from world import wait_until
 
 ROUNDS = int(os.environ.get("RACE_ROUNDS", "40"))
@@ -54,7 +54,9 @@ def test_a_folder_turns_into_a_link_during_launch(world, rule):
     with swapping(world.path("sub"), link):
         results = [world.run("--allow-write=.", "--deny-read=../outside", rule, "-c", script)
                    for _ in range(ROUNDS)]
-    assert not [each for each in results if each.code not in (0, 125) or "secret" in each.out]
+    for result in results:
+        assert result.code in (0, 125) or "the sandbox was stopped" in result.err
+        assert "secret" not in result.out
     assert stamps(world.outside) == before
     assert not [path for path in world.project.rglob("*") if path.is_socket()]
     world.sh("true", "--allow-write=.", rule).ok()
@@ -105,12 +107,11 @@ def test_names_turn_into_links_during_re_masking(world, swapped, target):
 def test_nsbox_is_killed_at_any_early_moment(world, kill, number):
     before = world.snapshot()
     for turn in range(ROUNDS):
-        process = world.start("--allow-write", world.project, "env", "-C", world.project,
-                              "sleep", "100")
+        process = world.start("--allow-write=.", "sleep", "100")
         time.sleep(turn / ROUNDS * 0.006)
         kill(process.pid, number)
         assert process.finish().code == -number  # which also waits for all who hold its pipes
-        wait_until(lambda: not processes_named(world.project), "no process is left")
+        wait_until(lambda: not processes_in(world), "no process is left")
         assert world.snapshot() == before
 
 

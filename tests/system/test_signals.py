@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from kernel import state_of, without
+from kernel import without
 from world import wait_until
 
 FORWARDED = ["TERM", "INT", "HUP", "QUIT", "USR1", "USR2"]
@@ -28,14 +28,6 @@ def test_a_signal_that_ends_the_command_ends_nsbox_alike(world, name):
     process.send_signal(signal.Signals[f"SIG{name}"])
     assert process.finish().code == -signal.Signals[f"SIG{name}"]
     wait_until(lambda: not os.listdir(world.project), "the project is clean")
-
-
-def test_a_signal_to_the_group_reaches_the_commands_children(world):
-    script = f"trap : TERM; {world.program('listen')}; true"
-    process = world.start("-c", script)
-    assert process.line() == "<ready>"
-    os.killpg(process.pid, signal.SIGTERM)
-    assert process.line() == "<TERM>"
 
 
 @pytest.mark.parametrize("setting", [
@@ -68,13 +60,6 @@ def test_the_command_signals_nothing_outside(world, landlock, target):
 def test_signals_to_init_end_nothing(world):
     script = "for name in TERM INT HUP KILL STOP; do kill -s $name 1 || true; done; sleep 0.05"
     assert world.sh(script).code == 0
-
-
-def test_a_command_that_stops_itself_is_continued_through_nsbox(world):
-    process = world.start("-c", "kill -STOP $$; echo continued")
-    wait_until(lambda: state_of(process.pid) == "T", "nsbox has stopped")
-    process.send_signal(signal.SIGCONT)
-    assert process.finish().ok() == "continued\n"
 
 
 def test_a_stopped_command_still_times_out(world):

@@ -109,6 +109,6 @@ def test_a_folder_as_a_standard_stream_is_refused(world, stream):
     assert not list(world.project.iterdir())
 
 
-def test_closed_standard_streams_do_not_become_descriptors_of_nsbox(world):
-    world.host("nsbox --allow-write . -c 'readlink /proc/$$/fd/[012] | tee seen' <&- >&- 2>&- || :")
-    assert set(world.read("seen").split()) <= {"/dev/null"}
+def test_closed_standard_streams_stay_closed(world):
+    script = "for fd in 0 1 2; do test -e /proc/$$/fd/$fd && exit 1; done; exit 7"
+    assert world.host(f"nsbox --allow-write . -c '{script}' <&- >&- 2>&-").code == 7

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, Callable, Sequence, TypeVar
 
 PYTHON = "/usr/bin/python3"
-PATIENCE = 30  # seconds; only a failing test waits this long
+PATIENCE = int(os.environ.get("PATIENCE", "30"))  # seconds; only a failing test waits so long
 CHECKOUT = Path(__file__).resolve().parents[2]
 
 Word = str | bytes | int | Path

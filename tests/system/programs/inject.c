@@ -73,6 +73,7 @@ static void *answer_calls(void *context)
             answer.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
         ioctl(injector->listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
     }
+    return NULL;
 }
 
 /* Binds this thread and its children. Waking the other thread takes a futex, so that passes. */
