@@ -55,6 +55,9 @@ void refusal_explain(struct error *error, int errno_value, const struct surround
         {found->root_lacks_setfcap, {EPERM}, "",
          "root needs CAP_SETFCAP to keep uid 0 in a user namespace",
          "run as another user, or grant it (--cap-add SETFCAP)"},
+        {found->missing_capability != NULL, {EPERM, EACCES}, found->missing_capability,
+         " is needed besides CAP_SYS_ADMIN where there is no user namespace",
+         "grant it, or allow user namespaces"},
         {found->filter_refuses_mounts, {EPERM, EACCES, ENOSYS}, "",
          "a seccomp profile refuses the mount calls",
          "allow them in it (--security-opt seccomp=FILE; see containers.md), or add @mount to "

@@ -16,6 +16,7 @@ struct surroundings {
     bool userns_clone_is_off;
     bool in_chroot;
     bool root_lacks_setfcap;
+    const char *missing_capability; /* of a caller that has CAP_SYS_ADMIN */
     bool apparmor_restricts_userns, apparmor_confines;
 };
 

@@ -57,6 +57,22 @@ static bool has_capability(cap_value_t capability)
     return has;
 }
 
+static const char *missing_capability(void)
+{
+    static const struct {
+        cap_value_t value;
+        const char *name;
+    } needed[] = {
+        {CAP_NET_ADMIN, "CAP_NET_ADMIN"},
+        {CAP_SETPCAP, "CAP_SETPCAP"},
+        {CAP_SYS_CHROOT, "CAP_SYS_CHROOT"},
+    };
+    for (size_t i = 0; i < COUNT_OF(needed) && has_capability(CAP_SYS_ADMIN); i++)
+        if (!has_capability(needed[i].value))
+            return needed[i].name;
+    return NULL;
+}
+
 /*
  * Both calls have arguments that the kernel rejects with EINVAL before it checks any permission,
  * so another errno comes from a filter in front of it.
@@ -120,6 +136,7 @@ void surroundings_gather(struct surroundings *found)
             sysctl_is("kernel.unprivileged_userns_clone", "0\n") && !has_capability(CAP_SYS_ADMIN),
         .in_chroot = is_in_chroot(),
         .root_lacks_setfcap = geteuid() == 0 && !has_capability(CAP_SETFCAP),
+        .missing_capability = missing_capability(),
         .apparmor_restricts_userns =
             sysctl_is("kernel.apparmor_restrict_unprivileged_userns", "1\n"),
         /* Ubuntu's rule works by moving a program into the profile of this name. */

@@ -147,7 +147,7 @@ def virtual_machine(folder: Path, build: Path) -> Iterator[Shell]:
         "-display", "none", "-serial", "stdio", "-no-reboot",
         "-kernel", str(next(build.glob("debian/boot/vmlinuz-*"))),
         "-initrd", str(make_initramfs(folder / "root", build)),
-        "-append", f"console={console} loglevel=1 panic=-1 cryptomgr.notests",
+        "-append", f"console={console} loglevel=1 panic=-1 cryptomgr.notests ipv6.disable=1",
     ]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:

@@ -3,8 +3,9 @@
 PLATFORMS := tests/platforms
 ARM64_CC ?= aarch64-linux-gnu-gcc
 
-# $(1): the program to test. $(2): a word that picks the tests.
-test_platforms = NSBOX_TESTED=$(abspath $(1)) $(PYTHON) -B -m pytest $(PLATFORMS) -k '$(2)'
+# $(1): the program to test. $(2): the kind of guest.
+test_guests = NSBOX_TESTED=$(abspath $(1)) $(PYTHON) -B -m pytest $(PLATFORMS)/test_anywhere.py \
+	$(PLATFORMS)/test_$(2).py -k 'test_$(2).py or $(2)-'
 
 .PHONY: deps-ports test-container test-vm test-vm-arm64 test-install test-musl
 
@@ -12,15 +13,15 @@ deps-ports:
 	tests/deps.sh $(shell cat $(PLATFORMS)/packages.txt)
 
 test-container: $(TESTED)
-	$(call test_platforms,$(TESTED),container)
+	$(call test_guests,$(TESTED),container)
 
 test-vm: $(TESTED) $(BUILD)/vm/amd64/debian $(BUILD)/vm/amd64/probe
-	NSBOX_VM=$(abspath $(BUILD)/vm/amd64) $(call test_platforms,$(TESTED),vm)
+	NSBOX_VM=$(abspath $(BUILD)/vm/amd64) $(call test_guests,$(TESTED),vm)
 
 test-vm-arm64: $(BUILD)/vm/arm64/debian $(BUILD)/vm/arm64/probe
 	$(MAKE) BUILD=$(BUILD)/arm64 CC=$(ARM64_CC) CPPFLAGS='-idirafter $</usr/include' \
 		LDFLAGS=-L$</usr/lib/aarch64-linux-gnu
-	NSBOX_VM=$(abspath $(BUILD)/vm/arm64) $(call test_platforms,$(BUILD)/arm64/nsbox,vm)
+	NSBOX_VM=$(abspath $(BUILD)/vm/arm64) $(call test_guests,$(BUILD)/arm64/nsbox,vm)
 
 test-install:
 	$(PYTHON) -B -m pytest $(PLATFORMS)/test_install.py

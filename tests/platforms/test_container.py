@@ -80,7 +80,7 @@ def test_root_without_setfcap(podman):
 
 
 def test_root_without_setfcap_but_with_sys_admin(podman):
-    with podman.container("--cap-drop=SETFCAP", "--cap-add=SYS_ADMIN") as shell:
+    with podman.container("--cap-drop=SETFCAP", "--cap-add=SYS_ADMIN,NET_ADMIN") as shell:
         assert shell.run(HIDES).ok() == "hidden\n"
 
 

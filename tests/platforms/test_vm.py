@@ -22,9 +22,10 @@ def errnos(shell, command):
     return {name: int(code) for name, code in map(str.split, shell.output(command).splitlines())}
 
 
-def test_this_is_an_old_kernel_on_an_initramfs(vm):
+def test_this_is_an_old_kernel_on_an_initramfs_without_ipv6(vm):
     assert vm.output("uname -r").startswith("6.1.")
     assert vm.output("ls /sys/class/net") == "lo\n"
+    vm.run("ls /proc/net/if_inet6").fails("No such file")
     vm.run("unshare -m sh -c 'mount -t tmpfs t /mnt; pivot_root /mnt /mnt'").fails("Invalid arg")
 
 
@@ -55,14 +56,6 @@ def test_a_program_that_ignores_the_proxy(vm):
     """) == "served\n"
 
 
-def test_no_ipv6(vm):
-    assert vm.under(with_sysctl("net.ipv6.conf.default.disable_ipv6", 1)).under(
-        with_sysctl("net.core.devconf_inherit_init_net", 1)).output("""
-        nsbox --allowed-domains localhost:8000 -c \\
-            'cat /proc/net/if_inet6; wget -qO- http://localhost:8000'
-    """) == "served\n"
-
-
 @pytest.mark.parametrize("kind", NAMESPACES)
 def test_a_namespace_limit_of_zero(vm, kind):
     name = f"user.max_{kind}_namespaces"
@@ -70,7 +63,7 @@ def test_a_namespace_limit_of_zero(vm, kind):
 
 
 def test_a_namespace_limit_that_is_used_up(vm):
-    shell = vm.under(with_sysctl("user.max_uts_namespaces", 1)).under("unshare -u").under(AS_USER)
+    shell = vm.under(with_sysctl("user.max_uts_namespaces", 1)).under(f"{AS_USER} unshare -Uru")
     assert_refused(shell, "limit is used up")
 
 
@@ -105,14 +98,15 @@ def test_no_proc(vm):
 
 
 def under_apparmor(vm, name, rules):
-    """A command that runs its arguments as a user, in a profile of all files and these rules."""
+    """A command that runs its arguments as a user, in a lax profile with these rules added."""
     build = os.environ["NSBOX_VM"]
     if build.endswith("arm64") != (platform.machine() == "aarch64"):
         pytest.skip("the guest's apparmor_parser does not run on this machine")
+    rules += " file, network, signal, unix,"
     compiled = subprocess.run(
         [f"{build}/debian/sbin/apparmor_parser", "--stdout", "--quiet", "--skip-cache",
          "--config-file=/dev/null", f"--features-file={build}/debian/etc/apparmor.d/abi/3.0"],
-        input=f"profile {name} flags=(attach_disconnected) {{ file, {rules} }}".encode(),
+        input=f"profile {name} flags=(attach_disconnected) {{ {rules} }}".encode(),
         stdout=subprocess.PIPE, check=True).stdout
     vm.output(f"""
         echo {base64.b64encode(compiled).decode()} | base64 -d >profile

@@ -25,6 +25,7 @@ static const struct {
     {{.in_chroot = true}, EPERM, "this is a chroot"},
     {{.lacks_proc = true}, ENOENT, "/proc is not mounted"},
     {{.root_lacks_setfcap = true}, EPERM, "CAP_SETFCAP"},
+    {{.missing_capability = "CAP_NET_ADMIN"}, EPERM, "CAP_NET_ADMIN is needed"},
     {{.lacks_mount_api = true}, ENOSYS, "Linux 5.12"},
     {{.apparmor_confines = true}, EACCES, "apparmor=unconfined"},
     {{.apparmor_restricts_userns = true}, EPERM, "apparmor_parser"},
