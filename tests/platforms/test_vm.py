@@ -116,8 +116,8 @@ def under_apparmor(vm, name, rules):
     return f"{AS_USER} {enter}"
 
 
-def test_a_containers_apparmor_profile(vm):
-    shell = vm.under(under_apparmor(vm, "container", "capability,"))
+def test_a_confining_apparmor_profile(vm):
+    shell = vm.under(under_apparmor(vm, "confining", ""))
     assert_refused(shell, "an AppArmor profile confines", "apparmor=unconfined")
 
 
