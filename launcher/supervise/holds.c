@@ -13,6 +13,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -134,18 +135,16 @@ static int remove_if_unused(int folder, const struct dirent *entry)
     return placeholder_remove(folder, entry->d_name);
 }
 
-static int sweep(struct held_folder *folder)
+static int remove_unused(int folder)
 {
-    if (set_lock(folder->fd, F_RDLCK, SWEEPING, 1) < 0 ||
-        set_lock(folder->fd, F_UNLCK, FIRST_NAME, NAME_BYTES) < 0)
-        return -1;
-    DIR *listing = fdopendir(folder->fd);
+    SCOPED_FD copy = fcntl(folder, F_DUPFD_CLOEXEC, 0);
+    DIR *listing = copy < 0 ? NULL : fdopendir(copy);
     if (!listing)
         return -1;
-    int fd = take_fd(&folder->fd);
+    take_fd(&copy);
     int trouble = 0;
     for (const struct dirent *entry; errno = 0, (entry = readdir(listing));)
-        if (remove_if_unused(fd, entry) < 0)
+        if (remove_if_unused(folder, entry) < 0)
             trouble = errno;
     trouble = trouble ? trouble : errno;
     closedir(listing);
@@ -153,11 +152,24 @@ static int sweep(struct held_folder *folder)
     return trouble ? -1 : 0;
 }
 
+/* The command may have closed the folder with chmod. It is opened for the moment. */
+static int sweep(int folder)
+{
+    struct stat status;
+    if (set_lock(folder, F_RDLCK, SWEEPING, 1) < 0 ||
+        set_lock(folder, F_UNLCK, FIRST_NAME, NAME_BYTES) < 0 || fstat(folder, &status) < 0)
+        return -1;
+    if ((status.st_mode & S_IRWXU) == S_IRWXU || status.st_uid != geteuid())
+        return remove_unused(folder);
+    int result = fchmod(folder, status.st_mode | S_IRWXU) < 0 ? -1 : remove_unused(folder);
+    return fchmod(folder, status.st_mode) < 0 ? -1 : result;
+}
+
 int holds_release(struct holds *holds, struct error *error)
 {
     int result = 0;
     FOR_EACH (folder, &holds->folders) {
-        if (sweep(folder) < 0)
+        if (sweep(folder->fd) < 0)
             result = fail_errno(error, "cannot remove the placeholders in %s", folder->path);
         close_fd(&folder->fd);
     }

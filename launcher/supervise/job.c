@@ -131,8 +131,10 @@ void job_command_stopped(struct job *job, int number)
     bool terminal_is_inside = foreground > 0 && foreground != getpgrp() && !job->shares_group;
     if (terminal_is_inside)
         job->inner_group = foreground;
-    /* Ctrl-Z reached only the sandbox, and a script that waits for nsbox has to stop as well. */
-    stop(job, terminal_is_inside ? 0 : getpid(), number == SIGSTOP ? SIGTSTP : number);
+    /* The terminal stopped only the sandbox, and a script that waits for nsbox has to stop too. */
+    bool waits_for_terminal = is_terminal_access(number) && job->terminal >= 0;
+    bool whole_job = terminal_is_inside || (waits_for_terminal && !job->shares_group);
+    stop(job, whole_job ? 0 : getpid(), number == SIGSTOP ? SIGTSTP : number);
     (void)wake_on_news(job, false);
 
     /* The kernel discards such a stop where no shell could undo it, and so for the command too. */
