@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <linux/seccomp.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,7 +17,7 @@
 static const struct {
     const char *name;
     const struct sock_filter *code;
-    size_t length;
+    unsigned short length;
 } filters[] = {
     [FILTER_SOCKETS] = {"sockets", PROGRAM(sockets)},
     [FILTER_SOCKETS_WITH_UNIX] = {"sockets", PROGRAM(sockets_with_unix)},
@@ -26,20 +27,16 @@ static const struct {
     [FILTER_OBSERVER] = {"observer", PROGRAM(observer)},
 };
 
-static int load(const void *code, size_t length, unsigned long flags)
-{
-    struct sock_fprog program = {(unsigned short)length, (struct sock_filter *)code};
-    return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
-}
-
 /*
  * Before Linux 5.16 a filter also switches on slow speculation defences. They guard the filtered
  * process, not the host, so SPEC_ALLOW leaves them as they are outside.
  */
 static int install(enum filter filter, unsigned long flags, struct error *error)
 {
-    int result =
-        load(filters[filter].code, filters[filter].length, flags | SECCOMP_FILTER_FLAG_SPEC_ALLOW);
+    struct sock_fprog program = {filters[filter].length,
+                                 (struct sock_filter *)filters[filter].code};
+    flags |= SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+    int result = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
     if (result < 0)
         return fail_errno(error, "cannot install the %s seccomp filter", filters[filter].name);
     return result;
@@ -66,7 +63,9 @@ int filter_install_program(const void *program, size_t size, struct error *error
     size_t length = size / sizeof(struct sock_filter);
     if (size % sizeof(struct sock_filter) != 0 || length > BPF_MAXINSNS)
         return fail(error, "a seccomp filter is at most %d instructions of 8 bytes", BPF_MAXINSNS);
-    if (load(program, length, 0) < 0)
+    /* By prctl, which is all that a filter installed before this one is expected to allow. */
+    struct sock_fprog described = {(unsigned short)length, (struct sock_filter *)program};
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &described) < 0)
         return fail_errno(error, "cannot install the seccomp filter");
     return 0;
 }

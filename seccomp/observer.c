@@ -79,7 +79,7 @@ static bool read_path(const struct seccomp_notif *notice, struct path_arguments 
     path->folder = where.folder ? (int)argument(&notice->data, where.folder) : AT_FDCWD;
     path->text[0] = '\0';
     if (!address)
-        return may_be_empty || path->folder != AT_FDCWD;
+        return may_be_empty;
     return read_string((pid_t)notice->pid, address, path->text) && (path->text[0] || may_be_empty);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -32,6 +33,7 @@ struct write_call {
     struct path_arguments source;
     uint8_t flags;
     uint16_t implied_flags;
+    bool path_is_optional; /* with none it acts on an open file, which is not watched */
 };
 
 extern const struct write_call write_calls[];

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include "base/path.h"
 
@@ -97,11 +98,18 @@ static bool is_well_spelt(const char *text, unsigned use)
     return !(use & USE_NOT_FOLDER) || *name || !*text;
 }
 
+/* The host's devices are no secret, and programs try many that no host has. */
+static bool may_be_hidden(const struct plan *plan, const char *path)
+{
+    return plan_zone(plan, path)->access == ACCESS_HIDDEN &&
+           (!path_is_within(path, "/dev") || access(path, F_OK) == 0);
+}
+
 /* Whether the call could work with no sandbox. */
 static bool is_possible(const struct plan *plan, const struct place *place, unsigned use)
 {
     if (place->presence != PLACE_EXISTS)
-        return use & USE_CREATE || plan_zone(plan, place->path)->access == ACCESS_HIDDEN;
+        return use & USE_CREATE || may_be_hidden(plan, place->path);
     if (use & (S_ISDIR(place->type) ? USE_NOT_FOLDER : USE_FOLDER))
         return false;
     if (use & USE_CONTENT)
@@ -142,8 +150,8 @@ static bool judge_path(const struct viewpoint *from, const struct named_path *pa
         return false;
     bool in_its_folder = use & USE_REMOVE && place->presence == PLACE_EXISTS;
     refusal->cure = in_its_folder ? path_parent_length(place->path) : place->existing;
-    refusal->fails_anyway = place->presence == PLACE_PARENT_ABSENT &&
-                            plan_zone(from->plan, place->path)->access != ACCESS_HIDDEN;
+    refusal->fails_anyway =
+        place->presence == PLACE_PARENT_ABSENT && !may_be_hidden(from->plan, place->path);
     if (is_refused(from->plan, place, use)) {
         judgement->count++;
         return true;

@@ -12,6 +12,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "launcher/resolve/resolve.h"
 
 enum { MAX_LINKS = 40, PROC_PATH_SIZE = 48, HANDLE = O_PATH | O_CLOEXEC };
 
@@ -143,6 +144,7 @@ static bool follow(struct walk *walk, const char *name)
     char *path = walk->place->path, target[PATH_MAX];
     if (++walk->links > MAX_LINKS)
         return false;
+    walk->place->has_protected_name |= path_is_protected(path);
     if (strcmp(path, "/proc/self") == 0 || strcmp(path, "/proc/thread-self") == 0) {
         (void)snprintf(target, sizeof target, "/proc/%d", walk->from->thread);
         return move_to(walk, open(target, HANDLE));
@@ -219,6 +221,7 @@ static bool describe(int fd, struct place *place)
     struct statfs mount;
     if (fstat(fd, &status) < 0 || fstatfs(fd, &mount) < 0)
         return false;
+    place->has_protected_name |= path_is_protected(place->path);
     place->type = status.st_mode & S_IFMT;
     place->mount_flags = (unsigned long)mount.f_flags;
     return status.st_nlink > 0; /* or else it was deleted, and its path is made up */
@@ -243,6 +246,7 @@ bool locate(const struct viewpoint *from, const struct named_path *path, unsigne
     struct walk walk = {from, place, .here = -1, .root = -1, .root_path = "/"};
     walk.next = memcpy(walk.rest, path->text, strlen(path->text) + 1);
     place->presence = PLACE_EXISTS;
+    place->has_protected_name = false;
     bool found = start(&walk, path, flags) && walk_names(&walk, flags & LOCATE_FOLLOW) &&
                  describe(walk.here, place);
     close_fd(&walk.here);

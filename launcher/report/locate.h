@@ -20,6 +20,7 @@ struct place {
     char path[PATH_MAX]; /* canonical as far as it exists */
     size_t existing;     /* the length of that part */
     enum presence presence;
+    bool has_protected_name; /* its own, or that of a link on the way */
     /* These two are about the part that exists. */
     mode_t type;
     unsigned long mount_flags; /* ST_RDONLY and so on */

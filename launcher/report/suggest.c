@@ -27,9 +27,8 @@ static bool is_safe_cure(const struct plan *plan, const struct refusal *refusal,
 {
     const char *path = refusal->place.path;
     bool is_removal = refusal->cure < refusal->place.existing;
-    if (plan_zone(plan, path)->is_denied || (is_removal && plan_is_fixed(plan, path)))
-        return false;
-    if (path_is_within(path, "/proc") || path_is_within(path, "/dev"))
+    if (refusal->place.has_protected_name || plan_zone(plan, path)->is_denied ||
+        (is_removal && plan_is_fixed(plan, path)))
         return false;
     return plan_zone(plan, cure)->access == ACCESS_READ_ONLY && !holds_home(cure) &&
            host_permits(cure);

@@ -34,7 +34,7 @@ static void print_filter(const char *name, const struct table *table, const stru
     printf("};\n");
 }
 
-/* An open for reading never leaves the kernel. */
+/* An open for reading never leaves the kernel, nor does the futimens of each unpacked file. */
 static void print_observer(const struct target *target)
 {
     struct rule *rules = calloc(write_call_count, sizeof *rules);
@@ -45,6 +45,8 @@ static void print_observer(const struct target *target)
         rules[i] = (struct rule){call->name, NOTIFY, ALWAYS};
         if (call->kind == WRITE_OPEN && call->flags)
             rules[i].condition = (struct condition)IF_ANY_BIT(call->flags - 1U, OPEN_WRITE_FLAGS);
+        if (call->path_is_optional)
+            rules[i].condition = (struct condition)UNLESS_IN(call->target.path - 1U, MEMBER(0));
     }
     print_filter("observer", &(struct table){rules, write_call_count, .otherwise = ALLOW}, target);
     free(rules);

@@ -133,7 +133,7 @@ static bool is_observed(const struct abi *abi, const struct seccomp_data *call)
         return call->args[call->nr == abi->open ? 1 : 2] & (O_ACCMODE | O_CREAT | O_TRUNC);
     for (size_t i = 0; i < write_call_count; i++)
         if (abi->write_calls[i] == call->nr)
-            return true;
+            return !write_calls[i].path_is_optional || (uint32_t)call->args[1];
     return false;
 }
 
