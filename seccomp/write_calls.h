@@ -32,8 +32,8 @@ struct write_call {
     struct path_arguments target; /* for rename and link, the new name */
     struct path_arguments source;
     uint8_t flags;
-    uint16_t implied_flags;
     bool path_is_optional; /* with none it acts on an open file, which is not watched */
+    uint16_t implied_flags;
 };
 
 extern const struct write_call write_calls[];

@@ -43,6 +43,19 @@ signal.setitimer(signal.ITIMER_REAL, 0)
 print(interrupted)
 """
 
+# With no path to read and judge, all that is added is the kernel's round trip.
+TIMED_OPENS = """
+import ctypes, os, statistics, time
+libc = ctypes.CDLL(None)
+for path in b"timed", None:
+    times = []
+    for _ in range(20_000):
+        start = time.perf_counter()
+        libc.close(libc.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+        times.append(time.perf_counter() - start)
+    print(statistics.median(times) * 1e6)
+"""
+
 
 def make_archive(path: Path) -> None:
     content = b"a line of a small source file\n" * 30
@@ -71,6 +84,14 @@ def fresh_folder() -> None:
     """Deleting the last tree instead would slow the next run down, as ext4 shuns fresh inodes."""
     if os.path.exists("tree"):
         os.rename("tree", tempfile.mkdtemp(dir="."))
+
+
+def cost_of_a_call(nsbox: list[str]) -> None:
+    on, off = (subprocess.check_output([*nsbox, *flags, sys.executable, "-Bc", TIMED_OPENS]).split()
+               for flags in (REPORTS, []))
+    whole, trip = (float(slow) - float(fast) for slow, fast in zip(on, off))
+    print(f"| Added to an open for writing | {whole:.1f} µs, of which {trip:.1f} µs "
+          "is the kernel's round trip |")
 
 
 def resident_kib(pid: int) -> int:
@@ -120,6 +141,7 @@ def main() -> None:
         compare(f"Unpacking {FILES:,} small files, with reports", nsbox, unpack, fresh_folder)
         grep = ["grep", "-rc", "source", *["tree"] * 5]
         compare("`grep -r` over them, with reports", nsbox, grep, lambda: None)
+        cost_of_a_call(nsbox)
         memory(nsbox)
         interruptions(nsbox)
     finally:

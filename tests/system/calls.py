@@ -6,6 +6,7 @@ import platform
 import re
 import shlex
 import subprocess
+from typing import Any
 
 import pytest
 
@@ -38,9 +39,9 @@ def line(world: World, abi: str, name: str, *arguments: Word) -> str:
     return shlex.join(map(str, [program, numbers(abi)[name], *arguments]))
 
 
-def script(world: World, abi: str, calls: list[tuple[Word, ...]]) -> str:
+def script(world: World, abi: str, calls: list[Any]) -> str:
     """Shell text that makes each call, and prints what `outcomes` reads."""
-    return "\n".join(line(world, abi, str(call[0]), *call[1:]) + " && echo 0 || echo $?"
+    return "\n".join(line(world, abi, *call) + " && echo 0 || echo $?"
                      for call in calls)
 
 

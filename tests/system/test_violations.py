@@ -30,7 +30,7 @@ def refused_paths(world, script, *flags):
 
 def every_write_call(abi, folder):
     """Each works on a name of its own: an old file, an old folder or a new name."""
-    table = {
+    table: dict[str, list[object]] = {
         "open": ["old", WRITE], "openat": [HERE, "new", CREATE, 0o600], "creat": ["new", 0o600],
         "openat2": [HERE, "old", f"@{WRITE}", 24], "truncate": ["old"], "truncate64": ["old"],
         "mkdir": ["new", 0o700], "mkdirat": [HERE, "new", 0o700], "mknod": ["new", 0o10600],
@@ -98,6 +98,22 @@ def test_descriptors_and_threads(world):
         threading.Thread(target=attempt, args=["../outside/by-thread"]).start()
     """, *FLAGS)
     assert paths(world, result) == ["outside/by-folder", "outside/file", "outside/by-thread"]
+
+
+def test_a_process_that_is_not_dumpable(world):
+    result = world.python("""
+        import ctypes, os
+        libc = ctypes.CDLL(None)
+        libc.prctl(4, 0, 0, 0, 0)
+        libc.mkdir(b"../outside/new", 0)
+    """, *FLAGS)
+    assert paths(world, result) == ["outside/new"]
+
+
+def test_an_absent_device_is_listed_only_if_the_host_has_it(world):
+    script = "\n".join(calls.line(world, "native", "openat", HERE, path, WRITE)
+                       for path in ("/dev/no-such-device", "/dev/kmsg"))
+    assert refused_paths(world, script) == ["/dev/kmsg"] * os.path.exists("/dev/kmsg")
 
 
 def test_openat2_within_a_folder(world):
