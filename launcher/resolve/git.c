@@ -89,14 +89,18 @@ void find_git_entry(struct resolver *resolver, struct node *folder)
         protect_pointer(resolver, folder, ".git", ".git", "gitdir: ");
 }
 
+/* The command must not disguise one for the next run, so it is known by what cannot be removed. */
 void find_bare_git_directory(struct resolver *resolver, struct node *folder)
 {
-    /* The command could remove HEAD to disguise the folder for the next run, but not config. */
+    static const char origin[] = "part of a bare git directory";
     if (has(resolver, folder, "objects") && has(resolver, folder, "refs") &&
-        (has(resolver, folder, "HEAD") || has(resolver, folder, "config")))
+        (has(resolver, folder, "HEAD") || has(resolver, folder, "config"))) {
         add_git_directory(resolver, route_at(folder));
-    else if (has(resolver, folder, "commondir") && has(resolver, folder, "HEAD"))
+        node_pin(tree_child(&resolver->tree, folder, "objects"), origin);
+        node_pin(tree_child(&resolver->tree, folder, "refs"), origin);
+    } else if (has(resolver, folder, "commondir") && has(resolver, folder, "HEAD")) {
         add_git_directory(resolver, route_at(folder));
+    }
 }
 
 static bool is_false(const char *value)
@@ -139,6 +143,9 @@ static void find_members(struct resolver *resolver, struct route folder, bool is
 {
     static const char *const gits_own[] = {"objects", "refs",    "logs",      "hooks", "info",
                                            "lfs",     "modules", "worktrees", NULL};
+    if (folder.end->has_members_found || !writable_tree_of(folder.end))
+        return;
+    folder.end->has_members_found = true;
     if (!tree_list(&resolver->tree, folder.end))
         protect_unseen(resolver, folder.end);
     for (const struct folder_entry *entry = folder.end->entries; entry; entry = entry->next) {

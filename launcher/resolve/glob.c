@@ -116,21 +116,42 @@ static int expand_pattern(struct tree *tree, const struct path_rule *rule, match
     return search.routes_left ? 0 : -1;
 }
 
+/* The one path that a rule names, as "dir/" followed by two stars does too, or NULL. */
+static const char *plain_path(struct arena *arena, const struct path_rule *rule)
+{
+    if (!rule->pattern)
+        return rule->path;
+    size_t length = strlen(rule->pattern);
+    while (length >= 3 && strncmp(rule->pattern + length - 3, "/**", 3) == 0)
+        length -= 3;
+    return pattern_literal(arena, arena_copy_part(arena, rule->pattern, length));
+}
+
+static int expand_rule(struct tree *tree, const struct path_rule *rule, match_array *matches)
+{
+    const char *path = plain_path(&tree->arena, rule);
+    if (path) {
+        ARRAY_PUSH(matches, (struct match){route_walk(tree, tree->root, path), rule, true});
+        return 0;
+    }
+    /* A name such as [id] looks like a glob, and is also meant as it stands if it exists. */
+    size_t count_before = matches->count;
+    struct route named = route_find(tree, route_at(tree->root), rule->path);
+    if (route_exists(named))
+        ARRAY_PUSH(matches, (struct match){route_follow(tree, named), rule, true});
+    int result = expand_pattern(tree, rule, matches);
+    if (matches->count == count_before)
+        ARRAY_PUSH(matches,
+                   (struct match){{.end = tree->root, .outcome = ROUTE_NOWHERE}, rule, false});
+    return result;
+}
+
 int glob_expand(struct tree *tree, const path_rules *rules, match_array *matches,
                 struct error *error)
 {
-    static const char too_many[] = "%s: %s leads to more than 1,000,000 paths; narrow the glob";
-    FOR_EACH (rule, rules) {
-        size_t count_before = matches->count;
-        /* A name such as [id] looks like a glob, and is meant as it stands if it exists. */
-        struct route named = route_find(tree, route_at(tree->root), rule->path);
-        if (!rule->pattern || route_exists(named))
-            ARRAY_PUSH(matches, (struct match){route_follow(tree, named), rule, true});
-        if (rule->pattern && expand_pattern(tree, rule, matches) < 0)
-            return fail(error, too_many, rule->origin, rule->path);
-        if (matches->count == count_before)
-            ARRAY_PUSH(matches,
-                       (struct match){{.end = tree->root, .outcome = ROUTE_NOWHERE}, rule, false});
-    }
+    FOR_EACH (rule, rules)
+        if (expand_rule(tree, rule, matches) < 0)
+            return fail(error, "%s: %s leads to more than 1,000,000 paths; narrow the glob",
+                        rule->origin, rule->path);
     return 0;
 }

@@ -61,6 +61,7 @@ struct node {
     bool may_be_writable; /* an allow_write leads here, perhaps through a planted link */
 
     /* What keeps searches from doing their work twice. */
+    bool has_members_found;
     unsigned scanned_depth, glob_round;
     const struct trail *glob_trail;
 };
