@@ -1,0 +1,218 @@
+#include "conf/arguments.h"
+#include "launcher/describe.h"
+
+#include "tests/unit/plan_cases.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/path.h"
+
+struct fake_file {
+    const char *path, *text, *letters;
+    enum file_type type;
+};
+
+struct fake_host {
+    struct view view;
+    ARRAY(struct fake_file) files;
+    struct arena arena;
+};
+
+static struct fake_file *find(const struct view *view, const char *path, size_t length)
+{
+    FOR_EACH (file, &CONTAINER_OF(view, struct fake_host, view)->files)
+        if (strlen(file->path) == length && strncmp(file->path, path, length) == 0)
+            return file;
+    return NULL;
+}
+
+static bool has_letter(const struct fake_file *file, char letter)
+{
+    return file && strchr(file->letters, letter);
+}
+
+static int failure(int reason)
+{
+    errno = reason;
+    return -1;
+}
+
+static const struct fake_file *open_file(const struct view *view, const char *path)
+{
+    for (size_t length = 1; path[length]; length++)
+        if (path[length] == '/' && has_letter(find(view, path, length), 'x'))
+            return failure(EACCES), NULL;
+    errno = ENOENT;
+    return find(view, path, strlen(path));
+}
+
+static int fake_stat(const struct view *view, const char *path, struct file_status *status)
+{
+    const struct fake_file *file = open_file(view, path);
+    if (!file)
+        return -1;
+    *status = (struct file_status){file->type, has_letter(file, 't') ? 01777 : 0755,
+                                   !has_letter(file, 'o'),
+                                   has_letter(file, 'h') ? PLACEHOLDER_SOCKET : PLACEHOLDER_NONE};
+    return 0;
+}
+
+static int fake_read(const struct view *view, const char *path, struct text *content)
+{
+    const struct fake_file *file = open_file(view, path);
+    if (file)
+        text_add(content, file->text);
+    return file ? 0 : -1;
+}
+
+static int fake_list(const struct view *view, const char *path,
+                     void (*found)(void *context, const char *name, enum file_type type),
+                     void *context)
+{
+    const struct fake_file *folder = open_file(view, path);
+    if (!folder || has_letter(folder, 'r'))
+        return folder ? failure(EACCES) : -1;
+    FOR_EACH (file, &CONTAINER_OF(view, struct fake_host, view)->files)
+        if (file != folder && path_parent_length(file->path) == strlen(path) &&
+            starts_with(file->path, path))
+            found(context, path_last_name(file->path), file->type);
+    return 0;
+}
+
+static int fake_can_create(const struct view *view, const char *path)
+{
+    const struct fake_file *folder = open_file(view, path);
+    if (has_letter(folder, 'm'))
+        return failure(EROFS);
+    return has_letter(folder, 'w') ? failure(EACCES) : 0;
+}
+
+static void put_file(struct fake_host *host, struct fake_file file)
+{
+    size_t parent_length = path_parent_length(file.path);
+    if (file.path[1] && !find(&host->view, file.path, parent_length))
+        put_file(host, (struct fake_file){arena_copy_part(&host->arena, file.path, parent_length),
+                                          "", "", FILE_FOLDER});
+    struct fake_file *existing = find(&host->view, file.path, strlen(file.path));
+    if (existing)
+        *existing = file;
+    else
+        ARRAY_PUSH(&host->files, file);
+}
+
+static void put_word(struct fake_host *host, char *word)
+{
+    struct fake_file file = {.path = word, .text = "", .letters = "", .type = FILE_REGULAR};
+    char *text = strpbrk(word, ">="), *letters = strchr(word, ':');
+    if (text) {
+        file.type = *text == '>' ? FILE_LINK : FILE_REGULAR;
+        *text = '\0';
+        file.text = ++text;
+        while ((text = strchr(text, '_')))
+            *text = ' ';
+    } else if (letters) {
+        *letters = '\0';
+        file.letters = letters + 1;
+    }
+    if (word[strlen(word) - 1] == '/') {
+        word[strlen(word) - 1] = '\0';
+        file.type = FILE_FOLDER;
+    } else if (strpbrk(file.letters, "dsh")) {
+        file.type = has_letter(&file, 'd') ? FILE_DEVICE : FILE_SOCKET;
+    }
+    if (*word == '-')
+        *find(&host->view, word + 1, strlen(word + 1)) = host->files.items[--host->files.count];
+    else
+        put_file(host, file);
+}
+
+static void show_step(struct text *text, const struct step *step)
+{
+    static const char *const kinds[] = {"bind",    "tmpfs", "proc", "devpts", "data",
+                                        "folder",  "file",  "link", "seal",   "store",
+                                        "protect", "hide",  "hold", "pin"};
+    static const char *const forms[] = {"", "", " link", " commondir"};
+    text_printf(text, "%s %s", step->flags & STEP_HIDES ? "cover" : kinds[step->kind], step->path);
+    if (step->kind == STEP_BIND)
+        text_add(text, step->flags & STEP_DEVICES ? " device" : step->flags ? " ro" : " rw");
+    if (step->kind == STEP_HIDE)
+        text_printf(text, " %o%s", step->mode, step->flags & STEP_OPTIONAL ? " optional" : "");
+    if (step->kind == STEP_DATA)
+        text_printf(text, " <%s>", step->source);
+    text_printf(text, "%s; ", step->kind == STEP_HOLD ? forms[step->placeholder] : "");
+}
+
+static void show_plan(struct text *text, const struct plan *plan)
+{
+    FOR_EACH (rule, &plan->folders_to_make)
+        text_printf(text, "create %s; ", rule->path);
+    FOR_EACH (step, &plan->steps)
+        show_step(text, step);
+    FOR_EACH (rule, &plan->absent_rules)
+        text_printf(text, "absent %s; ", rule->path);
+    FOR_EACH (warning, &plan->warnings)
+        text_printf(text, "warning %s; ", *warning);
+    FOR_EACH (path, &plan->host_sockets)
+        text_printf(text, "socket %s; ", *path);
+    text_printf(text, "sockets %d; cwd %s; ", plan->sockets, plan->working_folder);
+    for (const char **variable = plan->environment.items; *variable; variable++)
+        text_printf(text, "env %s; ", *variable);
+}
+
+static void show_case(struct text *text, struct fake_host *host, struct plan_case *plan_case,
+                      const char *explained)
+{
+    char *words[64] = {"nsbox", "--plan"}, *variables[8] = {"HOME=/home/me"};
+    int count = 2;
+    for (char *rest = arena_copy(&host->arena, plan_case->flags); rest && *rest;)
+        words[count++] = strsep(&rest, " ");
+    memcpy(variables + 1, plan_case->variables, sizeof plan_case->variables);
+
+    struct invocation invocation;
+    struct plan plan = {0};
+    struct error error;
+    const struct zone *zone = NULL;
+    struct caller caller = {.start_folder = "/p",
+                            .environment = variables,
+                            .own_binary = "/p/bin/nsbox",
+                            .host_name = "box",
+                            .uid = plan_case->is_root ? 0 : 1000,
+                            .landlock_abi = plan_case->landlock_abi};
+    assert_int_equal(invocation_parse(&invocation, count, words, (char *[]){NULL}, &error), 0);
+    if (resolve(&plan, &invocation.policy, &caller, &host->view, &error) < 0 ||
+        (explained &&
+         !(zone = resolve_explain(&plan, &caller, &host->view, explained, &explained, &error))))
+        text_printf(text, "error: %s", error.text);
+    else if (zone)
+        describe_zone(text, explained, zone);
+    else
+        show_plan(text, &plan);
+    plan_free(&plan);
+    invocation_free(&invocation);
+}
+
+void check_explain(struct plan_case plan_case, const char *path, const char *expected)
+{
+    struct fake_host host = {.view = {fake_stat, fake_read, fake_list, fake_read, fake_can_create}};
+    char *files = arena_printf(&host.arena, "/dev/null:d /proc/ /home/me/ /p/ %s", plan_case.files);
+    while (files && *files)
+        put_word(&host, strsep(&files, " "));
+    struct text seen = {0};
+    show_case(&seen, &host, &plan_case, path);
+
+    if (starts_with(seen.bytes, "error") && !starts_with(expected, "error"))
+        fail_msg("%s: %s", plan_case.flags, seen.bytes);
+    for (char *rest = arena_copy(&host.arena, expected), *part; (part = strsep(&rest, "|"));)
+        if ((strstr(seen.bytes, part + (*part == '!')) != NULL) == (*part == '!'))
+            fail_msg("%s: wanted \"%s\" in: %s", plan_case.flags, part, seen.bytes);
+    text_free(&seen);
+    ARRAY_FREE(&host.files);
+    arena_free(&host.arena);
+}
+
+void check_plan(struct plan_case plan_case, const char *expected)
+{
+    check_explain(plan_case, NULL, expected);
+}

@@ -1,0 +1,144 @@
+#include "tests/unit/plan_cases.h"
+
+#define WRITE "--allow-write=/p "
+#define GIT "/p/.git/config /p/.git/hooks/ "
+
+static void the_scan_stops_at_its_depth(void **state)
+{
+    (void)state;
+    const char *files = "/p/.zshrc /p/a/b/.bashrc /p/a/b/.git/config /p/a/b/c/.bashrc "
+                        "/p/node_modules/.bashrc /p/a/.claude/agents/";
+    CHECK_PLAN(
+        files, WRITE,
+        "protect /p/a/b/.bashrc|protect /p/a/b/.git/config|hold /p/a/b/.git/hooks|"
+        "protect /p/a/.claude/agents|!/p/a/.claude/commands|!/p/a/b/c|!node_modules|!/p/a/.bashrc");
+    CHECK_PLAN(files, WRITE "--mandatory-deny-search-depth=0", "protect /p/.zshrc|!/p/a");
+}
+
+static void absent_names_are_held_at_each_top(void **state)
+{
+    (void)state;
+    CHECK_PLAN("", WRITE, "hold /p/.bashrc; hold /p/.claude; hold /p/.gitconfig; |!/p/.git;");
+    CHECK_PLAN("/p/.claude/", WRITE, "hold /p/.claude/settings.json|pin /p/.claude");
+    CHECK_PLAN("/home/w/", "--allow-write=/home --chdir=/home/w",
+               "hold /home/w/.idea;|hold /home/me/.idea link");
+    CHECK_PLAN("/tmp/:t /tmp/.zshrc", "--allow-write=/tmp", "protect /tmp/.zshrc|!hold");
+    CHECK_PLAN("/tmp/:t", "--allow-write=/tmp --chdir=/tmp", "hold /tmp/.zshrc");
+}
+
+static void a_home_that_git_tracks_gets_a_link_only_where_a_login_needs_one(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/home/me/.git/ /home/me/.profile", "--allow-write=/home/me",
+               "hold /home/me/.bash_profile link; hold /home/me/.bashrc; ");
+    CHECK_PLAN("/home/me/.git/", "--allow-write=/home/me", "hold /home/me/.bash_profile; ");
+}
+
+static void a_placeholder_counts_as_absent_and_is_held(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/p/.bashrc:h /p/a/x:h /p/sock:s", WRITE "--deny-read=/p/a/x",
+               "hold /p/.bashrc|hold /p/a/x|pin /p/a|absent /p/a/x|!/p/sock");
+}
+
+static void a_protected_link_is_pinned_and_followed(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/p/.bashrc>d/rc /p/d/rc /p/a/.zshrc>../no", WRITE,
+               "protect /p/d/rc|hold /p/no;|pin /p/.bashrc|pin /p/a/.zshrc|pin /p/d;");
+    CHECK_PLAN("/p/h/.bashrc>../x /p/x", WRITE "--deny-read=/p/h", "protect /p/x");
+    CHECK_PLAN("/p/.bashrc>/dev/null", WRITE, "pin /p/.bashrc|bind /dev/null device");
+}
+
+static void a_closed_folder_hides_no_name(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/p/c/:rx /p/c/.bashrc", WRITE, "protect /p/c;");
+    CHECK_PLAN("/p/c/:x /p/c/.bashrc", WRITE, "protect /p/c;");
+    CHECK_PLAN("/p/c/:ro /p/c/.bashrc", WRITE, "protect /p/c/.bashrc");
+    CHECK_PLAN("/p/c/:rxo /p/c/.bashrc", WRITE, "!/p/c");
+}
+
+static void git_cannot_be_pointed_elsewhere(void **state)
+{
+    (void)state;
+    CHECK_PLAN(GIT, WRITE, "hold /p/.git/commondir commondir|pin /p/.git;|!config.worktree");
+    CHECK_PLAN("/p/.git=gitdir:_store\n /p/store/config", WRITE,
+               "protect /p/.git;|protect /p/store/config|pin /p/store");
+    CHECK_PLAN("/p/.git=gitdir:_gone/x", WRITE, "hold /p/gone;");
+    CHECK_PLAN("/p/.git>g /p/g/commondir=../c /p/c/config", WRITE,
+               "protect /p/g/commondir|protect /p/c/config|pin /p/.git;");
+    CHECK_PLAN(GIT "/p/.git/modules/a/HEAD /p/.git/modules/a/b/config /p/.git/modules/a/logs/HEAD",
+               WRITE, "protect /p/.git/modules/a/b/config|!logs");
+}
+
+static void the_worktree_config_is_protected_only_if_git_reads_it(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/p/.git/config=worktreeConfig_=_true /p/.git/worktrees/w/commondir=../..", WRITE,
+               "hold /p/.git/config.worktree link|hold /p/.git/worktrees/w/config.worktree link");
+    CHECK_PLAN("/p/.git/config=worktreeConfig_=_false", WRITE, "!config.worktree");
+}
+
+static void a_writable_path_may_lie_in_a_protected_one(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/p/.vscode/x/", "--allow-write=/p/.vscode/x", "! rw");
+    CHECK_PLAN(GIT, "--allow-write=/p/.git/config", "! rw");
+    CHECK_PLAN(GIT, "--allow-write=/p/.git", "bind /p/.git rw|protect /p/.git/hooks");
+    CHECK_PLAN("/p/.claude/", "--allow-write=/p/.claude", "hold /p/.claude/agents");
+    const char *bare = "/b/HEAD /b/objects/ /b/refs/ /b/hooks/";
+    CHECK_PLAN(bare, "--allow-write=/b", "hold /b/config|protect /b/hooks|pin /b/refs");
+    CHECK_PLAN(bare, "--allow-write=/b/hooks", "! rw");
+}
+
+static void unprotect(void **state)
+{
+    (void)state;
+    CHECK_PLAN(GIT, WRITE "--unprotect=.git/config --unprotect=.vscode",
+               "!.git/config|!.vscode|.git/hooks|.idea");
+    CHECK_PLAN(GIT, WRITE "--unprotect=.git --unprotect=.claude",
+               "!/p/.git/|!/p/.git;|!.claude|.gitconfig");
+    CHECK_PLAN(GIT, WRITE "--unprotect=commondir --unprotect=config", "!commondir|.git/config");
+    CHECK_PLAN("/p/o/.git/config", WRITE "--allow-write=/p/o --unprotect=/p/o/*",
+               "!/p/o|hold /p/.bashrc");
+    CHECK_PLAN("/p/o>.", WRITE "--unprotect=/p/o/*", "hold /p/.bashrc");
+    CHECK_PLAN("/l>p", WRITE "--unprotect=/l/.bashrc", "!.bashrc|.zshrc");
+}
+
+static void the_program_is_protected_unless_it_is_named(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/p/bin/nsbox", WRITE "--unprotect=/p", "protect /p/bin/nsbox; pin /p/bin;");
+    CHECK_PLAN("/p/bin/nsbox", WRITE "--unprotect=/p/bin/nsbox", "!/p/bin");
+}
+
+static void protected_paths_are_known_by_name(void **state)
+{
+    (void)state;
+    assert_true(path_is_protected("/home/me/.bashrc"));
+    assert_true(path_is_protected("/a/.claude/agents/x"));
+    assert_true(path_is_protected("/a/.git/hooks/pre-commit"));
+    assert_true(path_is_protected("/a/.git/modules/m/config"));
+    assert_false(path_is_protected("/a/.bashrc2"));
+    assert_false(path_is_protected("/a/.git/refs/heads/config"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_scan_stops_at_its_depth),
+        cmocka_unit_test(absent_names_are_held_at_each_top),
+        cmocka_unit_test(a_home_that_git_tracks_gets_a_link_only_where_a_login_needs_one),
+        cmocka_unit_test(a_placeholder_counts_as_absent_and_is_held),
+        cmocka_unit_test(a_protected_link_is_pinned_and_followed),
+        cmocka_unit_test(a_closed_folder_hides_no_name),
+        cmocka_unit_test(git_cannot_be_pointed_elsewhere),
+        cmocka_unit_test(the_worktree_config_is_protected_only_if_git_reads_it),
+        cmocka_unit_test(a_writable_path_may_lie_in_a_protected_one),
+        cmocka_unit_test(unprotect),
+        cmocka_unit_test(the_program_is_protected_unless_it_is_named),
+        cmocka_unit_test(protected_paths_are_known_by_name),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
