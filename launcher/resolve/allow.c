@@ -106,6 +106,36 @@ static int check_planted_link(struct resolver *resolver, const struct grant *gra
                 grant->match.rule->origin, link->path, problem, end->path);
 }
 
+static int check_planted_links(struct resolver *resolver, const struct grant *grant)
+{
+    for (const struct trail *trail = grant->match.route.trail; trail; trail = trail->earlier)
+        if (may_be_planted(trail->node) && check_planted_link(resolver, grant, trail->node) < 0)
+            return -1;
+    return 0;
+}
+
+static int check_endpoint(struct resolver *resolver, const struct endpoint *endpoint,
+                          const char *origin)
+{
+    if (!endpoint->unix_path)
+        return 0;
+    struct path_rule rule = {.path = endpoint->unix_path, .origin = origin};
+    struct match match = {route_walk(&resolver->tree, resolver->tree.root, rule.path), &rule, true};
+    return check_planted_links(resolver, &(struct grant){.match = match, .mark = MARK_SHOW});
+}
+
+int check_endpoints(struct resolver *resolver)
+{
+    const struct network_policy *network = &resolver->policy->network;
+    FOR_EACH (bridge, &network->bridges)
+        if (check_endpoint(resolver, &bridge->target, bridge->origin) < 0)
+            return -1;
+    if (check_endpoint(resolver, &network->http_parent.endpoint, network->http_parent.origin) < 0)
+        return -1;
+    return check_endpoint(resolver, &network->tunnel_parent.endpoint,
+                          network->tunnel_parent.origin);
+}
+
 static void report_absent(struct resolver *resolver, const struct grant *grant)
 {
     const struct path_rule *rule = grant->match.rule;
@@ -156,9 +186,8 @@ int mark_grants(struct resolver *resolver)
     }
     /* All suspects are checked before any is marked, so that none can vouch for another. */
     FOR_EACH (grant, &resolver->grants)
-        for (const struct trail *trail = grant->match.route.trail; trail; trail = trail->earlier)
-            if (may_be_planted(trail->node) && check_planted_link(resolver, grant, trail->node) < 0)
-                return -1;
+        if (check_planted_links(resolver, grant) < 0)
+            return -1;
     FOR_EACH (grant, &resolver->grants)
         if (grant->is_suspect && mark_grant(resolver, grant) < 0)
             return -1;

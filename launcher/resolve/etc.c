@@ -87,7 +87,8 @@ int replace_name_files(struct resolver *resolver)
     const char *host_name = resolver->caller->host_name;
     if (!host_name || host_name[strcspn(host_name, " \t\r\n#")])
         host_name = "";
-    replace_file(resolver, "/etc/resolv.conf", "nameserver 127.0.0.1\n");
+    /* With no search line, glibc takes one from the host name; an older musl then needs ndots. */
+    replace_file(resolver, "/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\noptions ndots:0\n");
     replace_file(resolver, "/etc/hosts",
                  arena_printf(&resolver->tree.arena, "127.0.0.1 localhost\n::1 localhost\n%s%s\n",
                               *host_name ? "127.0.0.1 " : "", host_name));

@@ -127,6 +127,14 @@ static const char *plain_path(struct arena *arena, const struct path_rule *rule)
     return pattern_literal(arena, arena_copy_part(arena, rule->pattern, length));
 }
 
+static bool passes_absent_name(struct route route)
+{
+    for (const struct trail *trail = route.trail; trail; trail = trail->earlier)
+        if (trail->node->presence == ABSENT)
+            return true;
+    return false;
+}
+
 static int expand_rule(struct tree *tree, const struct path_rule *rule, match_array *matches)
 {
     const char *path = plain_path(&tree->arena, rule);
@@ -137,7 +145,7 @@ static int expand_rule(struct tree *tree, const struct path_rule *rule, match_ar
     /* A name such as [id] looks like a glob, and is also meant as it stands if it exists. */
     size_t count_before = matches->count;
     struct route named = route_find(tree, route_at(tree->root), rule->path);
-    if (route_exists(named))
+    if (route_exists(named) && !passes_absent_name(named))
         ARRAY_PUSH(matches, (struct match){route_follow(tree, named), rule, true});
     int result = expand_pattern(tree, rule, matches);
     if (matches->count == count_before)

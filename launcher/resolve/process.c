@@ -2,7 +2,6 @@
 #include <search.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/resource.h>
 
 #include "launcher/resolve/pattern.h"
 #include "launcher/resolve/resolver.h"
@@ -146,13 +145,7 @@ int write_process(struct resolver *resolver)
     plan->timeout_ms = process->timeout_ms;
     FOR_EACH (fd, &process->keep_fds)
         ARRAY_PUSH(&plan->kept_fds, *fd);
-    FOR_EACH (limit, &process->limits) {
-        if (limit->resource == RLIMIT_NPROC && resolver->caller->uid == 0)
-            return fail(resolver->error,
-                        "%s: %s: the kernel ignores this limit for root; run as another user, or "
-                        "use a cgroup's pids.max",
-                        limit->origin, limit->key);
+    FOR_EACH (limit, &process->limits)
         ARRAY_PUSH(&plan->limits, *limit);
-    }
     return choose_socket_rule(resolver) < 0 ? -1 : write_environment(resolver);
 }

@@ -147,7 +147,7 @@ static void protect_from_above(struct resolver *resolver, const struct node *nod
 static void protect_own_file(struct resolver *resolver, const char *path, const char *origin)
 {
     struct route route = route_walk(&resolver->tree, resolver->tree.root, path);
-    if (route_exists(route) && !is_lifted_by_own_path(resolver, route.end))
+    if (route.end->presence == PRESENT && !is_lifted_by_own_path(resolver, route.end))
         ban_writing(resolver, route, MARK_PROTECT, origin);
 }
 

@@ -89,6 +89,7 @@ static void a_planted_link_carries_no_allow_rule(void **state)
     CHECK_PLAN("/p/l>..", WRITE "--allow-write=/p/l", refused);
     CHECK_PLAN("/p/l>/etc /etc/", WRITE "--allow-read=/p/*", refused);
     CHECK_PLAN("/p/l>/etc /etc/", WRITE "--tmpfs=/p/l", refused);
+    CHECK_PLAN("/p/l>/run/s", WRITE "--parent-proxy=unix:/p/l", refused);
     CHECK_PLAN("/p/l>/new", WRITE "--allow-write=/p/l/", refused);
     CHECK_PLAN("/p/l>h/x /p/h/x", WRITE "--deny-read=/p/h --allow-read=/p/l", refused);
     CHECK_PLAN("/p/l>h /p/h/", WRITE "--deny-read=/p/h --allow-read=/p/l", refused);
@@ -106,6 +107,7 @@ static void globs(void **state)
     CHECK_PLAN("/g/l>/o /o/c", "--deny-read=/g/*/c", "hide /o/c");
     CHECK_PLAN("/g/[id]/x /g/i/x /g/j/x", "--deny-read=/g/[id]/x",
                "hide /g/[id]/x|hide /g/i/x|!/g/j");
+    CHECK_PLAN("/p/b", WRITE "--deny-write=/p/*/../b", "!hold /p/*");
     CHECK_PLAN("/g/d/ /g/f", "--deny-read=/g/*/", "hide /g/d|!/g/f");
     CHECK_PLAN("/g/a>. /g/b>. /g/c>. /g/d>.", "--deny-read=/g/*/*/*/*/*/*/*/*/*/*/*/*",
                "error|1,000,000 paths");

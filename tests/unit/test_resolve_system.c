@@ -113,14 +113,6 @@ static void the_environment(void **state)
     check_plan(host, "env ftp_proxy=x|!HTTP_PROXY|!HOME|env NSBOX=1");
 }
 
-static void a_limit_that_the_kernel_ignores_is_an_error(void **state)
-{
-    (void)state;
-    check_plan((struct plan_case){"", "--limit-processes=9", .is_root = true},
-               "error|ignores this limit");
-    CHECK_PLAN("", "--limit-processes=9", "cwd /p");
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -133,7 +125,6 @@ int main(void)
         cmocka_unit_test(unix_sockets),
         cmocka_unit_test(the_temporary_folder_is_always_writable),
         cmocka_unit_test(the_environment),
-        cmocka_unit_test(a_limit_that_the_kernel_ignores_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
