@@ -10,6 +10,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
+#include "base/process.h"
 #include "netbridge/bridge/process.h"
 #include "netbridge/control.h"
 #include "netbridge/inside.h"
@@ -119,16 +120,13 @@ static void say_closed(const char *cause, const char *detail)
     say("the network bridge %s: %s; the network stays closed", cause, detail);
 }
 
-/* Returns its wait status, or 0 if the caller's signal settings have left none. */
+/* Returns its wait status. */
 static int end_process(struct netbridge *bridge)
 {
-    int status = 0;
     (void)loop_watch(bridge->loop, &bridge->control, 0);
     close_fd(&bridge->control.fd);
     (void)kill(bridge->pid, SIGKILL);
-    while (waitpid(bridge->pid, &status, 0) < 0 && errno == EINTR)
-        continue;
-    return status;
+    return process_wait(bridge->pid);
 }
 
 static void deliver(struct netbridge *bridge, struct notice *notice)

@@ -1,12 +1,18 @@
 #include "netbridge/bridge/confine.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/landlock.h>
 #include <signal.h>
 #include <sys/capability.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "seccomp/filter.h"
 
 /* No socket may get the number of a standard stream, or a last complaint would go to its peer. */
@@ -51,6 +57,41 @@ static int keep_only_low_ports(void)
     return has_failed ? -1 : 0;
 }
 
+static int allow_reading(int ruleset, const char *folder)
+{
+    SCOPED_FD fd = open(folder, O_PATH | O_CLOEXEC);
+    struct landlock_path_beneath_attr rule = {LANDLOCK_ACCESS_FS_READ_FILE, fd};
+    if (fd < 0)
+        return errno == ENOENT ? 0 : -1;
+    return (int)syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
+}
+
+/* The folder and not the file, which the host may replace. */
+static int allow_reading_beside(int ruleset, const char *path)
+{
+    char real[PATH_MAX];
+    if (!realpath(path, real))
+        return 0;
+    real[path_parent_length(real)] = '\0';
+    return allow_reading(ruleset, real);
+}
+
+/* Where the kernel has Landlock, leaves readable only the folders in which lookups are set up. */
+static int fence_reading(void)
+{
+    struct landlock_ruleset_attr handled = {.handled_access_fs = LANDLOCK_ACCESS_FS_READ_FILE |
+                                                                 LANDLOCK_ACCESS_FS_READ_DIR |
+                                                                 LANDLOCK_ACCESS_FS_MAKE_SOCK};
+    SCOPED_FD ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+    if (ruleset < 0)
+        return errno == ENOSYS || errno == EOPNOTSUPP || errno == EPERM ? 0 : -1;
+    if (allow_reading(ruleset, "/etc") < 0 || allow_reading(ruleset, "/run") < 0 ||
+        allow_reading_beside(ruleset, "/etc/hosts") < 0 ||
+        allow_reading_beside(ruleset, "/etc/resolv.conf") < 0)
+        return -1;
+    return (int)syscall(SYS_landlock_restrict_self, ruleset, 0);
+}
+
 static bool dials_unix_sockets(const struct network_policy *policy)
 {
     FOR_EACH (rule, &policy->bridges)
@@ -62,7 +103,7 @@ static bool dials_unix_sockets(const struct network_policy *policy)
 int confine_bridge(const struct network_policy *policy, struct error *error)
 {
     if (keep_only_low_ports() < 0 || prctl(PR_SET_DUMPABLE, 0) < 0 ||
-        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || fence_reading() < 0)
         return fail_errno(error, "cannot drop its rights");
     if (!dials_unix_sockets(policy) && filter_install(FILTER_SOCKETS, error) < 0)
         return -1;

@@ -174,7 +174,7 @@ void connection_lead_in(struct connection *connection, uint16_t port)
 }
 
 /* The last word on a connection: keeps the addresses that pass the guard, or denies it. */
-static void screen(void *context, struct address_list *addresses)
+static bool screen(void *context, struct address_list *addresses)
 {
     struct connection *connection = context;
     const char *objection = NULL;
@@ -186,22 +186,20 @@ static void screen(void *context, struct address_list *addresses)
             addresses->items[kept++] = addresses->items[i];
     }
     addresses->count = kept;
-    if (kept) {
+    if (kept || !objection) {
         report(connection, VERDICT_ALLOW, NULL, false);
-    } else {
-        connection->is_dialling = false;
-        deny(connection, objection, false);
+        return true;
     }
+    connection->is_dialling = false;
+    deny(connection, objection, false);
+    return false;
 }
 
 static void go_through_parent(struct connection *connection)
 {
-    struct address_list literal = {{connection->host.address}, 1};
-    if (connection->host.is_address)
-        screen(connection, &literal);
-    else
-        report(connection, VERDICT_ALLOW, NULL, false);
-    if (literal.count)
+    /* The parent resolves a name, so only a literal can be guarded. */
+    struct address_list known = {{connection->host.address}, connection->host.is_address ? 1 : 0};
+    if (screen(connection, &known))
         connection_lead_out(connection, &connection->parent->endpoint);
 }
 

@@ -122,19 +122,15 @@ static void addresses_came(struct lookup_client *client, const struct address_li
                            const char *reason)
 {
     struct dial *dial = CONTAINER_OF(client, struct dial, lookup);
-    if (!addresses->count) {
-        give_up(dial, EHOSTUNREACH, reason);
-        return;
-    }
     dial->addresses = *addresses;
-    if (dial->order.screen)
-        dial->order.screen(dial->order.context, &dial->addresses);
-    if (!dial->addresses.count) {
+    if (dial->order.screen && !dial->order.screen(dial->order.context, &dial->addresses)) {
         dial_close(dial);
-        return;
+    } else if (!dial->addresses.count) {
+        give_up(dial, EHOSTUNREACH, reason);
+    } else {
+        timer_start(dial->reactor, &dial->deadline, DELAY_PEER, time_is_up);
+        try_next_address(&dial->next);
     }
-    timer_start(dial->reactor, &dial->deadline, DELAY_PEER, time_is_up);
-    try_next_address(&dial->next);
 }
 
 /* By hand, since a filter cannot see the flags of openat2 and so cannot allow it. */

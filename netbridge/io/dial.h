@@ -8,8 +8,8 @@ struct dial_order {
     struct endpoint target;
     bool follows_links; /* in the path of a Unix socket */
     void *context;
-    /* Optional. May drop addresses before any is dialled; if none is left, no more is heard. */
-    void (*screen)(void *context, struct address_list *addresses);
+    /* Optional. May drop addresses before any is dialled. False ends the dial with no outcome. */
+    bool (*screen)(void *context, struct address_list *addresses);
     /* Optional. Makes the TCP sockets. */
     int (*open_socket)(void *context, int family);
     void (*connected)(void *context, int fd);

@@ -93,7 +93,7 @@ int lookups_open(struct lookups *lookups, const struct reactor *reactor)
     int questions[2];
     int answers[2];
 #ifdef __GLIBC__
-    /* Any other source that nsswitch.conf names is a shared library, which must not be loaded. */
+    /* Any other source is a shared library. This is what makes the linker's warning moot. */
     if (__nss_configure_lookup("hosts", "files dns") < 0)
         return -1;
 #endif

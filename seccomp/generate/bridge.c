@@ -1,25 +1,26 @@
 /* All that the bridge process may do. It runs no program and opens no file for writing. */
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include "seccomp/generate/rules.h"
 #include "seccomp/write_calls.h"
 
 static const struct rule bridge[] = {
-    /* Memory */
+    /* Memory, but no new code */
     {"brk", ALLOW, ALWAYS},
-    {"mmap", ALLOW, ALWAYS},
+    {"mmap", ALLOW, IF_MASKED(2, PROT_EXEC, 0)},
     {"mremap", ALLOW, ALWAYS},
     {"munmap", ALLOW, ALWAYS},
-    {"mprotect", ALLOW, ALWAYS},
+    {"mprotect", ALLOW, IF_MASKED(2, PROT_EXEC, 0)},
     {"madvise", ALLOW, ALWAYS},
 
     /* Threads, and no other kind of process */
     {"futex", ALLOW, ALWAYS},
     {"set_robust_list", ALLOW, ALWAYS},
     {"rseq", ALLOW, ALWAYS},
-    {"sched_yield", ALLOW, ALWAYS},
     {"sched_getaffinity", ALLOW, ALWAYS},
     {"getpid", ALLOW, ALWAYS},
     {"gettid", ALLOW, ALWAYS},
@@ -29,32 +30,26 @@ static const struct rule bridge[] = {
     {"clone3", PRETEND_ABSENT, ALWAYS},
 
     /* Signals and time */
-    {"rt_sigaction", ALLOW, ALWAYS},
     {"rt_sigprocmask", ALLOW, ALWAYS},
-    {"rt_sigreturn", ALLOW, ALWAYS},
     {"restart_syscall", ALLOW, ALWAYS},
     {"clock_gettime", ALLOW, ALWAYS},
     {"gettimeofday", ALLOW, ALWAYS},
-    {"clock_nanosleep", ALLOW, ALWAYS},
-    {"nanosleep", ALLOW, ALWAYS},
 
     /* Waiting */
-    {"epoll_create1", ALLOW, ALWAYS},
     {"epoll_ctl", ALLOW, ALWAYS},
     {"epoll_wait", ALLOW, ALWAYS},
     {"epoll_pwait", ALLOW, ALWAYS},
     {"poll", ALLOW, ALWAYS},
     {"ppoll", ALLOW, ALWAYS},
-    {"eventfd2", ALLOW, ALWAYS},
 
     /* Descriptors */
     {"read", ALLOW, ALWAYS},
     {"readv", ALLOW, ALWAYS},
     {"write", ALLOW, ALWAYS},
-    {"writev", ALLOW, ALWAYS},
     {"splice", ALLOW, ALWAYS},
     {"pipe2", ALLOW, ALWAYS},
-    {"fcntl", ALLOW, ALWAYS},
+    {"fcntl", ALLOW, IF_IS(1, F_SETFD)}, /* not F_SETOWN, with which one can send signals */
+    {"fcntl", ALLOW, IF_IS(1, F_SETPIPE_SZ)},
     {"close", ALLOW, ALWAYS},
     {"ioctl", ALLOW, IF_IS(1, FIONREAD)},
 
@@ -65,8 +60,6 @@ static const struct rule bridge[] = {
     {"connect", ALLOW, ALWAYS},
     {"shutdown", ALLOW, ALWAYS},
     {"getsockname", ALLOW, ALWAYS},
-    {"getpeername", ALLOW, ALWAYS},
-    {"getsockopt", ALLOW, ALWAYS},
     {"setsockopt", ALLOW, ALWAYS},
     {"sendto", ALLOW, ALWAYS},
     {"sendmsg", ALLOW, ALWAYS},
