@@ -1,0 +1,119 @@
+"""The lab's small servers. They run until standard input ends, and log to the working directory.
+
+    80, 8080, NAME.sock   HTTP; also passes for a parent proxy. /mirror answers with the request
+    5432                  greets with its side's name, near or far
+    7000                  echoes
+    7001                  logs how many bytes came, after a pause
+    53                    DNS
+"""
+
+import os
+import socket
+import socketserver
+import struct
+import sys
+import threading
+import time
+
+SIDE = sys.argv[1]
+FAR, SILENT = "10.99.0.2", "10.99.0.9"
+RECORDS = {"two.test": [SILENT, FAR], "mixed.test": ["127.0.0.1", FAR], "six.test": ["fd99::2"]}
+CANNED = {
+    b"/chunked": b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n"
+                 b"0\r\n\r\n",
+    b"/until-close": b"HTTP/1.0 200 OK\r\n\r\nall of it",
+    b"/garbage": b"SSH-2.0-mock\r\n\r\n",
+    b"/switch": b"HTTP/1.1 101 Switching Protocols\r\n\r\n",
+}
+
+
+def log(name, text):
+    with open(f"{name}.log", "a") as file:
+        print(text, file=file)
+
+
+class Echo(socketserver.StreamRequestHandler):
+    def handle(self):
+        while block := self.rfile.read1(1 << 16):
+            self.wfile.write(block)
+
+
+class Http(Echo):
+    def handle(self):
+        while head := b"".join(iter(lambda: self.rfile.readline() or b"\r\n", b"\r\n")):
+            log("http", head.decode())
+            method, target = head.split()[:2]
+            fields = dict(line.lower().split(b": ", 1) for line in head.splitlines()[1:])
+            if b"expect" in fields:
+                self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            body = self.read_body(fields)
+            if target == b"/poll":
+                log("poll", f"{self.rfile.read()!r} and the end")
+            elif target in CANNED:
+                self.wfile.write(CANNED[target])
+                if target != b"/chunked":
+                    return super().handle() if target == b"/switch" else None
+            else:
+                self.answer(method, target, head, body, fields[b"host"])
+
+    def read_body(self, fields):
+        body = self.rfile.read(int(fields.get(b"content-length", 0)))
+        while b"transfer-encoding" in fields:
+            size = int(self.rfile.readline(), 16)
+            body += self.rfile.read(size + 2)[:-2]
+            if not size:
+                break
+        return body
+
+    def answer(self, method, target, head, body, host):
+        content = head if target.endswith(b"/mirror") else body or b"hello %s\n" % host
+        self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(content)
+                         + (b"" if method in (b"HEAD", b"CONNECT") else content))
+
+
+class Greeter(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.wfile.write(f"{SIDE}\n".encode())
+
+
+class Sink(socketserver.StreamRequestHandler):
+    def handle(self):
+        time.sleep(0.1)
+        log("sink", len(self.rfile.read()))
+
+
+class Dns(socketserver.BaseRequestHandler):
+    def handle(self):
+        packet, sender = self.request
+        end, labels = 12, []
+        while size := packet[end]:
+            labels.append(packet[end + 1:end + 1 + size].decode())
+            end += 1 + size
+        name, is_ipv6 = ".".join(labels), packet[end + 2] == 28
+        log("dns", name)
+        if name.startswith("slow"):
+            return
+        known = RECORDS.get(name, [FAR] if name.endswith(".any.test") else [])
+        found = [socket.inet_pton(socket.AF_INET6 if is_ipv6 else socket.AF_INET, address)
+                 for address in known if (":" in address) == is_ipv6]
+        question = packet[12:end + 5]
+        head = packet[:2] + struct.pack(">5H", 0x8180 if known else 0x8183, 1, len(found), 0, 0)
+        records = (b"\xc0\x0c" + question[-4:] + struct.pack(">IH", 0, len(a)) + a for a in found)
+        sender.sendto(head + question + b"".join(records), self.client_address)
+
+
+def serve(kind, address, handler, **settings):
+    settings |= {"request_queue_size": 4096, "daemon_threads": True,
+                 "handle_error": lambda *_: None}
+    server = type("Server", (kind,), settings)(address, handler)
+    threading.Thread(target=server.serve_forever, args=[None], daemon=True).start()
+
+
+family = socket.AF_INET6 if os.path.exists("/proc/net/if_inet6") else socket.AF_INET
+for port, handler in (80, Http), (8080, Http), (5432, Greeter), (7000, Echo), (7001, Sink):
+    serve(socketserver.ThreadingTCPServer, ("", port), handler, address_family=family)
+serve(socketserver.ThreadingUDPServer, ("", 53), Dns)
+serve(socketserver.ThreadingUnixStreamServer, f"{SIDE}.sock", Http)
+os.chmod(f"{SIDE}.sock", 0o777)
+print("ready", flush=True)
+sys.stdin.read()

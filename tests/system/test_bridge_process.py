@@ -1,0 +1,80 @@
+"""The life and the confinement of the process that serves the network."""
+
+import os
+import select
+import signal
+
+import pytest
+
+from lab import IS_ROOT, allow, bridge_of
+from world import wait_until
+
+pytest_plugins = ["lab"]
+GOOD = allow("good.test")
+TWO_REQUESTS = """
+    print(get("http://good.test/")[0])
+    input()
+    print(outcome("127.0.0.1", 1080), outcome("good.test", 80))
+    """
+
+
+def status_of(folder):
+    return dict(line.split(":\t", 1) for line in (folder / "status").read_text().splitlines())
+
+
+def test_it_starts_with_the_first_client_and_is_confined(net):
+    with open(net.write("private")) as private:
+        running = net.start_client('print("up"); input()\nprint(get("http://good.test/")[0])\n'
+                                   "input()", *GOOD, pass_fds=[private.fileno()])
+    assert running.line() == "up" and not bridge_of(running)
+    running.tell()
+    assert running.line() == "200"
+    bridge = bridge_of(running)
+    status = status_of(bridge)
+    assert (status["Seccomp"], status["NoNewPrivs"]) == ("2", "1")
+    assert int(status["CapPrm"], 16) == (1 << 10 if net.is_root else 0)  # CAP_NET_BIND_SERVICE
+    assert os.getsid(int(bridge.name)) == int(bridge.name)
+    assert (bridge / "fd").stat().st_uid == 0  # not dumpable
+    if IS_ROOT:
+        held = [os.readlink(fd) for fd in (bridge / "fd").iterdir()]
+        assert not [name for name in held if name.startswith("/")]
+        assert f"pipe:[{os.fstat(running.stdout.fileno()).st_ino}]" not in held
+    running.finish("\n").ok()
+    assert not bridge.exists()
+
+
+@pytest.mark.only_as("user")
+def test_if_it_dies_the_network_stays_closed(net):
+    running = net.start_client(TWO_REQUESTS, *GOOD)
+    assert running.line() == "200"
+    bridge = bridge_of(running)
+    os.kill(int(bridge.name), signal.SIGKILL)
+    wait_until(lambda: not bridge.exists(), "nsbox reaps the bridge")
+    result = running.finish("\n")
+    assert (result.code, result.out) == (0, "ConnectionRefusedError gaierror\n")
+    assert result.err.startswith("nsbox: the network bridge") and "stays closed" in result.err
+
+
+@pytest.mark.only_as("user")
+def test_it_dies_with_nsbox(net):
+    running = net.start_client(TWO_REQUESTS, *GOOD)
+    assert running.line() == "200"
+    ended = os.pidfd_open(int(bridge_of(running).name))
+    running.kill()
+    wait_until(lambda: select.select([ended], [], [], 0)[0], "the bridge ends")
+    os.close(ended)
+
+
+@pytest.mark.only_as("root")
+def test_connections_leave_no_descriptor_behind(net):
+    running = net.start_client("""
+        while True:
+            for _ in range(30):
+                get("http://good.test/"), get("http://bad.test/"), get("http://good.test:81/")
+                socks5(b"good.test", 7000), proxy(b"GET"), outcome("good.test", 5432)
+            print("done")
+            input()
+        """, *GOOD, *allow("x.test:5432"))
+    assert running.line() == "done"
+    descriptors = bridge_of(running) / "fd"
+    wait_until(lambda: len(os.listdir(descriptors)) < 25, "only the fixed ones are left")

@@ -1,0 +1,206 @@
+"""The proxy ports: HTTP, CONNECT and SOCKS, the decision and the address guard."""
+
+import pytest
+
+from lab import FAR, FAR6, HAS_IPV6, allow
+from world import wait_until
+
+pytest_plugins = ["lab"]
+pytestmark = pytest.mark.only_as("user")
+GOOD = allow("good.test")
+
+
+def test_both_ports_speak_every_protocol(net):
+    script = """
+        for port in 3128 1080; do for kind in http socks4 socks4a socks5 socks5h; do
+            curl -sS -p -x $kind://127.0.0.1:$port http://good.test/
+            curl -s -p -x $kind://127.0.0.1:$port http://bad.test/ || echo refused
+        done; done
+        curl -sS http://good.test/"""
+    assert net.sh(script, *GOOD).ok() == "hello good.test\nrefused\n" * 10 + "hello good.test\n"
+
+
+def test_refusals_give_the_reason_and_look_nothing_up(net):
+    policy = net.policy("""
+        [network]
+        allowed_domains = *.any.test
+        denied_domains = a.any.test "ask first", b.any.test""")
+    net.client(r"""
+        blocked = "Connection blocked by network allowlist: %s\n"
+        assert get("http://a.any.test/") == (403, blocked % "ask first")
+        assert get("http://B.any.test./") == (403, blocked % "host is on the deny list")
+        assert get("http://any.test/") == (403, blocked % "host is not on the allow list")
+        for host in "d\0.any.test", "d.any.test@any.test", "d..any.test", "d.any.test:0", "":
+            assert get(f"http://{host}/") == (403, blocked % "malformed host")
+        assert "X-Proxy-Error: blocked-by-allowlist\r\n" in head(proxy(request("CONNECT x:1")))
+        assert socks5(b"a.any.test", 80)[0] == socks5(b"x\0.any.test", 80)[0] == 2
+        assert get("http://C.any.test./") == (200, "hello c.any.test\n")
+        """, policy).ok()
+    assert set(net.lab.log("dns").split()) == {"c.any.test"}
+
+
+def test_unreachable_hosts(net):
+    net.client("""
+        assert get("http://good.test:81/")[0] == get("http://unknown.test/")[0] == 502
+        assert get("http://good.test/garbage")[0] == get("http://good.test/switch")[0] == 502
+        assert socks5(b"good.test", 81)[0] == 5 and socks5(b"unknown.test", 80)[0] == 4
+        assert socks5(b"192.0.2.1", 80)[0] == 3 and socks5(b"good.test", 80, command=2)[0] == 7
+        """, *allow("*")).ok()
+
+
+def test_only_checked_addresses_are_dialled(net):
+    net.client("""
+        for host in "loop.test", "localhost", "127.1", "0x7f000001", "[::ffff:127.0.0.1]":
+            assert "resolved to a loopback address" in get(f"http://{host}/")[1]
+        for host in "self.test", "10.99.0.1", "[64:ff9b::10.99.0.1]":
+            assert "own addresses" in get(f"http://{host}/")[1]
+        assert rest(tunnel("mixed.test:5432")) == rest(tunnel("two.test:5432")) == b"far\\n"
+        """, *allow("*")).ok()
+    for flag in "--denied-resolved-addresses=10.99.0.0/24", f"--denied-domains={FAR}":
+        net.client('assert "a denied address" in get("http://good.test/")[1]', *GOOD, flag).ok()
+    net.client('assert rest(tunnel("self.test:5432")) == b"near\\n"',
+               *allow("self.test", "10.99.0.1")).ok()
+
+
+@pytest.mark.skipif(not HAS_IPV6, reason="this kernel has no IPv6")
+def test_ipv6(net):
+    net.client(f"""
+        assert get("http://[FD99:0::2]/") == (200, "hello [{FAR6}]\\n")
+        assert outcome("six.test", 5432) == outcome("{FAR6}", 5432) == "far"
+        assert "own addresses" in get("http://[fd99::1]/")[1]
+        """, *allow("*:80", "six.test:5432", f"[{FAR6}]:5432")).ok()
+
+
+def test_each_request_is_judged_and_names_its_own_host(net):
+    net.client(r"""
+        hidden = request("GET http://bad.test/")
+        c = proxy(request("GET http://good.test/mirror", "Host: bad.test\r\n")
+                  + request("POST http://good.test/", f"Content-Length: {len(hidden)}\r\n") + hidden
+                  + request("HEAD http://good.test/") + request("GET http://good.test/chunked")
+                  + request("GET http://good.test:8080/", "Upgrade: websocket\r\n") + hidden)
+        assert response(c) == (200, "GET /mirror HTTP/1.1\r\nHost: good.test\r\n")
+        assert response(c) == (200, hidden.decode())
+        assert status(c) == status(c) == 200 and head(c) == "2\r\nab\r\n1\r\nc\r\n0\r\n\r\n"
+        assert response(c) == (200, "hello good.test:8080\n")
+        assert response(c)[0] == 403 and rest(c) == b""
+        """, *GOOD).ok()
+    assert "bad.test" not in net.lab.log("http")
+
+
+def test_bad_input_costs_only_its_connection(net):
+    net.client(r"""
+        kept, stalled = tunnel("good.test:7000"), proxy(b"GET http://go")
+        post, chunked = "POST http://good.test/", "Transfer-Encoding: chunked\r\n"
+        for data in (request(post, chunked + "Content-Length: 1\r\n"), b"GET / HTTP/1.1\n\n",
+                     request(post, chunked) + b"zz\r\n", b"\x16\x03\x01"):
+            assert status(proxy(data)) == 400
+        assert status(proxy(request(post, "X: " + "y" * 65400 + "\r\n"))) == 200
+        assert status(proxy(request(post, "X: " + "y" * 200000 + "\r\n"))) == 431
+        assert rest(proxy(b"\5\1\2")) == b"\5\xff"
+        kept.sendall(b"still")
+        assert read(kept, 5) == b"still"
+        """, *GOOD).ok()
+
+
+def test_messages_that_come_a_byte_at_a_time(net):
+    net.client(r"""
+        import time
+        for opening, answer in ((b"\5\1\0\5\1\0\3\x09good.test\0P", 12),
+                                (b"\4\1\0P\0\0\0\1\0good.test\0", 8), (b"", 0)):
+            c = proxy(b"")
+            c.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            for byte in opening + request("PUT http://good.test/",
+                                          "Host: x\r\nContent-Length: 2\r\n") + b"ok":
+                c.send(bytes([byte]))
+                time.sleep(0.0005)
+            read(c, answer)
+            assert response(c) == (200, "ok")
+        """, *GOOD).ok()
+
+
+def test_uploads_streams_and_upgrades_pass_unharmed(net):
+    net.sh("""
+        cd "$TMPDIR"; head -c 3000000 /dev/urandom > big
+        curl -sS --data-binary @big http://good.test/ | cmp - big
+        curl -sS --data-binary @big -H 'Transfer-Encoding: chunked' http://good.test/ | cmp - big
+        test "$(curl -sS http://good.test/until-close)" = 'all of it'
+        """, *GOOD).ok()
+    net.client(r"""
+        c = proxy(request("GET http://good.test/switch", "Upgrade: websocket\r\n") + b"early ")
+        c.sendall(b"late")
+        c.shutdown(socket.SHUT_WR)
+        assert status(c) == 101 and rest(c) == b"early late"
+        proxy(request("GET http://good.test/poll")).close()
+        c = tunnel("good.test:7000")
+        c.send(b"a!", socket.MSG_OOB)
+        c.sendall(b"b")
+        assert read(c, 2) == b"ab"
+        """, *GOOD).ok()
+    wait_until(lambda: "the end" in net.lab.log("poll"), "the server learns that its client left")
+
+
+def test_more_stalled_tunnels_than_pipes(net):
+    net.client("""
+        import os
+        data, tunnels = os.urandom(1 << 23), [tunnel("good.test:7000") for _ in range(24)]
+        for c in tunnels:
+            c.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 16)
+        sizes = [0] * len(tunnels)
+        for _ in range(100):
+            for i, c in enumerate(tunnels):
+                c.setblocking(False)
+                try:
+                    sizes[i] += c.send(data[sizes[i]:sizes[i] + (1 << 17)])
+                except BlockingIOError:
+                    pass
+        for c, size in reversed(list(zip(tunnels, sizes))):
+            c.settimeout(20)
+            c.shutdown(socket.SHUT_WR)
+            assert rest(c) == data[:size]
+        """, *GOOD).ok()
+
+
+def test_a_slow_lookup_delays_no_other(net):
+    net.client("""
+        import select
+        slow = [proxy(request(f"CONNECT slow{i}.any.test:80")) for i in range(40)]
+        assert get("http://quick.any.test/")[0] == 200
+        assert not select.select(slow, [], [], 0)[0]
+        """, *allow("*.any.test")).ok()
+
+
+def test_clients_past_the_limit_wait(net):
+    net.client("""
+        import select
+        clients = [proxy(request("CONNECT good.test:7000")) for _ in range(80)]
+        assert status(clients[0]) == 200
+        assert not select.select(clients[-1:], [], [], 0.1)[0]
+        clients[0].close()
+        for c in clients[1:]:
+            assert status(c) == 200
+            c.close()
+        """, *GOOD, through=["prlimit", "--nofile=128"]).ok()
+
+
+def test_what_is_sent_just_before_the_exit_arrives(net):
+    net.client("""
+        import os
+        dial("good.test", 7001, bytes(2_000_000))
+        os._exit(0)
+        """, *allow("good.test:7001")).ok()
+    assert wait_until(lambda: net.lab.log("sink"), "the upload ends") == "2000000\n"
+
+
+def test_explain_host(net):
+    hosts = "a.any.test:80 a.any.test:22 x.test:80 127.1:81 a..b:1".split()
+    out = net.run(*allow("*.any.test", "*:81"), "--denied-domains=*:22",
+                  *(f"--explain-host={host}" for host in hosts)).ok()
+    assert out.splitlines() == [
+        "allow *.any.test  (--allowed-domains)",
+        "deny host is on the deny list: *:22  (--denied-domains)",
+        "deny host is not on the allow list",
+        "deny resolved to a loopback address: *:81  (--allowed-domains)",
+        "deny malformed host",
+    ]
+    assert net.lab.log("dns") == ""
+    net.run("--explain-host=a.test").refused("HOST:PORT")
