@@ -6,7 +6,8 @@
 #include "netbridge/io/socket.h"
 #include "netbridge/wire/dns.h"
 
-enum { MAX_NAMES = 1024, STAND_IN_COUNT = (1 << 17) - 3 }; /* less the range's ends and lo's own */
+enum { MAX_NAMES = 1024, BURST_MS = 1000 };
+enum { STAND_IN_COUNT = (1 << 17) - 3 }; /* less the range's ends and lo's own */
 
 struct stand_in {
     struct link link;
@@ -23,6 +24,7 @@ struct stub {
     size_t name_room, door_room;
     uint32_t addresses_given;
     struct dns_query last_refused;
+    int64_t last_refused_at;
 };
 
 static struct stand_in *stand_in_of(struct link *link)
@@ -149,17 +151,18 @@ static struct decision decide_name(const struct bridge *bridge, const struct hos
     return whole;
 }
 
-/* Clients ask for A and AAAA together, and for the names of addresses unbidden. */
+/* One lookup is a burst of queries, and clients ask for the names of addresses unbidden. */
 static enum dns_result refuse(struct stub *stub, const struct dns_query *query, const char *name,
                               struct decision decision)
 {
-    bool is_twin =
-        query->type != stub->last_refused.type && strcmp(query->name, stub->last_refused.name) == 0;
-    if (!is_twin && query->type != DNS_TYPE_PTR) {
+    bool is_repeat = now_ms() < stub->last_refused_at + BURST_MS &&
+                     strcmp(query->name, stub->last_refused.name) == 0;
+    if (!is_repeat && query->type != DNS_TYPE_PTR) {
         bool can_be_allowed = !decision.rule && decision.reason != reason_malformed;
         bridge_report(stub->bridge, &(struct network_event){VERDICT_DENY, name, 0, decision.reason,
                                                             can_be_allowed});
         stub->last_refused = *query;
+        stub->last_refused_at = now_ms();
     }
     return DNS_NO_SUCH_NAME;
 }
