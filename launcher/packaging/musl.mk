@@ -6,4 +6,8 @@ LANGUAGE += -idirafter /usr/include -idirafter /usr/include/$(shell $(CC) -print
 LIBRARIES := $(foreach name,cap inih,$(shell $(CC) -print-file-name=lib$(name).a))
 LINKAGE := -static-pie -nostartfiles -l:rcrt1.o -l:crti.o -l:crtn.o \
 	-Wl,-static,-pie,--no-dynamic-linker
+# Whoever picks musl wants the small program.
+ifeq ($(origin CFLAGS),file)
+CFLAGS := -Os -g -flto=auto -fno-asynchronous-unwind-tables
+endif
 endif
