@@ -1,14 +1,18 @@
 /* text -> Policy -> Plan -> kernel, or one of the actions that stop on the way. */
+#include <string.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/path.h"
 #include "base/process.h"
 #include "conf/arguments.h"
+#include "launcher/bwrap/bwrap.h"
 #include "launcher/caller.h"
 #include "launcher/describe.h"
 #include "launcher/doctor/doctor.h"
 #include "launcher/supervise/supervisor.h"
 #include "netbridge/netbridge.h"
+#include "netbridge/socat/socat.h"
 
 struct run {
     char **arguments;
@@ -107,6 +111,14 @@ static int print(const struct text *output, struct error *error)
 
 int main(int argc, char **argv)
 {
+    const char *name = argc ? path_last_name(argv[0]) : "";
+    if (strcmp(name, "socat") == 0)
+        return socat_main(argc, argv);
+    if (strcmp(name, "bwrap") == 0)
+        return bwrap_main(argc, argv);
+    if (argc > 1 && strcmp(argv[1], "--bwrap") == 0)
+        return bwrap_main(argc - 1, argv + 1);
+
     struct run run = {.arguments = argv};
     struct error error;
     if (caller_fill_streams(&error) < 0 ||

@@ -52,13 +52,20 @@ static bool is_in_path(const char *name)
     return false;
 }
 
-static int execute(char *const *command, struct error *error)
+int command_prepare(const struct init *init, struct error *error)
 {
-    execvp(command[0], command);
+    if (announce(init, error) < 0 || set_limits(init->plan, error) < 0)
+        return -1;
+    return restore_signals(&init->signals, error);
+}
+
+int command_execute(const char *program, const struct plan *plan, struct error *error)
+{
+    execvp(program, (char *const *)plan->command.items);
     int reason = errno;
-    if (reason == EACCES && !strchr(command[0], '/') && !is_in_path(command[0]))
+    if (reason == EACCES && !strchr(program, '/') && !is_in_path(program))
         reason = ENOENT;
-    fail(error, "cannot run %s: %s", command[0], strerror(reason));
+    fail(error, "cannot run %s: %s", program, strerror(reason));
     return reason == ENOENT || reason == ENOTDIR ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
 }
 
@@ -66,9 +73,8 @@ static _Noreturn __attribute__((noinline)) void become_command(const struct init
 {
     struct error error;
     int status = EXIT_SETUP;
-    if (announce(init, &error) == 0 && set_limits(init->plan, &error) == 0 &&
-        restore_signals(&init->signals, &error) == 0)
-        status = execute((char *const *)init->plan->command.items, &error);
+    if (command_prepare(init, &error) == 0)
+        status = command_execute(init->plan->command.items[0], init->plan, &error);
     (void)message_send_error(init->channel, MESSAGE_FAILED, status, &error);
     _exit(status);
 }

@@ -12,6 +12,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/capability.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -20,10 +21,13 @@
 
 #include "base/fd.h"
 #include "base/process.h"
+#include "launcher/sandbox/child.h"
 #include "launcher/sandbox/fence.h"
+#include "launcher/sandbox/identity.h"
 #include "launcher/sandbox/message.h"
 #include "launcher/sandbox/reaper.h"
 #include "launcher/sandbox/tree.h"
+#include "launcher/sandbox/way.h"
 #include "seccomp/filter.h"
 
 struct setup {
@@ -44,8 +48,21 @@ static _Noreturn void refused(const struct setup *setup, int reason, const struc
 /* If nsbox died before this, await_go finds the channel closed. */
 static int die_with_nsbox(struct setup *setup, struct error *error)
 {
-    process_rename(setup->init->own_arguments, "init");
+    if (setup->init->own_arguments)
+        process_rename(setup->init->own_arguments, "init");
     return prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ? fail_errno(error, "cannot tie init to nsbox") : 0;
+}
+
+/* Their reader may wait for the end of the stream before it lets the set-up go on. */
+static int leave_reports(struct setup *setup, struct error *error)
+{
+    (void)error;
+    const struct plain_child *child = setup->init->plan->plain_child;
+    if (child) {
+        close_fd(&(int){child->info_fd});
+        close_fd(&(int){child->status_fd});
+    }
+    return 0;
 }
 
 static int ask_for_ids(struct setup *setup, struct error *error)
@@ -85,6 +102,14 @@ static int await_go(struct setup *setup, struct error *error)
     return 0;
 }
 
+static int take_names(struct setup *setup, struct error *error)
+{
+    const struct plan *plan = setup->init->plan;
+    if (plan->host_name && sethostname(plan->host_name, strlen(plan->host_name)) < 0)
+        return fail_errno(error, "cannot set hostname to %s", plan->host_name);
+    return plan->identity ? identity_assume(plan->identity, setup->self, error) : 0;
+}
+
 static int await_keeper(const struct init *init, enum message_kind kind, struct error *error)
 {
     if (init->keeper_channel >= 0 && message_await(init->keeper_channel, kind) < 0)
@@ -111,6 +136,8 @@ static int await_placeholders(struct setup *setup, struct error *error)
 
 static int build_tree(struct setup *setup, struct error *error)
 {
+    if (way_find_sources(setup->init->plan, error) < 0)
+        return -1;
     mode_t callers_umask = umask(0);
     FOR_EACH (step, &setup->init->plan->steps) {
         if (step->kind == STEP_HOLD && await_placeholders(setup, error) < 0)
@@ -157,7 +184,8 @@ static int equip_keeper(struct setup *setup, struct error *error)
 
 static int drop_privileges(struct setup *setup, struct error *error)
 {
-    (void)setup;
+    if (setup->init->plan->identity)
+        return identity_settle(setup->init, setup->self, error);
     /* Empties all five sets, and locks the securebits so that uid 0 regains nothing by exec. */
     if (cap_set_mode(CAP_MODE_NOPRIV) < 0 || cap_get_mode() != CAP_MODE_NOPRIV)
         return fail_errno(error, "cannot drop the capabilities");
@@ -180,6 +208,8 @@ static int await_guard(struct setup *setup, struct error *error)
 
 static int close_descriptors(struct setup *setup, struct error *error)
 {
+    if (setup->init->plan->plain_child)
+        return 0;
     int_array keep = {0};
     ARRAY_PUSH(&keep, setup->init->channel);
     ARRAY_PUSH(&keep, setup->socket_requests);
@@ -193,6 +223,8 @@ static int close_descriptors(struct setup *setup, struct error *error)
 static int install_filters(struct setup *setup, struct error *error)
 {
     const struct init *init = setup->init;
+    if (init->plan->is_unfiltered)
+        return 0;
     bool has_unix = init->plan->sockets != SOCKETS_NO_UNIX;
     if (filter_install(has_unix ? FILTER_SOCKETS_WITH_UNIX : FILTER_SOCKETS, error) < 0 ||
         filter_install(FILTER_NAMESPACES, error) < 0)
@@ -204,15 +236,19 @@ static int install_filters(struct setup *setup, struct error *error)
 
 static int run_command(struct setup *setup, struct error *error)
 {
+    if (setup->init->plan->plain_child)
+        return child_run(setup->init, error);
     return reaper_run(setup->init, setup->socket_requests, error);
 }
 
 static int (*const stages[])(struct setup *setup, struct error *error) = {
     die_with_nsbox,     //
+    leave_reports,      //
     ask_for_ids,        //
     begin_tree,         //
     raise_loopback,     //
     await_go,           //
+    take_names,         //
     open_listeners,     //
     build_tree,         //
     enter_tree,         //

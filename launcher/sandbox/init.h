@@ -14,7 +14,7 @@ struct caller_signals {
 
 struct init {
     const struct plan *plan;
-    char **own_arguments; /* nsbox's, which init and the keeper overwrite */
+    char **own_arguments; /* nsbox's, which init and the keeper overwrite; NULL leaves them */
     struct caller_signals signals;
     struct netbridge *bridge; /* NULL if there is none */
     int landlock_abi;

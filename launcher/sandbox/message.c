@@ -30,6 +30,13 @@ int message_send_error(int channel, enum message_kind kind, int value, const str
     return send_with_fds(channel, &message, header_size + strlen(error->text), NULL, 0);
 }
 
+int message_write(int channel, enum message_kind kind, int value, const char *text)
+{
+    struct message message = {.kind = kind, .value = value};
+    fail(&message.error, "%s", text);
+    return write_all(channel, &message, header_size + strlen(message.error.text));
+}
+
 int message_receive(int channel, struct message *message, int *fds, size_t count)
 {
     ssize_t length = receive_with_fds(channel, message, sizeof *message - 1, fds, count);

@@ -48,6 +48,8 @@ int message_channel(int ends[2]);
 int message_send(int channel, enum message_kind kind, int value);
 int message_send_fds(int channel, enum message_kind kind, const int *fds, size_t count);
 int message_send_error(int channel, enum message_kind kind, int value, const struct error *error);
+/* With write alone, for a process under a filter that is not nsbox's. It can raise SIGPIPE. */
+int message_write(int channel, enum message_kind kind, int value, const char *text);
 /* The end of the channel is a failure too: EPIPE. */
 int message_receive(int channel, struct message *message, int *fds, size_t count);
 int message_await(int channel, enum message_kind kind);

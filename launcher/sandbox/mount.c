@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/openat2.h>
+#include <linux/stat.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -64,9 +65,12 @@ int mount_new(const char *type, const char *const *options, unsigned attributes)
     SCOPED_FD context = (int)syscall(SYS_fsopen, type, FSOPEN_CLOEXEC);
     if (context < 0 || syscall(SYS_fsconfig, context, FSCONFIG_SET_STRING, "source", type, 0) < 0)
         return -1;
-    for (; options && *options; options += 2)
-        if (syscall(SYS_fsconfig, context, FSCONFIG_SET_STRING, options[0], options[1], 0) < 0)
+    for (; options && *options; options += 2) {
+        const char *value = *options[1] ? options[1] : NULL;
+        int command = value ? FSCONFIG_SET_STRING : FSCONFIG_SET_FLAG;
+        if (syscall(SYS_fsconfig, context, command, options[0], value, 0) < 0)
             return -1;
+    }
     if (syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -1;
     return (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, attributes);
@@ -76,6 +80,16 @@ int mount_attach(int mount, int folder, const char *name)
 {
     return (int)syscall(SYS_move_mount, mount, "", folder, name,
                         MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
+}
+
+int mount_is_at(int mount, int folder, const char *name)
+{
+    struct statx top, found;
+    const unsigned wanted = STATX_INO | STATX_MNT_ID;
+    if (syscall(SYS_statx, mount, "", AT_EMPTY_PATH, wanted, &top) < 0 ||
+        syscall(SYS_statx, folder, name, AT_EMPTY_PATH, wanted, &found) < 0)
+        return -1;
+    return found.stx_mnt_id == top.stx_mnt_id && found.stx_ino == top.stx_ino;
 }
 
 int mount_restrict(int mount, unsigned attributes)

@@ -17,14 +17,20 @@ int open_parent_within(int root, const char *path);
 int mount_copy(int folder, const char *name, unsigned attributes);
 /* Refuses a link anywhere in the path. */
 int mount_copy_path(int root, const char *path, unsigned attributes);
-/* `options` is name, value, name, value ... and NULL. */
+/* `options` is name, value, name, value ... and NULL. A flag's value is "". */
 int mount_new(const char *type, const char *const *options, unsigned attributes);
 
 int mount_attach(int mount, int folder, const char *name);
+/* 1 if the name leads to the very top of `mount`, and 0 if to anywhere else. */
+int mount_is_at(int mount, int folder, const char *name);
 /* Changes one mount, not those beneath it. */
 int mount_restrict(int mount, unsigned attributes);
 
-enum propagation { PROPAGATION_UNBINDABLE = 1 << 17, PROPAGATION_PRIVATE = 1 << 18 };
+enum propagation {
+    PROPAGATION_UNBINDABLE = 1 << 17,
+    PROPAGATION_PRIVATE = 1 << 18,
+    PROPAGATION_SLAVE = 1 << 19,
+};
 int mount_set_propagation(int mount, enum propagation propagation, int at_flags);
 
 #ifndef AT_RECURSIVE

@@ -7,20 +7,53 @@
 #include <stdio.h>
 #include <sys/capability.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/process.h"
 #include "base/text.h"
+#include "launcher/sandbox/capabilities.h"
 
 enum { MAP_SIZE_LIMIT = 16 * 1024 };
 
+unsigned namespaces_of(const struct plan *plan)
+{
+    return CLONE_NEWNS | ((CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS) & ~plan->shared_namespaces) |
+           (plan->network->mode == NETWORK_HOST ? 0 : CLONE_NEWNET) |
+           (plan->has_cgroup_namespace ? CLONE_NEWCGROUP : 0);
+}
+
+/*
+ * Only a member of a joined PID namespace can make one beneath it, so a go-between clones, as its
+ * own sibling. It makes the child a pipe's owner, which the kernel then names by the pid out here.
+ */
+static pid_t fork_beneath_joined(uint64_t flags)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    SCOPED_FD note = ends[0];
+    close(ends[1]);
+    pid_t between = fork();
+    if (between == 0) {
+        long pid = syscall(SYS_clone, flags | CLONE_PARENT | SIGCHLD, NULL, NULL, NULL, NULL);
+        if (pid == 0)
+            return 0;
+        _exit(pid < 0 || fcntl(note, F_SETOWN, (pid_t)pid) < 0 ? errno : 0);
+    }
+    int status = between < 0 ? -1 : process_wait(between);
+    if (status > 0)
+        errno = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
+    pid_t pid = status == 0 ? fcntl(note, F_GETOWN) : -1;
+    return pid > 0 ? pid : -1;
+}
+
 pid_t namespaces_fork(const struct plan *plan, bool with_user_namespace)
 {
-    uint64_t flags = CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS;
-    if (with_user_namespace)
-        flags |= CLONE_NEWUSER;
-    if (plan->network->mode != NETWORK_HOST)
-        flags |= CLONE_NEWNET;
+    uint64_t flags = namespaces_of(plan) | (with_user_namespace ? CLONE_NEWUSER : 0);
+    if (plan->identity && plan->identity->outer_pid_namespace >= 0 && (flags & CLONE_NEWPID))
+        return fork_beneath_joined(flags);
     struct clone_args arguments = {.flags = flags, .exit_signal = SIGCHLD};
     long pid = syscall(SYS_clone3, &arguments, sizeof arguments);
     /* Container runtimes answer so, since a filter cannot read clone3's flags. */
@@ -31,11 +64,8 @@ pid_t namespaces_fork(const struct plan *plan, bool with_user_namespace)
 
 static bool has_capability(cap_value_t capability)
 {
-    cap_flag_value_t value = CAP_CLEAR;
-    cap_t held = cap_get_proc();
-    bool known = held && cap_get_flag(held, capability, CAP_EFFECTIVE, &value) == 0;
-    cap_free(held);
-    return known && value == CAP_SET;
+    uint64_t held;
+    return capabilities_in_effect(&held) == 0 && (held >> capability & 1);
 }
 
 bool namespaces_need_no_user(void)

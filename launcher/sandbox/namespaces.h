@@ -6,6 +6,8 @@
 
 #include "launcher/plan.h"
 
+/* The CLONE_NEW... flags of those that the Plan makes, the user namespace aside. */
+unsigned namespaces_of(const struct plan *plan);
 /* Like fork, into all the Plan's namespaces in one step. Failure is -1 and errno. */
 pid_t namespaces_fork(const struct plan *plan, bool with_user_namespace);
 /* Whether this process may make the other namespaces without a user namespace. */

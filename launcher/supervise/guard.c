@@ -156,7 +156,11 @@ int guard_run(const struct guard *guard, struct error *error)
 {
     struct rounds rounds = {
         .guard = guard,
-        .tree = {-1, guard->fds[KEEPER_ROOT], guard->fds[KEEPER_STORE], -1, NULL},
+        .tree = {.host = -1,
+                 .root = guard->fds[KEEPER_ROOT],
+                 .store = guard->fds[KEEPER_STORE],
+                 .pins = -1,
+                 .self = -1},
         .changes.fd = -1,
         .next = now_ms() + FIRST_ROUND_MS,
     };

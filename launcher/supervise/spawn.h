@@ -3,5 +3,10 @@
 
 #include "launcher/sandbox/init.h"
 
-/* Returns init's pid, and nsbox's end of the channel to it in *channel. */
-pid_t spawn_init(struct init *init, int *channel, struct error *error);
+struct spawned {
+    pid_t pid;
+    int channel; /* nsbox's end */
+    int folder;  /* init's, in /proc */
+};
+
+int spawn_init(struct init *init, struct spawned *spawned, struct error *error);

@@ -205,9 +205,12 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
     init->shares_group = supervisor->job.shares_group;
     init->is_observed = report_needs_observer(supervisor->report);
     init->keeper_channel = supervisor->keeper.init_channel;
-    supervisor->init_pid = spawn_init(init, &supervisor->init_news.fd, error);
-    if (supervisor->init_pid < 0)
+    struct spawned spawned;
+    if (spawn_init(init, &spawned, error) < 0)
         return -1;
+    supervisor->init_pid = spawned.pid;
+    supervisor->init_news.fd = spawned.channel;
+    close_fd(&spawned.folder);
     error->text[0] = '\0'; /* of a first try */
     close_fd(&supervisor->keeper.init_channel);
     if (job_begin(&supervisor->job, supervisor->init_pid, supervisor->init_news.fd, error) < 0 ||

@@ -1,0 +1,10 @@
+/* This process's capabilities as masks, a bit for each. Failure is -1 and errno. */
+#pragma once
+
+#include <stdint.h>
+
+int capabilities_in_effect(uint64_t *mask);
+/* Takes all others out of the bounding set. */
+int capabilities_bound(uint64_t mask);
+/* Keeps those of `mask` that are held, and no other, in a way that lasts through exec. */
+int capabilities_hand_on(uint64_t mask);
