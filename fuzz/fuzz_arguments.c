@@ -19,13 +19,15 @@ static bool names_a_file(struct arena *arena, const char *word)
 
 static word_array split(struct arena *arena, const uint8_t *data, size_t size)
 {
+    static const char *const files[] = {"--conf=/dev/null", "--conf=/dev/fd/999", "--conf=/"};
     word_array words = {0};
     ARRAY_PUSH(&words, "nsbox");
     ARRAY_PUSH(&words, arena_copy(arena, "--parent-proxy=http://me:hunter2@proxy:1"));
     char *rest = arena_copy_part(arena, (const char *)data, size);
     for (char *word; (word = strsep(&rest, "\n"));)
-        ARRAY_PUSH(&words,
-                   names_a_file(arena, word) ? arena_copy(arena, "--conf=/dev/null") : word);
+        ARRAY_PUSH(&words, names_a_file(arena, word)
+                               ? arena_copy(arena, files[strlen(word) % COUNT_OF(files)])
+                               : word);
     return words;
 }
 
