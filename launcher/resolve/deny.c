@@ -1,36 +1,7 @@
 /* The rules that take something away: deny_read and deny_write. */
 #include <errno.h>
-#include <string.h>
 
 #include "launcher/resolve/resolver.h"
-
-static bool is_in_work_tree(struct tree *tree, struct node *folder)
-{
-    while (folder && tree_child(tree, folder, ".git")->presence != PRESENT)
-        folder = folder->parent;
-    return folder != NULL;
-}
-
-/* Programs on the host pass over a dangling link but trip on a socket; git lists only the link. */
-enum placeholder choose_placeholder(struct resolver *resolver, const struct node *node)
-{
-    struct tree *tree = &resolver->tree;
-    struct node *folder = node->parent;
-    if (node->status.placeholder != PLACEHOLDER_NONE)
-        return node->status.placeholder;
-    if (folder->is_git_directory)
-        return strcmp(node->name, "commondir") == 0 ? PLACEHOLDER_COMMONDIR : PLACEHOLDER_LINK;
-    if (folder != resolver->home)
-        return PLACEHOLDER_SOCKET;
-    if (!is_in_work_tree(tree, folder))
-        return PLACEHOLDER_LINK;
-
-    /* In a home that git tracks, only where a socket would keep a login from its profile. */
-    bool stops_login = strcmp(node->name, ".bash_profile") == 0 &&
-                       (tree_child(tree, folder, ".profile")->presence == PRESENT ||
-                        tree_child(tree, folder, ".bash_login")->presence == PRESENT);
-    return stops_login ? PLACEHOLDER_LINK : PLACEHOLDER_SOCKET;
-}
 
 /* Keeps an absent path from being created, by holding its first absent part. */
 static void hold(struct resolver *resolver, struct node *absent, const char *origin)

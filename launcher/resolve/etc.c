@@ -70,13 +70,11 @@ static bool rewrite_hosts_line(struct text *copy, const char *line)
 
 static void adapt_nsswitch(struct resolver *resolver)
 {
-    const struct view *view = resolver->tree.view;
     struct node *file, *name = find_visible_file(resolver, "/etc/nsswitch.conf", &file);
-    struct text original = {0}, copy = {0};
-    if (name && node_is(file, FILE_REGULAR) && view->read(view, file->path, &original) == 0 &&
-        original.length && rewrite_hosts_line(&copy, original.bytes))
+    const char *original = name ? tree_read(&resolver->tree, file) : NULL;
+    struct text copy = {0};
+    if (original && rewrite_hosts_line(&copy, original))
         set_content(resolver, name, copy.bytes);
-    text_free(&original);
     text_free(&copy);
 }
 

@@ -46,9 +46,9 @@ int find_working_folder(struct resolver *resolver)
     resolver->working = route.end;
     if (route.outcome == ROUTE_ARRIVED)
         return 0;
-    return fail(resolver->error,
-                "the working directory %s cannot be reached past %s; set chdir to another", path,
-                route.end->path);
+    return fail(
+        resolver->error, "cannot reach the working directory %s: %s %s; set chdir to another", path,
+        route.end->path, route.outcome == ROUTE_BLIND ? "cannot be searched" : "leads nowhere");
 }
 
 int check_working_folder(struct resolver *resolver)

@@ -32,22 +32,10 @@ bool is_protected_in_git(const char *path)
     return is_nested && strstr(path, "/hooks/");
 }
 
+/* In doubt, it does. */
 static bool has(struct resolver *resolver, struct node *folder, const char *name)
 {
-    return tree_child(&resolver->tree, folder, name)->presence == PRESENT;
-}
-
-/* The text of a regular file, or NULL. */
-static char *read_text(struct resolver *resolver, struct route file)
-{
-    const struct view *view = resolver->tree.view;
-    struct text text = {0};
-    char *copy = NULL;
-    if (route_exists(file) && node_is(file.end, FILE_REGULAR) &&
-        view->read(view, file.end->path, &text) == 0)
-        copy = arena_copy(&resolver->tree.arena, text.length ? text.bytes : "");
-    text_free(&text);
-    return copy;
+    return tree_child(&resolver->tree, folder, name)->presence != ABSENT;
 }
 
 static void add_git_directory(struct resolver *resolver, struct route route)
@@ -63,7 +51,7 @@ static struct node *protect_pointer(struct resolver *resolver, struct node *fold
                                     const char *file, const char *name, const char *prefix)
 {
     bool is_protected = protect_name(resolver, folder, file, name, HOLD_IF_ABSENT);
-    char *text = read_text(resolver, route_walk(&resolver->tree, folder, file));
+    char *text = tree_read(&resolver->tree, route_walk(&resolver->tree, folder, file).end);
     if (!text || !starts_with(text, prefix))
         return NULL;
     for (size_t length = strlen(text); length && strchr("\r\n", text[length - 1]); length--)
@@ -118,7 +106,7 @@ static bool reads_worktree_config(struct resolver *resolver, struct node *common
 {
     static const char key[] = "worktreeconfig";
     struct route config = route_walk(&resolver->tree, common, "config");
-    const char *text = read_text(resolver, config);
+    const char *text = tree_read(&resolver->tree, config.end);
     if (!text)
         return route_exists(config);
     while ((text = strcasestr(text, key))) {
@@ -174,7 +162,9 @@ static void protect_git_directory(struct resolver *resolver, struct node *direct
 
     for (size_t i = 0; i < COUNT_OF(nests); i++) {
         struct route nest = route_walk(&resolver->tree, directory, nests[i]);
-        if (route_exists(nest))
+        if (nest.outcome == ROUTE_BLIND)
+            protect_unseen(resolver, nest.end);
+        else if (route_exists(nest))
             find_members(resolver, nest, false);
     }
 }

@@ -57,10 +57,11 @@ int resolve(struct plan *plan, const struct policy *policy, const struct caller 
     tree_init(&resolver.tree, view);
 
     int result = 0;
-    if (!node_is(resolver.tree.root, FILE_FOLDER))
-        result = fail(error, "cannot look at the root folder");
-    for (size_t i = 0; i < COUNT_OF(stages) && result == 0; i++)
+    for (size_t i = 0; i < COUNT_OF(stages) && result == 0; i++) {
         result = stages[i](&resolver);
+        if (tree_check(&resolver.tree, error) < 0)
+            result = -1;
+    }
 
     ARRAY_FREE(&resolver.grants);
     ARRAY_FREE(&resolver.lifted_paths);
@@ -100,11 +101,9 @@ const struct zone *resolve_explain(struct plan *plan, const struct caller *calle
             route = route_at(trail->node);
     }
     *canonical = arena_copy(&plan->arena, route.end->path);
+    int result = tree_check(&tree, error);
+    if (result == 0 && route.outcome == ROUTE_NOWHERE)
+        result = fail(error, "--explain %s: its links loop, or a name in it is too long", path);
     tree_free(&tree);
-
-    if (route.outcome == ROUTE_NOWHERE) {
-        fail(error, "--explain %s: its links loop, or a name in it is too long", path);
-        return NULL;
-    }
-    return plan_zone(plan, *canonical);
+    return result < 0 ? NULL : plan_zone(plan, *canonical);
 }

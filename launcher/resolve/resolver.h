@@ -53,6 +53,8 @@ int mark_deny_read(struct resolver *resolver);
 int mark_deny_write(struct resolver *resolver);
 /* Nothing can be written or created where the route leads, and it cannot be led elsewhere. */
 void ban_writing(struct resolver *resolver, struct route route, enum mark mark, const char *origin);
+
+/* placeholder_form.c */
 /* The form that holds this name best while it is absent. */
 enum placeholder choose_placeholder(struct resolver *resolver, const struct node *node);
 

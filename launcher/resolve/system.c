@@ -48,6 +48,8 @@ int mark_system_folders(struct resolver *resolver)
 {
     struct tree *tree = &resolver->tree;
     enum proc_mode mode = resolver->policy->files.proc;
+    if (!node_is(tree->root, FILE_FOLDER))
+        return fail(resolver->error, "cannot look at /");
     resolver->dev = tree_child(tree, tree->root, "dev");
     resolver->proc = tree_child(tree, tree->root, "proc");
     if (mode == PROC_HOST && !node_is(resolver->proc, FILE_FOLDER))

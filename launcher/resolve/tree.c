@@ -75,11 +75,24 @@ static struct node *find_or_add(struct tree *tree, struct node *folder, const ch
     return node;
 }
 
+/* What errno says of a node after a failed call. */
+static enum presence after_failure(struct tree *tree, const struct node *node)
+{
+    if (errno == ENOENT || errno == ENOTDIR)
+        return ABSENT;
+    bool is_answer = errno == EACCES || errno == EPERM || errno == ENAMETOOLONG || errno == EFBIG;
+    if (!is_answer && !tree->fault) {
+        tree->fault = node;
+        tree->fault_reason = errno;
+    }
+    return UNSEEN;
+}
+
 static bool may_contain(const struct node *folder, const char *name)
 {
     if (!node_is(folder, FILE_FOLDER))
         return false;
-    if (!folder->is_listed || folder->list_error)
+    if (!folder->is_listed || folder->is_unlistable)
         return true;
     size_t searched = 0;
     for (const struct folder_entry *entry = folder->entries; entry; entry = entry->next)
@@ -106,11 +119,11 @@ static enum presence ask_host(struct tree *tree, struct node *node)
     if (node->parent && !may_contain(node->parent, node->name))
         return ABSENT;
     if (tree->view->stat(tree->view, node->path, &node->status) < 0)
-        return errno == ENOENT || errno == ENOTDIR ? ABSENT : UNSEEN;
+        return after_failure(tree, node);
     if (node->status.placeholder != PLACEHOLDER_NONE)
         return ABSENT;
     if (node->status.type == FILE_LINK && !node->is_sandboxs && read_target(tree, node) < 0)
-        return errno == ENOENT ? ABSENT : UNSEEN;
+        return after_failure(tree, node);
     return PRESENT;
 }
 
@@ -142,6 +155,12 @@ void tree_free(struct tree *tree)
 {
     free_children(tree->root);
     arena_free(&tree->arena);
+}
+
+int tree_check(const struct tree *tree, struct error *error)
+{
+    errno = tree->fault_reason;
+    return tree->fault ? fail_errno(error, "cannot look at %s", tree->fault->path) : 0;
 }
 
 struct node *tree_child(struct tree *tree, struct node *folder, const char *name)
@@ -180,12 +199,26 @@ bool tree_list(struct tree *tree, struct node *folder)
     if (!folder->is_listed && node_is(folder, FILE_FOLDER)) {
         struct listing listing = {tree, folder};
         if (strlen(folder->path) >= PATH_MAX)
-            folder->list_error = ENAMETOOLONG;
+            folder->is_unlistable = true;
         else if (tree->view->list(tree->view, folder->path, add_entry, &listing) < 0)
-            folder->list_error = errno == ENOENT ? 0 : errno;
+            folder->is_unlistable = after_failure(tree, folder) == UNSEEN;
         folder->is_listed = true;
     }
-    return folder->presence != UNSEEN && !folder->list_error;
+    return folder->presence != UNSEEN && !folder->is_unlistable;
+}
+
+char *tree_read(struct tree *tree, const struct node *file)
+{
+    if (!node_is(file, FILE_REGULAR))
+        return NULL;
+    struct text text = {0};
+    char *copy = NULL;
+    if (tree->view->read(tree->view, file->path, &text) < 0)
+        after_failure(tree, file);
+    else
+        copy = arena_copy(&tree->arena, text.length ? text.bytes : "");
+    text_free(&text);
+    return copy;
 }
 
 struct node *tree_deepest_seen(struct tree *tree, struct node *node)

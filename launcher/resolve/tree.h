@@ -46,8 +46,8 @@ struct node {
     struct file_status status;
     const char *target;                 /* of a link */
     const struct folder_entry *entries; /* of a folder, after tree_list */
-    int list_error, create_error;
-    bool is_examined, is_listed, is_create_known;
+    int create_error;
+    bool is_examined, is_listed, is_unlistable, is_create_known;
     bool is_sandboxs; /* means something else inside, as /proc/self does; never followed */
 
     /* What was decided. */
@@ -72,11 +72,15 @@ struct tree {
     struct node **buckets;
     size_t bucket_count, node_count;
     unsigned glob_round;
+    const struct node *fault; /* the first that the host failed to answer for, or NULL */
+    int fault_reason;
     struct arena arena;
 };
 
 void tree_init(struct tree *tree, const struct view *view);
 void tree_free(struct tree *tree);
+/* Fails if the host ever failed to answer, as a stale mount does. Nothing is then to be trusted. */
+int tree_check(const struct tree *tree, struct error *error);
 
 /* The node for one name in a folder. The host is asked once. */
 struct node *tree_child(struct tree *tree, struct node *folder, const char *name);
@@ -84,6 +88,8 @@ struct node *tree_child(struct tree *tree, struct node *folder, const char *name
 struct node *tree_subfolder(struct tree *tree, struct node *folder, const char *name);
 /* Fills `entries`. False if they cannot be known; what is no folder has none. */
 bool tree_list(struct tree *tree, struct node *folder);
+/* The text of a small regular file, or NULL. */
+char *tree_read(struct tree *tree, const struct node *file);
 /* The node itself if it can be seen, or else the nearest folder above it that can. */
 struct node *tree_deepest_seen(struct tree *tree, struct node *node);
 /* 0 if the caller can make a name in this folder, or else the reason as an errno. */

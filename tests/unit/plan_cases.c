@@ -44,8 +44,9 @@ static const struct fake_file *open_file(const struct view *view, const char *pa
     for (size_t length = 1; path[length]; length++)
         if (path[length] == '/' && has_letter(find(view, path, length), 'x'))
             return failure(EACCES), NULL;
-    errno = ENOENT;
-    return find(view, path, strlen(path));
+    const struct fake_file *file = find(view, path, strlen(path));
+    errno = file ? EIO : ENOENT;
+    return has_letter(file, 'e') ? NULL : file;
 }
 
 static int fake_stat(const struct view *view, const char *path, struct file_status *status)
@@ -86,7 +87,7 @@ static int fake_can_create(const struct view *view, const char *path)
     const struct fake_file *folder = open_file(view, path);
     if (has_letter(folder, 'm'))
         return failure(EROFS);
-    return has_letter(folder, 'w') ? failure(EACCES) : 0;
+    return has_letter(folder, 'w') || has_letter(folder, 'x') ? failure(EACCES) : 0;
 }
 
 static void put_file(struct fake_host *host, struct fake_file file)

@@ -55,6 +55,8 @@ static void a_closed_folder_hides_no_name(void **state)
     (void)state;
     CHECK_PLAN("/p/c/:rx /p/c/.bashrc", WRITE, "protect /p/c;");
     CHECK_PLAN("/p/c/:x /p/c/.bashrc", WRITE, "protect /p/c;");
+    CHECK_PLAN(GIT "/p/.git/worktrees/w/:x /p/.git/worktrees/w/HEAD", WRITE,
+               "protect /p/.git/worktrees/w;");
     CHECK_PLAN("/p/c/:ro /p/c/.bashrc", WRITE, "protect /p/c/.bashrc");
     CHECK_PLAN("/p/c/:rxo /p/c/.bashrc", WRITE, "!/p/c");
 }

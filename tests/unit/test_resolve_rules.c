@@ -123,6 +123,13 @@ static void a_deny_falls_on_the_deepest_folder_that_can_be_seen(void **state)
     CHECK_PLAN("/c/:rx /c/d/", "--allow-write=/c/d", "cannot be searched|!bind /c");
 }
 
+static void a_host_that_fails_to_answer_stops_the_launch(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/h/:e", "--deny-read=/h", "error: cannot look at /h: ");
+    CHECK_PLAN("/p/a/:e", WRITE, "error: cannot look at /p/a: ");
+}
+
 static void tmpfs(void **state)
 {
     (void)state;
@@ -178,6 +185,7 @@ int main(void)
         cmocka_unit_test(a_planted_link_carries_no_allow_rule),
         cmocka_unit_test(globs),
         cmocka_unit_test(a_deny_falls_on_the_deepest_folder_that_can_be_seen),
+        cmocka_unit_test(a_host_that_fails_to_answer_stops_the_launch),
         cmocka_unit_test(tmpfs),
         cmocka_unit_test(room_is_made_for_an_absent_mount_point),
         cmocka_unit_test(explain),
