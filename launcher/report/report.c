@@ -161,8 +161,7 @@ static int start_control(struct report *report, struct error *error)
     return 0;
 }
 
-static int check_descriptor(const char *flag, int fd, int wrong_mode, const struct plan *plan,
-                            struct error *error)
+static int check_descriptor(const char *flag, int fd, int wrong_mode, struct error *error)
 {
     if (fd < 0)
         return 0;
@@ -173,10 +172,6 @@ static int check_descriptor(const char *flag, int fd, int wrong_mode, const stru
     if ((mode & O_ACCMODE) == wrong_mode || mode & O_PATH)
         return fail(error, "%s %d: that descriptor is not open for %s", flag, fd,
                     wrong_mode == O_RDONLY ? "writing" : "reading");
-    FOR_EACH (kept, &plan->kept_fds)
-        if (*kept == fd)
-            return fail(error, "%s %d: the command must not hold it; take it out of keep_fds", flag,
-                        fd);
     return 0;
 }
 
@@ -189,8 +184,8 @@ int report_open(struct report **report, const struct report_options *options,
                 const struct plan *plan, struct error *error)
 {
     *report = NULL;
-    if (check_descriptor("--events-fd", options->events_fd, O_RDONLY, plan, error) < 0 ||
-        check_descriptor("--control-fd", options->control_fd, O_WRONLY, plan, error) < 0)
+    if (check_descriptor("--events-fd", options->events_fd, O_RDONLY, error) < 0 ||
+        check_descriptor("--control-fd", options->control_fd, O_WRONLY, error) < 0)
         return -1;
     if (!wants_writes(options) && options->control_fd < 0)
         return 0;
