@@ -15,15 +15,15 @@ static int check_mode(const struct draft *draft, struct error *error)
     bool is_host = network->mode == NETWORK_HOST;
     if (network->mode == NETWORK_FILTERED)
         return 0;
-    /* With no network at all, whatever denies is honoured. */
+    /* With no network at all, the lists only narrow what is closed already. */
     const struct {
         const char *name;
         bool needs_filter;
     } keys[] = {
-        {"allowed_domains", network->allowed.count > 0},
+        {"allowed_domains", is_host && network->allowed.count},
         {"denied_domains", is_host && network->denied.count},
         {"denied_resolved_addresses", is_host && network->denied_addresses.count},
-        {"parent_proxy", network->tunnel_parent.is_set},
+        {"parent_proxy", is_host && network->tunnel_parent.is_set},
         {"bridge", network->bridges.count > 0},
         {"publish", network->published.count > 0},
         {"ask", network->ask},

@@ -13,7 +13,7 @@
 static int set_limits(const struct plan *plan, struct error *error)
 {
     FOR_EACH (limit, &plan->limits)
-        if (setrlimit((unsigned)limit->resource, &(struct rlimit){limit->value, limit->value}) < 0)
+        if (setrlimit((uint8_t)limit->resource, &(struct rlimit){limit->value, limit->value}) < 0)
             return fail_errno(error, "%s: cannot set %s", limit->origin, limit->key);
     return 0;
 }

@@ -88,6 +88,7 @@ static void a_mode_must_be_able_to_honour_the_rules(void **state)
         CASE(NETWORK "mode = HOST\nallowed_domains =\nask = no\nparent_proxy = none\n",
              "mode host"),
         FLAGS("mode none; deny a", "--mode=none", "--denied-domains=a"),
+        FLAGS("mode none; allow a", "--mode=none", "--allowed-domains=a"),
         FLAGS("!denied_domains needs", "--mode=host", "--denied-domains=a"),
         FLAGS("!denied_resolved_addresses needs", "--mode=host", "--denied-resolved-addresses=::1"),
         FLAGS("!bridge needs", "--mode=none", "--bridge=1"),
