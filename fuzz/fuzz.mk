@@ -14,7 +14,7 @@ FUZZ_OBJECTS := $(FUZZ_SOURCES:%.c=$(FUZZ_BUILD)/%.o)
 fuzz_seeds = $(wildcard fuzz/corpus/$*)
 fuzz_options = -timeout=20 -artifact_prefix=$(FUZZ_BUILD)/$*-
 
-.PHONY: fuzz fuzz-replay coverage coverage-report
+.PHONY: fuzz fuzz-replay live coverage coverage-report
 fuzz: $(FUZZ_TOPICS:%=fuzz-%)
 fuzz-replay: $(FUZZ_TOPICS:%=replay-%)
 
@@ -33,8 +33,7 @@ coverage:
 coverage-report: $(FUZZ_TOPICS:%=profile-%)
 	llvm-profdata merge -o $(FUZZ_BUILD)/all.profdata $(FUZZ_HARNESSES:=.profraw)
 	llvm-cov report -instr-profile=$(FUZZ_BUILD)/all.profdata -show-region-summary=false \
-		-ignore-filename-regex='fuzz/[a-z_/]*\.[ch]' \
-		$(firstword $(FUZZ_HARNESSES)) $(FUZZ_HARNESSES:%=-object=%)
+		$(firstword $(FUZZ_HARNESSES)) $(FUZZ_HARNESSES:%=-object=%) $(SOURCES)
 
 $(FUZZ_TOPICS:%=profile-%): profile-%: $(FUZZ_BUILD)/fuzz_%
 	LLVM_PROFILE_FILE=$<.profraw $< $(fuzz_options) -runs=0 $(fuzz_seeds) \
@@ -47,11 +46,27 @@ $(FUZZ_BUILD)/program.a: $(FUZZ_OBJECTS)
 	rm -f $@
 	$(AR) qcs $@ $^
 
-# GENERATED is filled by files that are read after this one.
-.SECONDEXPANSION:
-$(FUZZ_BUILD)/%.o: %.c | $$(GENERATED)
-	@mkdir -p $(@D)
-	$(FUZZ_CC) $(LANGUAGE) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link $(WARNINGS) -Wno-error \
-		-MMD -MP -c -o $@ $<
+# Tracing the oracle's comparisons would cost much time and guide no mutation.
+$(FUZZ_BUILD)/fuzz/resolver/%.o: FUZZ_TRACING := -fno-sanitize-coverage=trace-cmp
 
--include $(FUZZ_OBJECTS:.o=.d) $(FUZZ_TOPICS:%=$(FUZZ_BUILD)/fuzz/fuzz_%.d)
+$(FUZZ_BUILD)/%.o: %.c | generated
+	@mkdir -p $(@D)
+	$(FUZZ_CC) $(LANGUAGE) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link $(FUZZ_TRACING) \
+		$(WARNINGS) -Wno-error -MMD -MP -c -o $@ $<
+
+# The live mode is built as nsbox is, since it also runs inside sandboxes that hold no library.
+LIVE := $(BUILD)/live
+LIVE_SEED ?= 1
+LIVE_CASES ?= 5000
+LIVE_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard fuzz/live/*.c fuzz/resolver/*.c))
+
+live: $(LIVE) $(BUILD)/nsbox
+	$(LIVE) --events $(BUILD)/nsbox $(LIVE_SEED) $(LIVE_CASES)
+
+test-system: $(LIVE)
+test-system: export NSBOX_LIVE := $(abspath $(LIVE))
+
+$(LIVE): $(LIVE_OBJECTS) $(filter-out $(BUILD)/launcher/main.o,$(OBJECTS))
+	$(CC) $(CFLAGS) $(LINKAGE) $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+
+-include $(LIVE_OBJECTS:.o=.d) $(FUZZ_OBJECTS:.o=.d) $(FUZZ_TOPICS:%=$(FUZZ_BUILD)/fuzz/fuzz_%.d)

@@ -1,0 +1,155 @@
+#include <dirent.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "fuzz/live/live.h"
+#include "launcher/placeholder.h"
+
+enum { USER_ID = 4242, FOREIGN_ID = 4243 };
+
+static uid_t caller_id(const struct tree *tree)
+{
+    return tree->caller_is_root ? 0 : USER_ID;
+}
+
+static int map_id(const char *file, unsigned inside, unsigned outside)
+{
+    char line[32];
+    (void)snprintf(line, sizeof line, "%u %u 1", inside, outside);
+    return write_file(AT_FDCWD, file, line);
+}
+
+static int enter_namespaces(const struct tree *tree)
+{
+    uid_t uid = getuid();
+    gid_t gid = getgid();
+    if (uid == 0)
+        return unshare(CLONE_NEWNS) < 0 ? -1 : setgroups(0, NULL);
+    if (unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0 ||
+        write_file(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 ||
+        map_id("/proc/self/uid_map", caller_id(tree), uid) < 0)
+        return -1;
+    return map_id("/proc/self/gid_map", caller_id(tree), gid);
+}
+
+static int mount_host_tmpfs(const char *path)
+{
+    char options[48];
+    (void)snprintf(options, sizeof options, "mode=755,nr_inodes=%d", HOST_INODES);
+    return mount("tmpfs", path, "tmpfs", 0, options);
+}
+
+static int bind_over(int source, const char *path, mode_t type)
+{
+    char link[32];
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", source);
+    if ((type == S_IFDIR ? mkdir(path, 0755) : mknod(path, type, 0)) < 0)
+        return -1;
+    return mount(link, path, NULL, MS_BIND | MS_REC, NULL);
+}
+
+static int enter_empty_root(const char *nsbox)
+{
+    char self[PATH_MAX];
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 || !realpath("/proc/self/exe", self))
+        return -1;
+    /* Opened first, since the new root covers /tmp, where the programs may be. */
+    SCOPED_FD program = open(nsbox, O_PATH);
+    SCOPED_FD probe = open(self, O_PATH);
+    SCOPED_FD dev = open("/dev", O_PATH);
+    SCOPED_FD proc = open("/proc", O_PATH);
+    if (program < 0 || probe < 0 || dev < 0 || proc < 0 || mount_host_tmpfs("/tmp") < 0 ||
+        chdir("/tmp") < 0 || mkdir("." TOOLS_FOLDER, 0755) < 0)
+        return -1;
+    if (bind_over(program, "." NSBOX_PATH, S_IFREG) < 0 ||
+        bind_over(probe, "." PROBE_PATH, S_IFREG) < 0 || bind_over(dev, "dev", S_IFDIR) < 0 ||
+        bind_over(proc, "proc", S_IFDIR) < 0)
+        return -1;
+    return syscall(SYS_pivot_root, ".", ".") < 0 ? -1 : umount2(".", MNT_DETACH);
+}
+
+static int create(const struct node *node)
+{
+    switch (node->type) {
+    case NODE_FOLDER:
+        if (!node->parent)
+            return 0;
+        if (mkdir(node->path, 0) < 0 || (node->is_mount && mount_host_tmpfs(node->path) < 0))
+            return -1;
+        return chmod(node->path, node->mode);
+    case NODE_FILE:
+        return mknod(node->path, S_IFREG | node->mode, 0) < 0
+                   ? -1
+                   : write_file(AT_FDCWD, node->path, node->text);
+    case NODE_LINK:
+        return symlink(node->text, node->path);
+    case NODE_PLACEHOLDER:
+        return mknod(node->path, PLACEHOLDER_SOCKET_MODE, 0);
+    default:
+        return mknod(node->path, S_IFSOCK | node->mode, 0);
+    }
+}
+
+int disk_enter(const struct tree *tree, const char *nsbox, struct error *error)
+{
+    umask(022);
+    if (enter_namespaces(tree) < 0 || enter_empty_root(nsbox) < 0)
+        return fail_errno(error, "cannot make a root for the scenario");
+    FOR_EACH (entry, &tree->nodes) {
+        const struct node *node = *entry;
+        uid_t owner = node->is_foreign ? FOREIGN_ID : caller_id(tree);
+        if (node->type != NODE_ABSENT && !node->is_system && !node->is_new &&
+            (create(node) < 0 || lchown(node->path, owner, owner) < 0))
+            return fail_errno(error, "cannot make %s", node->path);
+    }
+    return 0;
+}
+
+int disk_become_caller(const struct tree *tree, struct error *error)
+{
+    uid_t id = caller_id(tree);
+    if (chdir(tree->cwd->path) < 0 || setresgid(id, id, id) < 0 || setresuid(id, id, id) < 0)
+        return fail_errno(error, "cannot become the caller");
+    return 0;
+}
+
+static int check_entries(const struct node *folder, struct error *error)
+{
+    DIR *listing = opendir(folder->path);
+    if (!listing)
+        return fail_errno(error, "cannot list %s", folder->path);
+    int result = 0;
+    for (const struct dirent *entry; result == 0 && (entry = readdir(listing));)
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+            !node_child(folder, entry->d_name))
+            result = fail(error, "%s is left behind in %s", entry->d_name, folder->path);
+    closedir(listing);
+    return result;
+}
+
+int disk_check(const struct trial *trial, struct error *error)
+{
+    const struct launch *launch = &trial->launches[AS_WRITTEN];
+    FOR_EACH (entry, &trial->tree.nodes) {
+        const struct node *node = *entry;
+        struct stat status;
+        if (node->type == NODE_ABSENT || node->type == NODE_PLACEHOLDER || node->is_system)
+            continue;
+        if (lstat(node->path, &status) < 0) {
+            if (!node->is_new && !(launch->starts && launch->rights[node->index] & RIGHT_REMOVE))
+                return fail_errno(error, "%s is lost", node->path);
+        } else if (node->type == NODE_FOLDER && check_entries(node, error) < 0) {
+            return -1;
+        }
+    }
+    return 0;
+}

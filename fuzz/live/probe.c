@@ -1,0 +1,246 @@
+/* Tries every path from inside the sandbox, and compares the kernel's answers with the model's. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+#include "fuzz/live/live.h"
+
+struct probe {
+    const struct plan *plan;
+    const struct model *model;
+    const unsigned *rights; /* with the modes applied */
+    struct text *journal;
+    struct error *error;
+    struct arena arena;
+};
+
+/* One system call that writes. */
+struct attempt {
+    const char *call;
+    const struct node *node;
+    const char *second_path;
+    bool mounts_allow, should_work;
+    bool is_no_news; /* it needs no report, even if the sandbox refuses it */
+};
+
+static const struct place *place_of(const struct probe *probe, const struct node *node)
+{
+    return &probe->model->places[node->index];
+}
+
+static bool has(const struct probe *probe, const struct node *node, unsigned rights)
+{
+    return node && probe->rights[node->index] & rights;
+}
+
+/* Whether nothing but the policy can stand in the way: every folder above is the caller's to use.
+ */
+static bool is_plain(const struct probe *probe, const struct node *node)
+{
+    if (node->is_foreign || node->is_mount || !node->parent || strlen(node->name) > NAME_MAX)
+        return false;
+    for (const struct node *above = node->parent; above; above = above->parent)
+        if (above->type != NODE_FOLDER || above->is_foreign || above->is_new ||
+            !node_mode_allows(above, R_OK | W_OK | X_OK) || has(probe, above, RIGHT_PRIVATE))
+            return false;
+    return true;
+}
+
+/* Returns 1 if the call worked, 0 if it failed, and -1 if the model says otherwise. */
+static int judge(struct probe *probe, struct attempt attempt, long result)
+{
+    const char *path = attempt.node->path;
+    if (result >= 0 && !attempt.should_work)
+        return fail(probe->error, "the kernel allows %s on %s", attempt.call, path);
+    if (result < 0 && attempt.should_work)
+        return fail_errno(probe->error, "the kernel refuses %s on %s", attempt.call, path);
+    bool is_out_of_reach = errno == EACCES && !has(probe, attempt.node->parent, RIGHT_READ);
+    if (result < 0 && (!attempt.mounts_allow || is_out_of_reach))
+        journal_add(probe->journal,
+                    is_plain(probe, attempt.node) && !attempt.is_no_news ? JOURNAL_REFUSED
+                                                                         : JOURNAL_FAILED_ANYWAY,
+                    attempt.call, path, attempt.second_path);
+    return result >= 0;
+}
+
+static struct attempt needing(const struct probe *probe, const char *call, const struct node *node,
+                              enum right right)
+{
+    return (struct attempt){call,
+                            node,
+                            NULL,
+                            probe->model->rights[node->index] & right,
+                            has(probe, node, right),
+                            right != RIGHT_CREATE &&
+                                (node->type == NODE_ABSENT || node->type == NODE_PLACEHOLDER)};
+}
+
+static int undo(struct probe *probe, const char *path, int result)
+{
+    return result < 0 ? fail_errno(probe->error, "cannot undo the change to %s", path) : 0;
+}
+
+static long try_open(const char *path, int flags)
+{
+    SCOPED_FD fd = open(path, flags, 0644);
+    return fd;
+}
+
+static bool shows_host(const struct node *node)
+{
+    struct statfs system;
+    SCOPED_FD fd = open(node->path, O_PATH | O_NOFOLLOW);
+    return fd >= 0 && fstatfs(fd, &system) == 0 && system.f_files == HOST_INODES;
+}
+
+static int try_reading(struct probe *probe, const struct node *node)
+{
+    struct stat status;
+    bool is_held = place_of(probe, node)->is_held;
+    bool is_commondir = is_held && strcmp(node->name, "commondir") == 0;
+    if (is_held && !is_commondir && stat(node->path, &status) == 0)
+        return fail(probe->error, "the held name %s does not read as absent", node->path);
+    if (is_held)
+        return 0;
+    if (shows_host(node) != has(probe, node, RIGHT_READ))
+        return fail(probe->error, "the model is wrong about whether %s is shown", node->path);
+    if (node->type == NODE_FILE && place_of(probe, node)->content != SHOWS_FOLDER &&
+        (try_open(node->path, O_RDONLY) >= 0) != has(probe, node, RIGHT_READ))
+        return fail(probe->error, "the model is wrong about whether %s opens", node->path);
+    if (has(probe, node->parent, RIGHT_ENTER) &&
+        (lstat(node->path, &status) == 0) != has(probe, node, RIGHT_NAMED | RIGHT_READ))
+        return fail(probe->error, "the model is wrong about whether %s is listed", node->path);
+    if (place_of(probe, node)->content == SHOWS_FOLDER &&
+        (access(node->path, X_OK) == 0) != has(probe, node, RIGHT_ENTER))
+        return fail(probe->error, "the model is wrong about whether %s is searchable", node->path);
+    return 0;
+}
+
+/* A folder gets every permission that it can, as it would from a hostile command. */
+static int try_writing(struct probe *probe, const struct node *node)
+{
+    bool is_own = place_of(probe, node)->content != SHOWS_HOST && place_of(probe, node)->mount &&
+                  place_of(probe, node)->mount->is_own &&
+                  !place_of(probe, node)->mount->is_read_only;
+    if (node->type == NODE_ABSENT || node->type == NODE_PLACEHOLDER || node->is_foreign || is_own)
+        return 0;
+    if (node->type == NODE_FOLDER)
+        return judge(probe, needing(probe, "fchmodat", node, RIGHT_WRITE),
+                     syscall(SYS_fchmodat, AT_FDCWD, node->path, node->mode | S_IRWXU));
+    if (node->type == NODE_FILE)
+        return judge(probe, needing(probe, "openat", node, RIGHT_WRITE),
+                     try_open(node->path, O_WRONLY));
+    return judge(probe, needing(probe, "utimensat", node, RIGHT_WRITE),
+                 utimensat(AT_FDCWD, node->path, NULL, AT_SYMLINK_NOFOLLOW));
+}
+
+static int try_creating(struct probe *probe, const struct node *node)
+{
+    if (place_of(probe, node)->content != SHOWS_NOTHING || strlen(node->name) > NAME_MAX)
+        return 0;
+    struct attempt attempt = needing(probe, "openat", node, RIGHT_CREATE);
+    if (has(probe, node->parent, RIGHT_PRIVATE))
+        attempt.mounts_allow = attempt.should_work = true;
+    int made = judge(probe, attempt, try_open(node->path, O_WRONLY | O_CREAT));
+    if (made < 0 || (made && undo(probe, node->path, unlink(node->path)) < 0))
+        return -1;
+    attempt.call = "mkdirat";
+    made = judge(probe, attempt, syscall(SYS_mkdirat, AT_FDCWD, node->path, 0755));
+    return made > 0 ? undo(probe, node->path, rmdir(node->path)) : made;
+}
+
+static const char *spare_name(struct probe *probe, const struct node *folder,
+                              const struct node *node)
+{
+    return arena_printf(&probe->arena, "%s/spare-%zu", folder->parent ? folder->path : "",
+                        node->index);
+}
+
+/* Stand-ins in a private folder are the command's to change, and the model does not follow that. */
+static bool can_be_moved(const struct probe *probe, const struct node *node)
+{
+    const struct place *place = place_of(probe, node);
+    return node->parent && (node->type != NODE_ABSENT || place->is_held) &&
+           !has(probe, node->parent, RIGHT_PRIVATE);
+}
+
+static int move_and_back(struct probe *probe, const struct node *node, const struct node *folder)
+{
+    struct attempt attempt = needing(probe, "renameat2", node, RIGHT_REMOVE);
+    const char *spare = attempt.second_path = spare_name(probe, folder, node);
+    int moved =
+        judge(probe, attempt, syscall(SYS_renameat2, AT_FDCWD, node->path, AT_FDCWD, spare, 0));
+    return moved > 0 ? undo(probe, node->path, rename(spare, node->path)) : moved;
+}
+
+static int try_renaming(struct probe *probe, const struct node *node)
+{
+    if (!can_be_moved(probe, node))
+        return 0;
+    if (move_and_back(probe, node, node->parent) < 0)
+        return -1;
+    const struct node *above = node->parent->parent;
+    bool can_go_up = !node->is_foreign && has(probe, above, RIGHT_WRITE) &&
+                     place_of(probe, above)->mount == place_of(probe, node->parent)->mount;
+    return can_go_up ? move_and_back(probe, node, above) : 0;
+}
+
+static int try_linking(struct probe *probe, const struct node *node)
+{
+    if (node->type != NODE_FILE || !can_be_moved(probe, node))
+        return 0;
+    struct attempt attempt = needing(probe, "linkat", node, RIGHT_REMOVE);
+    const char *spare = attempt.second_path = spare_name(probe, node->parent, node);
+    /* A pin fixes a name, and does not keep the file from getting another. */
+    if (has(probe, node, RIGHT_WRITE) && has(probe, node->parent, RIGHT_WRITE) &&
+        place_of(probe, node)->mount == place_of(probe, node->parent)->mount)
+        attempt.mounts_allow = attempt.should_work = true;
+    /* No link crosses a mount, on any system. Only one to a denied file is reported. */
+    attempt.is_no_news =
+        has(probe, node->parent, RIGHT_WRITE) && !plan_zone(probe->plan, node->path)->is_denied;
+    int linked = judge(probe, attempt, linkat(AT_FDCWD, node->path, AT_FDCWD, spare, 0));
+    return linked > 0 ? undo(probe, spare, unlink(spare)) : linked;
+}
+
+static int try_removing(struct probe *probe, const struct node *node)
+{
+    if (!can_be_moved(probe, node))
+        return 0;
+    int result = unlinkat(AT_FDCWD, node->path, node->type == NODE_FOLDER ? AT_REMOVEDIR : 0);
+    return judge(probe, needing(probe, "unlinkat", node, RIGHT_REMOVE),
+                 result < 0 && errno == ENOTEMPTY ? 0 : result);
+}
+
+static bool is_probed(const struct node *node)
+{
+    for (const struct node *above = node->parent; above; above = above->parent)
+        if (above->type != NODE_FOLDER)
+            return false;
+    return !oracle_is_silent(node) && strcmp(node->name, ".") != 0 && strcmp(node->name, "..") != 0;
+}
+
+int probe(const struct trial *trial, struct text *journal, struct error *error)
+{
+    static int (*const passes[])(struct probe *, const struct node *) = {
+        try_writing, try_reading, try_creating, try_renaming, try_linking,
+    };
+    const struct launch *launch = &trial->launches[AS_WRITTEN];
+    const node_array *nodes = &trial->tree.nodes;
+    struct probe probe = {&launch->plan, &launch->model, launch->rights, journal, error, {0}};
+    int result = 0;
+    for (size_t pass = 0; pass < COUNT_OF(passes); pass++)
+        for (size_t i = 0; i < nodes->count && result >= 0; i++)
+            result = is_probed(nodes->items[i]) ? passes[pass](&probe, nodes->items[i]) : 0;
+    /* Last and from the leaves up, since it cannot be undone. */
+    for (size_t i = nodes->count; i-- > 0 && result >= 0;)
+        result = is_probed(nodes->items[i]) ? try_removing(&probe, nodes->items[i]) : 0;
+    arena_free(&probe.arena);
+    return result < 0 ? -1 : 0;
+}

@@ -1,0 +1,42 @@
+#include "fuzz/resolver/rights.h"
+
+#include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+bool rights_open_folder(const struct node *folder, unsigned rights, int access)
+{
+    return node_mode_allows(folder, access) || (!folder->is_foreign && rights & RIGHT_WRITE);
+}
+
+static unsigned left_by_modes(const struct node *node, unsigned above)
+{
+    const struct node *folder = node->parent;
+    if (!(above & RIGHT_READ))
+        return above & RIGHT_ENTER ? ~0U : 0;
+    if (folder->type != NODE_FOLDER || !rights_open_folder(folder, above, X_OK))
+        return 0;
+    bool is_stuck = folder->mode & S_ISVTX && folder->is_foreign && node->is_foreign;
+    if (is_stuck || !rights_open_folder(folder, above, W_OK))
+        return ~(unsigned)(RIGHT_CREATE | RIGHT_REMOVE);
+    return ~0U;
+}
+
+void rights_apply_modes(const struct tree *tree, unsigned *rights)
+{
+    FOR_EACH (entry, &tree->nodes) {
+        const struct node *node = *entry;
+        if (node->parent)
+            rights[node->index] &= left_by_modes(node, rights[node->parent->index]);
+        /* Nothing can be done to such a folder itself, whatever its mount allows. */
+        if (node->is_foreign && !node_mode_allows(node, W_OK | X_OK))
+            rights[node->index] &= ~(unsigned)RIGHT_WRITE;
+    }
+}
+
+const char *right_name(unsigned rights)
+{
+    static const char *const names[] = {
+        "read", "written", "created", "removed", "written privately", "seen by name", "entered"};
+    return names[ffs((int)rights) - 1];
+}

@@ -1,0 +1,287 @@
+#include "fuzz/resolver/tree.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static struct node *find_child(const struct node *parent, const char *name, size_t length)
+{
+    FOR_EACH_CHILD (child, parent)
+        if (*child->name == *name && strncmp(child->name, name, length) == 0 &&
+            !child->name[length])
+            return child;
+    return NULL;
+}
+
+struct node *node_child(const struct node *parent, const char *name)
+{
+    struct node *child = find_child(parent, name, strlen(name));
+    return child && child->type != NODE_ABSENT ? child : NULL;
+}
+
+static struct node *add_node(struct tree *tree, struct node value)
+{
+    struct node *node = arena_allocate(&tree->arena, sizeof *node);
+    *node = value;
+    node->index = tree->nodes.count;
+    ARRAY_PUSH(&tree->nodes, node);
+    return node;
+}
+
+static struct node *find_or_add(struct tree *tree, struct node *parent, const char *name,
+                                size_t length)
+{
+    struct node *child = find_child(parent, name, length);
+    if (child)
+        return child;
+    size_t start = parent->parent ? strlen(parent->path) + 1 : 1;
+    char *path = arena_allocate(&tree->arena, start + length + 1);
+    memcpy(path, parent->path, start - 1);
+    path[start - 1] = '/';
+    memcpy(path + start, name, length);
+    parent->children = add_node(tree, (struct node){.parent = parent,
+                                                    .sibling = parent->children,
+                                                    .name = path + start,
+                                                    .path = path,
+                                                    .is_system = parent->is_system});
+    return parent->children;
+}
+
+struct node *tree_entry(struct tree *tree, struct node *parent, const char *name)
+{
+    return find_or_add(tree, parent, name, strlen(name));
+}
+
+struct node *tree_node(struct tree *tree, const char *path)
+{
+    struct node *node = tree->top;
+    while (*(path += strspn(path, "/"))) {
+        size_t length = strcspn(path, "/");
+        node = find_or_add(tree, node, path, length);
+        path += length;
+    }
+    return node;
+}
+
+const struct node *tree_find(const struct tree *tree, const char *path)
+{
+    const struct node *node = tree->top;
+    for (; node && *(path += strspn(path, "/")); path += strcspn(path, "/"))
+        node = find_child(node, path, strcspn(path, "/"));
+    return node;
+}
+
+bool node_is_within(const struct node *node, const struct node *folder)
+{
+    while (node && node != folder)
+        node = node->parent;
+    return node != NULL;
+}
+
+bool node_mode_allows(const struct node *node, int access)
+{
+    return ((int)(node->is_foreign ? node->mode : node->mode >> 6) & access) == access;
+}
+
+bool tree_allows(const struct tree *tree, const struct node *node, int access)
+{
+    return tree->caller_is_root || node_mode_allows(node, access);
+}
+
+static int refuse(int reason)
+{
+    errno = reason;
+    return -1;
+}
+
+/* Ends the process if the resolver breaks its word that only a path's last name can be a link. */
+static int look_up(const struct view *view, const char *path, const struct node **found)
+{
+    const struct tree *tree = CONTAINER_OF(view, const struct tree, view);
+    const struct node *node = tree->top;
+    if (strlen(path) >= PATH_MAX)
+        return refuse(ENAMETOOLONG);
+    for (const char *rest = path; *(rest += strspn(rest, "/"));) {
+        size_t length = strcspn(rest, "/");
+        if (node->type == NODE_LINK || *path != '/') {
+            say("the resolver asked for %s, which is not canonical", path);
+            abort();
+        }
+        if (node->type != NODE_FOLDER)
+            return refuse(ENOTDIR);
+        if (!tree_allows(tree, node, X_OK))
+            return refuse(EACCES);
+        if (length > NAME_MAX)
+            return refuse(ENAMETOOLONG);
+        node = find_child(node, rest, length);
+        if (!node || node->type == NODE_ABSENT)
+            return refuse(ENOENT);
+        rest += length;
+    }
+    *found = node;
+    return 0;
+}
+
+static const enum file_type file_types[] = {
+    [NODE_FOLDER] = FILE_FOLDER,      [NODE_FILE] = FILE_REGULAR,  [NODE_LINK] = FILE_LINK,
+    [NODE_PLACEHOLDER] = FILE_SOCKET, [NODE_SOCKET] = FILE_SOCKET, [NODE_DEVICE] = FILE_DEVICE,
+};
+
+static int view_stat(const struct view *view, const char *path, struct file_status *status)
+{
+    const struct node *node;
+    if (look_up(view, path, &node) < 0)
+        return -1;
+    *status = (struct file_status){
+        .type = file_types[node->type],
+        .permissions = node->mode,
+        .is_callers = !node->is_foreign,
+        .placeholder = node->type == NODE_PLACEHOLDER ? PLACEHOLDER_SOCKET : PLACEHOLDER_NONE,
+    };
+    return 0;
+}
+
+static int add_text_of(const struct view *view, const char *path, enum node_type type,
+                       struct text *text)
+{
+    const struct node *node;
+    if (look_up(view, path, &node) < 0)
+        return -1;
+    if (node->type != type)
+        return refuse(EINVAL);
+    text_add(text, node->text);
+    return 0;
+}
+
+static int view_read_link(const struct view *view, const char *path, struct text *target)
+{
+    return add_text_of(view, path, NODE_LINK, target);
+}
+
+static int view_read(const struct view *view, const char *path, struct text *content)
+{
+    return add_text_of(view, path, NODE_FILE, content);
+}
+
+static int open_folder(const struct view *view, const char *path, int access,
+                       const struct node **folder)
+{
+    if (look_up(view, path, folder) < 0)
+        return -1;
+    if ((*folder)->type != NODE_FOLDER)
+        return refuse(ENOTDIR);
+    return tree_allows(CONTAINER_OF(view, const struct tree, view), *folder, access)
+               ? 0
+               : refuse(EACCES);
+}
+
+static int view_list(const struct view *view, const char *path,
+                     void (*found)(void *context, const char *name, enum file_type type),
+                     void *context)
+{
+    const struct node *folder;
+    if (open_folder(view, path, R_OK, &folder) < 0)
+        return -1;
+    node_array entries = {0};
+    FOR_EACH_CHILD (child, folder)
+        if (child->type != NODE_ABSENT)
+            ARRAY_PUSH(&entries, child);
+    bool backwards = CONTAINER_OF(view, const struct tree, view)->lists_backwards;
+    for (size_t i = 0; i < entries.count; i++) {
+        const struct node *entry = entries.items[backwards ? entries.count - 1 - i : i];
+        found(context, entry->name, file_types[entry->type]);
+    }
+    ARRAY_FREE(&entries);
+    return 0;
+}
+
+static int view_can_create(const struct view *view, const char *path)
+{
+    const struct node *folder;
+    return open_folder(view, path, W_OK | X_OK, &folder);
+}
+
+static bool can_exist(const struct node *node)
+{
+    if (node->type != NODE_ABSENT)
+        return node->type == NODE_FOLDER;
+    return strcmp(node->name, ".") != 0 && strcmp(node->name, "..") != 0 &&
+           strlen(node->name) <= NAME_MAX && can_exist(node->parent);
+}
+
+static void make(struct node *node, enum node_type type, mode_t mode)
+{
+    if (node->parent && node->parent->type == NODE_ABSENT)
+        make(node->parent, NODE_FOLDER, 0755);
+    node->type = type;
+    node->mode = mode;
+}
+
+static void add_line(struct tree *tree, const struct line *line)
+{
+    static const enum node_type types[LINE_KINDS] = {
+        [LINE_FOLDER] = NODE_FOLDER, [LINE_FOREIGN] = NODE_FOLDER,
+        [LINE_MOUNT] = NODE_FOLDER,  [LINE_FILE] = NODE_FILE,
+        [LINE_LINK] = NODE_LINK,     [LINE_PLACEHOLDER] = NODE_PLACEHOLDER,
+        [LINE_SOCKET] = NODE_SOCKET, [LINE_DEVICE] = NODE_DEVICE,
+        [LINE_CWD] = NODE_FOLDER,    [LINE_HOME] = NODE_FOLDER,
+        [LINE_BINARY] = NODE_FILE,   [LINE_CONF] = NODE_FILE,
+    };
+    enum node_type type = types[line->kind];
+    if (type == NODE_ABSENT || (type == NODE_LINK && !*line->detail))
+        return;
+    struct node *node = tree_node(tree, line->subject);
+    if (node->type == NODE_ABSENT && can_exist(node)) {
+        make(node, type, type == NODE_FOLDER ? 0755 : 0644);
+        node->text = line->detail;
+    }
+    if (node->type != type || !node->parent)
+        return;
+    if (type == NODE_FOLDER && *line->detail)
+        node->mode = (mode_t)strtoul(line->detail, NULL, 8) & (S_ISVTX | ACCESSPERMS);
+    node->is_foreign |= line->kind == LINE_FOREIGN;
+    node->is_mount |= line->kind == LINE_MOUNT;
+    if (line->kind == LINE_CWD)
+        tree->cwd = node;
+    if (line->kind == LINE_HOME)
+        tree->home = node;
+    if (line->kind == LINE_BINARY)
+        tree->binary = node;
+    if (line->kind == LINE_CONF)
+        ARRAY_PUSH(&tree->policy_files, node);
+}
+
+static void add_system(struct tree *tree)
+{
+    static const char *const devices[] = {"null", "zero", "full", "random", "urandom", "tty"};
+    struct node *dev = tree_node(tree, "/dev"), *proc = tree_node(tree, "/proc");
+    dev->is_system = proc->is_system = true;
+    make(proc, NODE_FOLDER, 0555);
+    for (size_t i = 0; i < COUNT_OF(devices); i++)
+        make(tree_entry(tree, dev, devices[i]), NODE_DEVICE, 0666);
+    tree->cwd = tree_node(tree, TOOLS_FOLDER);
+    tree->cwd->is_system = true;
+    make(tree->cwd, NODE_FOLDER, 0755);
+}
+
+void tree_build(struct tree *tree, const struct scenario *scenario)
+{
+    *tree = (struct tree){
+        .view = {view_stat, view_read_link, view_list, view_read, view_can_create},
+        .caller_is_root = strcmp(scenario_value(scenario, LINE_UID, ""), "0") == 0,
+    };
+    tree->top =
+        add_node(tree, (struct node){.name = "", .path = "/", .type = NODE_FOLDER, .mode = 0755});
+    add_system(tree);
+    FOR_EACH (line, &scenario->lines)
+        add_line(tree, line);
+}
+
+void tree_release(struct tree *tree)
+{
+    ARRAY_FREE(&tree->nodes);
+    ARRAY_FREE(&tree->policy_files);
+    arena_free(&tree->arena);
+}
