@@ -32,7 +32,7 @@ void ban_writing(struct resolver *resolver, struct route route, enum mark mark, 
             hold(resolver, trail->node, origin);
     if (route.end->presence == ABSENT)
         hold(resolver, route.end, origin);
-    if (route.outcome != ROUTE_NOWHERE && !route.end->is_sandboxs)
+    if (route.outcome != ROUTE_NOWHERE && !route.end->is_sandbox_own)
         node_mark(route.end, mark, origin);
 }
 

@@ -131,7 +131,8 @@ static void find_members(struct resolver *resolver, struct route folder, bool is
 {
     static const char *const gits_own[] = {"objects", "refs",    "logs",      "hooks", "info",
                                            "lfs",     "modules", "worktrees", NULL};
-    if (folder.end->has_members_found || !writable_tree_of(folder.end))
+    bool matters = folder.end->is_above_writable || writable_tree_of(folder.end);
+    if (folder.end->has_members_found || !matters)
         return;
     folder.end->has_members_found = true;
     if (!tree_list(&resolver->tree, folder.end))

@@ -44,7 +44,7 @@ static void search_entry(struct search *search, struct route folder, const char 
         reach(search, folder, name);
     if (search->is_any_depth && is_folder) {
         folder.end = tree_subfolder(search->tree, folder.end, name);
-        if (!folder.end->is_sandboxs)
+        if (!folder.end->is_sandbox_own)
             search_folder(search, folder);
     }
 }
@@ -69,7 +69,7 @@ static void search_folder(struct search *search, struct route folder)
     node->glob_round = search->tree->glob_round;
     node->glob_trail = folder.trail;
 
-    if (node->is_sandboxs || !tree_list(search->tree, node)) {
+    if (node->is_sandbox_own || !tree_list(search->tree, node)) {
         search_blindly(search, folder);
         return;
     }
@@ -86,7 +86,8 @@ static void take_part(struct search *search)
     search->reached = (route_array){0};
     search->tree->glob_round++;
     FOR_EACH (start, &starts) {
-        if (!route_exists(*start) || !(node_is(start->end, FILE_FOLDER) || start->end->is_sandboxs))
+        if (!route_exists(*start) ||
+            !(node_is(start->end, FILE_FOLDER) || start->end->is_sandbox_own))
             continue;
         if (name && !search->is_any_depth)
             reach(search, *start, name);

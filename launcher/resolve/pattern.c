@@ -1,9 +1,11 @@
 #include "launcher/resolve/pattern.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <stdint.h>
 #include <string.h>
-#include <wctype.h>
+
+#include "base/text.h"
 
 /* One UTF-8 character with its bytes packed into a number, which keeps characters in order. */
 static uint32_t take_character(const char **at)
@@ -22,26 +24,24 @@ static uint32_t take_literal(const char **at)
     return take_character(at);
 }
 
-/* Takes a class such as [:digit:], if one starts here. */
-static wctype_t take_class(const char **at)
-{
-    char name[sizeof "xdigit"] = "";
-    if (strncmp(*at, "[:", 2) != 0)
-        return 0;
-    size_t length = strspn(*at + 2, "abcdefghijklmnopqrstuvwxyz");
-    if (length >= sizeof name || strncmp(*at + 2 + length, ":]", 2) != 0)
-        return 0;
-    wctype_t class = wctype(memcpy(name, *at + 2, length));
-    if (class)
-        *at += length + 4;
-    return class;
-}
+static const struct {
+    const char *name;
+    int (*has)(int character);
+} classes[] = {
+    {"[:alnum:]", isalnum}, {"[:alpha:]", isalpha}, {"[:blank:]", isblank},
+    {"[:cntrl:]", iscntrl}, {"[:digit:]", isdigit}, {"[:graph:]", isgraph},
+    {"[:lower:]", islower}, {"[:print:]", isprint}, {"[:punct:]", ispunct},
+    {"[:space:]", isspace}, {"[:upper:]", isupper}, {"[:xdigit:]", isxdigit},
+};
 
 static bool take_set_item(const char **at, uint32_t character)
 {
-    wctype_t class = take_class(at);
-    if (class)
-        return character < 0x80 && iswctype(character, class);
+    for (size_t i = 0; **at == '[' && i < COUNT_OF(classes); i++) {
+        if (starts_with(*at, classes[i].name)) {
+            *at += strlen(classes[i].name);
+            return character < 0x80 && classes[i].has((int)character);
+        }
+    }
     uint32_t first = take_literal(at), last = first;
     if (**at == '-' && (*at)[1] && (*at)[1] != ']') {
         (*at)++;

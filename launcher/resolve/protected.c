@@ -138,6 +138,7 @@ static void protect_top(struct resolver *resolver, struct node *folder, unsigned
 static void protect_from_above(struct resolver *resolver, const struct node *node)
 {
     for (; node->parent; node = node->parent) {
+        node->parent->is_above_writable = true;
         protect_entry(resolver, node->parent, node->name, HOLD_IF_ABSENT);
         if (is_git_directory_name(node->name))
             find_bare_git_directory(resolver, node->parent);
@@ -175,7 +176,7 @@ int mark_protected(struct resolver *resolver)
     }
     struct node *const others[] = {resolver->working, resolver->home};
     for (size_t i = 0; i < COUNT_OF(others); i++)
-        if (writable_tree_of(others[i]) && !others[i]->marks[MARK_ALLOW_WRITE])
+        if (others[i] && writable_tree_of(others[i]) && !others[i]->marks[MARK_ALLOW_WRITE])
             protect_top(resolver, others[i], 1);
     protect_git_directories(resolver);
 

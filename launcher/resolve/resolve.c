@@ -5,7 +5,6 @@
  */
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "launcher/resolve/resolver.h"
 
@@ -68,42 +67,4 @@ int resolve(struct plan *plan, const struct policy *policy, const struct caller 
     ARRAY_FREE(&resolver.git_directories);
     tree_free(&resolver.tree);
     return result;
-}
-
-static bool exists_inside(const struct plan *plan, const struct node *link)
-{
-    const struct zone *zone = plan_zone(plan, link->path);
-    if (zone->access != ACCESS_HIDDEN && !zone->is_private)
-        return true;
-    FOR_EACH (step, &plan->steps)
-        if (step->kind == STEP_LINK && strcmp(step->path, link->path) == 0)
-            return true;
-    return false;
-}
-
-const struct zone *resolve_explain(struct plan *plan, const struct caller *caller,
-                                   const struct view *view, const char *path,
-                                   const char **canonical, struct error *error)
-{
-    if (!*path) {
-        fail(error, "--explain: the path is empty");
-        return NULL;
-    }
-    struct tree tree;
-    tree_init(&tree, view);
-    const char *absolute =
-        arena_printf(&tree.arena, "%s/%s", *path == '/' ? "" : caller->start_folder, path);
-    struct route route = route_walk(&tree, tree.root, absolute);
-
-    /* The command gets no further than the first link that it cannot see. */
-    for (const struct trail *trail = route.trail; trail; trail = trail->earlier) {
-        if (trail->node->target && !exists_inside(plan, trail->node))
-            route = route_at(trail->node);
-    }
-    *canonical = arena_copy(&plan->arena, route.end->path);
-    int result = tree_check(&tree, error);
-    if (result == 0 && route.outcome == ROUTE_NOWHERE)
-        result = fail(error, "--explain %s: its links loop, or a name in it is too long", path);
-    tree_free(&tree);
-    return result < 0 ? NULL : plan_zone(plan, *canonical);
 }

@@ -42,11 +42,15 @@ void note_absent(struct resolver *resolver, const struct path_rule *rule);
 /* allow.c */
 int find_grants(struct resolver *resolver);
 int mark_grants(struct resolver *resolver);
-/* A Unix socket that the bridge dials is a grant too, though nothing is mounted for it. */
-int check_endpoints(struct resolver *resolver);
 int show_grants(struct resolver *resolver);
+
+/* planted.c */
 /* The topmost allow_write at or above a node, whatever is denied between them, or NULL. */
 const struct node *writable_tree_of(const struct node *node);
+bool passes_planted_link(struct route route);
+int check_planted_links(struct resolver *resolver, const struct grant *grant);
+/* A Unix socket that the bridge dials is a grant too, though nothing is mounted for it. */
+int check_endpoints(struct resolver *resolver);
 
 /* deny.c */
 int mark_deny_read(struct resolver *resolver);

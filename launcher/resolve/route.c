@@ -101,7 +101,7 @@ void route_show(struct route route)
     node_show(route.end);
     for (const struct trail *trail = route.trail; trail; trail = trail->earlier) {
         struct node *node = trail->node;
-        if (!node->is_sandboxs && (node->target || node_is(node, FILE_FOLDER)))
+        if (!node->is_sandbox_own && (node->target || node_is(node, FILE_FOLDER)))
             node_show(node);
     }
 }

@@ -1,6 +1,5 @@
 /* Marked nodes -> steps: a mount wherever a node's state differs from that of its folder. */
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/path.h"
 #include "launcher/resolve/resolver.h"
@@ -101,42 +100,27 @@ static void add_private(struct writer *writer, const struct place *place)
         has_model ? (node->status.permissions & 01777) | 0700 : 01777;
 }
 
+/* An absent name that the command could not create anyway needs nothing. */
 static void add_ban(struct writer *writer, const struct place *place)
 {
     const struct node *node = place->node;
-    if (node->presence == PRESENT || node->marks[MARK_HOLD])
-        add_at(writer, node->presence == PRESENT ? STEP_PROTECT : STEP_HOLD, place)->placeholder =
-            choose_placeholder(writer->resolver, node);
+    if (node->presence == ABSENT && !node->marks[MARK_HOLD])
+        return;
+    struct step *step = add_at(writer, node->presence == ABSENT ? STEP_HOLD : STEP_PROTECT, place);
+    step->placeholder = choose_placeholder(writer->resolver, node);
 }
 
 static void add_host(struct writer *writer, const struct place *folder, const struct place *place)
 {
     const struct node *node = place->node;
-    bool was_writable = state_is_writable(folder->state),
-         is_writable = state_is_writable(place->state);
+    bool was_writable = state_is_writable(folder->state);
+    bool is_writable = state_is_writable(place->state);
     if (folder->is_tmpfs || place->state.sight == SIGHT_DEVICE || (is_writable && !was_writable)) {
         if (node->presence == PRESENT && !node->target)
             add_bind(writer, place);
     } else if (was_writable && !is_writable) {
         add_ban(writer, place);
     }
-}
-
-/* Returns whether it is to be sealed once it is filled. */
-static bool add_mount(struct writer *writer, const struct place *folder, const struct place *place)
-{
-    const struct node *node = place->node;
-    if (node->is_rebuilt) {
-        add_cover(writer, node, "rebuilt, to add a mount point");
-        return true;
-    }
-    if (place->state.sight == SIGHT_HIDDEN)
-        return folder->state.sight != SIGHT_HIDDEN && add_mask(writer, folder, place);
-    if (state_shows_host(place->state))
-        add_host(writer, folder, place);
-    else if (node->marks[MARK_TMPFS])
-        add_private(writer, place);
-    return false;
 }
 
 static void add_console(struct writer *writer, const char *origin)
@@ -177,6 +161,34 @@ static bool add_proc(struct writer *writer, const struct place *place)
     return false;
 }
 
+/* Returns whether it is to be sealed once it is filled. */
+static bool add_mount(struct writer *writer, const struct place *folder, const struct place *place)
+{
+    const struct node *node = place->node;
+    if (node == writer->resolver->dev)
+        return add_dev(writer, place);
+    if (node == writer->resolver->proc)
+        return add_proc(writer, place);
+    if (node->is_rebuilt) {
+        add_cover(writer, node, "rebuilt, to add a mount point");
+        return true;
+    }
+    if (place->state.sight == SIGHT_HIDDEN)
+        return folder->state.sight != SIGHT_HIDDEN && add_mask(writer, folder, place);
+    if (state_shows_host(place->state))
+        add_host(writer, folder, place);
+    else if (node->marks[MARK_TMPFS])
+        add_private(writer, place);
+    return false;
+}
+
+static void add_content(struct writer *writer, const struct node *node)
+{
+    struct step *step = add(writer, STEP_DATA, node->path, "network mode filtered");
+    step->source = node->content;
+    step->flags = STEP_READ_ONLY;
+}
+
 /* A mount point cannot be renamed or removed, so only what has no mount needs a pin. */
 static void add_pin(struct writer *writer, const struct node *node)
 {
@@ -199,15 +211,9 @@ static void add_node(struct writer *writer, const struct place *folder, struct n
         add_name(writer, &place);
 
     size_t count_before = resolver->plan->steps.count;
-    bool needs_seal = node == resolver->dev    ? add_dev(writer, &place)
-                      : node == resolver->proc ? add_proc(writer, &place)
-                                               : add_mount(writer, folder, &place);
-    if (node->content) {
-        struct step *step = add(writer, STEP_DATA, node->path, "network mode filtered");
-        step->source = node->content;
-        step->mode = 0644;
-        step->flags = STEP_READ_ONLY;
-    }
+    bool needs_seal = add_mount(writer, folder, &place);
+    if (node->content)
+        add_content(writer, node);
     bool is_mount_point = resolver->plan->steps.count > count_before;
     if (node->marks[MARK_PIN] && node->presence == PRESENT && !is_mount_point &&
         state_is_writable(folder->state))

@@ -95,11 +95,11 @@ static int refuse(struct resolver *resolver, const struct match *match, const ch
 static int admit_device(struct resolver *resolver, const struct match *match)
 {
     const struct node *node = match->route.end;
-    if (!node->is_sandboxs && (node->presence == ABSENT || node_is(node, FILE_DEVICE)))
+    if (!node->is_sandbox_own && (node->presence == ABSENT || node_is(node, FILE_DEVICE)))
         return 1;
     if (!match->is_named)
         return 0;
-    if (node->is_sandboxs)
+    if (node->is_sandbox_own)
         return refuse(resolver, match, "is the sandbox's own; drop it from devices");
     return refuse(resolver, match,
                   "is no device; name each node, or use a glob such as /dev/dri/*");
@@ -127,7 +127,7 @@ int admit_grant(struct resolver *resolver, const struct grant *grant)
     if (grant->mark == MARK_TMPFS)
         return refuse(resolver, match,
                       "cannot be a tmpfs: the sandbox's /dev and /proc are private already");
-    if (node->is_sandboxs || node == resolver->dev || (is_write && node == resolver->proc))
+    if (node->is_sandbox_own || node == resolver->dev || (is_write && node == resolver->proc))
         return 0;
     if (node->presence == ABSENT)
         return 1;
@@ -157,13 +157,13 @@ int admit_deny_read(struct resolver *resolver, const struct match *match)
     const struct node *node = match->route.end;
     if (is_link_to_null(match))
         return 0;
-    if (node->is_sandboxs && is_in(node, "/proc")) {
+    if (node->is_sandbox_own && is_in(node, "/proc")) {
         if (resolver->policy->files.proc == PROC_NONE)
             return 0;
         return refuse(resolver, match,
                       "differs for each process and cannot be hidden alone; use proc = none");
     }
-    if (node->is_sandboxs || node == resolver->dev || strcmp(node->path, "/dev/null") == 0)
+    if (node->is_sandbox_own || node == resolver->dev || strcmp(node->path, "/dev/null") == 0)
         return refuse(resolver, match, cannot_deny_dev);
     return 1;
 }
@@ -185,7 +185,7 @@ int admit_deny_write(struct resolver *resolver, const struct match *match)
         resolver->proc_seal = match->rule->origin;
         return 0;
     }
-    if (node->is_sandboxs || node == resolver->dev)
+    if (node->is_sandbox_own || node == resolver->dev)
         return refuse(resolver, match, cannot_deny_dev);
     if ((is_system_path(node) || node->marks[MARK_DEVICE]) && holds_device(node))
         return refuse(resolver, match,

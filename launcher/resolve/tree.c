@@ -40,7 +40,7 @@ static void grow_buckets(struct tree *tree)
     }
 }
 
-static bool is_sandboxs(const struct node *folder, const char *name)
+static bool is_sandbox_own(const struct node *folder, const char *name)
 {
     static const char *const in_dev[] = {"fd", "stdin", "stdout", "stderr", "ptmx", "pts", "tmp"};
     if (strcmp(folder->path, "/proc") == 0)
@@ -50,7 +50,7 @@ static bool is_sandboxs(const struct node *folder, const char *name)
         for (size_t i = 0; i < COUNT_OF(in_dev); i++)
             if (strcmp(name, in_dev[i]) == 0)
                 return true;
-    return folder->is_sandboxs;
+    return folder->is_sandbox_own;
 }
 
 static struct node *find_or_add(struct tree *tree, struct node *folder, const char *name)
@@ -68,7 +68,7 @@ static struct node *find_or_add(struct tree *tree, struct node *folder, const ch
     node->path = path;
     node->name = memcpy(path + folder_length + 1, name, name_size);
     node->parent = folder;
-    node->is_sandboxs = is_sandboxs(folder, name);
+    node->is_sandbox_own = is_sandbox_own(folder, name);
     if (++tree->node_count > tree->bucket_count)
         grow_buckets(tree);
     add_to_bucket(tree, node);
@@ -122,7 +122,7 @@ static enum presence ask_host(struct tree *tree, struct node *node)
         return after_failure(tree, node);
     if (node->status.placeholder != PLACEHOLDER_NONE)
         return ABSENT;
-    if (node->status.type == FILE_LINK && !node->is_sandboxs && read_target(tree, node) < 0)
+    if (node->status.type == FILE_LINK && !node->is_sandbox_own && read_target(tree, node) < 0)
         return after_failure(tree, node);
     return PRESENT;
 }

@@ -48,7 +48,7 @@ struct node {
     const struct folder_entry *entries; /* of a folder, after tree_list */
     int create_error;
     bool is_examined, is_listed, is_unlistable, is_create_known;
-    bool is_sandboxs; /* means something else inside, as /proc/self does; never followed */
+    bool is_sandbox_own; /* means something else inside, as /proc/self does; never followed */
 
     /* What was decided. */
     const char *marks[MARK_COUNT]; /* the origin of the first rule that says so */
@@ -58,6 +58,7 @@ struct node {
     bool is_way;                   /* something beneath it is shown */
     bool is_rebuilt;               /* a tmpfs of binds, to make room for a name the host lacks */
     bool is_git_directory;
+    bool is_above_writable;
     bool may_be_writable; /* an allow_write leads here, perhaps through a planted link */
 
     /* What keeps searches from doing their work twice. */

@@ -89,6 +89,8 @@ static void a_writable_path_may_lie_in_a_protected_one(void **state)
     CHECK_PLAN(GIT, "--allow-write=/p/.git/config", "! rw");
     CHECK_PLAN(GIT, "--allow-write=/p/.git", "bind /p/.git rw|protect /p/.git/hooks");
     CHECK_PLAN("/p/.claude/", "--allow-write=/p/.claude", "hold /p/.claude/agents");
+    CHECK_PLAN("/p/.git/modules/a/b/HEAD", "--allow-write=/p/.git/modules/a/b",
+               "hold /p/.git/modules/a/b/hooks");
     const char *bare = "/b/HEAD /b/objects/ /b/refs/ /b/hooks/";
     CHECK_PLAN(bare, "--allow-write=/b", "hold /b/config|protect /b/hooks|pin /b/refs");
     CHECK_PLAN(bare, "--allow-write=/b/hooks", "! rw");

@@ -1,0 +1,83 @@
+/* A link in a writable folder may be an earlier command's, so it must not widen the policy. */
+#include "base/path.h"
+#include "launcher/resolve/resolver.h"
+
+const struct node *writable_tree_of(const struct node *node)
+{
+    const struct node *top = NULL;
+    for (; node; node = node->marks[MARK_FENCE] ? NULL : node->parent)
+        if (node->marks[MARK_ALLOW_WRITE])
+            top = node;
+    return top;
+}
+
+/* Denies are left out of this: a planted link that a deny glob follows can add one anywhere. */
+static bool may_be_planted(const struct node *link)
+{
+    if (!link->target)
+        return false;
+    for (const struct node *node = link->parent; node; node = node->parent) {
+        if (node->may_be_writable)
+            return true;
+        if (node->marks[MARK_FENCE])
+            break;
+    }
+    return false;
+}
+
+/* Such a link may lead only to what the rules that pass no such link have opened already. */
+static int check_planted_link(struct resolver *resolver, const struct grant *grant,
+                              const struct node *link)
+{
+    const struct node *end = grant->match.route.end, *tree = writable_tree_of(link->parent);
+    struct state state = state_of(end);
+    const char *problem = NULL;
+    if (!tree || !path_is_within(end->path, tree->path))
+        problem = "out of that folder";
+    else if (!state_shows_host(state) || (grant->mark == MARK_ALLOW_WRITE && !state.grant))
+        problem = "into a hidden path";
+    if (!problem)
+        return 0;
+    return fail(resolver->error,
+                "%s: the link %s lies in a writable folder, where the command could have planted "
+                "it, and leads %s; if you trust it, name %s itself",
+                grant->match.rule->origin, link->path, problem, end->path);
+}
+
+bool passes_planted_link(struct route route)
+{
+    for (const struct trail *trail = route.trail; trail; trail = trail->earlier)
+        if (may_be_planted(trail->node))
+            return true;
+    return false;
+}
+
+int check_planted_links(struct resolver *resolver, const struct grant *grant)
+{
+    for (const struct trail *trail = grant->match.route.trail; trail; trail = trail->earlier)
+        if (may_be_planted(trail->node) && check_planted_link(resolver, grant, trail->node) < 0)
+            return -1;
+    return 0;
+}
+
+static int check_endpoint(struct resolver *resolver, const struct endpoint *endpoint,
+                          const char *origin)
+{
+    if (!endpoint->unix_path)
+        return 0;
+    struct path_rule rule = {.path = endpoint->unix_path, .origin = origin};
+    struct match match = {route_walk(&resolver->tree, resolver->tree.root, rule.path), &rule, true};
+    return check_planted_links(resolver, &(struct grant){.match = match, .mark = MARK_SHOW});
+}
+
+int check_endpoints(struct resolver *resolver)
+{
+    const struct network_policy *network = &resolver->policy->network;
+    FOR_EACH (bridge, &network->bridges)
+        if (check_endpoint(resolver, &bridge->target, bridge->origin) < 0)
+            return -1;
+    if (check_endpoint(resolver, &network->http_parent.endpoint, network->http_parent.origin) < 0)
+        return -1;
+    return check_endpoint(resolver, &network->tunnel_parent.endpoint,
+                          network->tunnel_parent.origin);
+}
