@@ -13,8 +13,8 @@ struct exchange {
     struct http_request request; /* its spans point into `from_client` */
     bool is_head;
     bool reuses_server;
-    bool is_answered;     /* the final response has begun */
-    bool knows_what_next; /* after this request the client sent more, or closed its side */
+    bool is_answered;       /* the final response has begun */
+    bool client_has_closed; /* its sending side, after this request or a later one */
     bool is_last_of_client, is_last_of_server;
 };
 

@@ -14,9 +14,9 @@ static bool awaits_head(const struct connection *connection)
     return !connection->exchange.is_answered && connection->relay.down.state == FLOW_IDLE;
 }
 
-static bool awaits_next(const struct connection *connection)
+static bool awaits_half_close(const struct connection *connection)
 {
-    return !connection->exchange.knows_what_next && connection->relay.up.state == FLOW_IDLE;
+    return !connection->exchange.client_has_closed && connection->relay.up.state == FLOW_IDLE;
 }
 
 static void queue_response(struct connection *connection)
@@ -66,12 +66,14 @@ static bool read_response(struct connection *connection)
 }
 
 /* The server of a long poll must learn that its client has left. */
-static void look_past_request(struct connection *connection)
+static void pass_half_close(struct connection *connection)
 {
+    struct exchange *exchange = &connection->exchange;
     char byte;
-    ssize_t length = recv(connection->relay.client.fd, &byte, 1, MSG_PEEK);
-    connection->exchange.knows_what_next = length >= 0 || errno != EAGAIN;
-    if (connection->exchange.knows_what_next && length <= 0)
+    exchange->client_has_closed = exchange->is_last_of_server = true;
+    /* What follows a request to upgrade is for this server still. */
+    if (!exchange->request.head.upgrades ||
+        recv(connection->relay.client.fd, &byte, 1, MSG_PEEK) <= 0)
         (void)shutdown(connection->relay.server.fd, SHUT_WR);
 }
 
@@ -106,8 +108,8 @@ static bool is_over(const struct connection *connection)
 static void exchange_ready(struct relay *relay, uint32_t client_events, uint32_t server_events)
 {
     struct connection *connection = connection_of(relay);
-    if (awaits_next(connection) && client_events & ~(uint32_t)EPOLLOUT)
-        look_past_request(connection);
+    if (awaits_half_close(connection) && client_events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
+        pass_half_close(connection);
     relay_move(relay, client_events, server_events);
     if (awaits_head(connection) && server_events & ~(uint32_t)EPOLLOUT &&
         !read_response(connection))
@@ -119,7 +121,7 @@ static void exchange_ready(struct relay *relay, uint32_t client_events, uint32_t
     else if (is_over(connection))
         end_exchange(connection);
     else
-        relay_wait(relay, awaits_next(connection) ? EPOLLIN : 0,
+        relay_wait(relay, awaits_half_close(connection) ? EPOLLRDHUP : 0,
                    awaits_head(connection) ? EPOLLIN : 0);
 }
 

@@ -50,6 +50,10 @@ def get(url):
     return response(proxy(request(f"GET {url}")))
 
 
+def get_directly(host, port):
+    return response(dial(host, port, request("GET /", f"Host: {host}\r\n")))[0]
+
+
 def tunnel(target):
     connection = proxy(request(f"CONNECT {target}"))
     assert status(connection) == 200

@@ -20,7 +20,7 @@ def test_bridges_and_allowed_loopback_entries(net):
         assert outcome("127.0.0.1", 6000) == "far"
         assert outcome("127.0.0.1", 7000) == "ConnectionRefusedError"
         for port in 80, 6001:
-            assert response(dial("localhost", port, request("GET /", "Host: h\\r\\n")))[0] == 200
+            assert get_directly("localhost", port) == 200
         assert get("http://bad.test/")[0] == 403
         """, *allow("localhost:5432"), *(f"--bridge={target}" for target in targets)).ok()
     net.run(*allow("localhost:3128"), "true").refused("3128", "bridge")

@@ -130,7 +130,10 @@ def test_uploads_streams_and_upgrades_pass_unharmed(net):
         c.sendall(b"late")
         c.shutdown(socket.SHUT_WR)
         assert status(c) == 101 and rest(c) == b"early late"
-        proxy(request("GET http://good.test/poll")).close()
+        proxy(request("GET http://good.test/poll") * 2).close()
+        c = proxy(request("GET http://good.test/") * 2)
+        c.shutdown(socket.SHUT_WR)
+        assert rest(c).count(b"hello") == 2
         c = tunnel("good.test:7000")
         c.send(b"a!", socket.MSG_OOB)
         c.sendall(b"b")

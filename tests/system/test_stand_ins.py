@@ -14,7 +14,7 @@ as_user = pytest.mark.only_as("user")
 
 def test_allowed_names_and_addresses_work_and_no_others(net):
     result = net.client(f"""
-        assert response(dial("good.test", 80, request("GET /", "Host: h\\r\\n")))[0] == 200
+        assert get_directly("good.test", 80) == 200
         assert outcome("good.test", 5432) == outcome("API.good.test.", 5432) == "far"
         assert outcome("{FAR}", 5432) == "far"
         assert outcome("{FAR}", 80) == outcome("api.good.test", 80) == "ConnectionRefusedError"
@@ -31,6 +31,13 @@ def test_allowed_names_and_addresses_work_and_no_others(net):
 
 
 @as_user
+def test_low_ports_open_where_there_is_no_user_namespace(net):
+    script = 'echo 0 > /proc/sys/user/max_user_namespaces; exec "$@"'
+    net.client('assert get_directly("good.test", 80) == 200',
+               *allow("good.test"), through=["unshare", "-rm", "sh", "-ec", script, "sh"]).ok()
+
+
+@as_user
 def test_a_port_is_taken_only_after_a_lookup_and_never_on_loopback(net):
     net.client("""
         socket.create_server(("", 8080)).close()
@@ -38,7 +45,7 @@ def test_a_port_is_taken_only_after_a_lookup_and_never_on_loopback(net):
         socket.create_server(("", 8080)).close()
         assert outcome("good.test", 5432) == "far"
         own = socket.create_server(("127.0.0.1", 8080))
-        assert response(dial("good.test", 8080, request("GET /", "Host: h\\r\\n")))[0] == 200
+        assert get_directly("good.test", 8080) == 200
         """, *allow("good.test:8080", "*.test:5432")).ok()
 
 
