@@ -140,7 +140,10 @@ bool observer_receive(int listener, struct write_attempt *attempt)
         }
         attempt->id = notice.id;
         attempt->thread = (pid_t)notice.pid;
-        if (decode(&notice, attempt))
+        errno = 0;
+        bool may_write = decode(&notice, attempt);
+        attempt->read_error = errno == EPERM || errno == ENOSYS ? errno : 0;
+        if (may_write || attempt->read_error)
             return true;
         (void)observer_release(listener, attempt);
     }

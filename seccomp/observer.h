@@ -17,6 +17,7 @@ struct named_path {
 struct write_attempt {
     uint64_t id;
     pid_t thread;
+    int read_error; /* if set, the host forbids reading that memory, and the rest is not filled */
     const char *call;
     enum write_kind kind; /* never WRITE_OPEN_HOW */
     unsigned flags;       /* O_, AT_ or RENAME_ flags, by kind */

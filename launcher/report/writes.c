@@ -1,8 +1,18 @@
 #include "launcher/report/writes.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "base/fd.h"
+
+static void pass_unread(struct write_watch *watch, const struct write_attempt *attempt)
+{
+    if (!watch->has_warned)
+        say("file reports are off where the command's memory cannot be read (process_vm_readv: %s)",
+            strerror(attempt->read_error));
+    watch->has_warned = true;
+    (void)observer_release(watch->listener, attempt);
+}
 
 static void answer(struct write_watch *watch, const struct write_attempt *attempt)
 {
@@ -31,7 +41,10 @@ static void *serve(void *context)
     pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, NULL);
     while (observer_receive(watch->listener, &attempt)) {
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
-        answer(watch, &attempt);
+        if (attempt.read_error)
+            pass_unread(watch, &attempt);
+        else
+            answer(watch, &attempt);
         pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
     }
     /* Should a caller be left, it must fail, not wait for ever. */

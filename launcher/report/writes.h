@@ -11,7 +11,7 @@ struct write_watch {
     void (*refused)(struct write_watch *watch, const char *call, const struct refusal *refusal);
 
     int listener, root;
-    bool is_running;
+    bool is_running, has_warned;
     pthread_t thread;
 };
 

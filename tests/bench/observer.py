@@ -87,8 +87,9 @@ def fresh_folder() -> None:
 
 
 def cost_of_a_call(nsbox: list[str]) -> None:
-    on, off = (subprocess.check_output([*nsbox, *flags, sys.executable, "-Bc", TIMED_OPENS]).split()
-               for flags in (REPORTS, []))
+    command = [sys.executable, "-Bc", TIMED_OPENS]
+    on = subprocess.check_output(nsbox + REPORTS + command).split()
+    off = subprocess.check_output(nsbox + command).split()
     whole, trip = (float(slow) - float(fast) for slow, fast in zip(on, off))
     print(f"| Added to an open for writing | {whole:.1f} µs, of which {trip:.1f} µs "
           "is the kernel's round trip |")

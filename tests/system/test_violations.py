@@ -4,6 +4,7 @@ import os
 
 import calls
 from calls import HERE, each_abi
+from kernel import without
 
 FLAGS = ("--allow-write=.", "--violations")
 WRITE, CREATE = os.O_WRONLY, os.O_WRONLY | os.O_CREAT
@@ -197,3 +198,10 @@ def test_no_observer_unless_a_report_is_asked_for(world):
         return int(world.sh("grep Seccomp_filters /proc/self/status", *flags).ok().split()[1])
 
     assert filters("--violations") == filters() + 1
+
+
+def test_memory_that_cannot_be_read_is_said_once(world):
+    result = world.sh("echo > made; ! touch ../outside/x 2>/dev/null", *FLAGS,
+                      through=without(world, "process_vm_readv", "EPERM"))
+    assert result.code == 0 and world.path("made").exists()
+    assert result.err.startswith("nsbox: file reports are off") and result.err.count("\n") == 1
