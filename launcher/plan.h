@@ -82,6 +82,14 @@ struct zone {
     const char *origin;
 };
 
+/* The first version of Landlock's ABI to have each thing. */
+enum {
+    LANDLOCK_ABI_REFER = 2,
+    LANDLOCK_ABI_TRUNCATE = 3,
+    LANDLOCK_ABI_SCOPES = 6,
+    LANDLOCK_ABI_UNIX_SOCKETS = 9,
+};
+
 enum socket_rule { SOCKETS_NO_UNIX, SOCKETS_PRIVATE_UNIX, SOCKETS_ALL_UNIX };
 
 struct ids {

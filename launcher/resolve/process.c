@@ -6,8 +6,6 @@
 #include "launcher/resolve/pattern.h"
 #include "launcher/resolve/resolver.h"
 
-enum { LANDLOCK_ABI_UNIX_SOCKETS = 9 };
-
 static const char *const proxy_names[] = {"HTTP_PROXY",  "http_proxy", "HTTPS_PROXY",
                                           "https_proxy", "ALL_PROXY",  "all_proxy"};
 

@@ -21,10 +21,6 @@ enum {
     RIGHT_RESOLVE_UNIX = 1 << 16,
     SCOPE_ABSTRACT_SOCKETS = 1 << 0,
     SCOPE_SIGNALS = 1 << 1,
-
-    ABI_REFER = 2,
-    ABI_TRUNCATE = 3,
-    ABI_SCOPES = 6,
 };
 
 struct ruleset_attributes {
@@ -52,7 +48,7 @@ int fence_abi(struct error *error)
 
 bool fence_holds_signals(int abi)
 {
-    return abi >= ABI_SCOPES;
+    return abi >= LANDLOCK_ABI_SCOPES;
 }
 
 static int allow(const struct fence *fence, int fd, uint64_t rights)
@@ -113,9 +109,9 @@ static int add_rules(const struct fence *fence, const struct plan *plan, int roo
 
 int fence_raise(const struct plan *plan, int abi, int root, struct error *error)
 {
-    if (abi < ABI_REFER)
+    if (abi < LANDLOCK_ABI_REFER)
         return 0;
-    uint64_t file_rights = RIGHT_WRITE_FILE | (abi >= ABI_TRUNCATE ? RIGHT_TRUNCATE : 0);
+    uint64_t file_rights = RIGHT_WRITE_FILE | (abi >= LANDLOCK_ABI_TRUNCATE ? RIGHT_TRUNCATE : 0);
     struct ruleset_attributes attributes = {.file_rights = file_rights | RIGHTS_ON_FOLDERS,
                                             .scopes = fence_holds_signals(abi) ? SCOPE_SIGNALS : 0};
     if (plan->sockets == SOCKETS_PRIVATE_UNIX) {
