@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/inotify.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "launcher/caller.h"
@@ -62,7 +64,17 @@ static int try_filters(struct error *error)
 
 static int try_observer(struct error *error)
 {
+    char byte = 0;
+    const struct iovec place = {&byte, sizeof byte};
+    if (process_vm_readv(getpid(), &place, 1, &place, 1, 0) < 0)
+        return fail_errno(error, "process_vm_readv");
     return forgo_privileges(error) < 0 || filter_install_observer(error) < 0 ? -1 : 0;
+}
+
+/* Only a seccomp profile answers before the kernel has looked at the descriptor. */
+static int try_setns(struct error *error)
+{
+    return setns(-1, CLONE_NEWNS) < 0 && errno != EBADF ? fail_errno(error, "refused") : 0;
 }
 
 static int try_inotify(struct error *error)
@@ -82,17 +94,17 @@ static int need_landlock(int wanted, struct error *error)
 
 static int try_landlock_writes(struct error *error)
 {
-    return need_landlock(2, error);
+    return need_landlock(LANDLOCK_ABI_REFER, error);
 }
 
 static int try_landlock_signals(struct error *error)
 {
-    return need_landlock(6, error);
+    return need_landlock(LANDLOCK_ABI_SCOPES, error);
 }
 
 static int try_landlock_sockets(struct error *error)
 {
-    return need_landlock(9, error);
+    return need_landlock(LANDLOCK_ABI_UNIX_SOCKETS, error);
 }
 
 const struct feature features[] = {
@@ -103,8 +115,10 @@ const struct feature features[] = {
     {"a fresh /proc", try_proc, true, "/proc is empty inside",
      "proc = host shows the surrounding one; or leave no part of a container's /proc masked"},
     {"seccomp filters", try_filters, false, NULL, "boot a kernel with CONFIG_SECCOMP_FILTER"},
-    {"seccomp notification", try_observer, false, "reports list no refused writes",
-     "run outside any other program that intercepts system calls"},
+    {"observing system calls", try_observer, false, "reports list no refused writes",
+     "allow process_vm_readv, and run outside any other program that intercepts system calls"},
+    {"setns", try_setns, false, "the sandbox stops when the host replaces a masked file",
+     "allow it in the seccomp profile"},
     {"inotify", try_inotify, false, "a mask that the host displaces is found by polling",
      "raise fs.inotify.max_user_instances, or boot a kernel with CONFIG_INOTIFY_USER"},
     {"Landlock for writes", try_landlock_writes, false, "mounts alone keep writes in",

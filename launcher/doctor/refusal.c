@@ -72,6 +72,9 @@ void refusal_explain(struct error *error, int errno_value, const struct surround
          "AppArmor keeps user namespaces from programs that have no profile "
          "(kernel.apparmor_restrict_unprivileged_userns is 1)",
          "install nsbox and load its profile: apparmor_parser -r /etc/apparmor.d/nsbox"},
+        {found->filter_refuses_chroot, {EPERM}, "",
+         "a seccomp profile refuses chroot, and pivot_root or a mount call too",
+         "allow pivot_root and the mount calls in it (see containers.md)"},
         {true, {EPERM, EACCES}, "",
          "no sysctl or chroot explains it, which leaves a security module such as SELinux, or a "
          "seccomp profile that refuses just this call",

@@ -8,7 +8,7 @@
 /* What can be seen from this process. Zeroed, it describes a machine that refuses nothing. */
 struct surroundings {
     bool inside_nsbox;
-    bool filter_refuses_namespaces, filter_refuses_mounts;
+    bool filter_refuses_namespaces, filter_refuses_mounts, filter_refuses_chroot;
     bool lacks_mount_api;
     bool lacks_proc;
     const char *missing_option; /* such as "CONFIG_NET_NS" */

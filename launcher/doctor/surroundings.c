@@ -14,6 +14,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "launcher/doctor/refusal.h"
+#include "launcher/sandbox/capabilities.h"
 
 enum { MAX_PROC_FILE = 1 << 24, MOUNT_POINT_FIELD = 4 };
 
@@ -50,11 +51,8 @@ static bool sysctl_is(const char *name, const char *line)
 
 static bool has_capability(cap_value_t capability)
 {
-    cap_t held = cap_get_proc();
-    cap_flag_value_t value = CAP_CLEAR;
-    bool has = held && cap_get_flag(held, capability, CAP_EFFECTIVE, &value) == 0 && value;
-    cap_free(held);
-    return has;
+    uint64_t held;
+    return capabilities_in_effect(&held) == 0 && held >> capability & 1;
 }
 
 static const char *missing_capability(void)
@@ -74,8 +72,8 @@ static const char *missing_capability(void)
 }
 
 /*
- * Both calls have arguments that the kernel rejects with EINVAL before it checks any permission,
- * so another errno comes from a filter in front of it.
+ * The kernel rejects these arguments before it checks any permission, so another errno comes from
+ * a filter in front of it.
  */
 static void gather_filters(struct surroundings *found)
 {
@@ -86,6 +84,7 @@ static void gather_filters(struct surroundings *found)
     bool mount_refused = syscall(SYS_mount_setattr, -1, "", ~0U, NULL, 0) < 0 && errno != EINVAL;
     found->filter_refuses_namespaces = is_filtered && clone_refused;
     found->filter_refuses_mounts = is_filtered && mount_refused;
+    found->filter_refuses_chroot = is_filtered && chroot("") < 0 && errno != ENOENT;
     found->lacks_mount_api = !is_filtered && mount_refused;
 }
 

@@ -156,7 +156,7 @@ static int enter_tree(struct setup *setup, struct error *error)
 {
     const char *folder = setup->init->plan->working_folder;
     if (tree_enter(&setup->tree, error) < 0)
-        return -1;
+        refused(setup, errno, error);
     return chdir(folder) < 0 ? fail_errno(error, "cannot enter the working folder %s", folder) : 0;
 }
 

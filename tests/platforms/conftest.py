@@ -8,11 +8,14 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("world", "guest")
-from guest import AS_USER, Podman, virtual_machine, with_sysctl  # noqa: E402
+from guest import (  # noqa: E402
+    AS_USER, Podman, documented_cure, like_docker, virtual_machine, with_sysctl,
+)
 
 GUESTS = {
     "container-root": ("container_as_root", ""),
     "container-user": ("container_as_user", ""),
+    "container-like-docker": ("container_like_docker", ""),
     "vm-root": ("vm", ""),
     "vm-user": ("vm", AS_USER),
     "vm-root-without-user-namespaces": ("vm", with_sysctl("user.max_user_namespaces", 0)),
@@ -43,6 +46,13 @@ def container_as_root(podman):
 @pytest.fixture(scope="session")
 def container_as_user(podman):
     with podman.container("--user=1000:1000") as shell:
+        yield shell.start_web_server()
+
+
+@pytest.fixture(scope="session")
+def container_like_docker(podman, tmp_path_factory):
+    profile = like_docker(tmp_path_factory.mktemp("profile"), documented_cure())
+    with podman.container(profile, "--user=1000:1000", "--cap-drop=all") as shell:
         yield shell.start_web_server()
 
 

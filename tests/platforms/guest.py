@@ -1,14 +1,17 @@
 """Shells in a container or a virtual machine whose files are busybox and nsbox."""
 
 import contextlib
+import errno
+import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Iterator
+from typing import Iterable, Iterator
 
 from world import CHECKOUT, PATIENCE, Result, read_line
 
@@ -25,6 +28,9 @@ QEMU = {
     "arm64": ("qemu-system-aarch64 -machine virt -cpu cortex-a57", "ttyAMA0"),
 }
 MODULES = "loop", "fat", "vfat", "nls_cp437", "nls_ascii"
+DOCKER_REFUSES = """clone clone3 fsconfig fsmount fsopen fspick keyctl mount mount_setattr
+    move_mount open_tree pidfd_getfd pivot_root process_vm_readv setns umount2 unshare"""
+CLONE_NAMESPACE_FLAGS = 0x7E020000
 AS_USER = "nsenter -S 1000 -G 1000"
 
 
@@ -94,6 +100,28 @@ def lay_out(root: Path, busybox: str | Path) -> None:
     shutil.copy(os.environ["NSBOX_TESTED"], root / "bin/nsbox")
     for name in set(subprocess.getoutput("busybox --list").split()) - {"busybox"}:
         (root / "bin" / name).symlink_to("busybox")
+
+
+def documented_cure() -> set[str]:
+    """The calls that the manual says to allow in Docker's seccomp profile."""
+    entry = re.findall("```json(.*?)```", (CHECKOUT / "docs/containers.md").read_text(), re.DOTALL)
+    return set(json.loads(entry[0])["names"])
+
+
+def like_docker(folder: Path, allowed: Iterable[str]) -> str:
+    """The option for Podman's seccomp profile with Docker's refusals, less those `allowed`."""
+    refused = set(DOCKER_REFUSES.split()) - set(allowed)
+    profile = json.loads(Path("/usr/share/containers/seccomp.json").read_text())
+    profile.update(defaultErrnoRet=errno.EPERM, defaultErrno="EPERM")
+    rules = profile["syscalls"]
+    for rule in rules:
+        rule["names"] = [name for name in rule["names"] if name not in refused]
+    rules.append({"names": ["clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": errno.ENOSYS})
+    if "clone" in refused:
+        no_flags = {"index": 0, "value": CLONE_NAMESPACE_FLAGS, "op": "SCMP_CMP_MASKED_EQ"}
+        rules.append({"names": ["clone"], "action": "SCMP_ACT_ALLOW", "args": [no_flags]})
+    (folder / "seccomp.json").write_text(json.dumps(profile))
+    return f"--security-opt=seccomp={folder}/seccomp.json"
 
 
 class Podman:

@@ -12,10 +12,10 @@ test_guests = NSBOX_TESTED=$(abspath $(1)) $(PYTHON) -B -m pytest $(PLATFORMS)/t
 deps-ports:
 	tests/deps.sh $(shell cat $(PLATFORMS)/packages.txt)
 
-test-container: $(TESTED)
+test-container: all
 	$(call test_guests,$(TESTED),container)
 
-test-vm: $(TESTED) $(BUILD)/vm/amd64/debian $(BUILD)/vm/amd64/probe
+test-vm: all $(BUILD)/vm/amd64/debian $(BUILD)/vm/amd64/probe
 	NSBOX_VM=$(abspath $(BUILD)/vm/amd64) $(call test_guests,$(TESTED),vm)
 
 test-vm-arm64: $(BUILD)/vm/arm64/debian $(BUILD)/vm/arm64/probe

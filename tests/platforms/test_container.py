@@ -1,31 +1,9 @@
 """What is particular to containers."""
 
-import json
-from pathlib import Path
-
 import pytest
-from guest import example
+from guest import documented_cure, example, like_docker
 
-CLONE_NAMESPACE_FLAGS = 0x7E020000
-MOUNT_CALLS = ["fsconfig", "fsmount", "fsopen", "mount_setattr", "move_mount", "open_tree",
-               "umount2"]
 HIDES = "echo s >secret; nsbox --proc none --deny-read secret -c 'cat secret 2>&- || echo hidden'"
-
-
-def with_profile(folder, allowed):
-    """Podman's profile with Docker's refusals, less the calls in `allowed`."""
-    refused = {"clone", "mount", "pivot_root", "setns", "unshare", *MOUNT_CALLS} - set(allowed)
-    profile = json.loads(Path("/usr/share/containers/seccomp.json").read_text())
-    profile.update(defaultErrnoRet=1, defaultErrno="EPERM")
-    for rule in profile["syscalls"]:
-        rule["names"] = [name for name in rule["names"] if name not in {*refused, "clone3"}]
-    no_flags = {"index": 0, "value": CLONE_NAMESPACE_FLAGS, "op": "SCMP_CMP_MASKED_EQ"}
-    profile["syscalls"].append({"names": ["clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": 38})
-    if "clone" in refused:
-        profile["syscalls"].append(
-            {"names": ["clone"], "action": "SCMP_ACT_ALLOW", "args": [no_flags]})
-    (folder / "seccomp.json").write_text(json.dumps(profile))
-    return f"--security-opt=seccomp={folder}/seccomp.json"
 
 
 @pytest.fixture(params=["root", "user"])
@@ -79,20 +57,29 @@ def test_root_without_setfcap(podman):
         shell.run("nsbox --doctor >&2 || exit 1").fails("--cap-add SETFCAP")
 
 
-def test_root_without_setfcap_but_with_sys_admin(podman):
-    with podman.container("--cap-drop=SETFCAP", "--cap-add=SYS_ADMIN,NET_ADMIN") as shell:
+def test_the_capabilities_that_replace_a_user_namespace(podman):
+    needed = "SYS_ADMIN,NET_ADMIN,NET_BIND_SERVICE,SETPCAP,SYS_CHROOT"
+    with podman.container("--cap-drop=all", f"--cap-add={needed}") as shell:
         assert shell.run(HIDES).ok() == "hidden\n"
 
 
 @pytest.mark.parametrize("allowed, cause", [([], "new namespaces"), (["clone"], "the mount calls")])
 def test_a_profile_like_dockers_is_named(podman, tmp_path, allowed, cause):
-    with podman.container(with_profile(tmp_path, allowed)) as shell:
+    with podman.container(like_docker(tmp_path, allowed)) as shell:
         shell.run(HIDES).refused(f"a seccomp profile refuses {cause}", "seccomp=FILE")
         shell.run("nsbox --doctor >&2 || exit 1").fails(f"a seccomp profile refuses {cause}")
 
 
-@pytest.mark.parametrize("user", ["0:0", "1000:1000"])
-def test_the_documented_cure_for_that_profile(podman, tmp_path, user):
-    profile = with_profile(tmp_path, ["clone", *MOUNT_CALLS])
-    with podman.container(profile, f"--user={user}") as shell:
+def test_that_profile_still_refusing_pivot_root(podman, tmp_path):
+    profile = like_docker(tmp_path, documented_cure() - {"pivot_root"})
+    with podman.container(profile) as shell:
         assert shell.run(HIDES).ok() == "hidden\n"
+    with podman.container(profile, "--cap-drop=SYS_CHROOT") as shell:
+        shell.run(HIDES).refused("cannot enter the new root", "allow pivot_root")
+
+
+def test_doctor_names_what_works_only_in_part(podman, tmp_path):
+    profile = like_docker(tmp_path, documented_cure() - {"setns", "process_vm_readv"})
+    with podman.container(profile) as shell:
+        report = shell.run("nsbox --doctor").ok()
+    assert "no   setns" in report and "no   observing system calls: process_vm_readv" in report

@@ -18,6 +18,7 @@ static const struct {
     {{.inside_nsbox = true, .filter_refuses_namespaces = true}, EPERM, "inside nsbox"},
     {{.filter_refuses_namespaces = true}, EPERM, "profile refuses new namespaces"},
     {{.filter_refuses_mounts = true}, ENOSYS, "profile refuses the mount calls"},
+    {{.filter_refuses_chroot = true}, EPERM, "allow pivot_root"},
     {{.userns_clone_is_off = true}, EPERM, "unprivileged_userns_clone=1"},
     {{.missing_option = "CONFIG_USER_NS"}, EINVAL, "CONFIG_USER_NS is not set"},
     {{.zero_limit = "user.max_net_namespaces"}, ENOSPC, "user.max_net_namespaces is 0"},
