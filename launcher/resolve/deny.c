@@ -23,13 +23,18 @@ static void hold(struct resolver *resolver, struct node *absent, const char *ori
     }
 }
 
-void ban_writing(struct resolver *resolver, struct route route, enum mark mark, const char *origin)
+void fix_route(struct resolver *resolver, struct route route, const char *origin)
 {
     route_pin(route, origin);
     /* With a link in place of "absent", absent/../x would lead somewhere else. */
     for (const struct trail *trail = route.trail; trail; trail = trail->earlier)
         if (trail->node->presence == ABSENT)
             hold(resolver, trail->node, origin);
+}
+
+void ban_writing(struct resolver *resolver, struct route route, enum mark mark, const char *origin)
+{
+    fix_route(resolver, route, origin);
     if (route.end->presence == ABSENT)
         hold(resolver, route.end, origin);
     if (route.outcome != ROUTE_NOWHERE && !route.end->is_sandbox_own)

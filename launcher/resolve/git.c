@@ -180,6 +180,6 @@ void protect_git_directories(struct resolver *resolver)
             protect_git_directory(resolver, route.end);
         }
         if (route.end->marks[MARK_PIN]) /* it is not if all its names are lifted */
-            route_pin(route, route.end->marks[MARK_PIN]);
+            fix_route(resolver, route, route.end->marks[MARK_PIN]);
     }
 }

@@ -55,7 +55,9 @@ int check_endpoints(struct resolver *resolver);
 /* deny.c */
 int mark_deny_read(struct resolver *resolver);
 int mark_deny_write(struct resolver *resolver);
-/* Nothing can be written or created where the route leads, and it cannot be led elsewhere. */
+/* The route cannot be led elsewhere. */
+void fix_route(struct resolver *resolver, struct route route, const char *origin);
+/* The same, and nothing can be written or created where it leads. */
 void ban_writing(struct resolver *resolver, struct route route, enum mark mark, const char *origin);
 
 /* placeholder_form.c */
