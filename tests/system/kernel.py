@@ -19,11 +19,15 @@ def without(world: World, call: str, error: str = "ENOSYS") -> list[str]:
     return [str(world.program("without", "-lseccomp")), call, error]
 
 
+def all_processes() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
 def processes_in(world: World) -> list[int]:
     """The live processes whose working folder is in the world, but for any that is not dumpable."""
     found = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
+    for pid in all_processes():
         with contextlib.suppress(OSError):
-            if os.readlink(f"/proc/{name}/cwd").startswith(str(world.top)):
-                found.append(int(name))
+            if os.readlink(f"/proc/{pid}/cwd").startswith(str(world.top)):
+                found.append(pid)
     return found

@@ -1,11 +1,15 @@
 """A pseudo-terminal with a program on it, to be typed at as a person would."""
 
+import contextlib
 import fcntl
 import os
 import select
+import signal
 import struct
 import termios
+import time
 
+from kernel import all_processes
 from world import PATIENCE, Word, World
 
 CTRL_C, CTRL_D, CTRL_Z, CTRL_BACKSLASH = "\x03", "\x04", "\x1a", "\x1c"
@@ -26,7 +30,7 @@ class Terminal:
             *words, env={"TERM": "dumb", **(env or {})}, stdin=device, stdout=device,
             stderr=device, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
         os.close(device)
-        world.cleanups.callback(os.close, self.fd)
+        world.cleanups.callback(self.close)
 
     def type(self, text: str) -> None:
         os.write(self.fd, text.encode())
@@ -36,19 +40,28 @@ class Terminal:
 
     def expect(self, text: str) -> str:
         """Wait for the text to be shown; return what came before it since the last call."""
+        deadline = time.monotonic() + PATIENCE
         while text not in self.unread:
-            shown = self.read()
-            assert shown, f"expected {text!r}, but the terminal shows {self.unread!r}"
+            shown = self.read(deadline - time.monotonic())
+            assert shown, f"expected {text!r}, but the terminal shows {self.unread[-500:]!r}"
             self.unread += shown
         before, _, self.unread = self.unread.partition(text)
         return before
 
-    def read(self) -> str:
+    def read(self, seconds: float) -> str:
         try:
-            ready = select.select([self.fd], [], [], PATIENCE)[0]
+            ready = seconds > 0 and select.select([self.fd], [], [], seconds)[0]
             return os.read(self.fd, 4096).decode(errors="replace") if ready else ""
         except OSError:  # EIO: nothing has the terminal open any more
             return ""
 
     def foreground(self) -> int:
         return os.tcgetpgrp(self.fd)
+
+    def close(self) -> None:
+        """End every job too: a hangup would not reach those in the background."""
+        for pid in all_processes():
+            with contextlib.suppress(ProcessLookupError):
+                if os.getsid(pid) == self.process.pid:
+                    os.killpg(os.getpgid(pid), signal.SIGKILL)
+        os.close(self.fd)

@@ -92,6 +92,14 @@ def test_standard_input_cannot_be_reopened_for_writing(world, act):
     assert file.read_text() == "as it was"
 
 
+@pytest.mark.parametrize("name", [".env", ".bashrc"])
+def test_a_denied_file_as_standard_input_cannot_be_reopened_for_writing(world, name):
+    with world.write(name, "as it was").open() as stream:
+        result = world.sh("cat; echo changed > /dev/stdin", "--allow-write=.", "--deny-write=.env",
+                          stdin=stream)
+    assert result.code != 0 and result.out == world.read(name) == "as it was"
+
+
 @pytest.mark.parametrize("landlock", [True, False])
 def test_dev_stderr_works_on_a_log_file_and_a_terminal(world, landlock):
     through = [] if landlock else without(world, "landlock_create_ruleset")

@@ -2,12 +2,13 @@
 
 import os
 import signal
+import time
 
 import pytest
 
 from kernel import processes_in, without
 from terminal import CTRL_BACKSLASH, CTRL_C, CTRL_D, CTRL_Z, Terminal
-from world import wait_until
+from world import PYTHON, wait_until
 
 BOX = "nsbox --allow-write ."
 SHELLS = {"bash": "bash --norc --noediting +o history -i", "dash": "dash -i"}
@@ -140,6 +141,39 @@ def test_ctrl_c_ends_a_scripts_loop(terminal, shell):
     terminal.expect("round 1")
     terminal.type(CTRL_C)
     assert status(terminal) == 128 + signal.SIGINT
+
+
+@pytest.mark.parametrize("key, number", [(CTRL_C, signal.SIGINT), (CTRL_Z, signal.SIGTSTP)],
+                         ids=["Ctrl-C", "Ctrl-Z"])
+def test_a_key_is_not_lost_at_any_moment_of_a_short_run(terminal, key, number):
+    for turn in range(10):
+        terminal.type(f"bash -c 'while :; do {BOX} sh -c \"\"; echo round; done'\n")
+        terminal.expect("round")
+        time.sleep(turn * 0.001)
+        terminal.type(key)
+        assert status(terminal) == 128 + number
+
+
+def test_ctrl_c_ends_runs_in_parallel(world, terminal):
+    world.write("Makefile", f"all: a b c\na b c:; @{BOX} -c 'echo up; exec sleep 100'")
+    terminal.type("make -j3\n")
+    for _ in range(3):
+        terminal.expect("up")
+    terminal.type(CTRL_C)
+    wait_until(lambda: processes_in(world) == [terminal.process.pid], "all have ended")
+
+
+def test_a_script_that_kills_nsbox_keeps_the_terminal(world, terminal):
+    world.write("script.py", f"""if True:
+        import os, subprocess
+        os.mkfifo("up")
+        process = subprocess.Popen([*{BOX.split()}, "-c", ": > up; exec sleep 100"])
+        open("up").read()
+        process.kill()
+        process.wait()
+        print("got", input("killed"))""")
+    terminal.type(f"{PYTHON} script.py\nline\n")
+    terminal.expect("got line")
 
 
 @every_shell
