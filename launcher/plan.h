@@ -110,7 +110,7 @@ struct identity {
     bool nests;               /* one more user namespace, in which the ids are `nested` */
     struct ids nested;
     bool forbids_user_namespaces, expects_no_user_namespaces;
-    uint64_t capabilities;      /* the bounding set, outside the caller's user namespace */
+    uint64_t capabilities;      /* the bounding set, in a new or outer user namespace */
     bool hands_capabilities_on; /* the command has just those; otherwise what exec gives its uid */
 };
 

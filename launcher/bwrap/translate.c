@@ -137,10 +137,8 @@ static void plan_steps(struct plan *plan, const struct request *request)
     ARRAY_PUSH(&plan->steps, root);
     FOR_EACH (given, &request->steps) {
         struct step step = *given;
-        if (step.kind == STEP_COPY || step.kind == STEP_BIND_COPY)
+        if (step.kind == STEP_COPY || step.kind == STEP_BIND_COPY || step.kind == STEP_BIND_OPEN)
             step.fd = claim(step.fd);
-        if (step.kind == STEP_BIND_OPEN && claim(step.fd) == NEVER_OPEN)
-            step.fd = borrow(step.fd); /* it can be bound twice */
         if (step.kind == STEP_FILE_SYSTEM && !has_own_processes &&
             strcmp(step.source, "proc") == 0) {
             step.kind = STEP_BIND;

@@ -80,14 +80,15 @@ int identity_settle(const struct init *init, int self, struct error *error)
 {
     const struct identity *identity = init->plan->identity;
     bool moves_on = identity->inner_user_namespace >= 0;
-    bool left_callers = init->has_user_namespace || identity->outer_user_namespace >= 0 || moves_on;
+    bool is_bounded =
+        (init->has_user_namespace || identity->outer_user_namespace >= 0) && !moves_on;
     if (moves_on && setns(identity->inner_user_namespace, CLONE_NEWUSER) < 0)
         return fail_errno(error, "cannot join the inner user namespace");
     if (identity->nests && init->has_user_namespace && nest(identity, self, error) < 0)
         return -1;
     if (identity->expects_no_user_namespaces && unshare(CLONE_NEWUSER) == 0)
         return fail(error, "cannot rule out further user namespaces");
-    if ((left_callers && capabilities_bound(identity->capabilities) < 0) ||
+    if ((is_bounded && capabilities_bound(identity->capabilities) < 0) ||
         (identity->hands_capabilities_on && capabilities_hand_on(identity->capabilities) < 0))
         return fail_errno(error, "cannot set the capabilities");
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
