@@ -108,7 +108,7 @@ static unsigned rights_at(const struct node *node, enum reading reading)
 static unsigned harmless_rights(const struct node *node)
 {
     bool is_private = marked_above(node, STRICT, MARK_TMPFS | MARK_ROOM);
-    if (is_readable(node, STRICT) && !is_private)
+    if (!marked_above(node, STRICT, MARK_DENY_READ) && !is_private)
         return 0;
     if (!(node->marks[LOOSE] & MARK_WAY) &&
         !(is_readable(node, LOOSE) && node->type != NODE_ABSENT) &&

@@ -50,7 +50,7 @@ static void found(struct visitor *visitor, const struct trail *trail)
         (trail->blind_at && (is_allow(line) || !trail->is_sealed)))
         visit->judge->verdict->may_fail = true;
     if (!is_doubtful || is_wide(visit->judge, line) ||
-        (line->kind == LINE_TMPFS && visit->apply == mark_way))
+        (visit->judge->reading == LOOSE && visit->apply == mark_way))
         visit->apply(visit->judge, line, trail);
     /* A deny that cannot be followed to its end may take all of the folder where it got stuck. */
     if (trail->blind_at && visit->judge->reading == STRICT &&
@@ -127,7 +127,7 @@ static void fix_way_to_hidden(const struct judge *judge, const struct line *line
 {
     (void)line;
     if (trail->end->marks[LOOSE] & MARK_DENY_READ && !is_readable(trail->end, LOOSE) &&
-        !trail->is_sealed)
+        !trail->is_sealed && !trail->has_obstacle)
         mark_passed(judge, trail, MARK_FIXED);
 }
 
@@ -243,7 +243,7 @@ static void judge_planted_link(const struct judge *judge, const struct node *lin
         judge->verdict->must_fail = "a link in a writable tree carries an allow rule out of it";
     /* The mark of this very rule is on the target, so look above that. */
     if (target->parent && !is_readable(target->parent, LOOSE) &&
-        !(target->marks[LOOSE] & MARK_VOUCHED))
+        !marked_above(target, STRICT, MARK_TMPFS) && !(target->marks[LOOSE] & MARK_VOUCHED))
         judge->verdict->must_fail = "a link in a writable tree carries an allow rule into hiding";
 }
 

@@ -82,7 +82,10 @@ static void protect(const struct judge *judge, const struct trail *at, const cha
         is_strict(judge)
             ? at->end->marks[STRICT] & MARK_LIFTED && strcmp(path, name) == 0
             : is_lifted_by_path(judge, &trail) || marked_above(at->end, LOOSE, MARK_LIFTED);
-    if (!is_lifted && (is_strict(judge) || !trail.is_sealed))
+    /* The manual promises no look at the links that lie outside the writable folders. */
+    bool is_found =
+        !trail.is_sealed && (!trail.links || marked_above(at->end, STRICT, MARK_ALLOW_WRITE));
+    if (!is_lifted && (is_strict(judge) || is_found))
         deny_writes(judge, &trail);
     judge->verdict->differs_on_disk |= trail.end->is_system;
     judge->verdict->may_fail |= trail.end->is_system || (trail.blind_at && !trail.is_sealed);
@@ -327,7 +330,7 @@ static void protect_file(const struct judge *judge, const struct node *file)
 {
     struct trail trail = {0};
     trail_follow(judge->tree, &trail, file->path);
-    if (is_strict(judge) || !trail.is_sealed)
+    if (is_strict(judge) || !(trail.is_sealed || file->marks[LOOSE] & MARK_LIFTED))
         deny_writes(judge, &trail);
     judge->verdict->may_fail |= trail.blind_at != NULL;
     trail_free(&trail);
@@ -344,7 +347,8 @@ void apply_protected_list(const struct judge *judge)
     /* Each reading protects in the folders that the other lets a command write. */
     for (size_t i = 0; i < tree->nodes.count; i++) {
         const struct node *node = tree->nodes.items[i];
-        if (node->marks[is_strict(judge) ? LOOSE : STRICT] & MARK_ALLOW_WRITE) {
+        if (node->marks[is_strict(judge) ? LOOSE : STRICT] & MARK_ALLOW_WRITE &&
+            node->type != NODE_PLACEHOLDER) {
             protect_from_above(judge, node);
             protect_top(judge, node, depth);
         }
