@@ -31,7 +31,9 @@ static int add_grants(struct resolver *resolver, const path_rules *rules, enum m
     match_array matches = {0};
     int result = glob_expand(&resolver->tree, rules, &matches, resolver->error);
     FOR_EACH (match, &matches) {
-        if (match->route.outcome == ROUTE_BLIND && !match->is_named)
+        /* A tmpfs also covers, so it must not miss what the command could reach by chmod. */
+        bool must_see = mark == MARK_TMPFS && match->route.end->status.is_callers;
+        if (match->route.outcome == ROUTE_BLIND && !match->is_named && !must_see)
             continue;
         struct grant grant = {.match = *match, .mark = mark, .is_socket = mark == MARK_SHOW};
         if (mark == MARK_ALLOW_READ && !match->is_named)
@@ -86,13 +88,14 @@ static int mark_grant(struct resolver *resolver, const struct grant *grant)
     struct node *end = match->route.end;
     bool is_tmpfs = grant->mark == MARK_TMPFS;
 
-    if (is_tmpfs && match->is_named && match->route.outcome != ROUTE_ARRIVED)
-        return fail(resolver->error, "%s: tmpfs: %s cannot be reached", match->rule->origin,
-                    match->rule->path);
+    if (is_tmpfs && match->route.outcome == ROUTE_BLIND)
+        return fail(resolver->error, "%s: tmpfs: cannot look for %s, since %s is closed",
+                    match->rule->origin, match->rule->path, end->path);
     int admitted = match->route.outcome == ROUTE_ARRIVED ? admit_grant(resolver, grant) : 1;
     if (admitted <= 0)
         return admitted;
-    if (!route_exists(match->route) && !(is_tmpfs && match->is_named)) {
+    if (match->route.outcome != ROUTE_ARRIVED ||
+        (end->presence == ABSENT && !(is_tmpfs && match->is_named))) {
         report_absent(resolver, grant);
         return 0;
     }

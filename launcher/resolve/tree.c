@@ -88,11 +88,12 @@ static enum presence after_failure(struct tree *tree, const struct node *node)
     return UNSEEN;
 }
 
+/* A listing answers for absent names, once a lookup has shown that it would say the same. */
 static bool may_contain(const struct node *folder, const char *name)
 {
     if (!node_is(folder, FILE_FOLDER))
         return false;
-    if (!folder->is_listed || folder->is_unlistable)
+    if (!folder->is_listed || folder->is_unlistable || !folder->is_searchable)
         return true;
     size_t searched = 0;
     for (const struct folder_entry *entry = folder->entries; entry; entry = entry->next)
@@ -129,9 +130,12 @@ static enum presence ask_host(struct tree *tree, struct node *node)
 
 static struct node *examine(struct tree *tree, struct node *node)
 {
-    if (!node->is_examined)
-        node->presence = ask_host(tree, node);
+    if (node->is_examined)
+        return node;
+    node->presence = ask_host(tree, node);
     node->is_examined = true;
+    if (node->parent && node->presence != UNSEEN)
+        node->parent->is_searchable = true;
     return node;
 }
 
@@ -244,7 +248,7 @@ void tree_assume_folder(struct tree *tree, struct node *node)
     add_entry(&(struct listing){tree, node->parent}, node->name, FILE_FOLDER);
     node->presence = PRESENT;
     node->status = (struct file_status){FILE_FOLDER, 0755, true, PLACEHOLDER_NONE};
-    node->is_listed = node->is_create_known = true;
+    node->is_listed = node->is_searchable = node->is_create_known = true;
 }
 
 bool node_is(const struct node *node, enum file_type type)

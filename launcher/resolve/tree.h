@@ -47,7 +47,7 @@ struct node {
     const char *target;                 /* of a link */
     const struct folder_entry *entries; /* of a folder, after tree_list */
     int create_error;
-    bool is_examined, is_listed, is_unlistable, is_create_known;
+    bool is_examined, is_listed, is_unlistable, is_searchable, is_create_known;
     bool is_sandbox_own; /* means something else inside, as /proc/self does; never followed */
 
     /* What was decided. */

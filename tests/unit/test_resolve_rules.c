@@ -120,6 +120,8 @@ static void a_deny_falls_on_the_deepest_folder_that_can_be_seen(void **state)
     CHECK_PLAN("/p/c/:x /p/c/d/x.c", WRITE "--deny-write=/p/**/*.c", "protect /p/c;");
     CHECK_PLAN("/home/:ro /home/me/.ssh/", "--deny-read=/home/*/.ssh --allow-read=/home/me",
                "cover /home|bind /home/me ro; hide /home/me/.ssh");
+    CHECK_PLAN("/c/:x", "--deny-read=/c/*/ --deny-read=/c/x", "hide /c ");
+    CHECK_PLAN("/c/:rx /c/d/", "--tmpfs=/c/*", "error|/c is closed");
     CHECK_PLAN("/c/:rx /c/d/", "--allow-write=/c/d", "cannot be searched|!bind /c");
 }
 
