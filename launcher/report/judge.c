@@ -80,13 +80,31 @@ static bool is_writable(const struct plan *plan, const char *path)
     return zone->access == ACCESS_WRITABLE && !zone->is_held;
 }
 
-/* The common case, which takes a fraction of the system calls. */
-static bool is_plainly_allowed(const struct viewpoint *from, const struct named_path *path,
-                               unsigned use)
+/* Unpacking makes many new files in one folder, and one look at that folder serves for them all. */
+static bool is_in_plain_folder(struct viewpoint *from, const char *spelt)
 {
-    char canonical[PATH_MAX];
-    return !use || (locate_quickly(from, path, canonical) && is_writable(from->plan, canonical) &&
-                    !(use & USE_REMOVE && plan_is_fixed(from->plan, canonical)));
+    size_t length = path_parent_length(spelt);
+    if (strncmp(from->plain_folder, spelt, length) == 0 && !from->plain_folder[length])
+        return true;
+    if (!has_no_link(from, spelt))
+        return false;
+    memcpy(from->plain_folder, spelt, length);
+    from->plain_folder[length] = '\0';
+    return true;
+}
+
+/* The common case, which takes a fraction of the system calls. */
+static bool is_plainly_allowed(struct viewpoint *from, const struct named_path *path, unsigned use,
+                               enum write_kind kind)
+{
+    char spelt[PATH_MAX];
+    if (!use)
+        return true;
+    if (!spell_out(from, path, spelt) || !is_writable(from->plan, spelt) ||
+        (use & USE_REMOVE && plan_is_fixed(from->plan, spelt)))
+        return false;
+    return kind == WRITE_OPEN && !(use & USE_FOLLOW) ? is_in_plain_folder(from, spelt)
+                                                     : has_no_link(from, spelt);
 }
 
 /* "." and ".." cannot be removed, and only a folder is made with a final slash. */
@@ -159,14 +177,15 @@ static bool judge_path(const struct viewpoint *from, const struct named_path *pa
     return !refusal->fails_anyway;
 }
 
-void judge(const struct viewpoint *from, const struct write_attempt *attempt,
-           struct judgement *judgement)
+void judge(struct viewpoint *from, const struct write_attempt *attempt, struct judgement *judgement)
 {
     unsigned source = source_use(attempt), target = target_use(attempt);
     unsigned flags = attempt->folder_is_root ? LOCATE_IN_FOLDER : 0;
     judgement->count = 0;
-    if (!flags && is_plainly_allowed(from, &attempt->source, source) &&
-        is_plainly_allowed(from, &attempt->target, target))
+    if (attempt->kind != WRITE_OPEN && attempt->kind != WRITE_ATTRIBUTES)
+        from->plain_folder[0] = '\0'; /* this call may put a link in its way */
+    if (!flags && is_plainly_allowed(from, &attempt->source, source, attempt->kind) &&
+        is_plainly_allowed(from, &attempt->target, target, attempt->kind))
         return;
     if ((source && !judge_path(from, &attempt->source, source, flags, judgement)) ||
         !judge_path(from, &attempt->target, target, flags, judgement))

@@ -16,5 +16,5 @@ struct judgement {
 };
 
 /* The thread must still be waiting in its call. */
-void judge(const struct viewpoint *from, const struct write_attempt *attempt,
+void judge(struct viewpoint *from, const struct write_attempt *attempt,
            struct judgement *judgement);

@@ -92,20 +92,22 @@ static bool add_names(char path[PATH_MAX], const char *rest)
     }
 }
 
-bool locate_quickly(const struct viewpoint *from, const struct named_path *path,
-                    char canonical[PATH_MAX])
+bool spell_out(const struct viewpoint *from, const struct named_path *path, char spelt[PATH_MAX])
 {
-    memcpy(canonical, "/", 2);
+    memcpy(spelt, "/", 2);
     if (path->text[0] != '/') {
         char link[PROC_PATH_SIZE];
         name_folder_link(link, from->thread, path->folder);
-        if (!read_link(AT_FDCWD, link, canonical) || canonical[0] != '/')
+        if (!read_link(AT_FDCWD, link, spelt) || spelt[0] != '/')
             return false;
     }
-    if (!add_names(canonical, path->text))
-        return false;
+    return add_names(spelt, path->text);
+}
+
+bool has_no_link(const struct viewpoint *from, const char *spelt)
+{
     struct open_how how = {.flags = HANDLE, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS};
-    SCOPED_FD found = (int)syscall(SYS_openat2, from->root, canonical, &how, sizeof how);
+    SCOPED_FD found = (int)syscall(SYS_openat2, from->root, spelt, &how, sizeof how);
     return found >= 0 || errno == ENOENT;
 }
 

@@ -8,6 +8,7 @@ struct viewpoint {
     const struct plan *plan;
     int root; /* the sandbox's; with no capability, no thread can have another */
     pid_t thread;
+    char plain_folder[PATH_MAX]; /* empty, or the last folder that was found to have no link */
 };
 
 enum presence {
@@ -31,8 +32,8 @@ enum locate_flag { LOCATE_FOLLOW = 1 << 0, LOCATE_IN_FOLDER = 1 << 1 };
 /* False if the path leads to nothing with a name, such as a pipe or a loop of links. */
 bool locate(const struct viewpoint *from, const struct named_path *path, unsigned flags,
             struct place *place);
-/* A cheap way to the canonical path alone. False if a link or ".." makes it take locate. */
-bool locate_quickly(const struct viewpoint *from, const struct named_path *path,
-                    char canonical[PATH_MAX]);
+/* The absolute path that the text spells, which is canonical if it has no link. False at "..". */
+bool spell_out(const struct viewpoint *from, const struct named_path *path, char spelt[PATH_MAX]);
+bool has_no_link(const struct viewpoint *from, const char *spelt);
 /* -1 if the thread has gone. */
 int open_root_of(pid_t thread);

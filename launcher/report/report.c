@@ -52,7 +52,7 @@ static void write_refused(struct write_watch *watch, const char *call,
     if (report->options.violations && !refusal->fails_anyway)
         violations_add_write(&report->violations, call, refusal->place.path);
     if (report->options.suggest)
-        suggest_for_write(&report->suggestions, watch->plan, refusal);
+        suggest_for_write(&report->suggestions, watch->viewpoint.plan, refusal);
     pthread_mutex_unlock(&report->lock);
     if (refusal->fails_anyway)
         return;
@@ -192,7 +192,7 @@ int report_open(struct report **report, const struct report_options *options,
     *report = allocate(sizeof **report);
     **report = (struct report){
         .options = *options,
-        .writes = {.plan = plan, .refused = write_refused},
+        .writes = {.viewpoint.plan = plan, .refused = write_refused},
         .events_room = {.fd = options->events_fd, .ready = events_have_room},
         .control_input = {.fd = -1, .ready = control_has_input},
         .control = {.amend = amend, .complain = complain, .context = *report},

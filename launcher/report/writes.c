@@ -16,13 +16,14 @@ static void pass_unread(struct write_watch *watch, const struct write_attempt *a
 
 static void answer(struct write_watch *watch, const struct write_attempt *attempt)
 {
-    if (watch->root < 0) {
+    if (watch->viewpoint.root < 0) {
         SCOPED_FD root = open_root_of(attempt->thread);
         if (observer_is_waiting(watch->listener, attempt))
-            watch->root = take_fd(&root);
+            watch->viewpoint.root = take_fd(&root);
     }
     struct judgement judgement;
-    judge(&(struct viewpoint){watch->plan, watch->root, attempt->thread}, attempt, &judgement);
+    watch->viewpoint.thread = attempt->thread;
+    judge(&watch->viewpoint, attempt, &judgement);
     if (!observer_release(watch->listener, attempt))
         return;
     for (size_t i = 0; i < judgement.count; i++)
@@ -56,7 +57,7 @@ static void *serve(void *context)
 int write_watch_start(struct write_watch *watch, int listener, struct error *error)
 {
     watch->listener = listener;
-    watch->root = -1;
+    watch->viewpoint.root = -1;
     observer_tune(listener);
     errno = pthread_create(&watch->thread, NULL, serve, watch);
     watch->is_running = errno == 0;
@@ -75,5 +76,5 @@ void write_watch_stop(struct write_watch *watch)
         abort();
     watch->is_running = false;
     close_fd(&watch->listener);
-    close_fd(&watch->root);
+    close_fd(&watch->viewpoint.root);
 }

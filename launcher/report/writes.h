@@ -6,11 +6,11 @@
 #include "launcher/report/judge.h"
 
 struct write_watch {
-    const struct plan *plan;
+    struct viewpoint viewpoint; /* the owner sets its plan */
     /* Called on that thread. */
     void (*refused)(struct write_watch *watch, const char *call, const struct refusal *refusal);
 
-    int listener, root;
+    int listener;
     bool is_running, has_warned;
     pthread_t thread;
 };

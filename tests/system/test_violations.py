@@ -87,6 +87,14 @@ def test_paths_are_resolved_as_the_command_sees_them(world):
     assert world.path("fine").exists()
 
 
+def test_a_folder_that_turns_into_a_link(world):
+    script = """
+        set -C; mkdir folder; echo > folder/a; mv folder old; ln -s ../outside folder
+        echo > folder/b
+    """
+    assert refused_paths(world, script) == ["outside/b"]
+
+
 def test_descriptors_and_threads(world):
     world.write(world.outside / "file")
     result = world.python("""
