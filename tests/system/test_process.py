@@ -211,7 +211,7 @@ def test_the_sandbox_outlives_the_thread_that_started_nsbox(world):
 @pytest.mark.parametrize("call, error", [
     ("clone3", "ENOSYS"), ("pivot_root", "EPERM"), ("pivot_root", "EINVAL"),
     ("sethostname", "EPERM"), ("landlock_create_ruleset", "ENOSYS"),
-    ("landlock_create_ruleset", "ENOTSUP")])
+    ("landlock_create_ruleset", "EOPNOTSUPP")])
 def test_the_sandbox_is_as_tight_without_an_optional_call(world, call, error):
     world.files("secret")
     script = f"""

@@ -6,8 +6,8 @@
 
 static unsigned error_named(const char *name)
 {
-    for (int number = 1; strerrorname_np(number); number++)
-        if (strcmp(strerrorname_np(number), name) == 0)
+    for (int number = 1; number < 256; number++)
+        if (strerrorname_np(number) && strcmp(strerrorname_np(number), name) == 0)
             return (unsigned)number;
     errx(99, "no error is named %s", name);
 }
