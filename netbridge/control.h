@@ -8,6 +8,7 @@ struct amendment {
     enum verdict verdict;
     struct host_pattern pattern;
 };
+typedef ARRAY(struct amendment) amendment_array;
 
 /* From the bridge, which nsbox does not trust. It is sent without the unused end of `reason`. */
 struct notice {

@@ -13,6 +13,7 @@
 #include "base/process.h"
 #include "netbridge/bridge/process.h"
 #include "netbridge/control.h"
+#include "netbridge/decide/guard.h"
 #include "netbridge/inside.h"
 #include "netbridge/io/socket.h"
 
@@ -29,6 +30,7 @@ struct netbridge {
     const struct loop *loop;
     struct network_listener listener;
     struct doorbell *doorbells; /* one a door, until the bridge process starts */
+    amendment_array amendments; /* likewise */
     struct watch control;
     pid_t pid;
 };
@@ -112,6 +114,7 @@ static void let_go_of_doors(struct netbridge *bridge)
         close_fd(&bridge->doors.items[i].fd);
     }
     ARRAY_FREE(&bridge->doors);
+    ARRAY_FREE(&bridge->amendments);
     close_fd(&bridge->outer_end);
 }
 
@@ -178,6 +181,7 @@ static void start_process(struct netbridge *bridge)
     } else if (bridge->pid == 0) {
         bridge_main(&(struct bridge_setup){.policy = &bridge->policy,
                                            .doors = bridge->doors,
+                                           .amendments = bridge->amendments,
                                            .control = its_end,
                                            .inside = bridge->outer_end,
                                            .parent = self,
@@ -225,8 +229,14 @@ void netbridge_amend(struct netbridge *bridge, enum verdict verdict,
 {
     struct amendment amendment = {verdict, *pattern};
     int64_t deadline = now_ms() + FINISH_LIMIT_MS;
-    if (bridge->doors.count)
-        start_process(bridge);
+    if (bridge->doors.count) {
+        ARRAY_PUSH(&bridge->amendments, amendment);
+        /* Such a host has doors that no lookup will open. */
+        if (verdict == VERDICT_ALLOW &&
+            (pattern->host.is_address || host_is_localhost(&pattern->host)))
+            start_process(bridge);
+        return;
+    }
     while (bridge->control.fd >= 0 && send(bridge->control.fd, &amendment, sizeof amendment,
                                            MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
         if (!wait_for_bridge(bridge, POLLOUT, deadline)) {

@@ -10,7 +10,6 @@
 #include "netbridge/bridge/confine.h"
 #include "netbridge/bridge/proxy.h"
 #include "netbridge/bridge/stub.h"
-#include "netbridge/control.h"
 #include "netbridge/inside.h"
 #include "netbridge/io/routing.h"
 #include "netbridge/io/socket.h"
@@ -161,6 +160,8 @@ void bridge_main(const struct bridge_setup *setup)
         send_notice(setup->control, &(struct notice){.is_failure = true}, error.text);
         _exit(EXIT_SETUP);
     }
+    FOR_EACH (amendment, &setup->amendments)
+        amend(&bridge, amendment);
     while (bridge.control.events)
         reactor_turn(&bridge.reactor, -1);
     finish(&bridge);

@@ -3,13 +3,15 @@
 
 #include <sys/types.h>
 
+#include "netbridge/control.h"
 #include "netbridge/doors.h"
 
 struct bridge_setup {
     const struct network_policy *policy;
     door_array doors;
-    int control; /* to nsbox */
-    int inside;  /* to init */
+    amendment_array amendments; /* that came before the process */
+    int control;                /* to nsbox */
+    int inside;                 /* to init */
     pid_t parent;
     bool reports; /* nsbox wants to hear of events */
 };

@@ -43,6 +43,11 @@ static int ask(int fd, union message *message, uint16_t attribute, const struct 
     return recv(fd, message, sizeof *message, 0) < 0 ? -1 : 0;
 }
 
+static int error_in(const union message *message)
+{
+    return -((const struct nlmsgerr *)NLMSG_DATA(&message->header))->error;
+}
+
 int routing_add_to_loopback(int fd, const struct address_range *range)
 {
     union message message = {.header = {.nlmsg_len = NLMSG_HDRLEN,
@@ -57,8 +62,15 @@ int routing_add_to_loopback(int fd, const struct address_range *range)
     add(&message, &address, sizeof address);
     if (ask(fd, &message, IFA_LOCAL, &range->first) < 0)
         return -1;
-    errno = -((const struct nlmsgerr *)NLMSG_DATA(&message.header))->error;
+    errno = error_in(&message);
     return errno && errno != EEXIST ? -1 : 0;
+}
+
+/* EACCES and EINVAL come from "prohibit" and "blackhole" routes, EOPNOTSUPP from a lack of IPv6. */
+static bool means_no_route(int error, const struct address *address)
+{
+    return error == ENETUNREACH || error == EHOSTUNREACH || error == EACCES || error == EINVAL ||
+           (error == EOPNOTSUPP && !address_is_ipv4(address));
 }
 
 bool routing_is_local(int fd, const struct address *address)
@@ -71,10 +83,8 @@ bool routing_is_local(int fd, const struct address *address)
     add(&message, &route, sizeof route);
     if (ask(fd, &message, RTA_DST, address) < 0)
         return true;
-    if (message.header.nlmsg_type == NLMSG_ERROR) {
-        int error = -((const struct nlmsgerr *)NLMSG_DATA(&message.header))->error;
-        return error == ENOMEM || error == ENOBUFS; /* any other says that there is no route */
-    }
+    if (message.header.nlmsg_type == NLMSG_ERROR)
+        return !means_no_route(error_in(&message), address);
     uint8_t type = ((const struct rtmsg *)NLMSG_DATA(&message.header))->rtm_type;
     return type == RTN_LOCAL || type == RTN_BROADCAST || type == RTN_ANYCAST;
 }

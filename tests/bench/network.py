@@ -64,7 +64,7 @@ class Bench:
                     [self.traffic, "fetch", "127.0.0.1", RELAY_PORT, *job])
         rounds = [[amount / float(subprocess.check_output(command)) for command in commands]
                   for _ in range(ROUNDS)]
-        nsbox, direct, socat = map(statistics.median, zip(*rounds))
+        nsbox, direct, socat = (statistics.median(r[i] for r in rounds) for i in range(3))
         row(work, f"{nsbox:,.0f} {unit}", f"direct {direct:,.0f}, socat {socat:,.0f}",
             f"{nsbox / direct:.2f} x direct, {nsbox / socat:.1f} x socat")
 
@@ -90,7 +90,7 @@ class Bench:
     def short_connections(self) -> None:
         nsbox, go_on, output = self.start(self.tunnelled("fetch", 1000, 1),
                                           self.tunnelled("fetch", 20000, 1))
-        seen = []
+        seen: list[Usage] = []
         with nsbox:
             for _ in range(2):
                 float(output.readline())
@@ -103,7 +103,7 @@ class Bench:
     def slow_reader(self) -> None:
         nsbox, _, output = self.start(self.tunnelled("check", 1, 2 * GIB))
         os.set_blocking(output.fileno(), False)
-        seen = []
+        seen: list[float] = []
         with nsbox:
             while (seconds := output.read()) is None:
                 time.sleep(0.2)

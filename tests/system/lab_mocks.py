@@ -7,6 +7,7 @@
     53                    DNS
 """
 
+import io
 import os
 import socket
 import socketserver
@@ -14,6 +15,7 @@ import struct
 import sys
 import threading
 import time
+from typing import cast
 
 SIDE = sys.argv[1]
 FAR, SILENT = "10.99.0.2", "10.99.0.9"
@@ -34,7 +36,7 @@ def log(name, text):
 
 class Echo(socketserver.StreamRequestHandler):
     def handle(self):
-        while block := self.rfile.read1(1 << 16):
+        while block := cast(io.BufferedReader, self.rfile).read1(1 << 16):
             self.wfile.write(block)
 
 
@@ -43,7 +45,7 @@ class Http(Echo):
         while head := b"".join(iter(lambda: self.rfile.readline() or b"\r\n", b"\r\n")):
             log("http", head.decode())
             method, target = head.split()[:2]
-            fields = dict(line.lower().split(b": ", 1) for line in head.splitlines()[1:])
+            fields = dict(line.lower().partition(b": ")[::2] for line in head.splitlines()[1:])
             if b"expect" in fields:
                 self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             body = self.read_body(fields)

@@ -107,6 +107,14 @@ def test_asks_and_amendments(net):
         os.close(fd)
 
 
+@as_user
+def test_amendments_from_before_the_first_client(net):
+    with open(net.write("lines", "deny bad.test\nallow good.test:5432\n")) as lines:
+        code = 'print(get("http://bad.test/")[0], outcome("good.test", 5432))'
+        flags = *allow("bad.test"), f"--control-fd={lines.fileno()}"
+        assert net.client(code, *flags, pass_fds=[lines.fileno()]).ok() == "403 far\n"
+
+
 CLIENTS = {
     "curl": ("curl -sS --cacert $LAB/ca.pem https://$HOST/page", "over TLS\n"),
     "curl-direct": ("curl -sS --noproxy '*' --cacert $LAB/ca.pem https://$HOST/page", "over TLS\n"),
