@@ -43,8 +43,7 @@ enum step_flag {
     STEP_READ_ONLY = 1 << 0,
     STEP_DEVICES = 1 << 1,  /* device nodes can be opened, for writing too */
     STEP_HIDES = 1 << 2,    /* a tmpfs that stands for a hidden folder with allowed paths in it */
-    STEP_OPTIONAL = 1 << 3, /* a mask within the fresh /proc, whose target may not be there; a
-                               typed bind whose source may not be */
+    STEP_OPTIONAL = 1 << 3, /* may be absent: a mask's target in /proc, or a typed source */
     STEP_AS_TYPED = 1 << 4, /* neither path nor source is canonical; see launcher/sandbox/way.h */
 };
 

@@ -6,8 +6,7 @@
 
 enum { ALL_MODE_BITS = 07777 };
 
-/* Folders on the way are closed to a class that `mode` gives nothing, so to all if there is none.
- */
+/* Folders on the way are closed to whom `mode` gives nothing. A bind has no mode, so 0700. */
 static mode_t parent_mode_for(mode_t mode)
 {
     return S_IRWXU | (mode & S_IRWXG ? S_IRGRP | S_IXGRP : 0) |

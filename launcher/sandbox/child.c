@@ -53,8 +53,7 @@ static int enter_working_folder(const string_array *folders, struct error *error
     return -1;
 }
 
-/* Init was tied to nsbox for the set-up. A death before this shows when the command announces
- * itself. */
+/* Replaces the tie that init had for the set-up. If nsbox died earlier, command_prepare fails. */
 static int choose_lifetime(const struct plain_child *plan, struct error *error)
 {
     if (prctl(PR_SET_PDEATHSIG, plan->dies_with_parent ? SIGKILL : 0) < 0)

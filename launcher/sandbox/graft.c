@@ -15,8 +15,7 @@
 
 enum { OPTION_SIZE_LIMIT = 256 }; /* the kernel's, for one value */
 
-/* The descriptor belongs to the caller's mounts, which cannot be copied here, so it goes by name.
- */
+/* The descriptor's mount is the caller's and cannot be copied here, so the file goes by name. */
 int graft_open_file(struct tree *tree, const struct step *step, struct error *error)
 {
     struct stat wanted, found;
@@ -64,8 +63,7 @@ int graft_file_system(struct tree *tree, const struct step *step, struct error *
     return 0;
 }
 
-/* The layers go to the kernel as descriptors' names in /proc, which are short and need no quoting.
- */
+/* The kernel gets the layers as descriptors' names in /proc: short, and in need of no quoting. */
 struct overlay {
     int_array fds;
     string_array options;

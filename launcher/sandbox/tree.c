@@ -52,8 +52,7 @@ int tree_begin(struct tree *tree, const struct plan *plan, int self, struct erro
     return 0;
 }
 
-/* The first is unbindable for now, so that a copy of the host's root leaves it and later ones out.
- */
+/* The first is unbindable until tree_enter, so that a copy of the host's root includes none. */
 static int attach_root(struct tree *tree, int *mount)
 {
     tree->root_is_unbindable = tree->root < 0;
@@ -98,8 +97,8 @@ static int mount_tmpfs(struct tree *tree, const struct step *step)
     char mode[16], size[24];
     (void)snprintf(mode, sizeof mode, "%o", step->mode);
     (void)snprintf(size, sizeof size, "%llu", (unsigned long long)step->size);
-    const char *options[] = {
-        "size", size, "mode", mode, tree->file_label ? "context" : NULL, tree->file_label, NULL};
+    const char *context = tree->file_label ? "context" : NULL;
+    const char *options[] = {"size", size, "mode", mode, context, tree->file_label, NULL};
     SCOPED_FD mount = mount_new("tmpfs", step->size ? options : options + 2, tree_attributes(step));
     return tree_attach(tree, step, &mount);
 }

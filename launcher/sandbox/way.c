@@ -97,12 +97,10 @@ static int make_folders(const struct tree *tree, char *path, mode_t mode)
 int way_make_parent(const struct tree *tree, const struct step *step, struct error *error)
 {
     char path[PATH_MAX];
-    int folder = -1;
-    errno = ENAMETOOLONG;
-    if (strlen(step->path) < sizeof path) {
-        (void)snprintf(path, sizeof path, "%.*s/", (int)path_parent_length(step->path), step->path);
-        folder = look_up(tree, path, O_DIRECTORY);
-    }
+    if (strlen(step->path) >= sizeof path)
+        return fail(error, "cannot mkdir parents for a path of more than %d bytes", PATH_MAX - 1);
+    (void)snprintf(path, sizeof path, "%.*s/", (int)path_parent_length(step->path), step->path);
+    int folder = look_up(tree, path, O_DIRECTORY);
     if (folder < 0 && errno == ENOENT)
         folder = make_folders(tree, path, step->parent_mode);
     return folder < 0 ? fail_errno(error, "cannot mkdir parents for %s", step->path) : folder;

@@ -23,8 +23,7 @@ struct parent {
     bool has_started;
 };
 
-/* The two reports hold the same members, and differ in the white space before each and at the end.
- */
+/* The two reports differ only in the white space before each member and at the end. */
 static int report_start(const struct parent *parent, int fd, const char *gap, const char *end)
 {
     static const struct {
@@ -81,7 +80,7 @@ static int await_end(struct parent *parent, struct error *error)
     struct message message;
     while (message_receive(parent->init.channel, &message, NULL, 0) == 0) {
         if (message.kind == MESSAGE_ENDED)
-            return message.value;
+            return message.value & 0xffff; /* the command can trace the waiter, and speak for it */
         if (message.kind != MESSAGE_READY) {
             *error = message.error;
             if (message.kind == MESSAGE_REFUSED)

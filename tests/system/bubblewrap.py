@@ -145,17 +145,20 @@ def without_details(messages: str) -> str:
     return re.sub(cut, r"\1", messages)
 
 
+def differences(theirs: object, ours: object) -> str:
+    left, right = (pprint.pformat(seen, width=200).splitlines() for seen in (theirs, ours))
+    return "\n".join(difflib.unified_diff(left, right, "bubblewrap", "nsbox", n=0, lineterm=""))
+
+
 def compare(world: World, text: str, top: str = "/", **options: Any) -> dict[str, Any]:
     """Asserts that the two agree, and returns what they did.
 
     The probe lists the files beneath `top`, and exits with 7. With no `top`, `text` is all.
     `paths` names further files to stand for descriptors; the other options are World.spawn's.
     """
-    programs = real_bwrap(), linked_bwrap(world)
+    programs = real_bwrap(), str(linked_bwrap(world))
     theirs, ours = (observe(world, program, text, top, **options) for program in programs)
     for seen in theirs, ours:
         seen["messages"] = without_details(seen["messages"])
-    assert ours == theirs, "\n".join([text, *difflib.unified_diff(
-        *(pprint.pformat(seen, width=200).splitlines() for seen in (theirs, ours)),
-        "bubblewrap", "nsbox", n=0, lineterm="")])
+    assert ours == theirs, f"{text}\n{differences(theirs, ours)}"
     return ours

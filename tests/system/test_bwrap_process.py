@@ -42,8 +42,8 @@ class Pipe:
 
 def start(world, *words, **options):
     pipes = [word for word in words if isinstance(word, Pipe)]
-    words = [word.given if isinstance(word, Pipe) else word for word in words]
-    process = world.spawn(*words, pass_fds=[pipe.given for pipe in pipes], **options)
+    given = [word.given if isinstance(word, Pipe) else word for word in words]
+    process = world.spawn(*given, pass_fds=[pipe.given for pipe in pipes], **options)
     for pipe in pipes:
         os.close(pipe.given)
     return process
@@ -122,8 +122,9 @@ def test_the_command_dies_with_the_caller_only_if_asked(world, bwrap, flags):
 
 
 def test_joining_namespaces(world):
+    """The external echo uses up pid 2, which only the first of two runs could get."""
     holder = world.spawn("unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "unshare",
-                         "--map-user=9", "--map-group=9", "sh", "-c", "echo ready; read line")
+                         "--map-user=9", "--map-group=9", "sh", "-c", "/bin/echo ready; read line")
     assert holder.line() == "ready"
     inner = Path(f"/proc/{holder.pid}/task/{holder.pid}/children").read_text().strip()
     paths = {"outer": f"/proc/{holder.pid}/ns/user", "inner": f"/proc/{inner}/ns/user",
