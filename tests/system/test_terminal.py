@@ -143,11 +143,12 @@ def test_ctrl_c_ends_a_scripts_loop(terminal, shell):
     assert status(terminal) == 128 + signal.SIGINT
 
 
-@pytest.mark.parametrize("key, number", [(CTRL_C, signal.SIGINT), (CTRL_Z, signal.SIGTSTP)],
-                         ids=["Ctrl-C", "Ctrl-Z"])
-def test_a_key_is_not_lost_at_any_moment_of_a_short_run(terminal, key, number):
+# Even without nsbox, bash can miss a Ctrl-C in such a loop, and dash can hang on a Ctrl-Z.
+@pytest.mark.parametrize("shell, key, number", [
+    ("dash", CTRL_C, signal.SIGINT), ("bash", CTRL_Z, signal.SIGTSTP)], ids=["Ctrl-C", "Ctrl-Z"])
+def test_a_key_is_not_lost_at_any_moment_of_a_short_run(terminal, shell, key, number):
     for turn in range(10):
-        terminal.type(f"bash -c 'while :; do {BOX} sh -c \"\"; echo round; done'\n")
+        terminal.type(f"{shell} -c 'while :; do {BOX} true; echo round; done'\n")
         terminal.expect("round")
         time.sleep(turn * 0.001)
         terminal.type(key)
