@@ -117,32 +117,40 @@ static bool reads_worktree_config(struct resolver *resolver, struct node *common
     return false;
 }
 
+static bool has_config(struct resolver *resolver, struct node *folder)
+{
+    return node_is(tree_child(&resolver->tree, folder, "config"), FILE_REGULAR);
+}
+
 static bool looks_like_member(struct resolver *resolver, struct node *folder)
 {
     return has(resolver, folder, "HEAD") || has(resolver, folder, "commondir") ||
-           node_is(tree_child(&resolver->tree, folder, "config"), FILE_REGULAR);
+           has_config(resolver, folder);
 }
 
 /*
  * The git directories beneath `modules` or `worktrees`. A submodule's name may hold slashes, and
  * the command could disguise a folder on the way as a git directory, so the search goes on in each.
+ * It stays out of git's own large folders, unless one has a config.
  */
 static void find_members(struct resolver *resolver, struct route folder, bool is_git_directory)
 {
-    static const char *const gits_own[] = {"objects", "refs",    "logs",      "hooks", "info",
-                                           "lfs",     "modules", "worktrees", NULL};
+    static const char *const gits_own[] = {"objects", "refs", "logs", "lfs", NULL};
+    struct tree *tree = &resolver->tree;
     bool matters = folder.end->is_above_writable || writable_tree_of(folder.end);
     if (folder.end->has_members_found || !matters)
         return;
     folder.end->has_members_found = true;
-    if (!tree_list(&resolver->tree, folder.end))
+    if (!tree_list(tree, folder.end))
         protect_unseen(resolver, folder.end);
+
     for (const struct folder_entry *entry = folder.end->entries; entry; entry = entry->next) {
-        if ((entry->type != FILE_FOLDER && entry->type != FILE_LINK) ||
-            (is_git_directory && is_among(entry->name, gits_own)))
+        if (entry->type != FILE_FOLDER && entry->type != FILE_LINK)
             continue;
-        struct route member =
-            route_follow(&resolver->tree, route_find(&resolver->tree, folder, entry->name));
+        struct route member = route_follow(tree, route_find(tree, folder, entry->name));
+        if (is_git_directory && is_among(entry->name, gits_own) &&
+            !has_config(resolver, member.end))
+            continue;
         bool is_member = member.outcome == ROUTE_BLIND || looks_like_member(resolver, member.end);
         if (is_member)
             add_git_directory(resolver, member);

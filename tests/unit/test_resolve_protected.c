@@ -68,6 +68,8 @@ static void git_cannot_be_pointed_elsewhere(void **state)
     CHECK_PLAN("/p/.git=gitdir:_store\n /p/store/config", WRITE,
                "protect /p/.git;|protect /p/store/config|pin /p/store");
     CHECK_PLAN("/p/.git>no/../g /p/g/", WRITE, "hold /p/no;");
+    CHECK_PLAN("/p/.git/modules/a/HEAD /p/.git/modules/a/logs/config", WRITE,
+               "protect /p/.git/modules/a/logs/config");
     CHECK_PLAN("/p/.git=gitdir:_gone/x", WRITE, "hold /p/gone;");
     CHECK_PLAN("/p/.git>g /p/g/commondir=../c /p/c/config", WRITE,
                "protect /p/g/commondir|protect /p/c/config|pin /p/.git;");
