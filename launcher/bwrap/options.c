@@ -3,8 +3,8 @@
 #include <limits.h>
 #include <sched.h>
 #include <string.h>
-#include <strings.h>
-#include <sys/capability.h>
+
+#include "launcher/bwrap/capability.h"
 
 #define FIELD(name) offsetof(struct request, name)
 
@@ -170,13 +170,9 @@ static int add_filter(const struct use *use)
 
 static int change_capabilities(const struct use *use)
 {
-    uint64_t named = UINT64_MAX;
-    if (strcasecmp(use->values[0], "ALL") != 0) {
-        cap_value_t number;
-        if (cap_from_name(use->values[0], &number) < 0 || number < 0 || number > 63)
-            return fail(use->error, "unknown cap: %s", use->values[0]);
-        named = UINT64_C(1) << number;
-    }
+    uint64_t named = capability_mask(use->values[0]);
+    if (!named)
+        return fail(use->error, "unknown cap: %s", use->values[0]);
     use->request->added_capabilities &= ~named;
     use->request->dropped_capabilities &= ~named;
     *(uint64_t *)field_of(use) |= named;

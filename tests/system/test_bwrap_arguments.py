@@ -163,6 +163,15 @@ def test_every_option_is_listed_and_compared(world):
 
 
 @pytest.mark.only_as("user")
+def test_every_capability_name(world):
+    """Each round gives those whose number has one bit set, which tells all the names apart."""
+    names = world.spawn("setpriv", "--list-caps").finish().ok().split()
+    for bit in range(6):
+        chosen = (name for number, name in enumerate(names) if number >> bit & 1)
+        assert compare(world, " ".join(f"--cap-add cap_{name}" for name in chosen))["code"] == 7
+
+
+@pytest.mark.only_as("user")
 def test_missing_values(world):
     for option in options_of(world, real_bwrap()):
         theirs, ours = (world.spawn(program, option).finish()
