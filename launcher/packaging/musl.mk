@@ -1,13 +1,16 @@
-# musl-gcc wraps the system's gcc. It hides the system's headers and libraries, the kernel's among
-# them, and does not know -static-pie. A toolchain that is musl throughout needs none of this.
+# musl-gcc wraps the system's gcc, and hides the system's headers and libraries, the kernel's among
+# them. A toolchain that is musl throughout needs none of this.
 
 ifneq ($(filter musl-gcc %/musl-gcc,$(CC)),)
 LANGUAGE += -idirafter /usr/include -idirafter /usr/include/$(shell $(CC) -print-multiarch)
 LIBRARIES := $(foreach name,cap inih,$(shell $(CC) -print-file-name=lib$(name).a))
-LINKAGE := -static-pie -nostartfiles -l:rcrt1.o -l:crti.o -l:crtn.o \
-	-Wl,-static,-pie,--no-dynamic-linker
-# Whoever picks musl wants the small program.
+
+# The wrapper knows no -static-pie, and this build has no room for a PIE's relocations.
+HARDENING += -fno-pie
+LINKAGE := -static -no-pie -Wl,-z,noseparate-code
+
 ifeq ($(origin CFLAGS),file)
-CFLAGS := -Os -g -flto=auto -fno-asynchronous-unwind-tables
+SMALLEST := $(shell $(CC) -Oz -E - </dev/null >/dev/null 2>&1 && echo -Oz || echo -Os)
+CFLAGS := $(SMALLEST) -g -flto -flto-partition=one -fno-asynchronous-unwind-tables
 endif
 endif

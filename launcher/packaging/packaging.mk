@@ -11,6 +11,9 @@ APPARMOR_PROFILE = $(DESTDIR)$(DATADIR)/nsbox/nsbox.apparmor
 
 .PHONY: install install-compat install-apparmor uninstall dist deb
 
+# So that `sudo make install` builds nothing, and leaves nothing of root's in $(BUILD).
+all: reference
+
 # Calls $(1) with each installed file, less the profile: its mode, its source and where it goes.
 define each_installed_file
 $(call $(1),755,$(BUILD)/nsbox,$(BINDIR)/nsbox)
@@ -22,7 +25,7 @@ endef
 install_file = install -D -m $(1) $(2) "$(DESTDIR)$(3)"
 remove_file = rm -f "$(DESTDIR)$(3)"
 
-install: all reference
+install: all
 	$(call each_installed_file,install_file)
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/doc/nsbox" README.md
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/doc/nsbox/docs" docs/*.md
@@ -56,7 +59,7 @@ DEB_ARCHITECTURE = $(if $(filter aarch64%,$(shell $(CC) -dumpmachine)),arm64,amd
 # An unpacked archive has no history, but its files bear the date of the commit.
 SOURCE_DATE_EPOCH ?= $(shell test -e .git && git log -1 --format=%ct || stat -c %Y Makefile)
 
-deb: all reference
+deb: all
 	rm -rf "$(DEB_TREE)"
 	$(MAKE) install DESTDIR="$(DEB_TREE)" PREFIX=/usr ZSH_COMPLETIONS=/usr/share/zsh/vendor-completions
 	$(STRIP) "$(DEB_TREE)/usr/bin/nsbox"

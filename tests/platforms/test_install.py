@@ -44,7 +44,7 @@ def top():
 @pytest.fixture(scope="module")
 def clone(top):
     shell(top, f"git config --global safe.directory '*'; git clone -q 'file://{CHECKOUT}' clone")
-    shell(top / "clone", "make all dist deb")
+    shell(top / "clone", "make && make dist deb")
     return top / "clone"
 
 
@@ -55,9 +55,13 @@ def unpacked(top, clone):
     return top / "an archive"
 
 
-@pytest.mark.parametrize("source", ["clone", "unpacked"])
-def test_install_and_uninstall(request, source, tmp_path):
-    source, prefix = request.getfixturevalue(source), tmp_path / "prefix"
+@pytest.fixture(params=["clone", "unpacked"])
+def source(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_install_and_uninstall(source, tmp_path):
+    prefix = tmp_path / "prefix"
     shell(source, f"make install PREFIX={prefix}")
     assert os.listdir(prefix / "bin") == ["nsbox"]
     assert {"share/man/man1/nsbox.1", "share/man/man5/nsbox.ini.5"} <= files_under(prefix)
@@ -109,7 +113,7 @@ def test_only_a_changed_setting_rebuilds(clone, change):
 
 
 def test_a_dynamically_linked_build(clone, tmp_path):
-    shell(clone, f"make BUILD={tmp_path}/build LINKAGE=-pie CFLAGS=-O1")
+    shell(clone, f"make BUILD={tmp_path}/build LINKAGE=-pie CFLAGS=-Og")
     assert "libcap.so" in shell(tmp_path, "readelf --dynamic build/nsbox")
     assert_runs_the_main_job(tmp_path / "build", tmp_path)
 
@@ -117,6 +121,6 @@ def test_a_dynamically_linked_build(clone, tmp_path):
 def test_the_musl_build_is_static_and_small(clone, tmp_path):
     shell(clone, f"make BUILD={tmp_path}/build CC=musl-gcc WERROR=-Werror")
     headers = shell(tmp_path, "strip build/nsbox; readelf --program-headers build/nsbox")
-    assert "type is DYN" in headers and "INTERP" not in headers
+    assert "LOAD" in headers and "INTERP" not in headers
     assert (tmp_path / "build/nsbox").stat().st_size <= 300 * 1024
     assert_runs_the_main_job(tmp_path / "build", tmp_path)
