@@ -5,6 +5,7 @@ A word such as {data} stands for a descriptor, opened anew for each run; see `de
 
 import contextlib
 import difflib
+import errno
 import functools
 import os
 import pprint
@@ -142,7 +143,8 @@ def observe(world: World, program: Word, text: str, top: str, **options: Any) ->
 def without_details(messages: str) -> str:
     """Cuts off bubblewrap's hints and scratch paths, and nsbox's cause and cure."""
     cut = r"(Can't make overlay mount on|Can't remount readonly on \S+|EINVAL\.|(?=\. Cause: )).*"
-    return re.sub(cut, r"\1", messages)
+    as_in_glibc = messages.replace("Symbolic link loop", os.strerror(errno.ELOOP))
+    return re.sub(cut, r"\1", as_in_glibc.replace("Not supported", os.strerror(errno.ENOTSUP)))
 
 
 def differences(theirs: object, ours: object) -> str:

@@ -180,8 +180,12 @@ def test_no_mount_point_is_made_through_a_link_out_of_the_new_root(world, bwrap)
 
 @pytest.mark.only_as("user")
 def test_refusals_by_the_kernel_have_the_wording_that_scripts_match(world, bwrap):
+    """The outer sandbox leaves out the host's other mounts, which may include a second /proc."""
+    shown = "/usr", "/bin", "/lib", "/lib64", "/proc", world.top, world.tools
+    root = ["--dir", "/tmp", *(word for path in shown for word in ("--bind-try", path, path))]
+
     def inner(*outer, flags=()):
-        return world.spawn(bwrap, *HOST, *outer, bwrap, *HOST, *flags, "true").finish()
+        return world.spawn(bwrap, *root, *outer, bwrap, *HOST, *flags, "true").finish()
 
     inner().ok()
     inner("--unshare-user", "--disable-userns").fails("bwrap: Creating new namespace failed: nest")
