@@ -46,13 +46,13 @@ $(FUZZ_BUILD)/program.a: $(FUZZ_OBJECTS)
 	rm -f $@
 	$(AR) qcs $@ $^
 
-# Tracing the oracle's comparisons would cost much time and guide no mutation.
-$(FUZZ_BUILD)/fuzz/resolver/%.o: FUZZ_TRACING := -fno-sanitize-coverage=trace-cmp
+# The oracle takes most of its harness's time, and is not what is being tested.
+FUZZ_CFLAGS = $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link
+$(FUZZ_BUILD)/fuzz/resolver/%.o: FUZZ_CFLAGS = -O1 -gline-tables-only
 
 $(FUZZ_BUILD)/%.o: %.c | generated
 	@mkdir -p $(@D)
-	$(FUZZ_CC) $(LANGUAGE) $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link $(FUZZ_TRACING) \
-		$(WARNINGS) -Wno-error -MMD -MP -c -o $@ $<
+	$(FUZZ_CC) $(LANGUAGE) $(FUZZ_CFLAGS) $(WARNINGS) -Wno-error -MMD -MP -c -o $@ $<
 
 # The live mode is built as nsbox is, since it also runs inside sandboxes that hold no library.
 LIVE := $(BUILD)/live

@@ -42,12 +42,12 @@ static int run_probe(struct error *error)
     return 0;
 }
 
-/* The binary is in the tools folder, and only root can make a device or another user's folder. */
+/* Drops what a tmpfs of this user's cannot hold, and what the live mode chooses itself. */
 static void fit_to_disk(struct scenario *scenario)
 {
     for (size_t i = scenario->lines.count; i-- > 0;) {
         enum line_kind kind = scenario->lines.items[i].kind;
-        if (kind == LINE_BINARY || kind == LINE_DEVICE || kind == LINE_UID ||
+        if (kind == LINE_BINARY || kind == LINE_DEVICE || kind == LINE_BROKEN || kind == LINE_UID ||
             (kind == LINE_FOREIGN && getuid() != 0))
             scenario_remove(scenario, i);
     }

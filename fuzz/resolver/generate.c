@@ -124,8 +124,10 @@ static const char *relative_path(struct dice *dice, const char *from, const char
 
 static const char *rule_path(struct dice *dice)
 {
-    if (one_in(dice, 100))
-        return ONE_OF(dice, "/dev/null", "/dev", "/dev/shm/a", "/proc/a", "/proc", "/*", "/**/a");
+    if (one_in(dice, 60))
+        return ONE_OF(dice, "/dev", "/dev/*", "/dev/null", "/dev/kvm", "/dev/pts/0", "/dev/shm",
+                      "/dev/shm/a", "/dev/log", "/proc", "/proc/sys", "/proc/self/a", "/*",
+                      "/**/a");
     if (one_in(dice, 5)) {
         const char *folder = some_path(dice, one_in(dice, 8) ? NODE_LINK : NODE_FOLDER);
         return join(dice, folder,
@@ -161,7 +163,7 @@ static void add_git_directory(struct dice *dice, const char *path)
     }
     if (one_in(dice, 2))
         add(dice, LINE_FILE, join(dice, path, "config"),
-            ONE_OF(dice, "", "[extensions]\n\tworktreeConfig = true\n"));
+            ONE_OF(dice, "", "[extensions]\n\tworktreeConfig = true\n", "worktreeConfig = off\n"));
     if (one_in(dice, 3))
         add(dice, LINE_FILE,
             join(dice, path, ONE_OF(dice, "hooks/a", "commondir", "config.worktree")),
@@ -233,7 +235,10 @@ static void add_system_files(struct dice *dice)
     } else if (one_in(dice, 3)) {
         add_link(dice, path);
     } else {
-        add(dice, LINE_FILE, path, "");
+        add(dice, LINE_FILE, path,
+            ONE_OF(dice, "", "hosts: files dns # a\n", "passwd: files\n hosts: resolve"));
+        if (one_in(dice, 2))
+            add(dice, LINE_FOREIGN, "/etc/ssh/ssh_config.d", "");
     }
 }
 
@@ -245,6 +250,20 @@ static void add_flag(struct dice *dice)
                "--unix-sockets=auto", "--unix-sockets=all", "--set-env=A=b", "--unset-env=A*",
                "--keep-env=A", "--timeout=10m", "--limit-files=512"),
         "");
+}
+
+/* The oracle does not judge these, but they must not disturb the rest. */
+static void add_rare_line(struct dice *dice)
+{
+    if (one_in(dice, 3))
+        add(dice, LINE_BROKEN, some_path(dice, NODE_ABSENT), "");
+    else
+        add(dice, LINE_FLAG,
+            ONE_OF(dice, "--devices=/dev/kvm", "--devices=/dev/*", "--devices=/dev/log",
+                   "--devices=/dev/pts/0", "--allow-unix-sockets=/dev/log",
+                   "--unix-sockets=private", "--limit-processes=99", "--set-env=TMPDIR=/dev/shm",
+                   "--set-env=TMPDIR=/dev/a"),
+            "");
 }
 
 static void add_setting(struct dice *dice)
@@ -280,8 +299,11 @@ static void add_setting(struct dice *dice)
     case 9:
         add_system_files(dice);
         break;
-    default:
+    case 10:
         add_flag(dice);
+        break;
+    default:
+        (one_in(dice, 2) ? add_flag : add_rare_line)(dice);
     }
 }
 

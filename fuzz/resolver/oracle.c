@@ -168,6 +168,8 @@ static void lift_beneath_globs(const struct judge *judge)
 
 static void mark_way(const struct judge *judge, const struct line *line, const struct trail *trail)
 {
+    if (judge->reading == STRICT && trail->is_doubtful)
+        return;
     bool is_private = line->kind == LINE_TMPFS && trail->end->type == NODE_FOLDER &&
                       !marked_above(trail->end, STRICT, MARK_DENY_READ | MARK_DENY_WRITE);
     if (judge->reading == LOOSE ? is_there(trail->end) || line->kind == LINE_TMPFS
@@ -331,6 +333,20 @@ static void judge_working_folder(const struct judge *judge)
         judge->verdict->may_fail |= !node_mode_allows(node, X_OK);
 }
 
+/* These flags name paths in /dev, or ask for what the kernel may lack. */
+static void judge_other_lines(const struct judge *judge)
+{
+    static const char *const flags[] = {"--devices=", "--allow-unix-sockets=", "--limit-processes=",
+                                        "--unix-sockets=private", "--set-env=TMPDIR="};
+    FOR_EACH (line, &judge->scenario->lines) {
+        bool is_beyond = line->kind == LINE_BROKEN;
+        for (size_t i = 0; i < COUNT_OF(flags); i++)
+            is_beyond |= line->kind == LINE_FLAG && starts_with(line->subject, flags[i]);
+        judge->verdict->may_fail |= is_beyond;
+        judge->verdict->differs_on_disk |= is_beyond;
+    }
+}
+
 static void read_allows(const struct judge *judge)
 {
     tree_node(judge->tree, TOOLS_FOLDER)->marks[judge->reading] |=
@@ -381,6 +397,7 @@ void oracle_judge(struct verdict *verdict, struct tree *tree, const struct scena
         each_match(&judges[i], LINE_ALLOW_READ, judge_allow);
     }
     judge_working_folder(&judges[STRICT]);
+    judge_other_lines(&judges[STRICT]);
 }
 
 void verdict_free(struct verdict *verdict)

@@ -14,6 +14,7 @@ static const struct {
     [LINE_PLACEHOLDER] = {"placeholder", NULL},
     [LINE_SOCKET] = {"socket", NULL},
     [LINE_DEVICE] = {"device", NULL},
+    [LINE_BROKEN] = {"broken", NULL},
     [LINE_CWD] = {"cwd", NULL},
     [LINE_HOME] = {"home", NULL},
     [LINE_BINARY] = {"binary", NULL},

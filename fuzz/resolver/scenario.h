@@ -14,6 +14,7 @@ enum line_kind {
     LINE_PLACEHOLDER,
     LINE_SOCKET,
     LINE_DEVICE,
+    LINE_BROKEN, /* PATH: listing or reading it gives EIO */
     /* The caller. */
     LINE_CWD,
     LINE_HOME,

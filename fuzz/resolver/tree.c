@@ -151,6 +151,8 @@ static int add_text_of(const struct view *view, const char *path, enum node_type
         return -1;
     if (node->type != type)
         return refuse(EINVAL);
+    if (node->is_broken)
+        return refuse(EIO);
     text_add(text, node->text);
     return 0;
 }
@@ -172,6 +174,8 @@ static int open_folder(const struct view *view, const char *path, int access,
         return -1;
     if ((*folder)->type != NODE_FOLDER)
         return refuse(ENOTDIR);
+    if ((*folder)->is_broken && access == R_OK)
+        return refuse(EIO);
     return tree_allows(CONTAINER_OF(view, const struct tree, view), *folder, access)
                ? 0
                : refuse(EACCES);
@@ -230,6 +234,8 @@ static void add_line(struct tree *tree, const struct line *line)
         [LINE_BINARY] = NODE_FILE,   [LINE_CONF] = NODE_FILE,
     };
     enum node_type type = types[line->kind];
+    if (line->kind == LINE_BROKEN)
+        tree_node(tree, line->subject)->is_broken = true;
     if (type == NODE_ABSENT || (type == NODE_LINK && !*line->detail))
         return;
     struct node *node = tree_node(tree, line->subject);
@@ -255,10 +261,13 @@ static void add_line(struct tree *tree, const struct line *line)
 
 static void add_system(struct tree *tree)
 {
-    static const char *const devices[] = {"null", "zero", "full", "random", "urandom", "tty"};
+    static const char *const devices[] = {"null",    "zero", "full", "random",
+                                          "urandom", "tty",  "kvm"};
     struct node *dev = tree_node(tree, "/dev"), *proc = tree_node(tree, "/proc");
     dev->is_system = proc->is_system = true;
-    make(proc, NODE_FOLDER, 0555);
+    make(tree_entry(tree, proc, "sys"), NODE_FOLDER, 0555);
+    make(tree_entry(tree, dev, "shm"), NODE_FOLDER, 01777);
+    make(tree_entry(tree, dev, "log"), NODE_SOCKET, 0666);
     for (size_t i = 0; i < COUNT_OF(devices); i++)
         make(tree_entry(tree, dev, devices[i]), NODE_DEVICE, 0666);
     tree->cwd = tree_node(tree, TOOLS_FOLDER);

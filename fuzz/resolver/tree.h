@@ -21,7 +21,7 @@ struct node {
     enum node_type type;
     mode_t mode;
     const char *text; /* a file's content or a link's target */
-    bool is_foreign, is_mount;
+    bool is_foreign, is_mount, is_broken;
     bool is_system; /* at or under /dev, /proc or TOOLS_FOLDER, which the oracle leaves out */
     bool is_new;    /* a folder that the launch makes */
     struct node *leads_to; /* once links are followed, if the oracle is sure of it */
