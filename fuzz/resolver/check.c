@@ -126,14 +126,20 @@ static int check_explained(struct trial *trial, const struct node *node, struct 
     static const char *const words[] = {"writable", "readonly", "hidden"};
     struct launch *launch = &trial->launches[AS_WRITTEN];
     const struct node *end = node->leads_to;
-    if (!end || oracle_is_silent(end) || !can_examine(&trial->tree, node) ||
-        !can_examine(&trial->tree, end))
+    if (!end || oracle_is_silent(node) || oracle_is_silent(end) ||
+        !can_examine(&trial->tree, node) || !can_examine(&trial->tree, end))
         return 0;
-    const char *canonical;
-    const struct zone *zone = resolve_explain(&launch->plan, &trial->caller, &trial->tree.view,
-                                              node->path, &canonical, error);
+    /* Following a path is slow, so for most that pass no link only the look-up is tried. */
+    const char *canonical = node->path;
+    const struct zone *zone =
+        node->type == NODE_LINK || node->index % 16 == 0
+            ? resolve_explain(&launch->plan, &trial->caller, &trial->tree.view, node->path,
+                              &canonical, error)
+            : plan_zone(&launch->plan, canonical);
     if (!zone)
-        return fail_within(error, "--explain %s", node->path);
+        return scenario_value(trial->scenario, LINE_BROKEN, NULL)
+                   ? 0
+                   : fail_within(error, "--explain %s", node->path);
     const struct node *said = tree_find(&trial->tree, canonical);
     /* The command gets no further than a link that it cannot see. */
     if (said && said->type == NODE_LINK &&

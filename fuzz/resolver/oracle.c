@@ -141,7 +141,8 @@ static void mark_deny_write(const struct judge *judge, const struct line *line,
 static void mark_lifted(const struct judge *judge, const struct line *line,
                         const struct trail *trail)
 {
-    if (judge->reading == LOOSE || (!trail->links && !is_glob(line->subject)))
+    if (judge->reading == LOOSE ||
+        (!trail->links && !is_glob(line->subject) && *line->subject == '/'))
         trail->end->marks[judge->reading] |= MARK_LIFTED;
     if (judge->reading == LOOSE)
         FOR_EACH (node, &trail->passed)
@@ -153,6 +154,8 @@ static void mark_lifted(const struct judge *judge, const struct line *line,
 static void lift_beneath_globs(const struct judge *judge)
 {
     FOR_EACH (line, &judge->scenario->lines) {
+        if (line->kind == LINE_UNPROTECT && strstr(line->subject, "/.."))
+            judge->tree->top->marks[LOOSE] |= MARK_LIFTED;
         if (line->kind != LINE_UNPROTECT || !is_glob(line->subject))
             continue;
         char *folder =
@@ -168,7 +171,7 @@ static void lift_beneath_globs(const struct judge *judge)
 
 static void mark_way(const struct judge *judge, const struct line *line, const struct trail *trail)
 {
-    if (judge->reading == STRICT && trail->is_doubtful)
+    if (judge->reading == STRICT && (trail->is_doubtful || oracle_is_silent(trail->end)))
         return;
     bool is_private = line->kind == LINE_TMPFS && trail->end->type == NODE_FOLDER &&
                       !marked_above(trail->end, STRICT, MARK_DENY_READ | MARK_DENY_WRITE);
@@ -194,8 +197,9 @@ static void mark_links_as_ways(const struct judge *judge)
         bool is_merged_usr = !link->parent->parent && strcmp(link->name, "bin") == 0 &&
                              strcmp(link->text, "usr/bin") == 0 && trail.links == 1 &&
                              !trail.blind_at;
-        if (judge->reading == LOOSE ? is_shown || trail.end->marks[LOOSE] & MARK_WAY
-                                    : is_shown && is_merged_usr)
+        if (judge->reading == LOOSE
+                ? is_shown || is_merged_usr || trail.end->marks[LOOSE] & MARK_WAY
+                : is_shown && is_merged_usr)
             link->marks[judge->reading] |= MARK_WAY;
         trail_free(&trail);
     }
@@ -260,7 +264,7 @@ static void judge_allow(const struct judge *judge, const struct line *line,
     struct verdict *verdict = judge->verdict;
     bool is_plain = judge->reading == STRICT && !is_glob(line->subject);
     if (!ends_with(line->subject, "/")) {
-        verdict->must_warn |= is_plain && !is_there(trail->end);
+        verdict->must_warn |= is_plain && !is_there(trail->end) && !trail->end->is_system;
         return;
     }
     const struct node *above = trail->end;
@@ -324,7 +328,7 @@ static void mark_network_files(const struct judge *judge)
 static void judge_working_folder(const struct judge *judge)
 {
     const struct node *cwd = judge->tree->cwd;
-    if (!is_readable(cwd, STRICT))
+    if (!is_readable(cwd, STRICT) || marked_above(cwd, STRICT, MARK_OPEN))
         judge->verdict->may_fail = true;
     if (!is_readable(cwd, LOOSE) && !(cwd->marks[LOOSE] & MARK_WAY) &&
         !marked_above(cwd, STRICT, MARK_TMPFS))

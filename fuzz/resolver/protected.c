@@ -149,7 +149,8 @@ static void protect_module(const struct judge *judge, const struct trail *at)
 {
     if (is_strict(judge) || has_head(at->end))
         protect_git(judge, at, ABSENT_TOO);
-    if (is_strict(judge) || !node_child(at->end, "HEAD"))
+    if (is_strict(judge) || !(node_child(at->end, "HEAD") || node_child(at->end, "config") ||
+                              node_child(at->end, "commondir")))
         each_subfolder(judge, at, protect_module);
 }
 
@@ -330,7 +331,7 @@ static void protect_file(const struct judge *judge, const struct node *file)
 {
     struct trail trail = {0};
     trail_follow(judge->tree, &trail, file->path);
-    if (is_strict(judge) || !(trail.is_sealed || file->marks[LOOSE] & MARK_LIFTED))
+    if (is_strict(judge) || !(trail.is_sealed || marked_above(file, LOOSE, MARK_LIFTED)))
         deny_writes(judge, &trail);
     judge->verdict->may_fail |= trail.blind_at != NULL;
     trail_free(&trail);
