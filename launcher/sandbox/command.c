@@ -69,11 +69,28 @@ int command_execute(const char *program, const struct plan *plan, struct error *
     return reason == ENOENT || reason == ENOTDIR ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
 }
 
+static volatile sig_atomic_t stop_is_owed;
+
+static void put_stop_off(int number)
+{
+    stop_is_owed = number;
+}
+
+/* Stopped before its exec, the child would leave init asleep in vfork. The exec undoes this. */
+static int catch_stop(struct error *error)
+{
+    struct sigaction action;
+    if (sigaction(SIGTSTP, NULL, &action) < 0 ||
+        (action.sa_handler == SIG_DFL && signal(SIGTSTP, put_stop_off) == SIG_ERR))
+        return fail_errno(error, "cannot prepare the command's signals");
+    return 0;
+}
+
 static _Noreturn __attribute__((noinline)) void become_command(const struct init *init)
 {
     struct error error;
     int status = EXIT_SETUP;
-    if (command_prepare(init, &error) == 0)
+    if (catch_stop(&error) == 0 && command_prepare(init, &error) == 0)
         status = command_execute(init->plan->command.items[0], init->plan, &error);
     (void)message_send_error(init->channel, MESSAGE_FAILED, status, &error);
     _exit(status);
@@ -86,5 +103,7 @@ pid_t command_start(const struct init *init, struct error *error)
     pid_t pid = vfork(); // NOLINT(clang-analyzer-security.insecureAPI.vfork)
     if (pid == 0)
         become_command(init); // NOLINT(clang-analyzer-unix.Vfork)
+    if (pid > 0 && stop_is_owed)
+        kill(pid, stop_is_owed);
     return pid < 0 ? fail_errno(error, "cannot start the command") : pid;
 }

@@ -24,6 +24,7 @@
 #include "launcher/sandbox/child.h"
 #include "launcher/sandbox/fence.h"
 #include "launcher/sandbox/identity.h"
+#include "launcher/sandbox/inherited.h"
 #include "launcher/sandbox/message.h"
 #include "launcher/sandbox/reaper.h"
 #include "launcher/sandbox/tree.h"
@@ -152,6 +153,12 @@ static int build_tree(struct setup *setup, struct error *error)
     return 0;
 }
 
+static int reopen_inherited(struct setup *setup, struct error *error)
+{
+    const struct plan *plan = setup->init->plan;
+    return plan->plain_child ? 0 : inherited_reopen(&setup->tree, plan, error);
+}
+
 static int enter_tree(struct setup *setup, struct error *error)
 {
     const char *folder = setup->init->plan->working_folder;
@@ -251,6 +258,7 @@ static int (*const stages[])(struct setup *setup, struct error *error) = {
     take_names,         //
     open_listeners,     //
     build_tree,         //
+    reopen_inherited,   //
     enter_tree,         //
     await_placeholders, //
     equip_keeper,       //

@@ -46,19 +46,27 @@ static void reap(struct reaper *reaper)
     }
 }
 
+static bool is_key(const struct signalfd_siginfo *info)
+{
+    return info->ssi_code == SI_KERNEL &&
+           (info->ssi_signo == SIGINT || info->ssi_signo == SIGQUIT || info->ssi_signo == SIGTSTP);
+}
+
 /* Init is in the command's process group, so it learns what was sent to that. */
 static void take_signals(struct reaper *reaper)
 {
     struct signalfd_siginfo info;
+    bool has_child_news = false;
     while (read(reaper->signals, &info, sizeof info) == sizeof info) {
-        int number = (int)info.ssi_signo;
-        if (number == SIGCHLD)
-            reap(reaper);
+        if (info.ssi_signo == SIGCHLD)
+            has_child_news = true;
         else if (info.ssi_pid == 0)
-            sigaddset(&reaper->sent_to_group, number);
-        if (info.ssi_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT))
-            tell(reaper, MESSAGE_TYPED, number);
+            sigaddset(&reaper->sent_to_group, (int)info.ssi_signo);
+        if (reaper->init->relays_keys && is_key(&info))
+            tell(reaper, MESSAGE_TYPED, (int)info.ssi_signo);
     }
+    if (has_child_news) /* after the key that may have caused it */
+        reap(reaper);
 }
 
 static void pass_signal_on(struct reaper *reaper, const struct message *message)
@@ -133,6 +141,15 @@ static void let_go_of_streams(const struct plan *plan)
         close(*fd);
 }
 
+/* Keys still come here until nsbox has taken the terminal back and closed its side. */
+static void relay_last_keys(struct reaper *reaper)
+{
+    struct message message;
+    while (message_receive(reaper->init->channel, &message, NULL, 0) == 0)
+        continue;
+    take_signals(reaper);
+}
+
 int reaper_run(const struct init *init, int socket_requests, struct error *error)
 {
     sigset_t all;
@@ -156,5 +173,7 @@ int reaper_run(const struct init *init, int socket_requests, struct error *error
     while (waitpid(-1, NULL, __WALL) > 0)
         continue;
     tell(&reaper, MESSAGE_ENDED, reaper.timed_out ? EXIT_TIMEOUT << 8 : reaper.wait_status);
+    if (init->relays_keys)
+        relay_last_keys(&reaper);
     return 0;
 }

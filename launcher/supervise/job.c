@@ -4,10 +4,12 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/process.h"
 #include "launcher/sandbox/message.h"
 
 static bool is_piped(int fd)
@@ -24,6 +26,7 @@ void job_plan(struct job *job)
     bool in_pipeline = is_piped(STDIN_FILENO) || is_piped(STDOUT_FILENO) || is_piped(STDERR_FILENO);
     bool was_given_terminal = getpgrp() == getpid() || tcgetpgrp(STDIN_FILENO) > 0;
     job->shares_group = in_pipeline || !was_given_terminal || getpgrp() == 0;
+    job->serves_script = !job->shares_group && getpgrp() != getpid();
 }
 
 static bool holds_terminal(const struct job *job)
@@ -40,12 +43,30 @@ static void pass_terminal_on(struct job *job)
         (void)tcsetpgrp(job->terminal, job->init);
 }
 
+/* A shell takes its terminal back by itself. A script would be left in the background. */
+static int start_deputy(struct job *job)
+{
+    int lifeline[2];
+    pid_t pid = pipe2(lifeline, O_CLOEXEC) < 0 ? -1 : fork();
+    if (pid == 0) {
+        if (close_other_fds(0, (int[]){lifeline[0], job->terminal}, 2) == 0 &&
+            read(lifeline[0], &(char){0}, 1) == 0 && tcgetpgrp(job->terminal) == job->init &&
+            tcsetpgrp(job->terminal, getpgrp()) == 0)
+            kill(0, SIGCONT);
+        _exit(0);
+    }
+    job->deputy = pid < 0 ? 0 : pid;
+    return pid < 0 ? -1 : close(lifeline[0]);
+}
+
 int job_begin(struct job *job, pid_t init, int channel, struct error *error)
 {
     job->init = init;
     job->channel = channel;
     if (!job->shares_group && setpgid(init, init) < 0)
         return fail_errno(error, "cannot give the sandbox a process group");
+    if (job->serves_script && start_deputy(job) < 0)
+        return fail_errno(error, "cannot start a process to look after the terminal");
     job->inner_group = job->shares_group ? 0 : init;
     pass_terminal_on(job);
     return 0;
@@ -90,10 +111,13 @@ void job_signal_came(struct job *job, const struct signalfd_siginfo *info)
 }
 
 /* A script that runs nsbox would have had it too. */
-void job_signal_typed(const struct job *job, int number)
+void job_signal_typed(struct job *job, int number)
 {
-    if (!job->shares_group)
-        kill(0, number);
+    if (number == SIGTSTP) { /* and its shell will take the terminal */
+        job->inner_group = job->init;
+        job->in_foreground = false;
+    }
+    kill(0, number);
 }
 
 /* While this is on, any word from init wakes a stopped nsbox: the command ended, or runs again. */
@@ -143,10 +167,40 @@ void job_command_stopped(struct job *job, int number)
         send_in(job, MESSAGE_SIGNAL_GROUP, SIGCONT);
 }
 
+static void take_terminal_back(const struct job *job)
+{
+    pid_t foreground = job->terminal < 0 ? -1 : tcgetpgrp(job->terminal);
+    if (foreground > 1 && (foreground == job->init ||
+                           (job->in_foreground && kill(-foreground, 0) < 0 && errno == ESRCH)))
+        (void)tcsetpgrp(job->terminal, getpgrp());
+}
+
+void job_command_ended(struct job *job)
+{
+    struct message message;
+    take_terminal_back(job);
+    if (!job->serves_script || shutdown(job->channel, SHUT_WR) < 0)
+        return;
+    while (message_receive(job->channel, &message, NULL, 0) == 0)
+        job_signal_typed(job, message.value);
+}
+
 void job_end(struct job *job)
 {
-    pid_t foreground = job->in_foreground ? tcgetpgrp(job->terminal) : -1;
-    if (foreground > 1 && kill(-foreground, 0) < 0 && errno == ESRCH)
-        (void)tcsetpgrp(job->terminal, getpgrp());
+    take_terminal_back(job);
     close_fd(&job->terminal);
+    if (job->deputy) {
+        kill(job->deputy, SIGKILL);
+        process_wait(job->deputy);
+    }
+}
+
+/* bash ends a script on Ctrl-C only if the program that it waits for dies of it. */
+void job_take_late_keys(void)
+{
+    sigset_t keys;
+    sigemptyset(&keys);
+    sigaddset(&keys, SIGINT);
+    sigaddset(&keys, SIGTSTP);
+    sigprocmask(SIG_UNBLOCK, &keys, NULL);
 }

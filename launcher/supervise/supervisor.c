@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -36,7 +37,7 @@ static void hear_signal(struct watch *watch, uint32_t events)
 {
     (void)events;
     struct signalfd_siginfo info;
-    if (read(watch->fd, &info, sizeof info) == sizeof info)
+    while (read(watch->fd, &info, sizeof info) == sizeof info)
         job_signal_came(&CONTAINER_OF(watch, struct supervisor, signals)->job, &info);
 }
 
@@ -58,12 +59,31 @@ static int send_go(const struct supervisor *supervisor)
     return 0;
 }
 
+/* One that came during set-up and would end the command at once; 0 if there is none. */
+static int fatal_signal(const struct caller_signals *callers)
+{
+    static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    sigset_t pending = {0};
+    struct sigaction action;
+    (void)sigpending(&pending);
+    for (size_t i = 0; i < COUNT_OF(fatal); i++)
+        if (sigismember(&pending, fatal[i]) && !sigismember(&callers->mask, fatal[i]) &&
+            sigaction(fatal[i], NULL, &action) == 0 && action.sa_handler == SIG_DFL)
+            return fatal[i];
+    return 0;
+}
+
 /* The command waits for the answer, so a failure here still runs nothing. */
 static int let_command_start(struct supervisor *supervisor, int observer)
 {
     struct netbridge *bridge = supervisor->init.bridge;
     struct loop *loop = &supervisor->loop;
     struct error *error = supervisor->error;
+    int early_end = fatal_signal(&supervisor->init.signals);
+    if (early_end) {
+        supervisor->wait_status = early_end;
+        return -1;
+    }
     if (bridge &&
         netbridge_watch(bridge, loop, report_network_listener(supervisor->report), error) < 0)
         return -1;
@@ -102,6 +122,9 @@ static void take_news(struct supervisor *supervisor, struct message *message, in
     case MESSAGE_ENDED:
         supervisor->wait_status = message->value;
         supervisor->is_over = true;
+        hear_signal(&supervisor->signals, 0); /* these were the command's */
+        (void)loop_watch(&supervisor->loop, &supervisor->signals, 0);
+        job_command_ended(&supervisor->job);
         break;
     case MESSAGE_REFUSED:
         doctor_explain_refusal(&message->error, message->value);
@@ -203,6 +226,7 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
         return -1;
     job_plan(&supervisor->job);
     init->shares_group = supervisor->job.shares_group;
+    init->relays_keys = supervisor->job.serves_script;
     init->is_observed = report_needs_observer(supervisor->report);
     init->keeper_channel = supervisor->keeper.init_channel;
     struct spawned spawned;
@@ -258,5 +282,7 @@ int supervise(const struct launch *launch, struct error *error)
         if (loop_wait(&supervisor.loop, -1) < 0)
             supervisor.is_over = fail_errno(error, "cannot wait for the sandbox");
     finish(&supervisor);
+    if (supervisor.has_started && WIFEXITED(supervisor.wait_status))
+        job_take_late_keys();
     return supervisor.wait_status;
 }

@@ -100,6 +100,16 @@ def test_a_denied_file_as_standard_input_cannot_be_reopened_for_writing(world, n
     assert result.code != 0 and result.out == world.read(name) == "as it was"
 
 
+def test_a_kept_folder_does_not_lead_around_a_mask(world):
+    world.write(world.outside / "open", "open\n")
+    world.write(world.outside / "key", "key\n")
+    script = "exec 5< ../outside; nsbox --keep-fds 5 {} -c 'cd /proc/self/fd/5; cat open key'"
+    assert world.host(script.format("")).ok() == "open\nkey\n"
+    result = world.host(script.format("--deny-read ../outside/key"))
+    assert (result.code, result.out) == (1, "open\n")
+    world.host(script.format("--deny-read ../outside")).refused("descriptor 5")
+
+
 @pytest.mark.parametrize("landlock", [True, False])
 def test_dev_stderr_works_on_a_log_file_and_a_terminal(world, landlock):
     through = [] if landlock else without(world, "landlock_create_ruleset")

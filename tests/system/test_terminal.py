@@ -172,6 +172,8 @@ def test_a_script_that_kills_nsbox_keeps_the_terminal(world, terminal):
         open("up").read()
         process.kill()
         process.wait()
+        while os.tcgetpgrp(0) != os.getpgrp():  # it comes back a moment later
+            os.sched_yield()
         print("got", input("killed"))""")
     terminal.type(f"{PYTHON} script.py\nline\n")
     terminal.expect("got line")

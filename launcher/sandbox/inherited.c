@@ -1,0 +1,72 @@
+#include "launcher/sandbox/inherited.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/fd.h"
+
+struct fd_name {
+    char text[16];
+};
+
+static struct fd_name name_of(int fd)
+{
+    struct fd_name name;
+    (void)snprintf(name.text, sizeof name.text, "fd/%d", fd);
+    return name;
+}
+
+/* `twin` is an O_PATH descriptor of the same file, by another mount. */
+static int replace(const struct tree *tree, int fd, const struct stat *status, int twin)
+{
+    struct stat found;
+    int flags = fcntl(fd, F_GETFL);
+    if (twin < 0 || flags < 0 || fstat(twin, &found) < 0)
+        return -1;
+    if (found.st_dev != status->st_dev || found.st_ino != status->st_ino) {
+        errno = EACCES;
+        return -1;
+    }
+    SCOPED_FD fresh = openat(tree->self, name_of(twin).text, (flags & O_PATH) | O_CLOEXEC);
+    off_t offset = S_ISREG(status->st_mode) ? lseek(fd, 0, SEEK_CUR) : 0;
+    if (fresh < 0 || (offset > 0 && lseek(fresh, offset, SEEK_SET) < 0))
+        return -1;
+    return dup2(fresh, fd);
+}
+
+static int reopen(const struct tree *tree, const struct plan *plan, int fd, struct error *error)
+{
+    char path[PATH_MAX] = "";
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return fail_errno(error, "cannot examine descriptor %d", fd);
+    bool is_folder = S_ISDIR(status.st_mode);
+    if (!is_folder && (!S_ISREG(status.st_mode) || !status.st_nlink))
+        return 0;
+    int flags = fcntl(fd, F_GETFL);
+    if (flags < 0 || readlinkat(tree->self, name_of(fd).text, path, sizeof path - 1) < 0)
+        return fail_errno(error, "cannot examine descriptor %d", fd);
+    if (!is_folder &&
+        (flags & (O_WRONLY | O_RDWR) || path[0] != '/' || !plan_zone(plan, path)->is_denied))
+        return 0;
+    SCOPED_FD twin =
+        is_folder ? open_within(tree->root, path) : mount_copy_path(tree->host, path, MOUNT_FROZEN);
+    if (replace(tree, fd, &status, twin) < 0)
+        return fail_errno(error, "cannot hand over descriptor %d, %s, under the policy", fd, path);
+    return 0;
+}
+
+int inherited_reopen(const struct tree *tree, const struct plan *plan, struct error *error)
+{
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (reopen(tree, plan, fd, error) < 0)
+            return -1;
+    FOR_EACH (fd, &plan->kept_fds)
+        if (reopen(tree, plan, *fd, error) < 0)
+            return -1;
+    return 0;
+}
