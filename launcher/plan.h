@@ -25,7 +25,8 @@ enum step_kind {
     STEP_PROTECT, /* a read-only bind of an existing path onto itself, in a writable tree */
     STEP_HIDE,    /* an empty read-only folder with `mode` (0555 or 0444); for a file, mode 0 */
     STEP_HOLD,    /* an absent name: a `placeholder` on the host, with a mask on it */
-    STEP_PIN,     /* a folder or link that cannot be renamed or removed; it looks unchanged */
+    STEP_PIN,     /* a folder or link that cannot be renamed or removed; it looks unchanged.
+                     A link to a masked path has its text in `source`: see STEP_HIDES. */
 
     /* The rest come only with STEP_AS_TYPED. */
     STEP_BIND_OPEN,   /* a STEP_BIND whose source must be what `fd` has open */
@@ -42,9 +43,11 @@ enum step_kind {
 enum step_flag {
     STEP_READ_ONLY = 1 << 0,
     STEP_DEVICES = 1 << 1,  /* device nodes can be opened, for writing too */
-    STEP_HIDES = 1 << 2,    /* a tmpfs that stands for a hidden folder with allowed paths in it */
+    STEP_HIDES = 1 << 2,    /* a tmpfs that stands for a hidden folder with allowed paths in it; or
+                               a link's pin: what the host puts there is hidden, not just protected */
     STEP_OPTIONAL = 1 << 3, /* may be absent: a mask's target in /proc, or a typed source */
     STEP_AS_TYPED = 1 << 4, /* neither path nor source is canonical; see launcher/sandbox/way.h */
+    STEP_SCANNED = 1 << 5,  /* only the scan's find: if its folder goes, that name is not held */
 };
 
 /* What holds an absent name on the host; see launcher/placeholder.h. */

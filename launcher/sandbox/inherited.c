@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/path.h"
 
 struct fd_name {
     char text[16];
@@ -38,7 +39,20 @@ static int replace(const struct tree *tree, int fd, const struct stat *status, i
     return dup2(fresh, fd);
 }
 
-static int reopen(const struct tree *tree, const struct plan *plan, int fd, struct error *error)
+/* Landlock allows all that lies beneath a writable folder, whatever is mounted there inside. */
+static bool escapes_fence(const struct init *init, const char *path)
+{
+    const struct zone *zone = plan_zone(init->plan, path);
+    if (zone->access == ACCESS_WRITABLE && !zone->is_private)
+        return false;
+    FOR_EACH (step, &init->plan->steps)
+        if (step->kind == STEP_BIND && !(step->flags & STEP_READ_ONLY) &&
+            path_is_within(path, step->source))
+            return true;
+    return zone->is_denied && init->landlock_abi < LANDLOCK_ABI_REFER;
+}
+
+static int reopen(const struct tree *tree, const struct init *init, int fd, struct error *error)
 {
     char path[PATH_MAX] = "";
     struct stat status;
@@ -51,7 +65,7 @@ static int reopen(const struct tree *tree, const struct plan *plan, int fd, stru
     if (flags < 0 || readlinkat(tree->self, name_of(fd).text, path, sizeof path - 1) < 0)
         return fail_errno(error, "cannot examine descriptor %d", fd);
     if (!is_folder &&
-        (flags & (O_WRONLY | O_RDWR) || path[0] != '/' || !plan_zone(plan, path)->is_denied))
+        (flags & (O_WRONLY | O_RDWR) || path[0] != '/' || !escapes_fence(init, path)))
         return 0;
     SCOPED_FD twin =
         is_folder ? open_within(tree->root, path) : mount_copy_path(tree->host, path, MOUNT_FROZEN);
@@ -60,13 +74,13 @@ static int reopen(const struct tree *tree, const struct plan *plan, int fd, stru
     return 0;
 }
 
-int inherited_reopen(const struct tree *tree, const struct plan *plan, struct error *error)
+int inherited_reopen(const struct tree *tree, const struct init *init, struct error *error)
 {
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (reopen(tree, plan, fd, error) < 0)
+        if (reopen(tree, init, fd, error) < 0)
             return -1;
-    FOR_EACH (fd, &plan->kept_fds)
-        if (reopen(tree, plan, *fd, error) < 0)
+    FOR_EACH (fd, &init->plan->kept_fds)
+        if (reopen(tree, init, *fd, error) < 0)
             return -1;
     return 0;
 }

@@ -155,8 +155,7 @@ static int build_tree(struct setup *setup, struct error *error)
 
 static int reopen_inherited(struct setup *setup, struct error *error)
 {
-    const struct plan *plan = setup->init->plan;
-    return plan->plain_child ? 0 : inherited_reopen(&setup->tree, plan, error);
+    return setup->init->plan->plain_child ? 0 : inherited_reopen(&setup->tree, setup->init, error);
 }
 
 static int enter_tree(struct setup *setup, struct error *error)

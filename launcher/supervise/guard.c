@@ -3,7 +3,9 @@
 #include <errno.h>
 #include <poll.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/loop.h"
@@ -61,6 +63,8 @@ static int mend_all(const struct rounds *rounds, struct error *error)
         if (mask_apply(&rounds->tree, &finding.mend) == 0)
             (void)message_send(guard->channel, MESSAGE_REMASKED,
                                (int)(step - guard->plan->steps.items));
+        else if (errno == ELOOP)
+            return fail(error, "cannot put the mask back on %s, which is a new link", finding.path);
         else if (errno != ENOENT) /* replaced once more, which brings another round */
             return fail_errno(error, "cannot put the mask back on %s", finding.path);
     }
@@ -111,6 +115,25 @@ static int inspect(struct rounds *rounds, const struct step *step, struct error 
     return 1;
 }
 
+/* Its mount moves with it, to where no rule leads and so no mask would be put back. */
+static int check_writable_folders(const struct guard *guard, struct error *error)
+{
+    FOR_EACH (folder, &guard->holds->folders) {
+        const struct zone *zone = plan_zone(guard->plan, folder->path);
+        struct stat held, named;
+        if (zone->access != ACCESS_WRITABLE || strcmp(zone->path, folder->path) != 0)
+            continue;
+        if (fstat(folder->fd, &held) < 0)
+            return fail_errno(error, "cannot check the writable folder %s", folder->path);
+        bool is_there = lstat(folder->path, &named) < 0
+                            ? errno == EACCES
+                            : named.st_dev == held.st_dev && named.st_ino == held.st_ino;
+        if (!is_there && held.st_nlink)
+            return fail(error, "the writable folder %s was moved", folder->path);
+    }
+    return 0;
+}
+
 /* The watches come first, so that what changes during the round brings another. */
 static int make_round(struct rounds *rounds, struct error *error)
 {
@@ -123,6 +146,8 @@ static int make_round(struct rounds *rounds, struct error *error)
             return fail_errno(error, "cannot check the pinned folders");
     }
     rounds->next = changes_watch(&rounds->changes, plan) ? 0 : now_ms() + BLIND_MS;
+    if (check_writable_folders(rounds->guard, error) < 0)
+        return -1;
     FOR_EACH (step, &plan->steps) {
         int verdict = survey_covers(step) ? inspect(rounds, step, error) : 0;
         if (verdict < 0)

@@ -28,7 +28,7 @@ enum {
     SWEEPING = 0,
     FIRST_NAME = 1,
     NAME_BYTES = 1024, /* names share them, as the kernel keeps locks in a list */
-    SWEEP_WAIT_MS = 10000,
+    SWEEP_WAIT_MS = 5000,
 };
 
 static off_t byte_of(const char *name)
@@ -88,7 +88,8 @@ int holds_add(struct holds *holds, const char *path, enum placeholder form, stru
     const char *name = path_last_name(path);
     int folder = open_folder_of(holds, path);
     if (folder < 0 || claim(folder, name) < 0)
-        return fail_errno(error, "cannot lock the folder of %s", path);
+        return errno == EBUSY ? fail(error, "another process keeps the folder of %s locked", path)
+                              : fail_errno(error, "cannot lock the folder of %s", path);
     if (placeholder_make(folder, name, form) < 0)
         return fail_errno(error, "cannot make a placeholder that keeps %s from being created",
                           path);

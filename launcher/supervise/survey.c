@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -57,6 +58,13 @@ static int open_existing_part(const struct tree *tree, const struct step *step, 
     }
 }
 
+/* Whether `part`, which is the step's path or on the way to it, must not come to be. */
+static bool needs_holding(const struct step *step, const char *part)
+{
+    return step->placeholder != PLACEHOLDER_NONE &&
+           (!(step->flags & STEP_SCANNED) || strcmp(part, step->path) == 0);
+}
+
 /* The first absent part is held whole, as at launch. */
 static int judge_absence(const struct step *step, int folder, struct finding *finding)
 {
@@ -67,7 +75,7 @@ static int judge_absence(const struct step *step, int folder, struct finding *fi
     length += strcspn(step->path + length, "/");
     memcpy(finding->path, step->path, length);
     finding->path[length] = '\0';
-    if (step->placeholder == PLACEHOLDER_NONE || mount.f_flag & ST_RDONLY ||
+    if (!needs_holding(step, finding->path) || mount.f_flag & ST_RDONLY ||
         strcmp(path_last_name(finding->path), ".git") == 0)
         return 0;
     finding->state = MASK_VACANT;
@@ -84,7 +92,7 @@ static int judge_presence(const struct tree *tree, int fd, const struct stat *st
         return -1;
     if (strcmp(finding->path, step->path) != 0) {
         bool may_lead_there = S_ISLNK(status->st_mode) && step->kind == STEP_HIDE;
-        if (step->placeholder == PLACEHOLDER_NONE && !may_lead_there)
+        if (!needs_holding(step, finding->path) && !may_lead_there)
             return 0;
         finding->mend.kind = STEP_PROTECT;
     } else if (step->kind == STEP_HIDE && S_ISREG(status->st_mode)) {
@@ -97,7 +105,7 @@ static int judge_presence(const struct tree *tree, int fd, const struct stat *st
     return 0;
 }
 
-int survey(const struct tree *tree, const struct step *step, struct finding *finding)
+static int survey_mask(const struct tree *tree, const struct step *step, struct finding *finding)
 {
     struct stat status;
     (void)snprintf(finding->path, sizeof finding->path, "%s", step->path);
@@ -118,4 +126,21 @@ int survey(const struct tree *tree, const struct step *step, struct finding *fin
     if (S_ISDIR(status.st_mode) && strcmp(finding->path, step->path) != 0)
         return judge_absence(step, fd, finding);
     return judge_presence(tree, fd, &status, step, finding);
+}
+
+static bool is_same_link(const struct tree *tree, const struct step *step)
+{
+    char text[PATH_MAX] = "";
+    SCOPED_FD link = open_within(tree->root, step->path);
+    return link >= 0 && readlinkat(link, "", text, sizeof text - 1) > 0 &&
+           strcmp(text, step->source) == 0;
+}
+
+int survey(const struct tree *tree, const struct step *step, struct finding *finding)
+{
+    struct step mask = *step;
+    /* What takes the place of a link needs the mask that the link led to. */
+    if (step->kind == STEP_PIN && step->source && !is_same_link(tree, step))
+        mask.kind = step->flags & STEP_HIDES ? STEP_HIDE : STEP_PROTECT;
+    return survey_mask(tree, &mask, finding);
 }

@@ -7,7 +7,7 @@ import pytest
 
 from inside import Inside
 from kernel import processes_in
-from world import wait_until
+from world import PATIENCE, wait_until
 
 FLAGS = "--allow-write=.", "--deny-write=.env", "--deny-write=src/generated/x"
 GIT_AT_WORK = """
@@ -170,3 +170,19 @@ def test_a_name_that_the_host_removes_is_held_again(world, name):
     inside.expect_held(name)
     inside.leave()
     assert os.listdir(world.project) == ([] if name == ".env" else [".env"])
+
+
+def test_a_sandbox_whose_writable_folder_the_host_moves_is_stopped(world, repository):
+    inside = Inside(world, "--allow-write=.")
+    moved = world.project.rename(world.top / "moved")
+    inside.process.wait(PATIENCE)
+    inside.process.finish().fails(f"{world.project} was moved", "stopped")
+    assert sorted(os.listdir(moved)) == [".git", "src"]
+
+
+def test_a_sandbox_outlives_a_writable_folder_that_the_host_removes(world):
+    world.files("cache/ file")
+    inside = Inside(world, "--allow-write=cache", "--deny-read=file")
+    world.host("rm -r cache; sed -i s/f/g/ file").ok()
+    wait_until(lambda: inside.attempt("read file") == "EACCES", "the mask is back")
+    inside.leave()

@@ -100,6 +100,15 @@ def test_a_denied_file_as_standard_input_cannot_be_reopened_for_writing(world, n
     assert result.code != 0 and result.out == world.read(name) == "as it was"
 
 
+@pytest.mark.parametrize("flags", ["--tmpfs=sub", "--deny-read=sub --allow-read=sub/file"])
+def test_nor_can_any_other_unwritable_file_in_a_writable_folder(world, flags):
+    script = "nsbox --allow-write=. {} -c 'cat; echo more >> /dev/stdin' < sub/file"
+    world.write("sub/file", "text\n")
+    world.host(script.format(flags)).fails("Read-only")
+    assert world.host(script.format("")).ok() == "text\n"
+    assert world.read("sub/file") == "text\nmore\n"
+
+
 def test_a_kept_folder_does_not_lead_around_a_mask(world):
     world.write(world.outside / "open", "open\n")
     world.write(world.outside / "key", "key\n")
