@@ -1,5 +1,8 @@
 #include "launcher/sandbox/capabilities.h"
 
+#include <errno.h>
+#include <linux/securebits.h>
+#include <stdbool.h>
 #include <sys/capability.h>
 #include <sys/prctl.h>
 
@@ -17,10 +20,23 @@ int capabilities_in_effect(uint64_t *mask)
 
 int capabilities_bound(uint64_t mask)
 {
-    for (cap_value_t number = 0; number < cap_max_bits(); number++)
-        if (!HAS_BIT(mask, number) && prctl(PR_CAPBSET_DROP, number, 0, 0, 0) < 0)
-            return -1;
+    enum { FEWEST = 41, MOST = 64 }; /* as of Linux 5.9; the kernel itself says where they end */
+    for (cap_value_t number = 0; number < MOST; number++)
+        if (!HAS_BIT(mask, number) && cap_drop_bound(number) < 0)
+            return errno == EINVAL && number >= FEWEST ? 0 : -1;
     return 0;
+}
+
+int capabilities_drop_all(void)
+{
+    const unsigned locked = SECBIT_NOROOT | SECBIT_NOROOT_LOCKED | SECBIT_NO_SETUID_FIXUP |
+                            SECBIT_NO_SETUID_FIXUP_LOCKED | SECBIT_KEEP_CAPS_LOCKED |
+                            SECBIT_NO_CAP_AMBIENT_RAISE | SECBIT_NO_CAP_AMBIENT_RAISE_LOCKED;
+    cap_t none = cap_init();
+    bool is_done = none && cap_set_secbits(locked) == 0 && capabilities_bound(0) == 0 &&
+                   cap_set_proc(none) == 0;
+    cap_free(none);
+    return is_done ? 0 : -1;
 }
 
 int capabilities_hand_on(uint64_t mask)

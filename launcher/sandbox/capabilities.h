@@ -6,5 +6,7 @@
 int capabilities_in_effect(uint64_t *mask);
 /* Takes all others out of the bounding set. */
 int capabilities_bound(uint64_t mask);
+/* Empties all five sets, and locks the securebits so that uid 0 regains nothing by exec. */
+int capabilities_drop_all(void);
 /* Keeps those of `mask` that are held, and no other, in a way that lasts through exec. */
 int capabilities_hand_on(uint64_t mask);

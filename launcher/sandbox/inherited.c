@@ -64,8 +64,7 @@ static int reopen(const struct tree *tree, const struct init *init, int fd, stru
     int flags = fcntl(fd, F_GETFL);
     if (flags < 0 || readlinkat(tree->self, name_of(fd).text, path, sizeof path - 1) < 0)
         return fail_errno(error, "cannot examine descriptor %d", fd);
-    if (!is_folder &&
-        (flags & (O_WRONLY | O_RDWR) || path[0] != '/' || !escapes_fence(init, path)))
+    if (!is_folder && (flags & (O_WRONLY | O_RDWR) || path[0] != '/' || !escapes_fence(init, path)))
         return 0;
     SCOPED_FD twin =
         is_folder ? open_within(tree->root, path) : mount_copy_path(tree->host, path, MOUNT_FROZEN);

@@ -13,7 +13,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/capability.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -21,6 +20,7 @@
 
 #include "base/fd.h"
 #include "base/process.h"
+#include "launcher/sandbox/capabilities.h"
 #include "launcher/sandbox/child.h"
 #include "launcher/sandbox/fence.h"
 #include "launcher/sandbox/identity.h"
@@ -36,6 +36,7 @@ struct setup {
     struct tree tree;
     int self;            /* init's folder in /proc */
     int socket_requests; /* from the bridge, or -1 */
+    int keeper;          /* the channel to it, or -1 if there is none */
     bool names_are_held;
 };
 
@@ -98,7 +99,9 @@ static int raise_loopback(struct setup *setup, struct error *error)
 
 static int await_go(struct setup *setup, struct error *error)
 {
-    if (message_await(setup->init->channel, MESSAGE_GO) < 0)
+    struct message message;
+    if (message_receive(setup->init->channel, &message, &setup->keeper, 1) < 0 ||
+        message.kind != MESSAGE_GO)
         return fail_errno(error, "init cannot hear from nsbox");
     return 0;
 }
@@ -111,9 +114,9 @@ static int take_names(struct setup *setup, struct error *error)
     return plan->identity ? identity_assume(plan->identity, setup->self, error) : 0;
 }
 
-static int await_keeper(const struct init *init, enum message_kind kind, struct error *error)
+static int await_keeper(const struct setup *setup, enum message_kind kind, struct error *error)
 {
-    if (init->keeper_channel >= 0 && message_await(init->keeper_channel, kind) < 0)
+    if (setup->keeper >= 0 && message_await(setup->keeper, kind) < 0)
         return fail_errno(error, "init cannot hear from the keeper");
     return 0;
 }
@@ -132,7 +135,7 @@ static int await_placeholders(struct setup *setup, struct error *error)
     if (setup->names_are_held)
         return 0;
     setup->names_are_held = true;
-    return await_keeper(setup->init, MESSAGE_HELD, error);
+    return await_keeper(setup, MESSAGE_HELD, error);
 }
 
 static int build_tree(struct setup *setup, struct error *error)
@@ -171,7 +174,7 @@ static int equip_keeper(struct setup *setup, struct error *error)
     static const char *const names[KEEPER_FD_COUNT] = {[KEEPER_MOUNTINFO] = "mountinfo",
                                                        [KEEPER_MOUNT_NAMESPACE] = "ns/mnt",
                                                        [KEEPER_USER_NAMESPACE] = "ns/user"};
-    if (setup->init->keeper_channel < 0)
+    if (setup->keeper < 0)
         return 0;
     int fds[KEEPER_FD_COUNT] = {[KEEPER_INIT] = (int)syscall(SYS_pidfd_open, 1, 0),
                                 [KEEPER_ROOT] = setup->tree.root,
@@ -183,7 +186,7 @@ static int equip_keeper(struct setup *setup, struct error *error)
         if (fds[i] < 0)
             return fail_errno(error, "cannot open the sandbox for the keeper");
     }
-    if (message_send_fds(setup->init->keeper_channel, MESSAGE_BUILT, fds, count) < 0)
+    if (message_send_fds(setup->keeper, MESSAGE_BUILT, fds, count) < 0)
         return fail_errno(error, "init cannot reach the keeper");
     return 0;
 }
@@ -192,8 +195,7 @@ static int drop_privileges(struct setup *setup, struct error *error)
 {
     if (setup->init->plan->identity)
         return identity_settle(setup->init, setup->self, error);
-    /* Empties all five sets, and locks the securebits so that uid 0 regains nothing by exec. */
-    if (cap_set_mode(CAP_MODE_NOPRIV) < 0 || cap_get_mode() != CAP_MODE_NOPRIV)
+    if (capabilities_drop_all() < 0)
         return fail_errno(error, "cannot drop the capabilities");
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return fail_errno(error, "cannot set no_new_privs");
@@ -209,7 +211,7 @@ static int raise_fence(struct setup *setup, struct error *error)
 
 static int await_guard(struct setup *setup, struct error *error)
 {
-    return await_keeper(setup->init, MESSAGE_GUARDING, error);
+    return await_keeper(setup, MESSAGE_GUARDING, error);
 }
 
 static int close_descriptors(struct setup *setup, struct error *error)
@@ -271,7 +273,7 @@ static int (*const stages[])(struct setup *setup, struct error *error) = {
 
 _Noreturn void init_main(const struct init *init)
 {
-    struct setup setup = {.init = init, .self = -1, .socket_requests = -1};
+    struct setup setup = {.init = init, .self = -1, .socket_requests = -1, .keeper = -1};
     struct error error;
     for (size_t i = 0; i < COUNT_OF(stages); i++) {
         if (stages[i](&setup, &error) < 0) {

@@ -22,8 +22,7 @@ struct init {
     bool shares_group; /* with nsbox, and so perhaps with strangers */
     bool relays_keys;  /* it gets the terminal from a script, which must still hear Ctrl-C */
     bool is_observed;
-    int channel;        /* to nsbox */
-    int keeper_channel; /* -1 if there is no keeper */
+    int channel; /* to nsbox */
 };
 
 _Noreturn void init_main(const struct init *init);

@@ -16,7 +16,7 @@ enum message_kind {
     MESSAGE_ENDED, /* value: the wait status. Every other process inside is gone. */
 
     /* nsbox to init */
-    MESSAGE_GO,             /* answers MESSAGE_NEEDS_IDS and MESSAGE_READY */
+    MESSAGE_GO,             /* answers NEEDS_IDS, with the keeper's channel if any, and READY */
     MESSAGE_SIGNAL_COMMAND, /* value: the signal */
     MESSAGE_SIGNAL_GROUP,
 

@@ -96,7 +96,7 @@ static int await_end(struct parent *parent, struct error *error)
 int parent_run(const struct plan *plan, struct error *error)
 {
     struct parent parent = {.plan = plan, .child = plan->plain_child};
-    struct init init = {.plan = plan, .keeper_channel = -1};
+    struct init init = {.plan = plan};
     pid_t caller = getppid();
     if (signal(SIGCHLD, SIG_DFL) == SIG_ERR || sigprocmask(SIG_BLOCK, NULL, &init.signals.mask) < 0)
         return fail_errno(error, "cannot read the signal mask");

@@ -51,10 +51,13 @@ static void let_go_of_streams(const struct supervisor *supervisor)
             (void)dup3(supervisor->signals.fd, *fd, O_CLOEXEC);
 }
 
-static int send_go(const struct supervisor *supervisor)
+/* The first one brings init its channel to the keeper. */
+static int send_go(struct supervisor *supervisor)
 {
+    SCOPED_FD keeper = take_fd(&supervisor->keeper.init_channel);
     /* If init has failed meanwhile, the loop hears why. */
-    if (message_send(supervisor->init_news.fd, MESSAGE_GO, 0) < 0 && errno != EPIPE)
+    if (message_send_fds(supervisor->init_news.fd, MESSAGE_GO, &keeper, keeper >= 0) < 0 &&
+        errno != EPIPE)
         return fail_errno(supervisor->error, "cannot reach init");
     return 0;
 }
@@ -214,21 +217,19 @@ static int open_loop(struct supervisor *supervisor)
     return 0;
 }
 
-/* The keeper comes before init, so that it makes placeholders while the kernel makes namespaces. */
+/* The keeper comes after init, so that it starts and makes placeholders while init is at work. */
 static int start(struct supervisor *supervisor, const struct launch *launch)
 {
     struct init *init = &supervisor->init;
     struct error *error = supervisor->error;
     if (report_open(&supervisor->report, &launch->reports, launch->plan, error) < 0 ||
         take_signals(supervisor) < 0 || open_bridge(supervisor) < 0 ||
-        folders_make(launch->plan, error) < 0 ||
-        keeper_start(&supervisor->keeper, launch->plan, launch->own_arguments, error) < 0)
+        folders_make(launch->plan, error) < 0)
         return -1;
     job_plan(&supervisor->job);
     init->shares_group = supervisor->job.shares_group;
     init->relays_keys = supervisor->job.serves_script;
     init->is_observed = report_needs_observer(supervisor->report);
-    init->keeper_channel = supervisor->keeper.init_channel;
     struct spawned spawned;
     if (spawn_init(init, &spawned, error) < 0)
         return -1;
@@ -236,8 +237,8 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
     supervisor->init_news.fd = spawned.channel;
     close_fd(&spawned.folder);
     error->text[0] = '\0'; /* of a first try */
-    close_fd(&supervisor->keeper.init_channel);
-    if (job_begin(&supervisor->job, supervisor->init_pid, supervisor->init_news.fd, error) < 0 ||
+    if (keeper_start(&supervisor->keeper, launch->plan, launch->own_arguments, error) < 0 ||
+        job_begin(&supervisor->job, supervisor->init_pid, supervisor->init_news.fd, error) < 0 ||
         open_loop(supervisor) < 0)
         return -1;
     return send_go(supervisor);
