@@ -20,7 +20,7 @@ static int descriptor_named(const char *name)
         return STDIN_FILENO;
     if (!starts_with(name, "/dev/fd/") && !starts_with(name, "/proc/self/fd/"))
         return -1;
-    const char *number = strrchr(name, '/') + 1;
+    const char *number = strstr(name, "/fd/") + strlen("/fd/");
     return parse_number(number, strlen(number), INT_MAX, &fd) ? (int)fd : -1;
 }
 

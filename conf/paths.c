@@ -117,8 +117,14 @@ static const char *doubt_about_glob(const char *typed)
     return NULL;
 }
 
-static const char *doubt_about_unquoted(const char *unquoted)
+static const char *doubt_about_unquoted(struct arena *arena, const char *unquoted)
 {
+    const char *equals = strchr(unquoted, '=');
+    if (equals && key_find(arena_copy_part(arena, unquoted, (size_t)(equals - unquoted))))
+        return "it looks like a key; give each key a line of its own";
+    if (unquoted[0] == '[' && strchr(unquoted, '.') && end_of_set(unquoted) &&
+        !end_of_set(unquoted)[1])
+        return "it is a glob for one character; a list takes no brackets";
     if (strpbrk(unquoted, BLANKS))
         return "it holds a space; put a comma between two paths, or quotes around one";
     if (strpbrk(unquoted, ";:|#\\\"'`"))
@@ -154,7 +160,7 @@ static const char *doubt_about(struct draft *draft, const struct expansion *expa
     const char *typed = expansion->typed.bytes;
     const char *doubt = doubt_about_glob(typed);
     if (!doubt && expansion->unquoted.length)
-        doubt = doubt_about_unquoted(expansion->unquoted.bytes);
+        doubt = doubt_about_unquoted(&draft->policy->arena, expansion->unquoted.bytes);
     if (doubt)
         return doubt;
     if (looks_like_list(draft, item, expansion->path.bytes))

@@ -60,6 +60,11 @@ def test_a_policy_can_come_from_a_pipe_or_a_socket(world, secrets):
         assert world.sh(PROBE, flag, pass_fds=[theirs.fileno()]).ok() == "made\n"
 
 
+def test_a_name_beneath_a_descriptor_is_no_descriptor(world):
+    world.write("policies/6", CLEAN)
+    world.host("nsbox --conf /dev/fd/5/6 5<policies 6</dev/null -c 'touch made'").ok()
+
+
 @pytest.mark.parametrize("source", ["p.ini", "/dev/fd/5 5<p.ini"])
 def test_the_command_cannot_change_its_policy(world, source):
     world.write("p.ini", CLEAN)

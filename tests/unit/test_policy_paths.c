@@ -44,7 +44,8 @@ static void slips_are_errors_unless_the_path_exists(void **state)
         HIDE("a**/b", "!** must stand alone"), HIDE("!a", "!makes no exception"),
         HIDE("~root/.ssh", "!another user's home"), HIDE("\u201ca\u201d", "!curly quote"),
         HIDE("\u00a0a", "!invisible character"), HIDE("caf\xe9", "!save the file as UTF-8"),
-        HIDE("caf\u00e9", "hide @/caf\u00e9"));
+        HIDE("a, allow_read=b", "!looks like a key"), HIDE("year=2020", "hide @/year=2020"),
+        HIDE("[.env]", "!takes no brackets"), HIDE("caf\u00e9", "hide @/caf\u00e9"));
 }
 
 static void a_list_is_not_taken_for_one_absent_path(void **state)
