@@ -20,6 +20,7 @@ enum mark {
     MARK_GIT = 1 << 12,     /* its names are protected as a git directory's */
     MARK_ROOM = 1 << 13,    /* an absent tmpfs folder, or the way to one */
     MARK_REBUILT = 1 << 14, /* the folder that must make that room, and so may be a stand-in */
+    MARK_CARRIES = 1 << 15, /* a link that an allow_write passes */
     MARK_ALLOW = MARK_ALLOW_WRITE | MARK_ALLOW_READ,
 };
 

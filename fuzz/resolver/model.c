@@ -81,7 +81,7 @@ static const char *hold(struct model *model, const struct node *node, const stru
     struct place *place = place_of(model, node);
     if (node->type != NODE_ABSENT && node->type != NODE_PLACEHOLDER)
         return "it is not absent";
-    if (place_of(model, node->parent)->content != SHOWS_HOST)
+    if (!node->parent || place_of(model, node->parent)->content != SHOWS_HOST)
         return "its folder is not the host's";
     if (node->type == NODE_ABSENT && !tree_allows(model->tree, node->parent, W_OK | X_OK))
         return "no placeholder can be made there";
@@ -142,15 +142,16 @@ static const char *take_step(struct model *model, const struct node *node, const
 static unsigned rights_at(const struct model *model, const struct node *node)
 {
     const struct place *place = place_of(model, node);
-    const struct place *above = node->parent ? place_of(model, node->parent) : NULL;
-    bool is_loose = above && above->content == SHOWS_HOST && node->parent->type == NODE_FOLDER &&
-                    !above->mount->is_read_only && !place->is_mount_point && !node->is_mount;
+    const struct place *above = place_of(model, node->parent ? node->parent : node);
+    bool is_loose = node->parent && above->content == SHOWS_HOST &&
+                    node->parent->type == NODE_FOLDER && !above->mount->is_read_only &&
+                    !place->is_mount_point && !node->is_mount;
     if (place->content == SHOWS_NOTHING)
         return is_loose ? RIGHT_CREATE : 0;
     if (place->content == SHOWS_HOST)
         return RIGHT_READ | (place->mount->is_read_only ? 0 : RIGHT_WRITE) |
                (is_loose ? RIGHT_REMOVE : 0);
-    unsigned rights = above && above->content != SHOWS_HOST ? RIGHT_NAMED : 0;
+    unsigned rights = node->parent && above->content != SHOWS_HOST ? RIGHT_NAMED : 0;
     if (place->content != SHOWS_FOLDER)
         return rights;
     return rights | (place->mount->is_read_only ? 0 : RIGHT_PRIVATE) |

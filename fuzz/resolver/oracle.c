@@ -91,6 +91,9 @@ static void mark_allow(const struct judge *judge, const struct line *line,
         *marks |= MARK_ALLOW_READ;
     if (judge->reading == STRICT)
         mark_passed(judge, trail, MARK_FIXED);
+    FOR_EACH (node, &trail->passed)
+        if (line->kind == LINE_ALLOW_WRITE && (*node)->type == NODE_LINK)
+            (*node)->marks[judge->reading] |= MARK_CARRIES;
 }
 
 static void mark_hidden(const struct judge *judge, const struct line *line,
@@ -169,6 +172,21 @@ static void lift_beneath_globs(const struct judge *judge)
     }
 }
 
+static bool could_be_planted(const struct node *node)
+{
+    return node->type == NODE_LINK && marked_above(node->parent, LOOSE, MARK_ALLOW_WRITE);
+}
+
+/* A link that could have been planted shows nothing that lies beyond it. */
+static void mark_trusted_way(const struct judge *judge, const struct trail *trail)
+{
+    struct trail trusted = *trail;
+    for (size_t i = 0; i < trusted.passed.count && judge->reading == STRICT; i++)
+        if (could_be_planted(trusted.passed.items[i]))
+            trusted.passed.count = i + 1;
+    mark_passed(judge, &trusted, MARK_WAY);
+}
+
 static void mark_way(const struct judge *judge, const struct line *line, const struct trail *trail)
 {
     if (judge->reading == STRICT && (trail->is_doubtful || oracle_is_silent(trail->end)))
@@ -179,7 +197,7 @@ static void mark_way(const struct judge *judge, const struct line *line, const s
                                 : is_there(trail->end) && !trail->has_obstacle &&
                                       trail->end->type != NODE_PLACEHOLDER &&
                                       (is_private || is_readable(trail->end, STRICT)))
-        mark_passed(judge, trail, MARK_WAY);
+        mark_trusted_way(judge, trail);
 }
 
 /* A link that a hidden folder holds is a way too, if it leads to something allowed. */
@@ -218,11 +236,6 @@ static void mark_ways_to_tmpdir(const struct judge *judge)
             mark_passed(judge, &trail, MARK_WAY);
         trail_free(&trail);
     }
-}
-
-static bool could_be_planted(const struct node *node)
-{
-    return node->type == NODE_LINK && marked_above(node->parent, LOOSE, MARK_ALLOW_WRITE);
 }
 
 static bool share_a_trusted_tree(const struct node *link, const struct node *target)

@@ -38,8 +38,7 @@ static bool is_lifted_by_name(const struct judge *judge, const char *name)
             continue;
         if (strcmp(line->subject, name) == 0)
             return true;
-        /* ".git" or ".git/config" may stand for all that git reads, ".claude" for all of its own.
-         */
+        /* ".git" or ".git/config" may stand for all that git reads, ".claude" for all its own. */
         bool is_kin = starts_with(name, line->subject) ||
                       (starts_with(name, ".git") && strcmp(line->subject, ".git/config") == 0 &&
                        (!name[4] || (name[4] == '/' && strcmp(name, ".git/hooks") != 0)));
@@ -70,6 +69,15 @@ static bool exists(struct tree *tree, const struct trail *at, const char *path)
     return exists(tree, &trail, slash + 1);
 }
 
+/* Outside the writable folders, the manual promises a look at only a few links. */
+static bool follows_links_in(const struct judge *judge, const struct node *folder, const char *path)
+{
+    const struct node *first =
+        node_child(folder, arena_copy_part(&judge->tree->arena, path, strcspn(path, "/")));
+    return marked_above(folder, STRICT, MARK_ALLOW_WRITE) || folder == judge->tree->home ||
+           folder == judge->tree->cwd || (first && first->marks[STRICT] & MARK_CARRIES);
+}
+
 /* `name` is what the list calls the file at `path`. */
 static void protect(const struct judge *judge, const struct trail *at, const char *path,
                     const char *name)
@@ -82,9 +90,7 @@ static void protect(const struct judge *judge, const struct trail *at, const cha
         is_strict(judge)
             ? at->end->marks[STRICT] & MARK_LIFTED && strcmp(path, name) == 0
             : is_lifted_by_path(judge, &trail) || marked_above(at->end, LOOSE, MARK_LIFTED);
-    /* The manual promises no look at the links that lie outside the writable folders. */
-    bool is_found =
-        !trail.is_sealed && (!trail.links || marked_above(at->end, STRICT, MARK_ALLOW_WRITE));
+    bool is_found = !trail.is_sealed && (!trail.links || follows_links_in(judge, at->end, path));
     if (!is_lifted && (is_strict(judge) || is_found))
         deny_writes(judge, &trail);
     judge->verdict->differs_on_disk |= trail.end->is_system;
@@ -280,21 +286,27 @@ static void scan(const struct judge *judge, const struct trail *at, long depth)
     }
 }
 
+static bool meets_name(const struct judge *judge, const struct node *writable,
+                       const struct node *folder, const char *name)
+{
+    const char *slash = strchr(name, '/');
+    const struct node *holder = slash ? node_child(folder, ".claude") : folder;
+    const struct node *node = holder ? node_child(holder, slash ? slash + 1 : name) : NULL;
+    if (node && node_is_within(writable, node))
+        return true;
+    return is_strict(judge) ? slash && holder && node_is_within(writable, holder)
+                            : node && holder == writable;
+}
+
 /* A writable path may be a protected name, or lie in one. */
 static void protect_from_above(const struct judge *judge, const struct node *writable)
 {
     for (const struct node *folder = writable->parent; folder; folder = folder->parent) {
         struct trail at = {0};
         trail_follow(judge->tree, &at, folder->path);
-        for (size_t i = 0; i < COUNT_OF(protected_names); i++) {
-            const char *name = protected_names[i], *slash = strchr(name, '/');
-            const struct node *holder = slash ? node_child(folder, ".claude") : folder;
-            const struct node *node = holder ? node_child(holder, slash ? slash + 1 : name) : NULL;
-            if ((node && node_is_within(writable, node)) ||
-                (is_strict(judge) ? holder != folder && holder && node_is_within(writable, holder)
-                                  : node && holder == writable))
-                protect(judge, &at, name, name);
-        }
+        for (size_t i = 0; i < COUNT_OF(protected_names); i++)
+            if (meets_name(judge, writable, folder, protected_names[i]))
+                protect(judge, &at, protected_names[i], protected_names[i]);
         const struct node *git = node_child(folder, ".git");
         if (git && node_is_within(writable, git))
             protect_dot_git(judge, &at);
@@ -316,14 +328,31 @@ static void protect_top(const struct judge *judge, const struct node *folder, lo
         trail_free(&at);
         return;
     }
-    bool is_shared = folder->mode & S_ISVTX && folder != judge->tree->cwd;
+    const struct node *git = node_child(folder, ".git");
+    bool is_personal = !folder->is_foreign &&
+                       (folder == judge->tree->home || (git && git->type != NODE_PLACEHOLDER));
+    bool is_shared = folder->mode & S_ISVTX && folder != judge->tree->cwd && !is_personal;
     if (!is_shared ||
-        (is_strict(judge) && (folder == judge->tree->home || !(folder->mode & S_IWOTH))))
+        (is_strict(judge) && (folder == judge->tree->home || git || !(folder->mode & S_IWOTH))))
         protect_names(judge, &at, ABSENT_TOO);
     if (is_git_directory(judge, folder) &&
         (is_strict(judge) || folder->marks[LOOSE] & MARK_ALLOW_WRITE))
         protect_git(judge, &at, ABSENT_TOO);
     scan(judge, &at, is_strict(judge) && depth < 1 ? 1 : depth);
+    trail_free(&at);
+}
+
+/* The working folder and the home count even where they are read-only. */
+static void protect_callers_folder(const struct judge *judge, const struct node *folder, long depth)
+{
+    protect_top(judge, folder, is_strict(judge) ? depth : 0);
+    if (folder->type != NODE_FOLDER || folder->is_system ||
+        marked_above(folder, is_strict(judge) ? STRICT : LOOSE, MARK_ALLOW_WRITE))
+        return;
+    struct trail at = {0};
+    trail_follow(judge->tree, &at, folder->path);
+    if (is_strict(judge) || !at.blind_at)
+        protect_names(judge, &at, ABSENT_TOO);
     trail_free(&at);
 }
 
@@ -348,13 +377,15 @@ void apply_protected_list(const struct judge *judge)
     /* Each reading protects in the folders that the other lets a command write. */
     for (size_t i = 0; i < tree->nodes.count; i++) {
         const struct node *node = tree->nodes.items[i];
-        if (node->marks[is_strict(judge) ? LOOSE : STRICT] & MARK_ALLOW_WRITE &&
-            node->type != NODE_PLACEHOLDER) {
+        unsigned marks = node->marks[is_strict(judge) ? LOOSE : STRICT];
+        if (marks & MARK_CARRIES)
+            protect_from_above(judge, node);
+        if (marks & MARK_ALLOW_WRITE && node->type != NODE_PLACEHOLDER) {
             protect_from_above(judge, node);
             protect_top(judge, node, depth);
         }
     }
-    protect_top(judge, tree->cwd, is_strict(judge) ? depth : 0);
+    protect_callers_folder(judge, tree->cwd, depth);
     if (tree->home)
-        protect_top(judge, tree->home, is_strict(judge) ? depth : 0);
+        protect_callers_folder(judge, tree->home, depth);
 }

@@ -38,7 +38,7 @@ static const char *unescape(char *word)
     for (const char *from = word; *from; to++) {
         bool is_escape = starts_with(from, "\\x") && isxdigit((unsigned char)from[2]) &&
                          isxdigit((unsigned char)from[3]);
-        *to = is_escape ? (char)strtol((char[]){from[2], from[3], '\0'}, NULL, 16) : *from;
+        *to = (char)(is_escape ? strtol((char[]){from[2], from[3], '\0'}, NULL, 16) : *from);
         from += is_escape ? 4 : 1;
     }
     *to = '\0';

@@ -110,8 +110,8 @@ static int mark_grant(struct resolver *resolver, const struct grant *grant)
 int mark_grants(struct resolver *resolver)
 {
     FOR_EACH (grant, &resolver->grants) {
-        grant->is_suspect = passes_planted_link(grant->match.route);
-        if (!grant->is_suspect && mark_grant(resolver, grant) < 0)
+        grant->suspect = first_planted_link(grant->match.route);
+        if (!grant->suspect && mark_grant(resolver, grant) < 0)
             return -1;
     }
     /* All suspects are checked before any is marked, so that none can vouch for another. */
@@ -119,7 +119,7 @@ int mark_grants(struct resolver *resolver)
         if (check_planted_links(resolver, grant) < 0)
             return -1;
     FOR_EACH (grant, &resolver->grants)
-        if (grant->is_suspect && mark_grant(resolver, grant) < 0)
+        if (grant->suspect && mark_grant(resolver, grant) < 0)
             return -1;
     return 0;
 }
@@ -130,6 +130,8 @@ static int show_grant(struct resolver *resolver, const struct grant *grant)
     const char *origin = grant->match.rule->origin;
     if (route.outcome != ROUTE_ARRIVED || !route.end->marks[grant->mark])
         return 0;
+    if (grant->suspect) /* from there on, a detour could bring hidden folders and links to light */
+        route.trail = grant->suspect;
     if (grant->mark == MARK_TMPFS) {
         route_show(route);
         return make_room(resolver, route.end, origin);

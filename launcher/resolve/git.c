@@ -51,7 +51,9 @@ static struct node *protect_pointer(struct resolver *resolver, struct node *fold
                                     const char *file, const char *name, const char *prefix)
 {
     bool is_protected = protect_name(resolver, folder, file, name, HOLD_IF_ABSENT);
-    char *text = tree_read(&resolver->tree, route_walk(&resolver->tree, folder, file).end);
+    struct route pointer = route_walk(&resolver->tree, folder, file);
+    /* With no prefix, a link to a hidden file would make its text the name of a placeholder. */
+    char *text = pointer.trail && !*prefix ? NULL : tree_read(&resolver->tree, pointer.end);
     if (!text || !starts_with(text, prefix))
         return NULL;
     for (size_t length = strlen(text); length && strchr("\r\n", text[length - 1]); length--)

@@ -44,12 +44,13 @@ static int check_planted_link(struct resolver *resolver, const struct grant *gra
                 grant->match.rule->origin, link->path, problem, end->path);
 }
 
-bool passes_planted_link(struct route route)
+const struct trail *first_planted_link(struct route route)
 {
+    const struct trail *first = NULL;
     for (const struct trail *trail = route.trail; trail; trail = trail->earlier)
         if (may_be_planted(trail->node))
-            return true;
-    return false;
+            first = trail;
+    return first;
 }
 
 int check_planted_links(struct resolver *resolver, const struct grant *grant)

@@ -88,12 +88,21 @@ static void protect_all_names(struct resolver *resolver, struct node *folder,
         protect_name(resolver, folder, protected_names[i], protected_names[i], if_absent);
 }
 
+static bool may_be_placeholder(const char *name, enum file_type type)
+{
+    return type == FILE_SOCKET || type == FILE_LINK || strcmp(name, "commondir") == 0;
+}
+
+static bool may_need_a_mask(const char *name, enum file_type type)
+{
+    return name[0] == '.' || may_be_placeholder(name, type);
+}
+
 /* This run must not lift another's placeholder, and removes it if it is the last one out. */
 static void hold_if_placeholder(struct resolver *resolver, struct node *folder,
                                 const struct folder_entry *entry)
 {
-    if (entry->type != FILE_SOCKET && entry->type != FILE_LINK &&
-        strcmp(entry->name, "commondir") != 0)
+    if (!may_be_placeholder(entry->name, entry->type))
         return;
     struct node *node = tree_child(&resolver->tree, folder, entry->name);
     if (node->status.placeholder != PLACEHOLDER_NONE)
@@ -106,7 +115,7 @@ static void scan(struct resolver *resolver, struct node *folder, unsigned depth)
     if (depth <= folder->scanned_depth)
         return;
     folder->scanned_depth = depth;
-    if (!tree_list(&resolver->tree, folder)) {
+    if (!tree_list_some(&resolver->tree, folder, depth == 1 ? may_need_a_mask : NULL)) {
         protect_unseen(resolver, folder);
         protect_all_names(resolver, folder, SKIP_IF_ABSENT);
         return;
@@ -122,15 +131,25 @@ static void scan(struct resolver *resolver, struct node *folder, unsigned depth)
     }
 }
 
+/* A command could chmod a home or a repository to look like /tmp, for the sake of the next run. */
+static bool is_shared(struct resolver *resolver, struct node *folder)
+{
+    const mode_t shared = S_ISVTX | S_IWOTH;
+    if ((folder->status.permissions & shared) != shared || folder == resolver->working)
+        return false;
+    return !folder->status.is_callers ||
+           (folder != resolver->home &&
+            tree_child(&resolver->tree, folder, ".git")->presence == ABSENT);
+}
+
 /* For a writable folder, working folder or home. Names in a folder such as /tmp are not held. */
 static void protect_top(struct resolver *resolver, struct node *folder, unsigned depth)
 {
     if (!node_is(folder, FILE_FOLDER))
         return;
-    const mode_t shared = S_ISVTX | S_IWOTH;
-    bool is_shared = (folder->status.permissions & shared) == shared && folder != resolver->working;
     scan(resolver, folder, depth ? depth : 1);
-    protect_all_names(resolver, folder, is_shared ? SKIP_IF_ABSENT : HOLD_IF_ABSENT);
+    protect_all_names(resolver, folder,
+                      is_shared(resolver, folder) ? SKIP_IF_ABSENT : HOLD_IF_ABSENT);
     find_bare_git_directory(resolver, folder);
 }
 
@@ -143,6 +162,27 @@ static void protect_from_above(struct resolver *resolver, const struct node *nod
         if (is_git_directory_name(node->name))
             find_bare_git_directory(resolver, node->parent);
     }
+}
+
+/* The rule may also get there through such a name, as with ~/.claude -> dotfiles/claude. */
+static void protect_writable(struct resolver *resolver, struct route route)
+{
+    for (const struct trail *trail = route.trail; trail; trail = trail->earlier)
+        if (trail->node->target)
+            protect_from_above(resolver, trail->node);
+    protect_from_above(resolver, route.end);
+    protect_top(resolver, route.end, resolver->policy->files.search_depth);
+}
+
+/* Even if it is read-only, its names can be links into a writable folder. */
+static void protect_callers_folder(struct resolver *resolver, struct node *folder)
+{
+    if (!folder || !node_is(folder, FILE_FOLDER) || folder->marks[MARK_ALLOW_WRITE])
+        return;
+    if (writable_tree_of(folder))
+        protect_top(resolver, folder, 1);
+    else if (resolver->policy->files.allow_write.count)
+        protect_all_names(resolver, folder, HOLD_IF_ABSENT);
 }
 
 static void protect_own_file(struct resolver *resolver, const char *path, const char *origin)
@@ -167,17 +207,12 @@ int mark_protected(struct resolver *resolver)
     find_lifted_paths(resolver);
     resolver->home = find_home(resolver);
 
-    FOR_EACH (grant, &resolver->grants) {
-        struct node *end = grant->match.route.end;
-        if (grant->mark == MARK_ALLOW_WRITE && end->marks[MARK_ALLOW_WRITE]) {
-            protect_from_above(resolver, end);
-            protect_top(resolver, end, files->search_depth);
-        }
-    }
-    struct node *const others[] = {resolver->working, resolver->home};
-    for (size_t i = 0; i < COUNT_OF(others); i++)
-        if (others[i] && writable_tree_of(others[i]) && !others[i]->marks[MARK_ALLOW_WRITE])
-            protect_top(resolver, others[i], 1);
+    FOR_EACH (grant, &resolver->grants)
+        if (grant->mark == MARK_ALLOW_WRITE && route_exists(grant->match.route) &&
+            grant->match.route.end->marks[MARK_ALLOW_WRITE])
+            protect_writable(resolver, grant->match.route);
+    protect_callers_folder(resolver, resolver->working);
+    protect_callers_folder(resolver, resolver->home);
     protect_git_directories(resolver);
 
     FOR_EACH (file, &files->policy_files)

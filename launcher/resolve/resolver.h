@@ -10,7 +10,7 @@ struct grant {
     struct match match;
     enum mark mark;
     bool is_socket;
-    bool is_suspect; /* it passed a link that the command may have planted */
+    const struct trail *suspect; /* see first_planted_link */
 };
 
 /* An `unprotect` item read as a path: a place, and the parts of a glob that go on from there. */
@@ -47,7 +47,8 @@ int show_grants(struct resolver *resolver);
 /* planted.c */
 /* The topmost allow_write at or above a node, whatever is denied between them, or NULL. */
 const struct node *writable_tree_of(const struct node *node);
-bool passes_planted_link(struct route route);
+/* The trail up to the first link that the command may have planted, or NULL if it passes none. */
+const struct trail *first_planted_link(struct route route);
 int check_planted_links(struct resolver *resolver, const struct grant *grant);
 /* A Unix socket that the bridge dials is a grant too, though nothing is mounted for it. */
 int check_endpoints(struct resolver *resolver);

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "launcher/placeholder.h"
+
 enum {
     FIRST_BUCKET_COUNT = 128,
     SHORT_LISTING = 128, /* searching a longer one costs more than asking the host */
@@ -125,6 +127,12 @@ static enum presence ask_host(struct tree *tree, struct node *node)
         return ABSENT;
     if (node->status.type == FILE_LINK && !node->is_sandbox_own && read_target(tree, node) < 0)
         return after_failure(tree, node);
+    /* Other runs can remove a placeholder and make it anew between two looks. */
+    if (node->target && strcmp(node->target, PLACEHOLDER_LINK_TARGET) == 0) {
+        node->status.placeholder = PLACEHOLDER_LINK;
+        node->target = NULL;
+        return ABSENT;
+    }
     return PRESENT;
 }
 
@@ -185,11 +193,14 @@ struct node *tree_subfolder(struct tree *tree, struct node *folder, const char *
 struct listing {
     struct tree *tree;
     struct node *folder;
+    entry_filter *is_wanted;
 };
 
 static void add_entry(void *context, const char *name, enum file_type type)
 {
     const struct listing *listing = context;
+    if (listing->is_wanted && !listing->is_wanted(name, type))
+        return;
     size_t size = strlen(name) + 1;
     struct folder_entry *entry = arena_allocate(&listing->tree->arena, sizeof *entry + size);
     entry->next = listing->folder->entries;
@@ -198,17 +209,23 @@ static void add_entry(void *context, const char *name, enum file_type type)
     listing->folder->entries = entry;
 }
 
-bool tree_list(struct tree *tree, struct node *folder)
+bool tree_list_some(struct tree *tree, struct node *folder, entry_filter *is_wanted)
 {
     if (!folder->is_listed && node_is(folder, FILE_FOLDER)) {
-        struct listing listing = {tree, folder};
+        struct listing listing = {tree, folder, is_wanted};
+        folder->entries = NULL;
         if (strlen(folder->path) >= PATH_MAX)
             folder->is_unlistable = true;
         else if (tree->view->list(tree->view, folder->path, add_entry, &listing) < 0)
             folder->is_unlistable = after_failure(tree, folder) == UNSEEN;
-        folder->is_listed = true;
+        folder->is_listed = !is_wanted;
     }
     return folder->presence != UNSEEN && !folder->is_unlistable;
+}
+
+bool tree_list(struct tree *tree, struct node *folder)
+{
+    return tree_list_some(tree, folder, NULL);
 }
 
 char *tree_read(struct tree *tree, const struct node *file)
@@ -245,7 +262,7 @@ int tree_create_error(struct tree *tree, struct node *folder)
 void tree_assume_folder(struct tree *tree, struct node *node)
 {
     (void)tree_list(tree, node->parent); /* a failure shows when a glob needs the entries */
-    add_entry(&(struct listing){tree, node->parent}, node->name, FILE_FOLDER);
+    add_entry(&(struct listing){tree, node->parent, NULL}, node->name, FILE_FOLDER);
     node->presence = PRESENT;
     node->status = (struct file_status){FILE_FOLDER, 0755, true, PLACEHOLDER_NONE};
     node->is_listed = node->is_searchable = node->is_create_known = true;

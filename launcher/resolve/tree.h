@@ -89,6 +89,9 @@ struct node *tree_child(struct tree *tree, struct node *folder, const char *name
 struct node *tree_subfolder(struct tree *tree, struct node *folder, const char *name);
 /* Fills `entries`. False if they cannot be known; what is no folder has none. */
 bool tree_list(struct tree *tree, struct node *folder);
+/* The same, but `entries` may lack those that are not wanted. That saves their memory. */
+typedef bool entry_filter(const char *name, enum file_type type);
+bool tree_list_some(struct tree *tree, struct node *folder, entry_filter *is_wanted);
 /* The text of a small regular file, or NULL. */
 char *tree_read(struct tree *tree, const struct node *file);
 /* The node itself if it can be seen, or else the nearest folder above it that can. */

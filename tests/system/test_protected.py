@@ -164,3 +164,16 @@ def test_unprotect_lifts_a_name_or_the_names_of_one_folder(world):
         mkdir out/.idea         ok
         write .bashrc           EROFS
         create .git/hooks/new   EROFS""")
+
+
+def test_a_planted_commondir_link_gives_no_hidden_text_away(world):
+    world.write("~/token", "secret")
+    flags = "--allow-write=.", "--deny-read=~/token"
+    world.sh("mkdir -p a/.git && ln -s ~/token a/.git/commondir", *flags).ok()
+    assert world.sh("ls a/.git", *flags).ok().split() == ["commondir", "config", "hooks"]
+
+
+def test_a_link_in_a_read_only_home_protects_its_target(world):
+    world.files("rc notes")
+    world.symlink("~/.bashrc", world.path("rc"))
+    expect_inside(world, "--allow-write .", "write rc EROFS \n write notes ok")

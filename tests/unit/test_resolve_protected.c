@@ -39,6 +39,7 @@ static void a_placeholder_counts_as_absent_and_is_held(void **state)
     (void)state;
     CHECK_PLAN("/p/.bashrc:h /p/a/x:h /p/sock:s", WRITE "--deny-read=/p/a/x",
                "hold /p/.bashrc|hold /p/a/x|pin /p/a|absent /p/a/x|!/p/sock");
+    CHECK_PLAN("/p/.zshrc>/proc/nsbox-placeholder", WRITE, "hold /p/.zshrc link");
 }
 
 static void a_protected_link_is_pinned_and_followed(void **state)
@@ -48,6 +49,26 @@ static void a_protected_link_is_pinned_and_followed(void **state)
                "protect /p/d/rc|hold /p/no;|pin /p/.bashrc|pin /p/a/.zshrc|pin /p/d;");
     CHECK_PLAN("/p/h/.bashrc>../x /p/x", WRITE "--deny-read=/p/h", "protect /p/x");
     CHECK_PLAN("/p/.bashrc>/dev/null", WRITE, "pin /p/.bashrc|bind /dev/null device");
+}
+
+static void a_protected_link_counts_outside_the_writable_folders_too(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/u/.claude>../d /d/settings.json", "--allow-write=/u/.claude",
+               "bind /d rw|protect /d/settings.json|hold /d/agents");
+    CHECK_PLAN("/u/.bashrc>../rc /rc /u/a/", "--allow-write=/u/*", "bind /u/a rw|!/rc");
+    CHECK_PLAN("/home/me/.zshrc>/p/rc /p/rc /home/me/.claude>/p/c /p/c/", WRITE,
+               "protect /p/rc|hold /p/c/settings.json|!pin /home");
+    CHECK_PLAN("/p/.git/hooks>../s/hooks /p/s/hooks/", "--allow-write=/p/s", "protect /p/s/hooks");
+    CHECK_PLAN("/home/me/.zshrc>/p/rc /p/rc", WRITE "--unprotect=.zshrc", "!/p/rc");
+}
+
+static void a_home_or_a_repository_cannot_pass_for_a_shared_folder(void **state)
+{
+    (void)state;
+    CHECK_PLAN("-/home/me /home/me/:t", "--allow-write=/home/me", "hold /home/me/.bashrc");
+    CHECK_PLAN("-/home/me /home/me/:to", "--allow-write=/home/me", "!hold");
+    CHECK_PLAN("/r/:t /r/.git/", "--allow-write=/r", "hold /r/.mcp.json");
 }
 
 static void a_closed_folder_hides_no_name(void **state)
@@ -71,6 +92,8 @@ static void git_cannot_be_pointed_elsewhere(void **state)
     CHECK_PLAN("/p/.git/modules/a/HEAD /p/.git/modules/a/logs/config", WRITE,
                "protect /p/.git/modules/a/logs/config");
     CHECK_PLAN("/p/.git=gitdir:_gone/x", WRITE, "hold /p/gone;");
+    CHECK_PLAN("/p/a/.git/commondir>/key /key=secret", WRITE "--deny-read=/key",
+               "pin /p/a/.git/commondir|!secret");
     CHECK_PLAN("/p/.git>g /p/g/commondir=../c /p/c/config", WRITE,
                "protect /p/g/commondir|protect /p/c/config|pin /p/.git;");
     CHECK_PLAN(GIT "/p/.git/modules/a/HEAD /p/.git/modules/a/b/config /p/.git/modules/a/logs/HEAD",
@@ -141,6 +164,8 @@ int main(void)
         cmocka_unit_test(a_home_that_git_tracks_gets_a_link_only_where_a_login_needs_one),
         cmocka_unit_test(a_placeholder_counts_as_absent_and_is_held),
         cmocka_unit_test(a_protected_link_is_pinned_and_followed),
+        cmocka_unit_test(a_protected_link_counts_outside_the_writable_folders_too),
+        cmocka_unit_test(a_home_or_a_repository_cannot_pass_for_a_shared_folder),
         cmocka_unit_test(a_closed_folder_hides_no_name),
         cmocka_unit_test(git_cannot_be_pointed_elsewhere),
         cmocka_unit_test(the_worktree_config_is_protected_only_if_git_reads_it),
