@@ -67,10 +67,15 @@ int socket_set(int fd, int level, int option, int value)
     return setsockopt(fd, level, option, &value, sizeof value);
 }
 
-/* The connections inherit TCP_NODELAY: a relay must not hold back what its peer sent at once. */
+/*
+ * The connections inherit the options. A relay must not hold back what its peer sent at once, and
+ * `lo` needs no pacing, which costs a timer a packet where the host's default is BBR.
+ */
 int socket_listen(int fd, const struct address *address, uint16_t port)
 {
+    static const char unpaced[] = "reno";
     struct socket_address place = socket_address_of(address, port);
+    (void)setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof unpaced); /* only for speed */
     if (socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) < 0 ||
         socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1) < 0 || bind(fd, &place.any, place.length) < 0)
         return -1;
