@@ -51,7 +51,6 @@ static const struct rule bridge[] = {
     {"fcntl", ALLOW, IF_IS(1, F_SETFD)}, /* not F_SETOWN, with which one can send signals */
     {"fcntl", ALLOW, IF_IS(1, F_SETPIPE_SZ)},
     {"close", ALLOW, ALWAYS},
-    {"ioctl", ALLOW, IF_IS(1, FIONREAD)},
 
     /* Sockets */
     {"bind", ALLOW, ALWAYS},
@@ -71,7 +70,10 @@ static const struct rule bridge[] = {
     {"socket", ALLOW, IF_IS(0, AF_UNIX)},
     {"socket", ALLOW, IF_IS(0, AF_NETLINK)},
 
-    /* What libc reads to look a name up */
+    /* What libc does to look a name up */
+    {"ioctl", ALLOW, IF_IS(1, FIONREAD)},
+    {"ioctl", ALLOW, IF_IS(1, SIOCGIFINDEX)}, /* for a name server with a %zone */
+    {"writev", ALLOW, ALWAYS},                /* for a long answer, over TCP */
     {"stat", ALLOW, ALWAYS},
     {"fstat", ALLOW, ALWAYS},
     {"newfstatat", ALLOW, ALWAYS},

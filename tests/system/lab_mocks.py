@@ -4,7 +4,8 @@
     5432                  greets with its side's name, near or far
     7000                  echoes
     7001                  logs how many bytes came, after a pause
-    53                    DNS
+    7002                  takes each connection, and never answers or closes it
+    53                    DNS. It ignores slow*, and sends long* on to TCP
 """
 
 import io
@@ -84,24 +85,43 @@ class Sink(socketserver.StreamRequestHandler):
         log("sink", len(self.rfile.read()))
 
 
+class Hoarder(socketserver.BaseRequestHandler):
+    def handle(self):
+        threading.Event().wait()
+
+
+def look_up(packet, is_datagram):
+    end, labels = 12, []
+    while size := packet[end]:
+        labels.append(packet[end + 1:end + 1 + size].decode())
+        end += 1 + size
+    name, is_ipv6 = ".".join(labels), packet[end + 2] == 28
+    log("dns", name)
+    if name.startswith("slow"):
+        return None
+    question = packet[12:end + 5]
+    if name.startswith("long") and is_datagram:
+        return packet[:2] + struct.pack(">5H", 0x8380, 1, 0, 0, 0) + question
+    known = RECORDS.get(name, [FAR] if name.endswith((".any.test", "wiki.corp.test")) else [])
+    found = [socket.inet_pton(socket.AF_INET6 if is_ipv6 else socket.AF_INET, address)
+             for address in known if (":" in address) == is_ipv6]
+    head = packet[:2] + struct.pack(">5H", 0x8180 if known else 0x8183, 1, len(found), 0, 0)
+    records = (b"\xc0\x0c" + question[-4:] + struct.pack(">IH", 0, len(a)) + a for a in found)
+    return head + question + b"".join(records)
+
+
 class Dns(socketserver.BaseRequestHandler):
     def handle(self):
         packet, sender = self.request
-        end, labels = 12, []
-        while size := packet[end]:
-            labels.append(packet[end + 1:end + 1 + size].decode())
-            end += 1 + size
-        name, is_ipv6 = ".".join(labels), packet[end + 2] == 28
-        log("dns", name)
-        if name.startswith("slow"):
-            return
-        known = RECORDS.get(name, [FAR] if name.endswith(".any.test") else [])
-        found = [socket.inet_pton(socket.AF_INET6 if is_ipv6 else socket.AF_INET, address)
-                 for address in known if (":" in address) == is_ipv6]
-        question = packet[12:end + 5]
-        head = packet[:2] + struct.pack(">5H", 0x8180 if known else 0x8183, 1, len(found), 0, 0)
-        records = (b"\xc0\x0c" + question[-4:] + struct.pack(">IH", 0, len(a)) + a for a in found)
-        sender.sendto(head + question + b"".join(records), self.client_address)
+        if answer := look_up(packet, is_datagram=True):
+            sender.sendto(answer, self.client_address)
+
+
+class DnsOverTcp(socketserver.StreamRequestHandler):
+    def handle(self):
+        while packet := self.rfile.read(int.from_bytes(self.rfile.read(2), "big")):
+            answer = look_up(packet, is_datagram=False)
+            self.wfile.write(struct.pack(">H", len(answer)) + answer)
 
 
 def serve(kind, address, handler, **settings):
@@ -112,7 +132,8 @@ def serve(kind, address, handler, **settings):
 
 
 family = socket.AF_INET6 if os.path.exists("/proc/net/if_inet6") else socket.AF_INET
-for port, handler in (80, Http), (8080, Http), (5432, Greeter), (7000, Echo), (7001, Sink):
+for port, handler in {53: DnsOverTcp, 80: Http, 8080: Http, 5432: Greeter, 7000: Echo, 7001: Sink,
+                      7002: Hoarder}.items():
     serve(socketserver.ThreadingTCPServer, ("", port), handler, address_family=family)
 serve(socketserver.ThreadingUDPServer, ("", 53), Dns)
 serve(socketserver.ThreadingUnixStreamServer, f"{SIDE}.sock", Http)

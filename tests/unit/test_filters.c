@@ -234,6 +234,8 @@ static void the_bridge_starts_nothing_and_writes_no_file(void **state)
         bool is_main = abi->arch != AUDIT_ARCH_I386;
         assert_int_equal(bridge_may(abi, abi->socket, INET, 0), is_main);
         assert_int_equal(bridge_may(abi, abi->openat, 0, O_RDONLY | O_CLOEXEC), is_main);
+        assert_int_equal(bridge_may(abi, abi->ioctl, 0, SIOCGIFINDEX), is_main);
+        assert_false(bridge_may(abi, abi->ioctl, 0, TIOCSTI));
         assert_false(bridge_may(abi, abi->execve, 0, 0));
         assert_false(bridge_may(abi, abi->clone, CLONE_VM | CLONE_VFORK, 0));
         for (size_t i = 0; i < write_call_count; i++)
