@@ -7,7 +7,7 @@
 #include "netbridge/io/message.h"
 #include "netbridge/io/socket.h"
 
-enum { STATUS_SWITCHING = 101 };
+enum { STATUS_SWITCHING = 101, STATUS_PROXY_PASSWORD = 407 };
 
 static bool awaits_head(const struct connection *connection)
 {
@@ -25,6 +25,19 @@ static void queue_response(struct connection *connection)
     connection->from_server = (struct text){0};
 }
 
+/* NULL if the response may go to the client. */
+static const char *objection_to(const struct connection *connection, unsigned status)
+{
+    bool can_switch =
+        connection->exchange.request.head.upgrades && connection->relay.up.state == FLOW_IDLE;
+    if (status == STATUS_SWITCHING && !can_switch)
+        return "an upgrade out of place";
+    /* The client would take it for nsbox's own, and the page may quote the password it got. */
+    if (status == STATUS_PROXY_PASSWORD && connection->server_is_proxy)
+        return "the parent proxy answered 407";
+    return NULL;
+}
+
 /* Returns false if the exchange is over. */
 static bool take_response(struct connection *connection)
 {
@@ -33,9 +46,8 @@ static bool take_response(struct connection *connection)
     struct http_response response;
     const char *mistake = http_parse_response(&response, connection->from_server.bytes,
                                               connection->from_server.length);
-    bool can_switch = exchange->request.head.upgrades && relay->up.state == FLOW_IDLE;
-    if (mistake || (response.status == STATUS_SWITCHING && !can_switch)) {
-        reply_unreachable(connection, EPROTO, mistake ? mistake : "an upgrade out of place");
+    if (mistake || (mistake = objection_to(connection, response.status))) {
+        reply_unreachable(connection, EPROTO, mistake);
         return false;
     }
     queue_response(connection);
@@ -108,7 +120,11 @@ static bool is_over(const struct connection *connection)
 static void exchange_ready(struct relay *relay, uint32_t client_events, uint32_t server_events)
 {
     struct connection *connection = connection_of(relay);
-    if (awaits_half_close(connection) && client_events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
+    if (client_events & relay_desertion_events(relay)) {
+        relay_close(relay);
+        return;
+    }
+    if (awaits_half_close(connection) && client_events & EPOLLRDHUP)
         pass_half_close(connection);
     relay_move(relay, client_events, server_events);
     if (awaits_head(connection) && server_events & ~(uint32_t)EPOLLOUT &&
@@ -121,7 +137,8 @@ static void exchange_ready(struct relay *relay, uint32_t client_events, uint32_t
     else if (is_over(connection))
         end_exchange(connection);
     else
-        relay_wait(relay, awaits_half_close(connection) ? EPOLLRDHUP : 0,
+        relay_wait(relay,
+                   awaits_half_close(connection) ? EPOLLRDHUP : relay_desertion_events(relay),
                    awaits_head(connection) ? EPOLLIN : 0);
 }
 

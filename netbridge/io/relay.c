@@ -56,6 +56,11 @@ void relay_wait(struct relay *relay, uint32_t client_events, uint32_t server_eve
                   server_events | needed_events(&relay->down, &relay->up));
 }
 
+uint32_t relay_desertion_events(const struct relay *relay)
+{
+    return relay->up.state == FLOW_IDLE || relay->up.state == FLOW_ENDED ? EPOLLERR | EPOLLHUP : 0U;
+}
+
 /* What a peer said before it stopped listening is passed on first, and then the reset. */
 static bool has_broken(const struct flow *flow, const struct flow *opposite)
 {
@@ -65,13 +70,14 @@ static bool has_broken(const struct flow *flow, const struct flow *opposite)
 
 static void tunnel_ready(struct relay *relay, uint32_t client_events, uint32_t server_events)
 {
+    bool is_deserted = client_events & relay_desertion_events(relay);
     relay_move(relay, client_events, server_events);
     if (has_broken(&relay->up, &relay->down) || has_broken(&relay->down, &relay->up))
         relay_abort(relay);
-    else if (relay->up.state == FLOW_ENDED && relay->down.state == FLOW_ENDED)
+    else if (is_deserted || (relay->up.state == FLOW_ENDED && relay->down.state == FLOW_ENDED))
         relay_close(relay);
     else
-        relay_wait(relay, 0, 0);
+        relay_wait(relay, relay_desertion_events(relay), 0);
 }
 
 void relay_tunnel(struct relay *relay)

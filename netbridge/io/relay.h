@@ -21,6 +21,8 @@ void relay_open(struct relay *relay, struct reactor *reactor, struct pipe_pool *
 void relay_move(struct relay *relay, uint32_t client_events, uint32_t server_events);
 /* Waits for what the flows need, and for these events besides. */
 void relay_wait(struct relay *relay, uint32_t client_events, uint32_t server_events);
+/* The client's events that mean it is gone for good. None while it has more to deliver. */
+uint32_t relay_desertion_events(const struct relay *relay);
 /* From now on all passes, after the flows' heads, until both directions have ended. */
 void relay_tunnel(struct relay *relay);
 void relay_close(struct relay *relay);

@@ -4,7 +4,7 @@
 #include <netinet/tcp.h>
 #include <string.h>
 
-enum { IPV4_OFFSET = 12 };
+enum { IPV4_OFFSET = 12, PROBE_SECONDS = 60 };
 
 int address_family(const struct address *address)
 {
@@ -69,7 +69,8 @@ int socket_set(int fd, int level, int option, int value)
 
 /*
  * The connections inherit the options. A relay must not hold back what its peer sent at once, and
- * `lo` needs no pacing, which costs a timer a packet where the host's default is BBR.
+ * `lo` needs no pacing, which costs a timer a packet where the host's default is BBR. Only a probe
+ * tells a client that has closed from one that has half-closed; the kernel answers for a live one.
  */
 int socket_listen(int fd, const struct address *address, uint16_t port)
 {
@@ -77,6 +78,8 @@ int socket_listen(int fd, const struct address *address, uint16_t port)
     struct socket_address place = socket_address_of(address, port);
     (void)setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof unpaced); /* only for speed */
     if (socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) < 0 ||
+        socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1) < 0 ||
+        socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_SECONDS) < 0 ||
         socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1) < 0 || bind(fd, &place.any, place.length) < 0)
         return -1;
     return listen(fd, MAX_CONNECTIONS);

@@ -81,6 +81,10 @@ def test_tinyproxy_as_the_parent(net, servers):
         code, body = response(proxy(request("CONNECT good.test:443")))
         assert code == 502 and "the parent proxy answered 40" in body
         """, *GOOD, f"--parent-proxy=http://me:wrong@{FAR}:8888").ok()
+    net.client("""
+        code, body = get("http://good.test/")
+        assert code == 502 and "the parent proxy answered 407" in body
+        """, *GOOD, f"--parent-proxy=http://{FAR}:8888").ok()
 
 
 @as_user
