@@ -203,6 +203,17 @@ static void go_through_parent(struct connection *connection)
         connection_lead_out(connection, &connection->parent->endpoint);
 }
 
+/* Under a search domain, a name that the command chose would be one that no rule has judged. */
+static void go_directly(struct connection *connection)
+{
+    bool is_spelt_out =
+        rule_naming(&connection->bridge->rules.allowed, &connection->host, connection->port);
+    dial(connection,
+         (struct dial_order){.target = {.host = connection->host, .port = connection->port},
+                             .is_absolute = !is_spelt_out,
+                             .screen = screen});
+}
+
 static void allow(struct connection *connection)
 {
     if (connection->relay.server.fd >= 0) { /* kept alive, and to the same host and port */
@@ -219,9 +230,7 @@ static void allow(struct connection *connection)
     if (connection->parent)
         go_through_parent(connection);
     else
-        dial(connection,
-             (struct dial_order){.target = {.host = connection->host, .port = connection->port},
-                                 .screen = screen});
+        go_directly(connection);
 }
 
 /* Naming an address would lift the guard for it, so only harmless ones are worth proposing. */

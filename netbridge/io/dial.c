@@ -186,6 +186,6 @@ void dial_start(struct reactor *reactor, struct lookups *lookups, const struct d
         timer_start(reactor, &dial->deadline, DELAY_PEER, time_is_up);
         try_path(&dial->next);
     } else {
-        lookup_start(lookups, &dial->order.target.host, &dial->lookup);
+        lookup_start(lookups, &dial->order.target.host, order->is_absolute, &dial->lookup);
     }
 }

@@ -6,6 +6,7 @@
 
 struct dial_order {
     struct endpoint target;
+    bool is_absolute;   /* the name is not tried under the search domains */
     bool follows_links; /* in the path of a Unix socket */
     void *context;
     /* Optional. May drop addresses before any is dialled. False ends the dial with no outcome. */

@@ -4,7 +4,9 @@
 #include <fcntl.h>
 #include <netdb.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 #ifdef __GLIBC__
 #include <nss.h>
@@ -20,6 +22,7 @@ enum { MAX_IDLE_THREADS = 2, THREAD_STACK_SIZE = 256 * 1024 };
 struct lookup {
     struct link link, clients;
     struct host host;
+    bool is_absolute;
     struct address_list addresses;
     int status;
 };
@@ -52,18 +55,44 @@ static struct lookup *receive(int pipe)
     return lookup;
 }
 
+static bool is_in_hosts_file(const char *name)
+{
+    FILE *file = fopen("/etc/hosts", "re");
+    if (!file)
+        return false;
+    char *line = NULL;
+    bool is_found = false;
+    for (size_t size = 0; !is_found && getline(&line, &size, file) > 0;) {
+        line[strcspn(line, "#")] = '\0';
+        for (char *rest = line; rest && !is_found;)
+            is_found = strcasecmp(strsep(&rest, " \t\r\n"), name) == 0;
+    }
+    free(line);
+    (void)fclose(file);
+    return is_found;
+}
+
+/* A final dot keeps libc from the search domains, but from the hosts file too. */
+static void resolve(struct lookup *lookup)
+{
+    static const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
+    char name[sizeof lookup->host.name + 1];
+    struct addrinfo *found;
+    bool needs_dot = lookup->is_absolute && !is_in_hosts_file(lookup->host.name);
+    snprintf(name, sizeof name, "%s%s", lookup->host.name, needs_dot ? "." : "");
+    lookup->status = getaddrinfo(name, NULL, &hints, &found);
+    if (lookup->status == 0) {
+        collect(&lookup->addresses, found);
+        freeaddrinfo(found);
+    }
+}
+
 /* A thread. NULL as a question ends it. */
 static void *answer_questions(void *context)
 {
-    static const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
     const struct lookups *lookups = context;
     for (struct lookup *lookup; (lookup = receive(lookups->question_reader));) {
-        struct addrinfo *found;
-        lookup->status = getaddrinfo(lookup->host.name, NULL, &hints, &found);
-        if (lookup->status == 0) {
-            collect(&lookup->addresses, found);
-            freeaddrinfo(found);
-        }
+        resolve(lookup);
         pass(lookups->answer_writer, lookup);
     }
     return NULL;
@@ -126,17 +155,19 @@ static int claim_thread(struct lookups *lookups)
     return error;
 }
 
-static struct lookup *find_in_flight(struct lookups *lookups, const struct host *host)
+static struct lookup *find_in_flight(struct lookups *lookups, const struct host *host,
+                                     bool is_absolute)
 {
     for (struct link *at = lookups->in_flight.next; at != &lookups->in_flight; at = at->next) {
         struct lookup *lookup = CONTAINER_OF(at, struct lookup, link);
-        if (strcmp(lookup->host.name, host->name) == 0)
+        if (lookup->is_absolute == is_absolute && strcmp(lookup->host.name, host->name) == 0)
             return lookup;
     }
     return NULL;
 }
 
-void lookup_start(struct lookups *lookups, const struct host *host, struct lookup_client *client)
+void lookup_start(struct lookups *lookups, const struct host *host, bool is_absolute,
+                  struct lookup_client *client)
 {
     if (host->is_address) {
         client->answered(client, &(struct address_list){{host->address}, 1}, NULL);
@@ -146,7 +177,7 @@ void lookup_start(struct lookups *lookups, const struct host *host, struct looku
         client->answered(client, &(struct address_list){{loopback_ipv4, loopback_ipv6}, 2}, NULL);
         return;
     }
-    struct lookup *lookup = find_in_flight(lookups, host);
+    struct lookup *lookup = find_in_flight(lookups, host, is_absolute);
     if (!lookup) {
         int error = claim_thread(lookups);
         if (error) {
@@ -155,6 +186,7 @@ void lookup_start(struct lookups *lookups, const struct host *host, struct looku
         }
         lookup = allocate(sizeof *lookup);
         lookup->host = *host;
+        lookup->is_absolute = is_absolute;
         list_init(&lookup->clients);
         list_append(&lookups->in_flight, &lookup->link);
         pass(lookups->question_writer, lookup);

@@ -24,5 +24,9 @@ struct lookup_client {
 };
 
 int lookups_open(struct lookups *lookups, const struct reactor *reactor);
-/* The answer may come before this returns. The client must stay until it comes. */
-void lookup_start(struct lookups *lookups, const struct host *host, struct lookup_client *client);
+/*
+ * An absolute name is not tried under the host's search domains. The answer may come before this
+ * returns, and the client must stay until it comes.
+ */
+void lookup_start(struct lookups *lookups, const struct host *host, bool is_absolute,
+                  struct lookup_client *client);

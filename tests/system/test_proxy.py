@@ -39,6 +39,21 @@ def test_refusals_give_the_reason_and_look_nothing_up(net):
     assert set(net.lab.log("dns").split()) == {"c.any.test"}
 
 
+def test_only_a_name_that_a_rule_spells_out_is_tried_under_the_search_domains(net):
+    net.client("""
+        assert get("http://wiki/")[0] == get("http://a.wiki/")[0] == 502
+        assert get("http://good.test/")[0] == get("http://a.any.test/")[0] == 200
+        """, *allow("*"), "--denied-domains=*.corp.test").ok()
+    assert set(net.lab.log("dns").split()) == {"wiki", "a.wiki", "a.any.test"}
+    net.client('assert get("http://wiki/")[0] == 200', *allow("wiki")).ok()
+
+
+def test_an_answer_too_long_for_a_datagram(net):
+    if b"GLIBC_TUNABLES" not in net.nsbox.read_bytes():
+        pytest.skip("before 1.2.4, musl asks no name server over TCP")
+    net.client('assert get("http://long.any.test/")[0] == 200', *allow("*.any.test")).ok()
+
+
 def test_unreachable_hosts(net):
     net.client("""
         assert get("http://good.test:81/")[0] == get("http://unknown.test/")[0] == 502
@@ -182,6 +197,18 @@ def test_clients_past_the_limit_wait(net):
         for c in clients[1:]:
             assert status(c) == 200
             c.close()
+        """, *GOOD, through=["prlimit", "--nofile=128"]).ok()
+
+
+def test_a_client_that_left_frees_its_place_though_the_server_stays(net):
+    net.client("""
+        import struct
+        for _ in range(60):
+            for c in proxy(request("GET http://good.test:7002/")), tunnel("good.test:7002"):
+                c.shutdown(socket.SHUT_WR)
+                assert get("http://good.test/")[0] == 200  # by now the half-close is passed on
+                c.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                c.close()
         """, *GOOD, through=["prlimit", "--nofile=128"]).ok()
 
 
