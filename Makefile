@@ -23,7 +23,7 @@ COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) $(REPRODUCIBLE) $(CPPFLAGS)
 LINK = $(CC) $(CFLAGS) $(LINKAGE) $(LINK_HARDENING) $(LDFLAGS)
 
 SOURCES := $(sort $(wildcard base/*.c conf/*.c seccomp/*.c netbridge/*.c netbridge/*/*.c \
-	launcher/*.c launcher/*/*.c))
+	launcher/*.c launcher/*/*.c launcher/*/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 
 .PHONY: all clean

@@ -73,17 +73,18 @@ static int make_commondir(int folder, const char *name)
 {
     struct stat status;
     struct spare_name spare;
+    const mode_t mode = PLACEHOLDER_COMMONDIR_MODE & ~(mode_t)S_IFMT;
     bool is_ours = placeholder_at(folder, name, &status) == PLACEHOLDER_COMMONDIR;
     if (is_ours && status.st_size > 0)
         return 0;
     if (pick_spare_name(&spare) < 0)
         return -1;
-    SCOPED_FD file = openat(folder, spare.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0);
+    SCOPED_FD file = openat(folder, spare.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (file < 0)
         return -1;
     int result = -1;
     if (write_all(file, PLACEHOLDER_COMMONDIR_TEXT, strlen(PLACEHOLDER_COMMONDIR_TEXT)) == 0 &&
-        fchmod(file, PLACEHOLDER_COMMONDIR_MODE & ~(mode_t)S_IFMT) == 0)
+        fchmod(file, mode) == 0) /* whatever a default ACL took away */
         result = is_ours ? renameat(folder, spare.text, folder, name)
                          : linkat(folder, spare.text, folder, name, 0);
     int reason = errno;

@@ -46,8 +46,9 @@ enum step_flag {
     STEP_HIDES = 1 << 2,    /* a tmpfs that stands for a hidden folder with allowed paths in it; or
                                a link's pin: what the host puts there is hidden, not just protected */
     STEP_OPTIONAL = 1 << 3, /* may be absent: a mask's target in /proc, or a typed source */
-    STEP_AS_TYPED = 1 << 4, /* neither path nor source is canonical; see launcher/sandbox/way.h */
-    STEP_SCANNED = 1 << 5,  /* only the scan's find: if its folder goes, that name is not held */
+    STEP_AS_TYPED =
+        1 << 4, /* neither path nor source is canonical; see launcher/sandbox/bwrap/way.h */
+    STEP_SCANNED = 1 << 5, /* only the scan's find: if its folder goes, that name is not held */
 };
 
 /* What holds an absent name on the host; see launcher/placeholder.h. */

@@ -10,12 +10,15 @@
 #include "launcher/sandbox/message.h"
 #include "seccomp/filter.h"
 
-static int set_limits(const struct plan *plan, struct error *error)
+static int set_limit(const struct limit_rule *limit, struct error *error)
 {
-    FOR_EACH (limit, &plan->limits)
-        if (setrlimit((uint8_t)limit->resource, &(struct rlimit){limit->value, limit->value}) < 0)
-            return fail_errno(error, "%s: cannot set %s", limit->origin, limit->key);
-    return 0;
+    struct rlimit callers;
+    if (setrlimit((uint8_t)limit->resource, &(struct rlimit){limit->value, limit->value}) == 0)
+        return 0;
+    if (errno == EPERM && getrlimit((uint8_t)limit->resource, &callers) == 0)
+        return fail(error, "%s: %s is above the caller's hard limit of %llu", limit->origin,
+                    limit->key, (unsigned long long)callers.rlim_max);
+    return fail_errno(error, "%s: cannot set %s", limit->origin, limit->key);
 }
 
 static int restore_signals(const struct caller_signals *signals, struct error *error)
@@ -54,8 +57,11 @@ static bool is_in_path(const char *name)
 
 int command_prepare(const struct init *init, struct error *error)
 {
-    if (announce(init, error) < 0 || set_limits(init->plan, error) < 0)
+    if (announce(init, error) < 0)
         return -1;
+    FOR_EACH (limit, &init->plan->limits)
+        if (set_limit(limit, error) < 0)
+            return -1;
     return restore_signals(&init->signals, error);
 }
 

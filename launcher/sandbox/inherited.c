@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -28,11 +29,15 @@ static int replace(const struct tree *tree, int fd, const struct stat *status, i
     int flags = fcntl(fd, F_GETFL);
     if (twin < 0 || flags < 0 || fstat(twin, &found) < 0)
         return -1;
-    if (found.st_dev != status->st_dev || found.st_ino != status->st_ino) {
+    bool is_same = S_ISCHR(status->st_mode)
+                       ? found.st_rdev == status->st_rdev
+                       : found.st_dev == status->st_dev && found.st_ino == status->st_ino;
+    if (!is_same) {
         errno = EACCES;
         return -1;
     }
-    SCOPED_FD fresh = openat(tree->self, name_of(twin).text, (flags & O_PATH) | O_CLOEXEC);
+    SCOPED_FD fresh =
+        openat(tree->self, name_of(twin).text, (flags & (O_PATH | O_ACCMODE)) | O_CLOEXEC);
     off_t offset = S_ISREG(status->st_mode) ? lseek(fd, 0, SEEK_CUR) : 0;
     if (fresh < 0 || (offset > 0 && lseek(fresh, offset, SEEK_SET) < 0))
         return -1;
@@ -52,12 +57,27 @@ static bool escapes_fence(const struct init *init, const char *path)
     return zone->is_denied && init->landlock_abi < LANDLOCK_ABI_REFER;
 }
 
+/* Its owner could chmod the host's node. A stream that the caller had closed ends at exec anyway.
+ */
+static int reopen_null(const struct tree *tree, int fd, const struct stat *status,
+                       struct error *error)
+{
+    if (status->st_uid != geteuid() || fcntl(fd, F_GETFD) == FD_CLOEXEC)
+        return 0;
+    SCOPED_FD twin = open_within(tree->root, "/dev/null");
+    if (replace(tree, fd, status, twin) < 0)
+        return fail_errno(error, "cannot hand over descriptor %d, /dev/null", fd);
+    return 0;
+}
+
 static int reopen(const struct tree *tree, const struct init *init, int fd, struct error *error)
 {
     char path[PATH_MAX] = "";
     struct stat status;
     if (fstat(fd, &status) < 0)
         return fail_errno(error, "cannot examine descriptor %d", fd);
+    if (S_ISCHR(status.st_mode) && status.st_rdev == makedev(1, 3))
+        return reopen_null(tree, fd, &status, error);
     bool is_folder = S_ISDIR(status.st_mode);
     if (!is_folder && (!S_ISREG(status.st_mode) || !status.st_nlink))
         return 0;

@@ -20,15 +20,15 @@
 
 #include "base/fd.h"
 #include "base/process.h"
+#include "launcher/sandbox/bwrap/child.h"
+#include "launcher/sandbox/bwrap/identity.h"
+#include "launcher/sandbox/bwrap/way.h"
 #include "launcher/sandbox/capabilities.h"
-#include "launcher/sandbox/child.h"
 #include "launcher/sandbox/fence.h"
-#include "launcher/sandbox/identity.h"
 #include "launcher/sandbox/inherited.h"
 #include "launcher/sandbox/message.h"
 #include "launcher/sandbox/reaper.h"
 #include "launcher/sandbox/tree.h"
-#include "launcher/sandbox/way.h"
 #include "seccomp/filter.h"
 
 struct setup {
@@ -60,10 +60,10 @@ static int leave_reports(struct setup *setup, struct error *error)
 {
     (void)error;
     const struct plain_child *child = setup->init->plan->plain_child;
-    if (child) {
-        close_fd(&(int){child->info_fd});
-        close_fd(&(int){child->status_fd});
-    }
+    if (child && child->info_fd >= 0)
+        close(child->info_fd);
+    if (child && child->status_fd >= 0)
+        close(child->status_fd);
     return 0;
 }
 

@@ -92,6 +92,14 @@ int mount_is_at(int mount, int folder, const char *name)
     return found.stx_mnt_id == top.stx_mnt_id && found.stx_ino == top.stx_ino;
 }
 
+int mount_is_top(int fd)
+{
+    struct statx status;
+    if (syscall(SYS_statx, fd, "", AT_EMPTY_PATH, 0, &status) < 0)
+        return -1;
+    return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+}
+
 int mount_restrict(int mount, unsigned attributes)
 {
     return change(mount, (struct mount_attr){.attr_set = attributes}, 0);

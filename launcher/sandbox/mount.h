@@ -23,6 +23,8 @@ int mount_new(const char *type, const char *const *options, unsigned attributes)
 int mount_attach(int mount, int folder, const char *name);
 /* 1 if the name leads to the very top of `mount`, and 0 if to anywhere else. */
 int mount_is_at(int mount, int folder, const char *name);
+/* 1 if the descriptor is of the top of any mount. */
+int mount_is_top(int fd);
 /* Changes one mount, not those beneath it. */
 int mount_restrict(int mount, unsigned attributes);
 

@@ -4,7 +4,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <stdbool.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -33,13 +32,15 @@ static int freeze_entries(int proc, DIR *listing)
     }
 }
 
-int proc_freeze_knobs(int proc)
+int proc_freeze_knobs(int proc, bool shares_network)
 {
     struct stat status;
     if (fstat(proc, &status) < 0)
         return -1;
     if (status.st_uid != geteuid())
         return freeze(proc, "sys");
+    if (shares_network) /* whose knobs are in every process's folder */
+        return mount_restrict(proc, MOUNT_FROZEN);
 
     /* Their owner needs no capability to write the others, or to chmod them for the whole host. */
     SCOPED_FD folder = openat(proc, ".", O_RDONLY | O_CLOEXEC);

@@ -11,11 +11,11 @@
 
 #include "base/fd.h"
 #include "base/path.h"
-#include "launcher/sandbox/edit.h"
-#include "launcher/sandbox/graft.h"
+#include "launcher/sandbox/bwrap/edit.h"
+#include "launcher/sandbox/bwrap/graft.h"
+#include "launcher/sandbox/bwrap/way.h"
 #include "launcher/sandbox/mask.h"
 #include "launcher/sandbox/proc.h"
-#include "launcher/sandbox/way.h"
 
 enum {
     UNMOUNT_DETACH = 2, /* MNT_DETACH; <sys/mount.h> clashes with the kernel's header */
@@ -39,6 +39,7 @@ int tree_begin(struct tree *tree, const struct plan *plan, int self, struct erro
 {
     *tree = (struct tree){.root = -1, .store = -1, .pins = -1, .self = self};
     tree->file_label = plan->identity ? plan->identity->file_label : NULL;
+    tree->shares_network = plan->network->mode == NETWORK_HOST;
     tree->pinned_folder = mask_pinned_folder(plan);
     tree->host = open("/", O_PATH | O_CLOEXEC);
     if (tree->host < 0)
@@ -107,7 +108,8 @@ static int mount_proc(struct tree *tree, const struct step *step)
 {
     SCOPED_FD mount = mount_new("proc", NULL, MOUNT_INERT | MOUNT_ATTR_NOEXEC);
     if (mount >= 0)
-        return tree_attach(tree, step, &mount) < 0 ? -1 : proc_freeze_knobs(mount);
+        return tree_attach(tree, step, &mount) < 0 ? -1
+                                                   : proc_freeze_knobs(mount, tree->shares_network);
     if (errno != EPERM)
         return -1;
     say("the kernel refuses a fresh /proc here, so it is empty; "

@@ -14,7 +14,7 @@ struct tree {
     const char *pinned_folder;
     const char *file_label;
     unsigned stored_count; /* names that typed steps have used in the store */
-    bool root_is_unbindable;
+    bool root_is_unbindable, shares_network;
 };
 
 /* Cuts the namespace off from the host's mounts. `self` is this process's folder in /proc. */

@@ -109,6 +109,7 @@ static int inspect(struct rounds *rounds, const struct step *step, struct error 
         return 0;
     }
     *since = 0;
+    come_back_by(rounds, now_ms() + BLIND_MS); /* until the mask is seen to be intact */
     if (finding.placeholder != PLACEHOLDER_NONE &&
         holds_add(rounds->guard->holds, finding.path, finding.placeholder, error) < 0)
         return errno == ENOENT ? 0 : -1; /* the host is removing the folder too */

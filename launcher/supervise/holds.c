@@ -66,27 +66,51 @@ static int claim(int folder, const char *name)
     return -1;
 }
 
-static int open_folder_of(struct holds *holds, const char *path)
+static int open_folder_of(const char *path)
 {
-    size_t length = path_parent_length(path);
-    if (holds->folders.count) {
-        const struct held_folder *last = &holds->folders.items[holds->folders.count - 1];
-        if (strlen(last->path) == length && memcmp(last->path, path, length) == 0)
-            return last->fd;
-    }
     SCOPED_FD root = open("/", O_PATH | O_CLOEXEC);
     SCOPED_FD parent = root < 0 ? -1 : open_parent_within(root, path);
-    int fd = parent < 0 ? -1 : openat(parent, ".", O_RDONLY | O_CLOEXEC);
+    return parent < 0 ? -1 : openat(parent, ".", O_RDONLY | O_CLOEXEC);
+}
+
+static bool is_folder_of(const struct held_folder *folder, const char *path)
+{
+    size_t length = path_parent_length(path);
+    return strlen(folder->path) == length && memcmp(folder->path, path, length) == 0;
+}
+
+static int keep_folder(struct holds *holds, const char *path, int fd)
+{
+    const char *name = arena_copy_part(&holds->arena, path, path_parent_length(path));
     if (fd >= 0)
-        ARRAY_PUSH(&holds->folders,
-                   (struct held_folder){arena_copy_part(&holds->arena, path, length), fd});
+        ARRAY_PUSH(&holds->folders, (struct held_folder){name, fd});
     return fd;
 }
 
-int holds_add(struct holds *holds, const char *path, enum placeholder form, struct error *error)
+/* For paths that come folder by folder. */
+static int next_folder(struct holds *holds, const char *path)
+{
+    size_t count = holds->folders.count;
+    if (count && is_folder_of(&holds->folders.items[count - 1], path))
+        return holds->folders.items[count - 1].fd;
+    return keep_folder(holds, path, open_folder_of(path));
+}
+
+/* The host may have put another folder in the place of the one that is held. */
+static int present_folder(struct holds *holds, const char *path)
+{
+    SCOPED_FD fd = open_folder_of(path);
+    if (fd < 0)
+        return -1;
+    FOR_EACH (folder, &holds->folders)
+        if (is_folder_of(folder, path) && mount_is_at(folder->fd, fd, "") == 1)
+            return folder->fd;
+    return keep_folder(holds, path, take_fd(&fd));
+}
+
+static int hold(int folder, const char *path, enum placeholder form, struct error *error)
 {
     const char *name = path_last_name(path);
-    int folder = open_folder_of(holds, path);
     if (folder < 0 || claim(folder, name) < 0)
         return errno == EBUSY ? fail(error, "another process keeps the folder of %s locked", path)
                               : fail_errno(error, "cannot lock the folder of %s", path);
@@ -94,6 +118,11 @@ int holds_add(struct holds *holds, const char *path, enum placeholder form, stru
         return fail_errno(error, "cannot make a placeholder that keeps %s from being created",
                           path);
     return 0;
+}
+
+int holds_add(struct holds *holds, const char *path, enum placeholder form, struct error *error)
+{
+    return hold(present_folder(holds, path), path, form, error);
 }
 
 static int compare_folders(const void *left, const void *right)
@@ -117,7 +146,7 @@ int holds_take(struct holds *holds, const struct plan *plan, struct error *error
     int result = 0;
     for (size_t i = 0; result == 0 && i < steps.count; i++) {
         const struct step *step = steps.items[i];
-        if (holds_add(holds, step->path, step->placeholder, error) < 0)
+        if (hold(next_folder(holds, step->path), step->path, step->placeholder, error) < 0)
             result =
                 fail(error, "%s: %s; create it yourself, or lift a protected name with unprotect",
                      step->origin, error->text);
@@ -185,6 +214,6 @@ int holds_sweep(const struct plan *plan, struct error *error)
     raise_fd_limit();
     FOR_EACH (step, &plan->steps)
         if (step->placeholder != PLACEHOLDER_NONE)
-            (void)open_folder_of(&holds, step->path); /* one that is gone needs no sweeping */
+            (void)next_folder(&holds, step->path); /* one that is gone needs no sweeping */
     return holds_release(&holds, error);
 }

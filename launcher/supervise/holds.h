@@ -19,6 +19,7 @@ struct holds {
 
 /* Makes, or joins in using, the placeholder of each STEP_HOLD. */
 int holds_take(struct holds *holds, const struct plan *plan, struct error *error);
+/* The same for one name, at any later time. */
 int holds_add(struct holds *holds, const char *path, enum placeholder form, struct error *error);
 /* Removes, from each folder in use, every placeholder that no run needs, whoever made it. */
 int holds_release(struct holds *holds, struct error *error);

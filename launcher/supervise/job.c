@@ -12,6 +12,8 @@
 #include "base/process.h"
 #include "launcher/sandbox/message.h"
 
+enum { DEPUTY_WAIT_MS = 500 };
+
 static bool is_piped(int fd)
 {
     struct stat status;
@@ -43,16 +45,38 @@ static void pass_terminal_on(struct job *job)
         (void)tcsetpgrp(job->terminal, job->init);
 }
 
+/* From the sandbox's group, or from one of an inner shell's that has no process left. */
+static bool take_terminal_back(const struct job *job)
+{
+    pid_t foreground = job->terminal < 0 ? -1 : tcgetpgrp(job->terminal);
+    return foreground > 1 &&
+           (foreground == job->init ||
+            (job->in_foreground && kill(-foreground, 0) < 0 && errno == ESRCH)) &&
+           tcsetpgrp(job->terminal, getpgrp()) == 0;
+}
+
+/* Outlives a killed nsbox for as long as the kernel may need to empty the sandbox. */
+static void deputy_main(const struct job *job, int lifeline)
+{
+    if (close_other_fds(0, (int[]){lifeline, job->terminal}, 2) < 0 ||
+        read(lifeline, &(char){0}, 1) != 0)
+        return;
+    for (int waited = 0; waited < DEPUTY_WAIT_MS && !holds_terminal(job); waited++) {
+        if (take_terminal_back(job))
+            kill(0, SIGCONT);
+        else
+            poll(NULL, 0, 1);
+    }
+}
+
 /* A shell takes its terminal back by itself. A script would be left in the background. */
 static int start_deputy(struct job *job)
 {
     int lifeline[2];
+    job->in_foreground = holds_terminal(job);
     pid_t pid = pipe2(lifeline, O_CLOEXEC) < 0 ? -1 : fork();
     if (pid == 0) {
-        if (close_other_fds(0, (int[]){lifeline[0], job->terminal}, 2) == 0 &&
-            read(lifeline[0], &(char){0}, 1) == 0 && tcgetpgrp(job->terminal) == job->init &&
-            tcsetpgrp(job->terminal, getpgrp()) == 0)
-            kill(0, SIGCONT);
+        deputy_main(job, lifeline[0]);
         _exit(0);
     }
     job->deputy = pid < 0 ? 0 : pid;
@@ -165,14 +189,6 @@ void job_command_stopped(struct job *job, int number)
     sigset_t pending;
     if (number != SIGSTOP && sigpending(&pending) == 0 && !sigismember(&pending, SIGCONT))
         send_in(job, MESSAGE_SIGNAL_GROUP, SIGCONT);
-}
-
-static void take_terminal_back(const struct job *job)
-{
-    pid_t foreground = job->terminal < 0 ? -1 : tcgetpgrp(job->terminal);
-    if (foreground > 1 && (foreground == job->init ||
-                           (job->in_foreground && kill(-foreground, 0) < 0 && errno == ESRCH)))
-        (void)tcsetpgrp(job->terminal, getpgrp());
 }
 
 void job_command_ended(struct job *job)

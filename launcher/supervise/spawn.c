@@ -6,7 +6,7 @@
 #include "base/fd.h"
 #include "base/process.h"
 #include "launcher/doctor/doctor.h"
-#include "launcher/sandbox/identity.h"
+#include "launcher/sandbox/bwrap/identity.h"
 #include "launcher/sandbox/message.h"
 #include "launcher/sandbox/namespaces.h"
 

@@ -87,6 +87,8 @@ static int let_command_start(struct supervisor *supervisor, int observer)
         supervisor->wait_status = early_end;
         return -1;
     }
+    if (supervisor->keeper.pid && !supervisor->keeper_news.events)
+        return error->text[0] ? -1 : fail(error, "lost touch with the keeper of the masks");
     if (bridge &&
         netbridge_watch(bridge, loop, report_network_listener(supervisor->report), error) < 0)
         return -1;
@@ -177,8 +179,7 @@ static void hear_keeper(struct watch *watch, uint32_t events)
         return;
     /* It leaves after init has, unless it failed or was killed. */
     (void)loop_watch(&supervisor->loop, watch, 0);
-    if (supervisor->has_started)
-        kill(supervisor->init_pid, SIGKILL);
+    kill(supervisor->init_pid, SIGKILL);
 }
 
 /* Blocks rather than handles, so that the command inherits the caller's dispositions. */

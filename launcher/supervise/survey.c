@@ -7,7 +7,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -33,16 +32,19 @@ bool survey_covers(const struct step *step)
     }
 }
 
-static int is_mount_point(int fd)
+/* The host can also rename another mount point to here, and that mount comes along. */
+static int is_masked(const struct tree *tree, int fd, const struct stat *status,
+                     enum step_kind kind)
 {
-    enum { ATTRIBUTE_MOUNT_ROOT = 0x2000 };
-    struct { /* the start of struct statx, which musl lacks */
-        uint32_t mask, block_size;
-        uint64_t attributes, rest[30];
-    } status;
-    if (syscall(SYS_statx, fd, "", AT_EMPTY_PATH, 0, &status) < 0)
+    struct statvfs mount;
+    struct stat store;
+    int is_top = mount_is_top(fd);
+    if (is_top <= 0 || kind == STEP_TMPFS)
+        return is_top;
+    if (fstatvfs(fd, &mount) < 0 || fstat(tree->store, &store) < 0)
         return -1;
-    return (status.attributes & ATTRIBUTE_MOUNT_ROOT) != 0;
+    bool shows_host = status->st_dev != store.st_dev && !S_ISCHR(status->st_mode);
+    return (mount.f_flag & ST_RDONLY) && !(kind == STEP_HIDE && shows_host);
 }
 
 /* Cuts `path` down to the part of it that exists, and opens that. */
@@ -87,18 +89,17 @@ static int judge_absence(const struct step *step, int folder, struct finding *fi
 static int judge_presence(const struct tree *tree, int fd, const struct stat *status,
                           const struct step *step, struct finding *finding)
 {
-    int is_mounted = is_mount_point(fd);
-    if (is_mounted < 0)
-        return -1;
-    if (strcmp(finding->path, step->path) != 0) {
+    bool is_on_the_way = strcmp(finding->path, step->path) != 0;
+    if (is_on_the_way) {
         bool may_lead_there = S_ISLNK(status->st_mode) && step->kind == STEP_HIDE;
         if (!needs_holding(step, finding->path) && !may_lead_there)
             return 0;
         finding->mend.kind = STEP_PROTECT;
-    } else if (step->kind == STEP_HIDE && S_ISREG(status->st_mode)) {
-        is_mounted = false; /* a read-only file, renamed to here with its mount */
     }
-    if (!is_mounted) {
+    int is_intact = is_masked(tree, fd, status, is_on_the_way ? STEP_PROTECT : step->kind);
+    if (is_intact < 0)
+        return -1;
+    if (!is_intact) {
         finding->state = MASK_LOST;
         finding->placeholder = placeholder_of(tree->root, finding->path + 1, status);
     }

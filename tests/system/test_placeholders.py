@@ -186,3 +186,23 @@ def test_a_sandbox_outlives_a_writable_folder_that_the_host_removes(world):
     world.host("rm -r cache; sed -i s/f/g/ file").ok()
     wait_until(lambda: inside.attempt("read file") == "EACCES", "the mask is back")
     inside.leave()
+
+
+@pytest.mark.parametrize("script, name", [
+    ("rm -rf .git; git init -q .", ".git/commondir"), ("rm -r src; mkdir src", "src/generated")])
+def test_a_name_is_held_again_in_a_folder_that_the_host_replaces(world, repository, script, name):
+    inside = Inside(world, *FLAGS)
+    world.host(script).ok()
+    wait_until(lambda: inside.attempt(f"rename {name} {name}x") == "EBUSY", "the name is held")
+    inside.expect_held(name)
+    inside.leave()
+    assert not os.path.lexists(world.path(name))
+
+
+def test_a_mount_that_the_host_renames_to_a_hidden_name_is_not_taken_for_its_mask(world):
+    world.files("secrets/ docs/key")
+    inside = Inside(world, "--allow-write=.", "--deny-read=secrets", "--deny-write=docs")
+    inside.expect("read docs/key ok")
+    world.host("mv -T docs secrets").ok()
+    wait_until(lambda: inside.attempt("read secrets/key") != "ok", "the mask is back")
+    inside.leave()

@@ -155,6 +155,11 @@ def test_limits_cannot_be_raised_again(world, flag, limit, value):
     assert soft == value and hard <= value + (limit == "cpu")
 
 
+def test_a_limit_above_the_callers_is_refused_with_that_limit(world):
+    assert world.host("ulimit -n 100; nsbox --limit-files 100 -c 'ulimit -n'").ok() == "100\n"
+    world.host("ulimit -n 100; nsbox --limit-files 101 true").refused("hard limit of 100")
+
+
 def test_other_limits_are_the_callers(world):
     through = ["prlimit", "--nofile=100:1000"]
     assert world.run("prlimit", through=through).ok() == world.spawn(

@@ -109,6 +109,13 @@ def test_nor_can_any_other_unwritable_file_in_a_writable_folder(world, flags):
     assert world.read("sub/file") == "text\nmore\n"
 
 
+def test_the_null_device_as_a_stream_works_and_cannot_be_changed(world):
+    script = 'read -r x || echo lost; chmod "$(stat -Lc %a /dev/stdin)" /dev/stdin'
+    result = world.host(f"nsbox sh -ec '{script}' < /dev/null > /dev/null")
+    assert result.out == ""
+    result.fails("Read-only" if world.is_root else "not permitted")
+
+
 def test_a_kept_folder_does_not_lead_around_a_mask(world):
     world.write(world.outside / "open", "open\n")
     world.write(world.outside / "key", "key\n")

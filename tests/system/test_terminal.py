@@ -164,12 +164,13 @@ def test_ctrl_c_ends_runs_in_parallel(world, terminal):
     wait_until(lambda: processes_in(world) == [terminal.process.pid], "all have ended")
 
 
-def test_a_script_that_kills_nsbox_keeps_the_terminal(world, terminal):
+@pytest.mark.parametrize("options", ["-c", "-mc"], ids=["command", "shell with jobs"])
+def test_a_script_that_kills_nsbox_keeps_the_terminal(world, terminal, options):
     world.write("script.py", f"""if True:
         import os, subprocess
         os.mkfifo("up")
-        process = subprocess.Popen([*{BOX.split()}, "-c", ": > up; exec sleep 100"])
-        open("up").read()
+        process = subprocess.Popen([*{BOX.split()}, "sh", "{options}", "sleep 100 > up; :"])
+        open("up")
         process.kill()
         process.wait()
         while os.tcgetpgrp(0) != os.getpgrp():  # it comes back a moment later

@@ -1,4 +1,4 @@
-#include "launcher/sandbox/edit.h"
+#include "launcher/sandbox/bwrap/edit.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +10,7 @@
 
 #include "base/fd.h"
 #include "base/path.h"
-#include "launcher/sandbox/way.h"
+#include "launcher/sandbox/bwrap/way.h"
 
 static const char *name_in_parent(const struct step *step)
 {

@@ -1,4 +1,4 @@
-#include "launcher/sandbox/way.h"
+#include "launcher/sandbox/bwrap/way.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
  * The Plan's filters come from the caller and may allow very little. So they are installed last,
  * and after them the command's process only calls exec, and the waiter only waits and writes.
  */
-#include "launcher/sandbox/child.h"
+#include "launcher/sandbox/bwrap/child.h"
 
 #include <fcntl.h>
 #include <linux/filter.h>

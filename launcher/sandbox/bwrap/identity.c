@@ -1,4 +1,4 @@
-#include "launcher/sandbox/identity.h"
+#include "launcher/sandbox/bwrap/identity.h"
 
 #include <linux/securebits.h>
 #include <sched.h>

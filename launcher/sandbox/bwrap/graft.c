@@ -1,4 +1,4 @@
-#include "launcher/sandbox/graft.h"
+#include "launcher/sandbox/bwrap/graft.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,8 +10,8 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "launcher/sandbox/edit.h"
-#include "launcher/sandbox/way.h"
+#include "launcher/sandbox/bwrap/edit.h"
+#include "launcher/sandbox/bwrap/way.h"
 
 enum { OPTION_SIZE_LIMIT = 256 }; /* the kernel's, for one value */
 
