@@ -1,6 +1,7 @@
 /*
  * O_NONBLOCK would change the descriptor for the caller too. So each write follows a poll and is at
- * most PIPE_BUF bytes, which a pipe or socket that polls as writable takes without waiting.
+ * most PIPE_BUF bytes, which a pipe or socket that polls as writable takes without waiting. A
+ * terminal may not, nor a pipe that others write to, so both are opened anew where that is allowed.
  */
 #include "launcher/report/events.h"
 
@@ -8,11 +9,36 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/fd.h"
+#include "base/loop.h"
+
 enum { PATIENCE_MS = 1000 };
+
+/* Only a pseudo-terminal's master has a number, and to open that again would make a new one. */
+static bool can_be_reopened(int fd)
+{
+    return fcntl(fd, F_GETPIPE_SZ) > 0 ||
+           (isatty(fd) && syscall(SYS_ioctl, fd, TIOCGPTN, &(unsigned){0}) < 0);
+}
+
+struct events events_open(int fd)
+{
+    if (fd >= 0 && can_be_reopened(fd)) {
+        char link[32];
+        (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+        SCOPED_FD own = open(link, fcntl(fd, F_GETFL) | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        if (own >= 0)
+            (void)dup3(own, fd, O_CLOEXEC);
+    }
+    return (struct events){.fd = fd};
+}
 
 /* Whole lines where they fit, so that sandboxes can share a pipe. */
 static size_t next_piece(const struct text *backlog)
@@ -33,16 +59,25 @@ static bool consume(struct text *backlog, ssize_t written)
     return true;
 }
 
-static void write_backlog(struct events *events, int timeout_ms)
+static void give_up(struct events *events)
+{
+    if (errno != EPIPE && errno != ECONNRESET) /* a reader may leave when it likes */
+        say("--events-fd: cannot write any more events: %s", strerror(errno));
+    events->fd = -1;
+}
+
+static void write_backlog(struct events *events, int patience_ms)
 {
     struct text *backlog = &events->backlog;
     struct pollfd reader = {events->fd, POLLOUT, 0};
-    while (events->fd >= 0 && backlog->length && poll(&reader, 1, timeout_ms) > 0) {
+    int64_t deadline = now_ms() + patience_ms;
+    while (events->fd >= 0 && backlog->length && poll(&reader, 1, ms_until(deadline)) > 0) {
         if (consume(backlog, write(events->fd, backlog->bytes, next_piece(backlog))))
-            continue;
-        if (errno != EAGAIN)
-            events->fd = -1;
-        return;
+            deadline = now_ms() + patience_ms;
+        else if (errno != EAGAIN)
+            give_up(events);
+        else if (!ms_until(deadline))
+            return;
     }
 }
 

@@ -16,6 +16,8 @@ enum event_room {
     ROOM_EXIT = 256 * 1024,
 };
 
+/* `fd` may be -1. */
+struct events events_open(int fd);
 /* `line` is a JSON object and its newline. */
 void events_send(struct events *events, const struct text *line, enum event_room room);
 /* Writes as much of the backlog as the descriptor takes at once. */

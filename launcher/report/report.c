@@ -18,6 +18,7 @@ struct report {
     struct report_options options;
     const struct loop *loop;
     struct netbridge *bridge;
+    bool watches_writes;
     struct write_watch writes;
     struct watch events_room, control_input;
     struct control_parser control;
@@ -113,30 +114,36 @@ static void complain(void *context, const struct error *error)
 }
 
 /* Returns the number of bytes taken, which is 0 if there are none yet or no more. */
-static size_t read_control(struct report *report)
+static int read_control(struct report *report, struct error *error)
 {
     struct watch *input = &report->control_input;
     char bytes[4096];
-    if (poll(&(struct pollfd){input->fd, POLLIN, 0}, 1, 0) <= 0)
+    int ready = poll(&(struct pollfd){input->fd, POLLIN, 0}, 1, 0);
+    int length = ready > 0 ? (int)read(input->fd, bytes, sizeof bytes) : -1;
+    if (ready == 0 || (length < 0 && errno == EAGAIN))
         return 0;
-    ssize_t length = read(input->fd, bytes, sizeof bytes);
     if (length > 0) {
         control_parse(&report->control, bytes, (size_t)length);
-        return (size_t)length;
+        return length;
     }
-    if (length == 0)
+    /* A socket is reset when its peer closes it with events unread. */
+    if (length == 0 || errno == ECONNRESET) {
         control_parse(&report->control, "\n", 1);
-    if (length == 0 || errno != EAGAIN) {
-        (void)loop_watch(report->loop, input, 0); /* dropping a watch cannot fail */
-        close_fd(&input->fd);
+        length = 0;
+    } else {
+        fail_errno(error, "cannot read --control-fd");
     }
-    return 0;
+    (void)loop_watch(report->loop, input, 0); /* dropping a watch cannot fail */
+    close_fd(&input->fd);
+    return length;
 }
 
 static void control_has_input(struct watch *watch, uint32_t ready)
 {
     (void)ready;
-    (void)read_control(CONTAINER_OF(watch, struct report, control_input));
+    struct error error;
+    if (read_control(CONTAINER_OF(watch, struct report, control_input), &error) < 0)
+        say("%s", error.text);
 }
 
 /* A file cannot be watched, and need not be: it is always ready. */
@@ -155,10 +162,11 @@ static int start_control(struct report *report, struct error *error)
     if (report->control_input.fd < 0 ||
         watch_unless_file(report->loop, &report->control_input, EPOLLIN) < 0)
         return fail_errno(error, "cannot watch --control-fd");
-    for (size_t total = 0, length; (length = read_control(report));)
+    int length;
+    for (int total = 0; (length = read_control(report, error)) > 0;)
         if ((total += length) > MAX_EARLY_CONTROL_BYTES)
             return fail(error, "--control-fd holds more than 4 MiB");
-    return 0;
+    return length;
 }
 
 static int check_descriptor(const char *flag, int fd, int wrong_mode, struct error *error)
@@ -175,7 +183,7 @@ static int check_descriptor(const char *flag, int fd, int wrong_mode, struct err
     return 0;
 }
 
-static bool wants_writes(const struct report_options *options)
+static bool wants_refusals(const struct report_options *options)
 {
     return options->violations || options->suggest || options->events_fd >= 0;
 }
@@ -187,7 +195,7 @@ int report_open(struct report **report, const struct report_options *options,
     if (check_descriptor("--events-fd", options->events_fd, O_RDONLY, error) < 0 ||
         check_descriptor("--control-fd", options->control_fd, O_WRONLY, error) < 0)
         return -1;
-    if (!wants_writes(options) && options->control_fd < 0)
+    if (!wants_refusals(options) && options->control_fd < 0)
         return 0;
     *report = allocate(sizeof **report);
     **report = (struct report){
@@ -197,19 +205,23 @@ int report_open(struct report **report, const struct report_options *options,
         .control_input = {.fd = -1, .ready = control_has_input},
         .control = {.amend = amend, .complain = complain, .context = *report},
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .events = {.fd = options->events_fd},
+        .events = events_open(options->events_fd),
+        .watches_writes = wants_refusals(options) && write_watch_is_possible(),
     };
+    if (options->suggest)
+        suggestions_open(&(*report)->suggestions);
     return 0;
 }
 
 bool report_needs_observer(const struct report *report)
 {
-    return report && wants_writes(&report->options);
+    return report && report->watches_writes;
 }
 
 struct network_listener report_network_listener(struct report *report)
 {
-    return (struct network_listener){report_needs_observer(report) ? network_heard : NULL, report};
+    bool listens = report && wants_refusals(&report->options);
+    return (struct network_listener){listens ? network_heard : NULL, report};
 }
 
 int report_start(struct report *report, const struct loop *loop, pid_t init, int observer,

@@ -4,15 +4,42 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/path.h"
 #include "conf/quote.h"
 
-static bool holds_home(const char *path)
+enum { PASSWD_UID = 2, PASSWD_HOME = 5, PASSWD_SIZE_LIMIT = 4 << 20 };
+
+/* Not by getpwuid, which in a static program would load libraries. */
+static char *find_account_home(void)
 {
-    char home[PATH_MAX];
-    const char *variable = getenv("HOME");
-    return strcmp(path, "/") == 0 ||
-           (variable && realpath(variable, home) && path_is_within(home, path));
+    struct text accounts = {0};
+    char *home = NULL;
+    (void)read_file(AT_FDCWD, "/etc/passwd", &accounts, PASSWD_SIZE_LIMIT); /* there may be none */
+    for (char *rest = accounts.bytes, *line; !home && (line = strsep(&rest, "\n"));) {
+        const char *fields[PASSWD_HOME + 1];
+        for (size_t i = 0; i < COUNT_OF(fields); i++)
+            fields[i] = strsep(&line, ":");
+        if (fields[PASSWD_HOME] && strtoul(fields[PASSWD_UID], NULL, 10) == getuid())
+            home = realpath(fields[PASSWD_HOME], NULL);
+    }
+    text_free(&accounts);
+    return home;
+}
+
+void suggestions_open(struct suggestions *suggestions)
+{
+    const char *home = getenv("HOME");
+    *suggestions =
+        (struct suggestions){.homes = {home ? realpath(home, NULL) : NULL, find_account_home()}};
+}
+
+static bool is_too_wide(const struct suggestions *suggestions, const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(suggestions->homes); i++)
+        if (suggestions->homes[i] && path_is_within(suggestions->homes[i], path))
+            return true;
+    return strcmp(path, "/") == 0 || path_is_within(path, "/sys");
 }
 
 /* Whether the host's own permissions would let the write through. */
@@ -30,8 +57,7 @@ static bool is_safe_cure(const struct plan *plan, const struct refusal *refusal,
     if (refusal->place.has_protected_name || plan_zone(plan, path)->is_denied ||
         (is_removal && plan_is_fixed(plan, path)))
         return false;
-    return plan_zone(plan, cure)->access == ACCESS_READ_ONLY && !holds_home(cure) &&
-           host_permits(cure);
+    return plan_zone(plan, cure)->access == ACCESS_READ_ONLY && host_permits(cure);
 }
 
 static bool can_be_quoted(const char *path)
@@ -68,7 +94,7 @@ void suggest_for_write(struct suggestions *suggestions, const struct plan *plan,
     char cure[PATH_MAX];
     memcpy(cure, refusal->place.path, refusal->cure);
     cure[refusal->cure] = '\0';
-    if (is_safe_cure(plan, refusal, cure) && can_be_quoted(cure))
+    if (is_safe_cure(plan, refusal, cure) && !is_too_wide(suggestions, cure) && can_be_quoted(cure))
         add_path(suggestions, cure);
     else if (!refusal->fails_anyway)
         suggestions->withheld = true;
@@ -128,4 +154,6 @@ void suggestions_free(struct suggestions *suggestions)
         free(*path);
     ARRAY_FREE(&suggestions->paths);
     ARRAY_FREE(&suggestions->hosts);
+    for (size_t i = 0; i < COUNT_OF(suggestions->homes); i++)
+        free(suggestions->homes[i]);
 }

@@ -11,8 +11,10 @@ struct suggestions {
     ARRAY(char *) paths; /* none lies within another */
     ARRAY(struct host_pattern) hosts;
     bool withheld, overflowed;
+    char *homes[2]; /* the one in HOME and the account's; each is canonical, or NULL */
 };
 
+void suggestions_open(struct suggestions *suggestions);
 void suggest_for_write(struct suggestions *suggestions, const struct plan *plan,
                        const struct refusal *refusal);
 void suggest_for_host(struct suggestions *suggestions, const struct network_event *denial);

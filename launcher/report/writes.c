@@ -2,8 +2,22 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/fd.h"
+#include "base/text.h"
+
+/* The kernel names a caller by its pid in nsbox's namespace, which another /proc would mistake. */
+bool write_watch_is_possible(void)
+{
+    char name[16];
+    unsigned long long pid;
+    ssize_t length = readlink("/proc/self", name, sizeof name);
+    if (length > 0 && parse_number(name, (size_t)length, INT_MAX, &pid) && (pid_t)pid == getpid())
+        return true;
+    say("file reports are off: they need a /proc of the PID namespace that nsbox was started in");
+    return false;
+}
 
 static void pass_unread(struct write_watch *watch, const struct write_attempt *attempt)
 {

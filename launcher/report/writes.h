@@ -15,6 +15,8 @@ struct write_watch {
     pthread_t thread;
 };
 
+/* If not, it says why. */
+bool write_watch_is_possible(void);
 /* Takes over the listener, also if it fails. */
 int write_watch_start(struct write_watch *watch, int listener, struct error *error);
 /* Returns once every refusal has been passed on. */

@@ -86,6 +86,21 @@ def test_the_backlog_follows_when_the_reader_wakes(world):
         check_all_are_counted([json.loads(line) for line in lines + reader.readlines()])
 
 
+def test_a_terminal_that_nobody_reads(world):
+    master, slave = os.openpty()
+    with open(master, "rb", buffering=0) as reader, open(slave, "wb") as writer:
+        os.fchown(slave, world.uid, -1)
+        assert world.python(REFUSE_MANY, events_to(writer), pass_fds=[slave]).ok() == "done\n"
+        assert not fcntl.fcntl(writer, fcntl.F_GETFL) & os.O_NONBLOCK
+        assert json.loads(reader.readline())["event"] == "start"
+
+
+def test_events_that_cannot_be_written_are_said_once(world):
+    result = world.host("nsbox --events-fd=3 echo ran 3>/dev/full")
+    assert (result.code, result.out) == (0, "ran\n")
+    assert result.err.count("\n") == 1 and "--events-fd: cannot write" in result.err
+
+
 def test_a_reader_that_has_gone(world):
     reader, writer = pipe()
     reader.close()
@@ -108,6 +123,7 @@ def test_the_command_holds_neither_descriptor(world):
     ("--events-fd 3 3</dev/null", "not open for writing"),
     ("--control-fd 3 3>/dev/null", "not open for reading"),
     ("--events-fd 3 --keep-fds 3 3>/dev/null", "keep_fds"),
+    ("--control-fd 3 3<.", "cannot read --control-fd"),
     ("--control-fd 3 3</dev/zero", "more than 4 MiB"),
 ])
 def test_a_descriptor_that_cannot_serve(world, flags, phrase):

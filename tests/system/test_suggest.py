@@ -50,6 +50,7 @@ def test_a_name_cannot_add_lines(world):
     "/new", "~/new", "../new", "/dev/new", "/proc/sys/kernel/hostname", ".env", ".bashrc",
     ".git/config", ".git/hooks/new", "secret/new", "../outside/denied", "~/.bashrc",
     "../outside/.git/config", "../outside/.git/hooks/new", "../policy.ini", "~/.zshrc",
+    "/sys/new",
 ])
 def test_what_is_never_offered(world, path):
     for name in (".env", "secret/key", "~/.bashrc", world.outside / "denied"):
@@ -64,6 +65,14 @@ def test_what_is_never_offered(world, path):
     """)
     text = suggestions(world, f"echo >> {path}", policy)
     assert text.strip().startswith("#") and "=" not in text
+
+
+def test_the_accounts_home_is_not_offered_whatever_the_variable_says(world):
+    accounts = world.write("passwd", f"short:x\nme:x:{world.uid}:0::{world.outside}:/bin/sh\n")
+    world.mkdir(world.outside / "sub")
+    result = world.sh("! touch ../outside/new ../outside/sub/new 2>&-", "--suggest",
+                      through=world.mounting(f"mount --bind {accounts} /etc/passwd"))
+    assert offered(world, result.err) == ["outside/sub"]
 
 
 @pytest.mark.only_as("user")

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 import calls
 from calls import HERE, each_abi
 from kernel import without
@@ -213,3 +215,13 @@ def test_memory_that_cannot_be_read_is_said_once(world):
                       through=without(world, "process_vm_readv", "EPERM"))
     assert result.code == 0 and world.path("made").exists()
     assert result.err.startswith("nsbox: file reports are off") and result.err.count("\n") == 1
+
+
+@pytest.mark.only_as("root")
+def test_a_proc_of_another_pid_namespace_is_not_trusted(world):
+    script = "echo > made; ! touch ../outside/x 2>/dev/null"
+    result = world.sh(script, *FLAGS, through=["unshare", "--pid", "--fork"])
+    assert result.code == 0 and world.path("made").exists()
+    assert result.err.startswith("nsbox: file reports are off") and result.err.count("\n") == 1
+    result = world.sh(script, *FLAGS, through=["unshare", "--pid", "--fork", "--mount-proc"])
+    assert paths(world, result) == ["outside/x"]
