@@ -23,8 +23,8 @@ uint64_t capability_mask(const char *word)
     unsigned long long number;
     if (strcasecmp(word, "all") == 0)
         return UINT64_MAX;
-    if (parse_number(word, strlen(word), 63, &number))
-        return UINT64_C(1) << number;
+    if (parse_number(word, strlen(word), 63, &number)) /* bubblewrap reads 010 as octal */
+        return word[0] == '0' && word[1] ? 0 : UINT64_C(1) << number;
     if (strncasecmp(word, "cap_", strlen("cap_")) != 0)
         return 0;
     for (size_t i = 0; i < COUNT_OF(names); i++)

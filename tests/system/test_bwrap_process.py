@@ -224,6 +224,11 @@ def test_a_capability_is_dropped_even_after_one_that_cannot_be_added(world):
     assert int(status.split()[1], 16) & 0b11 == 0b10
 
 
+def test_a_capability_number_that_could_be_octal_is_refused(world):
+    assert world.run("--bwrap", *HOST, "--cap-drop", "10", "echo", "ran").ok() == "ran\n"
+    world.run("--bwrap", *HOST, "--cap-drop", "010", "true").fails("unknown cap: 010")
+
+
 def test_without_pivot_root(world):
     world.files("hidden")
     result = world.run("--bwrap", "--ro-bind", "/", "/", "--dev", "/dev", "--tmpfs", world.project,
