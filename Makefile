@@ -30,8 +30,13 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 .DELETE_ON_ERROR:
 all: $(BUILD)/nsbox
 
+# $(1): the objects. glibc warns that a static getaddrinfo may load libraries, and has no switch for
+# that. netbridge/io/lookup.c keeps it from loading any, so that one warning is left out.
+link_program = $(LINK) -o $@ $(1) $(LIBRARIES) 2>$@.log; status=$$?; \
+	sed "/lookup\.o: /{N;/Using 'getaddrinfo'/d;}" $@.log >&2; exit $$status
+
 $(BUILD)/nsbox: $(OBJECTS)
-	$(LINK) -o $@ $^ $(LIBRARIES)
+	$(call link_program,$^)
 
 $(BUILD)/%.o: %.c
 	@mkdir -p $(@D)

@@ -2,7 +2,7 @@
 
 # What building and the demo need. Beside any goal but those, and alone, `deps` installs everything.
 PACKAGES := gcc libc6-dev libcap-dev libinih-dev libseccomp-dev curl
-ifneq ($(filter-out all demo install,$(or $(filter-out deps,$(MAKECMDGOALS)),test)),)
+ifneq ($(filter-out all demo deb install%,$(or $(filter-out deps,$(MAKECMDGOALS)),test)),)
 PACKAGES += $(file < tests/packages.txt)
 endif
 

@@ -42,7 +42,8 @@ int mount_copy(int folder, const char *name, unsigned attributes)
 {
     int flags = OPEN_TREE_CLONE | O_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
     SCOPED_FD mount = (int)syscall(SYS_open_tree, folder, name, flags);
-    if (mount < 0 || change(mount, (struct mount_attr){.attr_set = attributes}, AT_RECURSIVE) < 0)
+    if (mount < 0 || (attributes &&
+                      change(mount, (struct mount_attr){.attr_set = attributes}, AT_RECURSIVE) < 0))
         return -1;
     return take_fd(&mount);
 }
@@ -103,6 +104,11 @@ int mount_is_top(int fd)
 int mount_restrict(int mount, unsigned attributes)
 {
     return change(mount, (struct mount_attr){.attr_set = attributes}, 0);
+}
+
+int mount_thaw(int mount)
+{
+    return change(mount, (struct mount_attr){.attr_clr = MOUNT_ATTR_RDONLY}, 0);
 }
 
 int mount_set_propagation(int mount, enum propagation propagation, int at_flags)

@@ -25,8 +25,9 @@ int mount_attach(int mount, int folder, const char *name);
 int mount_is_at(int mount, int folder, const char *name);
 /* 1 if the descriptor is of the top of any mount. */
 int mount_is_top(int fd);
-/* Changes one mount, not those beneath it. */
+/* These two change one mount, not those beneath it. */
 int mount_restrict(int mount, unsigned attributes);
+int mount_thaw(int mount);
 
 enum propagation {
     PROPAGATION_UNBINDABLE = 1 << 17,

@@ -10,9 +10,10 @@
 #include "base/fd.h"
 #include "launcher/sandbox/mount.h"
 
+/* The copy is as read-only as `proc` still is. */
 static int freeze(int proc, const char *name)
 {
-    SCOPED_FD mount = mount_copy(proc, name, MOUNT_FROZEN);
+    SCOPED_FD mount = mount_copy(proc, name, 0);
     if (mount < 0)
         return errno == ENOENT ? 0 : -1;
     return mount_attach(mount, proc, name);
@@ -32,17 +33,9 @@ static int freeze_entries(int proc, DIR *listing)
     }
 }
 
-int proc_freeze_knobs(int proc, bool shares_network)
+/* Their owner needs no capability to write any of them, or to chmod them for the whole host. */
+static int freeze_all(int proc)
 {
-    struct stat status;
-    if (fstat(proc, &status) < 0)
-        return -1;
-    if (status.st_uid != geteuid())
-        return freeze(proc, "sys");
-    if (shares_network) /* whose knobs are in every process's folder */
-        return mount_restrict(proc, MOUNT_FROZEN);
-
-    /* Their owner needs no capability to write the others, or to chmod them for the whole host. */
     SCOPED_FD folder = openat(proc, ".", O_RDONLY | O_CLOEXEC);
     DIR *listing = folder < 0 ? NULL : fdopendir(folder);
     if (!listing)
@@ -51,4 +44,15 @@ int proc_freeze_knobs(int proc, bool shares_network)
     int result = freeze_entries(proc, listing);
     closedir(listing);
     return result;
+}
+
+int proc_thaw_processes(int proc, bool shares_network)
+{
+    struct stat status;
+    if (fstat(proc, &status) < 0)
+        return -1;
+    bool is_owner = status.st_uid == geteuid();
+    if (is_owner && shares_network) /* whose knobs are in every process's folder */
+        return 0;
+    return (is_owner ? freeze_all(proc) : freeze(proc, "sys")) < 0 ? -1 : mount_thaw(proc);
 }

@@ -3,5 +3,5 @@
 
 #include <stdbool.h>
 
-/* Makes them read-only in the attached mount `proc`. Failure is -1 and errno. */
-int proc_freeze_knobs(int proc, bool shares_network);
+/* Makes all but those writable in the attached, read-only `proc`. Failure is -1 and errno. */
+int proc_thaw_processes(int proc, bool shares_network);

@@ -106,10 +106,11 @@ static int mount_tmpfs(struct tree *tree, const struct step *step)
 
 static int mount_proc(struct tree *tree, const struct step *step)
 {
-    SCOPED_FD mount = mount_new("proc", NULL, MOUNT_INERT | MOUNT_ATTR_NOEXEC);
+    SCOPED_FD mount = mount_new("proc", NULL, MOUNT_FROZEN | MOUNT_ATTR_NOEXEC);
     if (mount >= 0)
-        return tree_attach(tree, step, &mount) < 0 ? -1
-                                                   : proc_freeze_knobs(mount, tree->shares_network);
+        return tree_attach(tree, step, &mount) < 0
+                   ? -1
+                   : proc_thaw_processes(mount, tree->shares_network);
     if (errno != EPERM)
         return -1;
     say("the kernel refuses a fresh /proc here, so it is empty; "

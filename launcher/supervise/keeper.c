@@ -68,29 +68,33 @@ static _Noreturn void keeper_main(const struct plan *plan, int channel, int init
     _exit(holds_release(&holds, &error) < 0 ? EXIT_SETUP : 0);
 }
 
+int keeper_open(struct keeper *keeper, const struct plan *plan, struct error *error)
+{
+    if (guard_is_needed(plan) && message_channel(keeper->to_init) < 0)
+        return fail_errno(error, "cannot make a channel to the keeper");
+    return 0;
+}
+
 int keeper_start(struct keeper *keeper, const struct plan *plan, char **own_arguments,
                  struct error *error)
 {
     int to_nsbox[2] = {-1, -1};
-    int to_init[2] = {-1, -1};
-    *keeper = (struct keeper){0, -1, -1};
-    if (!guard_is_needed(plan))
+    SCOPED_FD to_init = take_fd(&keeper->to_init[1]);
+    if (to_init < 0)
         return 0;
-    pid_t pid = message_channel(to_nsbox) < 0 || message_channel(to_init) < 0 ? -1 : fork();
+    pid_t pid = message_channel(to_nsbox) < 0 ? -1 : fork();
     if (pid == 0) {
-        close_fd(&to_init[0]);
         process_rename(own_arguments, "keeper");
-        keeper_main(plan, to_nsbox[1], to_init[1]);
+        keeper_main(plan, to_nsbox[1], to_init);
     }
     close_fd(&to_nsbox[1]);
-    close_fd(&to_init[1]);
-    *keeper = (struct keeper){pid < 0 ? 0 : pid, to_nsbox[0], to_init[0]};
+    keeper->pid = pid < 0 ? 0 : pid;
+    keeper->channel = to_nsbox[0];
     return pid < 0 ? fail_errno(error, "cannot start the keeper") : 0;
 }
 
 int keeper_finish(struct keeper *keeper, const struct plan *plan, struct error *error)
 {
-    close_fd(&keeper->init_channel);
     int status = keeper->pid ? process_wait(keeper->pid) : 0;
     if (status != 0 && holds_sweep(plan, error) < 0)
         return -1;

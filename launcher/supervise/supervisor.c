@@ -54,7 +54,7 @@ static void let_go_of_streams(const struct supervisor *supervisor)
 /* The first one brings init its channel to the keeper. */
 static int send_go(struct supervisor *supervisor)
 {
-    SCOPED_FD keeper = take_fd(&supervisor->keeper.init_channel);
+    SCOPED_FD keeper = take_fd(&supervisor->keeper.to_init[0]);
     /* If init has failed meanwhile, the loop hears why. */
     if (message_send_fds(supervisor->init_news.fd, MESSAGE_GO, &keeper, keeper >= 0) < 0 &&
         errno != EPIPE)
@@ -238,11 +238,11 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
     supervisor->init_news.fd = spawned.channel;
     close_fd(&spawned.folder);
     error->text[0] = '\0'; /* of a first try */
-    if (keeper_start(&supervisor->keeper, launch->plan, launch->own_arguments, error) < 0 ||
-        job_begin(&supervisor->job, supervisor->init_pid, supervisor->init_news.fd, error) < 0 ||
-        open_loop(supervisor) < 0)
+    if (job_begin(&supervisor->job, supervisor->init_pid, supervisor->init_news.fd, error) < 0 ||
+        keeper_open(&supervisor->keeper, launch->plan, error) < 0 || send_go(supervisor) < 0 ||
+        keeper_start(&supervisor->keeper, launch->plan, launch->own_arguments, error) < 0)
         return -1;
-    return send_go(supervisor);
+    return open_loop(supervisor);
 }
 
 static void finish(struct supervisor *supervisor)
@@ -271,7 +271,7 @@ int supervise(const struct launch *launch, struct error *error)
         .init = {.plan = launch->plan,
                  .own_arguments = launch->own_arguments,
                  .landlock_abi = launch->landlock_abi},
-        .keeper.init_channel = -1,
+        .keeper.to_init = {-1, -1},
         .job.terminal = -1,
         .signals.ready = hear_signal,
         .init_news.ready = hear_init,

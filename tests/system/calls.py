@@ -41,8 +41,8 @@ def line(world: World, abi: str, name: str, *arguments: Word) -> str:
 
 def script(world: World, abi: str, calls: list[Any]) -> str:
     """Shell text that makes each call, and prints what `outcomes` reads."""
-    return "\n".join(line(world, abi, *call) + " && echo 0 || echo $?"
-                     for call in calls)
+    return "\n".join(line(world, abi, name, *arguments) + " && echo 0 || echo $?"
+                     for name, *arguments in calls)
 
 
 def outcomes(output: str) -> list[str]:
