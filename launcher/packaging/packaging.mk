@@ -1,6 +1,8 @@
 # Installing, the source archive and the Debian package.
 
 PREFIX ?= /usr/local
+# zsh and dash leave the tilde of PREFIX=~/.local alone.
+override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 BINDIR ?= $(PREFIX)/bin
 DATADIR ?= $(PREFIX)/share
 ZSH_COMPLETIONS ?= $(DATADIR)/zsh/site-functions
@@ -9,7 +11,7 @@ STRIP ?= $(shell $(CC) -print-prog-name=strip)
 COMPAT_LINKS := bwrap socat
 APPARMOR_PROFILE = $(DESTDIR)$(DATADIR)/nsbox/nsbox.apparmor
 
-.PHONY: install install-compat install-apparmor uninstall dist deb
+.PHONY: install install-strip install-compat install-apparmor uninstall dist deb
 
 # So that `sudo make install` builds nothing, and leaves nothing of root's in $(BUILD).
 all: reference
@@ -32,6 +34,9 @@ install: all
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/doc/nsbox/conf/examples" conf/examples/*
 	install -D -m 644 launcher/packaging/nsbox.apparmor.in "$(APPARMOR_PROFILE)"
 	sed -i 's|@BINDIR@|$(BINDIR)|' "$(APPARMOR_PROFILE)"
+
+install-strip: install
+	$(STRIP) "$(DESTDIR)$(BINDIR)/nsbox"
 
 # ln without -f: a real bwrap or socat is never replaced.
 install-compat: install
@@ -61,8 +66,8 @@ SOURCE_DATE_EPOCH ?= $(shell test -e .git && git log -1 --format=%ct || stat -c 
 
 deb: all
 	rm -rf "$(DEB_TREE)"
-	$(MAKE) install DESTDIR="$(DEB_TREE)" PREFIX=/usr ZSH_COMPLETIONS=/usr/share/zsh/vendor-completions
-	$(STRIP) "$(DEB_TREE)/usr/bin/nsbox"
+	$(MAKE) install-strip DESTDIR="$(DEB_TREE)" PREFIX=/usr \
+		ZSH_COMPLETIONS=/usr/share/zsh/vendor-completions
 	gzip -9n "$(DEB_TREE)"/usr/share/man/*/*
 	install -d "$(DEB_TREE)/DEBIAN"
 	sed -e 's/@VERSION@/$(VERSION)/' -e 's/@ARCHITECTURE@/$(DEB_ARCHITECTURE)/' \

@@ -70,6 +70,11 @@ def test_install_and_uninstall(source, tmp_path):
     assert files_under(prefix) == set()
 
 
+def test_a_prefix_in_the_home_folder_and_a_stripped_program(clone, tmp_path):
+    shell(clone, f"HOME={tmp_path} make install-strip 'PREFIX=~/.local'")
+    assert ".symtab" not in shell(tmp_path, "readelf --sections .local/bin/nsbox")
+
+
 def test_the_debian_package(clone, tmp_path):
     dpkg = f"dpkg --root={tmp_path}/root --log=/dev/null --force-not-root"
     shell(tmp_path, f"mkdir -p root/var/lib/dpkg; {dpkg} --install {clone}/build/nsbox_*.deb")
