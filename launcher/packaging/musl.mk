@@ -11,6 +11,8 @@ LINKAGE := -static -no-pie -Wl,-z,noseparate-code
 
 ifeq ($(origin CFLAGS),file)
 SMALLEST := $(shell $(CC) -Oz -E - </dev/null >/dev/null 2>&1 && echo -Oz || echo -Os)
-CFLAGS := $(SMALLEST) -g -flto -flto-partition=one -fno-asynchronous-unwind-tables
+# Each tail call would repeat its function's epilogue.
+CFLAGS := $(SMALLEST) -g -flto -flto-partition=one -fno-asynchronous-unwind-tables \
+	-fno-optimize-sibling-calls
 endif
 endif
