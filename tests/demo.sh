@@ -17,6 +17,11 @@ deny_read   = ../secrets
 allowed_domains = github.com
 END
 
+if ! "$nsbox" true; then
+    [ "$(id -u)" -eq 0 ] || echo "Root may need no cure, so you can also try: sudo make demo" >&2
+    exit 1
+fi
+
 # show TITLE SHELL-TEXT EXPECTED: fails unless the command's output holds the expected words.
 show() {
     printf "\n# %s\n\$ nsbox --conf ../policy.ini -c '%s'\n" "$1" "$2"

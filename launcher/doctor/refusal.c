@@ -71,7 +71,8 @@ void refusal_explain(struct error *error, int errno_value, const struct surround
         {found->apparmor_restricts_userns, {EPERM, EACCES}, "",
          "AppArmor keeps user namespaces from programs that have no profile "
          "(kernel.apparmor_restrict_unprivileged_userns is 1)",
-         "install nsbox and load its profile: apparmor_parser -r /etc/apparmor.d/nsbox"},
+         "sudo make install-apparmor, or copy share/nsbox/nsbox.apparmor to /etc/apparmor.d and "
+         "load it with apparmor_parser -r; then run the installed nsbox"},
         {found->filter_refuses_chroot, {EPERM}, "",
          "a seccomp profile refuses chroot, and pivot_root or a mount call too",
          "allow pivot_root and the mount calls in it (see containers.md)"},
