@@ -15,6 +15,7 @@ from guest import (  # noqa: E402
 GUESTS = {
     "container-root": ("container_as_root", ""),
     "container-user": ("container_as_user", ""),
+    "container-in-a-user-namespace": ("container_with_mapped_ids", ""),
     "container-like-docker": ("container_like_docker", ""),
     "vm-root": ("vm", ""),
     "vm-user": ("vm", AS_USER),
@@ -33,6 +34,7 @@ def podman():
         pytest.fail("these containers need root: sudo make test-container")
     # Not pytest's folder, whose path is too long for Podman's sockets.
     folder = Path(tempfile.mkdtemp(prefix="nsbox-podman-"))
+    folder.chmod(0o711)
     yield Podman(folder)
     shutil.rmtree(folder)
 
@@ -46,6 +48,13 @@ def container_as_root(podman):
 @pytest.fixture(scope="session")
 def container_as_user(podman):
     with podman.container("--user=1000:1000") as shell:
+        yield shell.start_web_server()
+
+
+@pytest.fixture(scope="session")
+def container_with_mapped_ids(podman):
+    """Root is not the host's, as under rootless Podman."""
+    with podman.container("--uidmap=0:100000:65536") as shell:
         yield shell.start_web_server()
 
 

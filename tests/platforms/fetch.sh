@@ -11,17 +11,18 @@ apt() {
     shift
     "$program" -q -o APT::Architecture="$architecture" -o APT::Architectures="$architecture" \
         -o Dir::State="$state" -o Dir::State::status=/dev/null -o Dir::Cache="$state" \
-        -o APT::Sandbox::User="$(id -un)" "$@"
+        -o APT::Sandbox::User="$(id -un)" -o Acquire::Languages=none -o Acquire::Retries=3 "$@"
 }
 
-rm -rf "$folder"
+rm -rf "$folder" "$folder.part"
 mkdir -p "$state/lists/partial" "$folder.part"
-apt apt-get -q update
+apt apt-get -q update || echo "Some package lists are missing; trying with the rest." >&2
 cd "$folder.part"
 for package; do
     # The kernel's package only names the one that holds the current version.
     case $package in linux-image-*)
-        package=$(apt apt-cache depends "$package" | sed -n 's/.*Depends: //p') ;;
+        package=$(apt apt-cache depends "$package" | sed -n 's/.*Depends: //p')
+        : "${package:?Debian 12 is not among the sources of apt, so its kernel cannot be had}" ;;
     esac
     apt apt-get -q download "$package"
     dpkg-deb --extract "$package"_*.deb .

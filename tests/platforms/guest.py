@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import re
+import select
 import shlex
 import shutil
 import subprocess
@@ -13,9 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Iterable, Iterator
 
-from world import CHECKOUT, PATIENCE, Result, read_line
+from world import CHECKOUT, PATIENCE, Result
 
 HERE = Path(__file__).parent
+GUEST_PATIENCE = 4 * PATIENCE  # an emulated machine boots in silence, and slowly under load
 MARK = "--- the guest says"
 # Takes each line as an escaped command, and sends back its output, its status and its errors.
 SERVE = (
@@ -24,8 +26,9 @@ SERVE = (
     f" printf '%s\\n' '{MARK}' $code \"$errors\" '{MARK}'; done"
 )
 QEMU = {
-    "amd64": ("qemu-system-x86_64", "ttyS0"),
-    "arm64": ("qemu-system-aarch64 -machine virt -cpu cortex-a57", "ttyAMA0"),
+    # The kernel panics if its timer check fails, as it can when the host is busy.
+    "amd64": ("qemu-system-x86_64", "console=ttyS0 no_timer_check"),
+    "arm64": ("qemu-system-aarch64 -machine virt -cpu cortex-a57", "console=ttyAMA0"),
 }
 MODULES = "loop", "fat", "vfat", "nls_cp437", "nls_ascii"
 DOCKER_REFUSES = """clone clone3 fsconfig fsmount fsopen fspick keyctl mount mount_setattr
@@ -64,11 +67,13 @@ class Shell:
 
     def receive(self) -> str:
         assert self.process.stdout
-        text = ""
-        while not text.endswith(MARK + "\n"):
-            assert self.process.poll() is None, f"the guest ended after {text!r}"
-            text += read_line(self.process.stdout.fileno()) + "\n"
-        return text.removesuffix(MARK + "\n")
+        text, end = b"", f"{MARK}\n".encode()
+        while not text.endswith(end):
+            ready = select.select([self.process.stdout], [], [], GUEST_PATIENCE)[0]
+            byte = ready and os.read(self.process.stdout.fileno(), 1)
+            assert byte, f"the guest ended or fell silent after {text!r}"
+            text += byte
+        return os.fsdecode(text.removesuffix(end))
 
     def start_web_server(self) -> "Shell":
         self.run("echo served >index.html; httpd -p 127.0.0.1:8000 >/dev/null 2>&1").ok()
@@ -138,12 +143,16 @@ class Podman:
         subprocess.run(["tar", "-cf", "image.tar", "-C", "image", "."], cwd=folder, check=True)
         subprocess.run([*self.command, "import", "-q", folder / "image.tar", "minimal"], check=True)
 
-    @contextlib.contextmanager
-    def container(self, *options: str) -> Iterator[Shell]:
+    def start(self, *words: str) -> subprocess.Popen[bytes]:
+        """`podman run` with these words, among which the image is `minimal`."""
         limits = "--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024"
         command = [*self.command, "run", "-i", "--rm", "--pull=never", "--network=none", *limits,
-                   "--timeout=600", *options, "minimal", "/bin/sh", "-c", SERVE]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+                   "--timeout=600", *words]
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    @contextlib.contextmanager
+    def container(self, *options: str) -> Iterator[Shell]:
+        with self.start(*options, "minimal", "/bin/sh", "-c", SERVE) as process:
             shell = Shell(process)
             shell.receive()
             yield shell
@@ -169,13 +178,13 @@ def make_initramfs(root: Path, build: Path) -> Path:
 @contextlib.contextmanager
 def virtual_machine(folder: Path, build: Path) -> Iterator[Shell]:
     """Boot the kernel in `build`, which is named for its architecture, with no network device."""
-    qemu, console = QEMU[build.name]
+    qemu, parameters = QEMU[build.name]
     command = [
         *qemu.split(), "-accel", "tcg", "-m", "512", "-nodefaults", "-nic", "none",
         "-display", "none", "-serial", "stdio", "-no-reboot",
         "-kernel", str(next(build.glob("debian/boot/vmlinuz-*"))),
         "-initrd", str(make_initramfs(folder / "root", build)),
-        "-append", f"console={console} loglevel=1 panic=-1 cryptomgr.notests ipv6.disable=1",
+        "-append", f"{parameters} loglevel=1 panic=-1 cryptomgr.notests ipv6.disable=1",
     ]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         try:

@@ -7,10 +7,13 @@ ARM64_CC ?= aarch64-linux-gnu-gcc
 test_guests = NSBOX_TESTED=$(abspath $(1)) $(PYTHON) -B -m pytest $(PLATFORMS)/test_anywhere.py \
 	$(PLATFORMS)/test_$(2).py -k 'test_$(2).py or $(2)-'
 
-.PHONY: deps-ports test-container test-vm test-vm-arm64 test-install test-musl
+.PHONY: deps-ports deps-arm64 test-container test-vm test-vm-arm64 test-install test-musl
 
 deps-ports:
-	tests/deps.sh $(shell cat $(PLATFORMS)/packages.txt)
+	@tests/deps.sh $(sort $(PACKAGES) $(file < $(PLATFORMS)/packages.txt))
+
+deps-arm64: deps-ports
+	@tests/deps.sh gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm
 
 test-container: all
 	$(call test_guests,$(TESTED),container)

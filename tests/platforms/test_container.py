@@ -1,7 +1,10 @@
 """What is particular to containers."""
 
+import signal
+
 import pytest
 from guest import documented_cure, example, like_docker
+from world import PATIENCE, read_line
 
 HIDES = "echo s >secret; nsbox --proc none --deny-read secret -c 'cat secret 2>&- || echo hidden'"
 
@@ -33,6 +36,17 @@ def test_the_host_name_is_kept_though_it_cannot_be_set(container):
     container.run("unshare -Ur -u hostname other").fails("sethostname")
     outside, inside = container.output("hostname; nsbox hostname").split()
     assert inside == outside
+
+
+def test_as_process_1_nsbox_passes_on_a_stop_and_cleans_up(podman, tmp_path):
+    """Process 1 cannot die of its own signal, and its end kills whatever is still cleaning up."""
+    with podman.start(f"--volume={tmp_path}:/work", "minimal", "nsbox", "--allow-write=/work",
+                      "-c", "echo up; exec sleep 60") as process:
+        assert read_line(process.stdout.fileno()) == "up"
+        assert list(tmp_path.iterdir())
+        process.terminate()
+        assert process.wait(PATIENCE) == 128 + signal.SIGTERM
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_example_policy(podman, tmp_path):

@@ -97,6 +97,14 @@ def test_no_proc(vm):
     assert_refused(shell.under(AS_USER), "/proc is not mounted")
 
 
+def test_an_imitation_of_a_kernel_without_network_namespaces(vm):
+    """Such a kernel answers EINVAL, as this one does after `unshare -p`, and lacks the link."""
+    shell = vm.under("""unshare -m sh -ec '
+        for kind in user mnt pid ipc uts; do touch /work/$kind; done
+        mount -o bind /work /proc/$$/ns; exec unshare -p "$@"' sh""")
+    shell.run("exec nsbox true").refused("CONFIG_NET_NS is not set")
+
+
 def under_apparmor(vm, name, rules):
     """A command that runs its arguments as a user, in a lax profile with these rules added."""
     build = os.environ["NSBOX_VM"]
