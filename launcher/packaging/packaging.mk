@@ -14,7 +14,7 @@ APPARMOR_PROFILE = $(DESTDIR)$(DATADIR)/nsbox/nsbox.apparmor
 .PHONY: install install-strip install-compat install-apparmor uninstall dist deb
 
 # So that `sudo make install` builds nothing, and leaves nothing of root's in $(BUILD).
-all: reference
+all demo: reference
 
 # Calls $(1) with each installed file, less the profile: its mode, its source and where it goes.
 define each_installed_file
