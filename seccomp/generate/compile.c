@@ -2,8 +2,9 @@
 
 #include <err.h>
 #include <linux/seccomp.h>
-#include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum { BINARY_TREE = 2, LOAD = BPF_LD | BPF_W | BPF_ABS };
 
@@ -128,15 +129,15 @@ static void append_recent_calls(struct program *program, const struct table *tab
 
 static void append_exported(struct program *program, scmp_filter_ctx filter)
 {
-    FILE *file = tmpfile();
-    if (!file)
-        err(1, "tmpfile");
-    check(seccomp_export_bpf(filter, fileno(file)), "to export");
-    rewind(file);
-    program->length += fread(program->code + program->length, sizeof *program->code,
-                             COUNT_OF(program->code) - program->length, file);
-    if (!feof(file) || fclose(file) != 0)
+    int fd = memfd_create("filter", 0);
+    if (fd < 0)
+        err(1, "memfd_create");
+    check(seccomp_export_bpf(filter, fd), "to export");
+    size_t room = sizeof program->code - program->length * sizeof *program->code;
+    ssize_t size = pread(fd, program->code + program->length, room, 0);
+    if (size <= 0 || (size_t)size == room || close(fd) < 0)
         errx(1, "cannot read the exported filter whole");
+    program->length += (size_t)size / sizeof *program->code;
 }
 
 /*
