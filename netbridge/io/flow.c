@@ -6,7 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { PIPE_SIZE = 1024 * 1024, COPY_SIZE = 64 * 1024 };
+/* A larger pipe is no faster, and all of a user's pipes share one allowance. */
+enum { PIPE_SIZE = 256 * 1024, COPY_SIZE = 64 * 1024 };
 
 static bool borrow_pipe(struct pipe_pool *pool, struct pipe *pipe)
 {
