@@ -1,12 +1,12 @@
 #include "netbridge/io/lookup.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <netdb.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 #ifdef __GLIBC__
 #include <nss.h>
@@ -57,19 +57,24 @@ static struct lookup *receive(int pipe)
 
 static bool is_in_hosts_file(const char *name)
 {
-    FILE *file = fopen("/etc/hosts", "re");
-    if (!file)
-        return false;
-    char *line = NULL;
-    bool is_found = false;
-    for (size_t size = 0; !is_found && getline(&line, &size, file) > 0;) {
-        line[strcspn(line, "#")] = '\0';
-        for (char *rest = line; rest && !is_found;)
-            is_found = strcasecmp(strsep(&rest, " \t\r\n"), name) == 0;
+    SCOPED_FD fd = open("/etc/hosts", O_RDONLY | O_CLOEXEC);
+    char block[4096];
+    const char *rest = name; /* what the word at hand still lacks, or NULL if it is another */
+    bool is_comment = false;
+    for (ssize_t length; fd >= 0 && (length = read(fd, block, sizeof block)) > 0;) {
+        for (ssize_t i = 0; i < length; i++) {
+            int byte = tolower((uint8_t)block[i]);
+            if (byte > ' ' && byte != '#') {
+                rest = rest && *rest == byte ? rest + 1 : NULL;
+                continue;
+            }
+            if (rest && !*rest)
+                return true;
+            is_comment = byte == '#' || (is_comment && byte != '\n');
+            rest = is_comment ? NULL : name;
+        }
     }
-    free(line);
-    (void)fclose(file);
-    return is_found;
+    return rest && !*rest;
 }
 
 /* A final dot keeps libc from the search domains, but from the hosts file too. */

@@ -13,7 +13,7 @@ import pytest
 from world import Word, World
 
 HERE = 2**32 - 100  # AT_FDCWD
-BUILDS = {
+BUILDS: dict[str, tuple[str, list[str]]] = {
     "native": ("asm/unistd.h", []),
     "i386": ("asm/unistd_32.h", ["-m32", "-nostdlib", "-static", "-fno-stack-protector"]),
 }

@@ -24,7 +24,7 @@ SERVER_IDS = (ORDINARY_ID, ORDINARY_ID) if IS_ROOT else (os.getuid(), os.getgid(
 HAS_IPV6 = Path("/proc/net/if_inet6").exists()
 
 ETC = {
-    "hosts": f"127.0.0.1 localhost loop.test\n{NEAR} self.test\n"
+    "hosts": f"127.0.0.1 localhost loop.test # no wiki here\n{NEAR} self.test\n"
              f"{FAR} good.test api.good.test bad.test\n",
     "resolv.conf": f"nameserver {FAR}\nsearch corp.test\n",
     "passwd": "root:x:0:0::/:/bin/sh\ntester:x:{}:{}::/:/bin/sh\n".format(*SERVER_IDS),
