@@ -212,6 +212,16 @@ def test_a_client_that_left_frees_its_place_though_the_server_stays(net):
         """, *GOOD, through=["prlimit", "--nofile=128"]).ok()
 
 
+def test_the_leg_inside_is_probed_and_not_paced(net):
+    net.client("""
+        import subprocess
+        waiting = proxy(b"")
+        assert get("http://bad.test/")[0] == 403  # by now the first one is accepted
+        seen = subprocess.getoutput("ss -Htoi state established sport = 3128")
+        assert "keepalive" in seen and "reno" in seen, seen
+        """).ok()
+
+
 def test_what_is_sent_just_before_the_exit_arrives(net):
     net.client("""
         import os
