@@ -76,11 +76,22 @@ static bool is_bridged(const struct host_pattern *pattern)
     return pattern->kind == PATTERN_EXACT && pattern->port && host_is_loopback(&pattern->host);
 }
 
+static bool is_published(const door_array *doors, uint16_t inside_port)
+{
+    FOR_EACH (door, doors)
+        if (door->kind == DOOR_PUBLISH && door->inside_port == inside_port)
+            return true;
+    return false;
+}
+
 bool doors_add_rule(door_array *doors, const struct domain_rule *rule, const struct port_set *ports)
 {
     const struct host *host = &rule->pattern.host;
     struct door door = {
         .kind = DOOR_DIRECT, .port = rule->pattern.port, .host = host, .origin = rule->origin};
+    /* A published port that led back out would connect to itself without end. */
+    if (is_bridged(&rule->pattern) && is_published(doors, door.port))
+        return true;
     if (is_bridged(&rule->pattern))
         return host->is_address ? add(doors, door, &host->address) : add_on_loopback(doors, door);
     if (!host->is_address || !can_be_local(&host->address))

@@ -59,6 +59,15 @@ def test_publish(net, address):
 @as_user
 def test_a_published_port_cannot_lead_back_out(net):
     net.run("--publish=9000", *allow("localhost:9000"), "true").refused("cannot publish")
+    with open(net.write("lines", "allow localhost:9000\n")) as lines:
+        flags = "--publish=9000", *allow("localhost:5432"), f"--control-fd={lines.fileno()}"
+        net.client("""
+            tunnel("localhost:5432")  # by now the bridge has taken the line
+            server = socket.create_server(("127.0.0.1", 9000))
+            connection = tunnel("localhost:9000")
+            server.accept()[0].sendall(b"inside")
+            assert rest(connection) == b"inside"
+            """, *flags, pass_fds=[lines.fileno()]).ok()
 
 
 @as_user
