@@ -85,6 +85,8 @@ static const char *hold(struct model *model, const struct node *node, const stru
         return "its folder is not the host's";
     if (node->type == NODE_ABSENT && !tree_allows(model->tree, node->parent, W_OK | X_OK))
         return "no placeholder can be made there";
+    if (!node->parent->is_foreign && !tree_allows(model->tree, node->parent, R_OK))
+        return "its folder cannot be locked";
     if ((node->type == NODE_ABSENT && step->placeholder == PLACEHOLDER_NONE) || place->is_held)
         return "it needs exactly one placeholder";
     place->is_held = place->is_mount_point = true;

@@ -202,7 +202,9 @@ static void protect_pointed_to(const struct judge *judge, const struct trail *at
 {
     struct trail trail = trail_copy(at);
     trail_follow(judge->tree, &trail, name);
-    if (is_strict(judge) && trail.end->type == NODE_FILE && starts_with(trail.end->text, prefix)) {
+    bool may_be_any_file = !*prefix && trail.links > at->links; /* whose text must stay unread */
+    if (is_strict(judge) && trail.end->type == NODE_FILE && !may_be_any_file &&
+        starts_with(trail.end->text, prefix)) {
         const char *target = trail.end->text + strlen(prefix);
         trail.end = at->end;
         trail.links = 0;

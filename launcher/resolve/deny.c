@@ -1,5 +1,6 @@
 /* The rules that take something away: deny_read and deny_write. */
 #include <errno.h>
+#include <sys/stat.h>
 
 #include "launcher/resolve/resolver.h"
 
@@ -12,13 +13,16 @@ static void hold(struct resolver *resolver, struct node *absent, const char *ori
         return;
 
     int reason = first->status.placeholder ? 0 : tree_create_error(&resolver->tree, folder);
+    if (!reason && folder->status.is_callers && !(folder->status.permissions & S_IRUSR) &&
+        !tree_list(&resolver->tree, folder))
+        reason = EACCES; /* runs share a placeholder by locking its folder, which they must open */
     if (!reason) {
         node_mark(first, MARK_HOLD, origin);
     } else if (reason == EACCES && folder->status.is_callers) {
         /* No placeholder can be made there, but the command could chmod the folder. */
         node_mark(folder, MARK_PROTECT, origin);
         add_warning(resolver,
-                    "%s stays read-only, since %s cannot be held in it (%s); chmod u+w lifts that",
+                    "%s stays read-only, since %s cannot be held in it (%s); use chmod u+rw",
                     folder->path, first->name, origin);
     }
 }

@@ -54,7 +54,8 @@ static int fake_stat(const struct view *view, const char *path, struct file_stat
     const struct fake_file *file = open_file(view, path);
     if (!file)
         return -1;
-    *status = (struct file_status){file->type, has_letter(file, 't') ? 01777 : 0755,
+    mode_t closed = has_letter(file, 'r') ? 0444 : 0;
+    *status = (struct file_status){file->type, (has_letter(file, 't') ? 01777 : 0755) & ~closed,
                                    !has_letter(file, 'o'),
                                    has_letter(file, 'h') ? PLACEHOLDER_SOCKET : PLACEHOLDER_NONE};
     return 0;

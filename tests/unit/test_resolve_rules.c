@@ -69,7 +69,8 @@ static void a_name_is_held_only_where_it_could_be_made(void **state)
     (void)state;
     CHECK_PLAN("/p/a/:wo", WRITE "--deny-write=/p/a/x", "pin /p/a;|!/p/a/x");
     CHECK_PLAN("/p/a/:m", WRITE "--deny-write=/p/a/x", "pin /p/a;|!/p/a/x");
-    CHECK_PLAN("/p/a/:w", WRITE "--deny-write=/p/a/x", "protect /p/a;|chmod u+w|!hold /p/a/x");
+    CHECK_PLAN("/p/a/:w", WRITE "--deny-write=/p/a/x", "protect /p/a;|chmod u+rw|!hold /p/a/x");
+    CHECK_PLAN("/p/a/b/c/:r", WRITE "--deny-write=/p/a/b/c/x", "protect /p/a/b/c;|!hold /p/a");
 }
 
 static void denies_follow_links_and_pin_them(void **state)
