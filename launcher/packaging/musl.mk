@@ -7,7 +7,9 @@ LIBRARIES := $(foreach name,cap inih,$(shell $(CC) -print-file-name=lib$(name).a
 
 # The wrapper knows no -static-pie, and this build has no room for a PIE's relocations.
 HARDENING += -fno-pie
-LINKAGE := -static -no-pie -Wl,-z,noseparate-code
+LINKAGE := -static -no-pie -Wl,-z,noseparate-code,-T,launcher/packaging/musl.ld
+# Only musl's dynamic loader applies RELRO, so here it would add nothing but padding.
+LINK_HARDENING += -Wl,-z,norelro
 
 ifeq ($(origin CFLAGS),file)
 SMALLEST := $(shell $(CC) -Oz -E - </dev/null >/dev/null 2>&1 && echo -Oz || echo -Os)
