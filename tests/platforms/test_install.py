@@ -44,7 +44,8 @@ def top():
 @pytest.fixture(scope="module")
 def clone(top):
     shell(top, f"git config --global safe.directory '*'; git clone -q 'file://{CHECKOUT}' clone")
-    shell(top / "clone", "make && make dist deb")
+    shell(top / "clone", "make >../build.log 2>&1 || { cat ../build.log >&2; false; }")
+    shell(top / "clone", "make dist deb")
     return top / "clone"
 
 
@@ -58,6 +59,10 @@ def unpacked(top, clone):
 @pytest.fixture(params=["clone", "unpacked"])
 def source(request):
     return request.getfixturevalue(request.param)
+
+
+def test_the_build_prints_no_warning(top, clone):
+    assert (top / "build.log").read_text() == ""
 
 
 def test_install_and_uninstall(source, tmp_path):
