@@ -67,6 +67,6 @@ test-system: $(LIVE)
 test-system: export NSBOX_LIVE := $(abspath $(LIVE))
 
 $(LIVE): $(LIVE_OBJECTS) $(filter-out $(BUILD)/launcher/main.o,$(OBJECTS))
-	$(CC) $(CFLAGS) $(LINKAGE) $(LINK_HARDENING) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+	$(call link_program,$^)
 
 -include $(LIVE_OBJECTS:.o=.d) $(FUZZ_OBJECTS:.o=.d) $(FUZZ_TOPICS:%=$(FUZZ_BUILD)/fuzz/fuzz_%.d)

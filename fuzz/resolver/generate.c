@@ -163,7 +163,8 @@ static void add_git_directory(struct dice *dice, const char *path)
     }
     if (one_in(dice, 2))
         add(dice, LINE_FILE, join(dice, path, "config"),
-            ONE_OF(dice, "", "[extensions]\n\tworktreeConfig = true\n", "worktreeConfig = off\n"));
+            ONE_OF(dice, "", "[extensions]\n\tworktreeConfig = true\n", "worktreeConfig = off\n",
+                   "[core]\n\tworktree = \"..\" ; a\n", "[core]\nworktree=\\b\n"));
     if (one_in(dice, 3))
         add(dice, LINE_FILE,
             join(dice, path, ONE_OF(dice, "hooks/a", "commondir", "config.worktree")),

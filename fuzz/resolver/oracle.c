@@ -357,6 +357,8 @@ static void judge_other_lines(const struct judge *judge)
                                         "--unix-sockets=private", "--set-env=TMPDIR="};
     FOR_EACH (line, &judge->scenario->lines) {
         bool is_beyond = line->kind == LINE_BROKEN;
+        /* A repository whose work tree is elsewhere is refused. */
+        judge->verdict->may_fail |= line->kind == LINE_FILE && starts_with(line->detail, "[core]");
         for (size_t i = 0; i < COUNT_OF(flags); i++)
             is_beyond |= line->kind == LINE_FLAG && starts_with(line->subject, flags[i]);
         judge->verdict->may_fail |= is_beyond;

@@ -127,6 +127,13 @@ static void expand_entries(struct visitor *visitor, const struct trail *trail, c
     }
 }
 
+static bool has_glob(char *const *parts)
+{
+    while (*parts && !is_glob(*parts))
+        parts++;
+    return *parts != NULL;
+}
+
 static void expand(struct visitor *visitor, const struct trail *trail, char *const *parts)
 {
     visitor->met_system |= trail->end->is_system;
@@ -142,7 +149,7 @@ static void expand(struct visitor *visitor, const struct trail *trail, char *con
         bool is_dots = strcmp(*parts, ".") == 0 || strcmp(*parts, "..") == 0;
         bool is_there = is_dots ? trail->end->type == NODE_FOLDER
                                 : child && !child->is_new && child->type != NODE_PLACEHOLDER;
-        next.is_doubtful |= trail->is_matched && !is_there;
+        next.is_doubtful |= !is_there && (trail->is_matched || (is_dots && has_glob(parts)));
         follow_name(visitor->tree, &next, *parts);
         expand(visitor, &next, parts + 1);
         trail_free(&next);

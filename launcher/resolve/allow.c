@@ -103,7 +103,7 @@ static int mark_grant(struct resolver *resolver, const struct grant *grant)
         return 0;
     node_mark(end, grant->mark, match->rule->origin);
     if (is_tmpfs) /* or the next run would find the host's folder under another name */
-        route_pin(match->route, match->rule->origin);
+        fix_hidden_route(resolver, match->route, match->rule->origin);
     return 0;
 }
 

@@ -29,11 +29,21 @@ static void hold(struct resolver *resolver, struct node *absent, const char *ori
 
 void fix_route(struct resolver *resolver, struct route route, const char *origin)
 {
-    route_pin(route, origin);
+    route_mark(route, MARK_PIN, origin);
     /* With a link in place of "absent", absent/../x would lead somewhere else. */
     for (const struct trail *trail = route.trail; trail; trail = trail->earlier)
         if (trail->node->presence == ABSENT)
             hold(resolver, trail->node, origin);
+}
+
+void fix_hidden_route(struct resolver *resolver, struct route route, const char *origin)
+{
+    route_mark(route, MARK_PIN, origin);
+    route_mark(route, MARK_TO_HIDDEN, origin);
+    for (const struct trail *trail = route.trail; trail; trail = trail->earlier)
+        if (trail->node->target &&
+            route_follow(&resolver->tree, route_at(trail->node)).end == route.end)
+            node_mark(trail->node, MARK_ALIAS, origin);
 }
 
 void ban_writing(struct resolver *resolver, struct route route, enum mark mark, const char *origin)
@@ -56,7 +66,7 @@ static int deny_read(struct resolver *resolver, const struct match *match)
         note_absent(resolver, match->rule);
         return 0;
     }
-    route_pin(route, match->rule->origin);
+    fix_hidden_route(resolver, route, match->rule->origin);
     if (admitted)
         node_mark(route.end, route.outcome == ROUTE_BLIND ? MARK_HIDE : MARK_DENY_READ,
                   match->rule->origin);
@@ -76,6 +86,7 @@ static int deny_write(struct resolver *resolver, const struct match *match)
 
     bool is_named = match->is_named && route.outcome == ROUTE_ARRIVED;
     ban_writing(resolver, route, is_named ? MARK_DENY_WRITE : MARK_PROTECT, match->rule->origin);
+    route_mark(route, MARK_LASTING, match->rule->origin);
     return 0;
 }
 

@@ -1,6 +1,5 @@
 /* Git directories: their hooks and config, and every file that points git to another one. */
 #include <string.h>
-#include <strings.h>
 
 #include "base/path.h"
 #include "launcher/resolve/resolver.h"
@@ -38,12 +37,13 @@ static bool has(struct resolver *resolver, struct node *folder, const char *name
     return tree_child(&resolver->tree, folder, name)->presence != ABSENT;
 }
 
-static void add_git_directory(struct resolver *resolver, struct route route)
+static void add_git_directory(struct resolver *resolver, struct route route,
+                              const struct node *work_tree)
 {
     if (route.outcome == ROUTE_BLIND)
         protect_unseen(resolver, route.end);
     else if (route_exists(route) && node_is(route.end, FILE_FOLDER))
-        ARRAY_PUSH(&resolver->git_directories, route);
+        ARRAY_PUSH(&resolver->git_directories, (struct git_directory){route, work_tree});
 }
 
 /* Protects a file that holds `prefix` and a path, and returns the git directory there, or NULL. */
@@ -53,15 +53,16 @@ static struct node *protect_pointer(struct resolver *resolver, struct node *fold
     bool is_protected = protect_name(resolver, folder, file, name, HOLD_IF_ABSENT);
     struct route pointer = route_walk(&resolver->tree, folder, file);
     /* With no prefix, a link to a hidden file would make its text the name of a placeholder. */
-    char *text = pointer.trail && !*prefix ? NULL : tree_read(&resolver->tree, pointer.end);
+    const char *text = pointer.trail && !*prefix ? NULL : tree_read(&resolver->tree, pointer.end);
     if (!text || !starts_with(text, prefix))
         return NULL;
-    for (size_t length = strlen(text); length && strchr("\r\n", text[length - 1]); length--)
-        text[length - 1] = '\0';
+    char *path = arena_copy(&resolver->tree.arena, text + strlen(prefix));
+    for (size_t length = strlen(path); length && strchr("\r\n", path[length - 1]); length--)
+        path[length - 1] = '\0';
 
-    struct route target = route_walk(&resolver->tree, folder, text + strlen(prefix));
+    struct route target = route_walk(&resolver->tree, folder, path);
     if (route_exists(target) && node_is(target.end, FILE_FOLDER)) {
-        add_git_directory(resolver, target);
+        add_git_directory(resolver, target, *prefix ? folder : NULL);
         return target.end;
     }
     if (is_protected) /* or the command could make the git directory, with hooks of its own */
@@ -74,7 +75,7 @@ void find_git_entry(struct resolver *resolver, struct node *folder)
 {
     struct route route = route_walk(&resolver->tree, folder, ".git");
     if (route.outcome == ROUTE_BLIND || node_is(route.end, FILE_FOLDER))
-        add_git_directory(resolver, route);
+        add_git_directory(resolver, route, folder);
     else if (has(resolver, folder, ".git"))
         protect_pointer(resolver, folder, ".git", ".git", "gitdir: ");
 }
@@ -85,38 +86,12 @@ void find_bare_git_directory(struct resolver *resolver, struct node *folder)
     static const char origin[] = "part of a bare git directory";
     if (has(resolver, folder, "objects") && has(resolver, folder, "refs") &&
         (has(resolver, folder, "HEAD") || has(resolver, folder, "config"))) {
-        add_git_directory(resolver, route_at(folder));
-        node_pin(tree_child(&resolver->tree, folder, "objects"), origin);
-        node_pin(tree_child(&resolver->tree, folder, "refs"), origin);
+        add_git_directory(resolver, route_at(folder), NULL);
+        node_mark_way(tree_child(&resolver->tree, folder, "objects"), MARK_PIN, origin);
+        node_mark_way(tree_child(&resolver->tree, folder, "refs"), MARK_PIN, origin);
     } else if (has(resolver, folder, "commondir") && has(resolver, folder, "HEAD")) {
-        add_git_directory(resolver, route_at(folder));
+        add_git_directory(resolver, route_at(folder), NULL);
     }
-}
-
-static bool is_false(const char *value)
-{
-    static const char *const words[] = {"false", "no", "off", "0"};
-    size_t length = strcspn(value, " \t\r\n#;");
-    for (size_t i = 0; i < COUNT_OF(words); i++)
-        if (strlen(words[i]) == length && strncasecmp(value, words[i], length) == 0)
-            return true;
-    return false;
-}
-
-/* Whether extensions.worktreeConfig may be on. In doubt, it is. */
-static bool reads_worktree_config(struct resolver *resolver, struct node *common)
-{
-    static const char key[] = "worktreeconfig";
-    struct route config = route_walk(&resolver->tree, common, "config");
-    const char *text = tree_read(&resolver->tree, config.end);
-    if (!text)
-        return route_exists(config);
-    while ((text = strcasestr(text, key))) {
-        text += strlen(key);
-        if (!is_false(text + strspn(text, " \t=")))
-            return true;
-    }
-    return false;
 }
 
 static bool has_config(struct resolver *resolver, struct node *folder)
@@ -155,7 +130,7 @@ static void find_members(struct resolver *resolver, struct route folder, bool is
             continue;
         bool is_member = member.outcome == ROUTE_BLIND || looks_like_member(resolver, member.end);
         if (is_member)
-            add_git_directory(resolver, member);
+            add_git_directory(resolver, member, NULL);
         if (entry->type == FILE_FOLDER && route_exists(member))
             find_members(resolver, member, is_member);
     }
@@ -184,7 +159,7 @@ static void protect_git_directory(struct resolver *resolver, struct node *direct
 void protect_git_directories(struct resolver *resolver)
 {
     for (size_t i = 0; i < resolver->git_directories.count; i++) {
-        struct route route = resolver->git_directories.items[i];
+        struct route route = resolver->git_directories.items[i].route;
         if (!route.end->is_git_directory) {
             route.end->is_git_directory = true;
             protect_git_directory(resolver, route.end);

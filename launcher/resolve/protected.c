@@ -56,11 +56,15 @@ bool protect_name(struct resolver *resolver, struct node *folder, const char *pa
     if (is_lifted(resolver, folder, path, name))
         return false;
     struct route route = route_find(&resolver->tree, route_at(folder), path);
-    if (route.outcome == ROUTE_BLIND && !route.trail)
+    if (route.outcome == ROUTE_BLIND && !route.trail) {
         protect_unseen(resolver, route.end);
-    else if (route_exists(route) || route.outcome == ROUTE_BLIND || if_absent == HOLD_IF_ABSENT)
-        ban_writing(resolver, route_follow(&resolver->tree, route), MARK_PROTECT,
-                    arena_printf(&resolver->plan->arena, "protected name %s", name));
+    } else if (route_exists(route) || route.outcome == ROUTE_BLIND || if_absent != SKIP_IF_ABSENT) {
+        const char *origin = arena_printf(&resolver->plan->arena, "protected name %s", name);
+        route = route_follow(&resolver->tree, route);
+        ban_writing(resolver, route, MARK_PROTECT, origin);
+        if (if_absent == HOLD_WITH_ITS_WAY)
+            route_mark(route, MARK_LASTING, origin);
+    }
     return true;
 }
 
@@ -149,7 +153,7 @@ static void protect_top(struct resolver *resolver, struct node *folder, unsigned
         return;
     scan(resolver, folder, depth ? depth : 1);
     protect_all_names(resolver, folder,
-                      is_shared(resolver, folder) ? SKIP_IF_ABSENT : HOLD_IF_ABSENT);
+                      is_shared(resolver, folder) ? SKIP_IF_ABSENT : HOLD_WITH_ITS_WAY);
     find_bare_git_directory(resolver, folder);
 }
 
@@ -158,7 +162,7 @@ static void protect_from_above(struct resolver *resolver, const struct node *nod
 {
     for (; node->parent; node = node->parent) {
         node->parent->is_above_writable = true;
-        protect_entry(resolver, node->parent, node->name, HOLD_IF_ABSENT);
+        protect_entry(resolver, node->parent, node->name, HOLD_WITH_ITS_WAY);
         if (is_git_directory_name(node->name))
             find_bare_git_directory(resolver, node->parent);
     }
@@ -182,14 +186,16 @@ static void protect_callers_folder(struct resolver *resolver, struct node *folde
     if (writable_tree_of(folder))
         protect_top(resolver, folder, 1);
     else if (resolver->policy->files.allow_write.count)
-        protect_all_names(resolver, folder, HOLD_IF_ABSENT);
+        protect_all_names(resolver, folder, HOLD_WITH_ITS_WAY);
 }
 
 static void protect_own_file(struct resolver *resolver, const char *path, const char *origin)
 {
     struct route route = route_walk(&resolver->tree, resolver->tree.root, path);
-    if (route.end->presence == PRESENT && !is_lifted_by_own_path(resolver, route.end))
-        ban_writing(resolver, route, MARK_PROTECT, origin);
+    if (route.end->presence != PRESENT || is_lifted_by_own_path(resolver, route.end))
+        return;
+    ban_writing(resolver, route, MARK_PROTECT, origin);
+    route_mark(route, MARK_LASTING, origin);
 }
 
 static struct node *find_home(struct resolver *resolver)

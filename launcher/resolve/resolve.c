@@ -18,6 +18,7 @@ static int (*const stages[])(struct resolver *resolver) = {
     mark_shared_memory,
     mark_deny_write, /* an absent name is held only where it could be created */
     mark_protected,
+    check_work_trees,
     hide_ssh_includes,
 
     /* The marks are complete. Now for what must exist inside hidden and private folders. */

@@ -19,6 +19,11 @@ struct lifted_path {
     const char **parts;
 };
 
+struct git_directory {
+    struct route route;
+    const struct node *work_tree; /* the folder whose .git led here, or NULL */
+};
+
 struct resolver {
     const struct policy *policy;
     const struct caller *caller;
@@ -30,8 +35,8 @@ struct resolver {
     struct node *home; /* NULL if the caller has none */
     ARRAY(struct grant) grants;
     ARRAY(struct lifted_path) lifted_paths;
-    route_array git_directories; /* found, and still to be protected */
-    const char *proc_seal;       /* the origin of a deny_write in /proc, or NULL */
+    ARRAY(struct git_directory) git_directories; /* once for each way to it */
+    const char *proc_seal;                       /* the origin of a deny_write in /proc, or NULL */
     const char *temporary_folder;
 };
 
@@ -58,6 +63,8 @@ int mark_deny_read(struct resolver *resolver);
 int mark_deny_write(struct resolver *resolver);
 /* The route cannot be led elsewhere. */
 void fix_route(struct resolver *resolver, struct route route, const char *origin);
+/* The same, for one that leads to something hidden. */
+void fix_hidden_route(struct resolver *resolver, struct route route, const char *origin);
 /* The same, and nothing can be written or created where it leads. */
 void ban_writing(struct resolver *resolver, struct route route, enum mark mark, const char *origin);
 
@@ -67,7 +74,11 @@ enum placeholder choose_placeholder(struct resolver *resolver, const struct node
 
 /* protected.c */
 int mark_protected(struct resolver *resolver);
-enum if_absent { SKIP_IF_ABSENT, HOLD_IF_ABSENT };
+enum if_absent {
+    SKIP_IF_ABSENT,
+    HOLD_IF_ABSENT,
+    HOLD_WITH_ITS_WAY, /* also if the host removes a folder above it during the run */
+};
 /* Protects `path` within `folder`. It is `name` on the protected list. False if it is lifted. */
 bool protect_name(struct resolver *resolver, struct node *folder, const char *path,
                   const char *name, enum if_absent if_absent);
@@ -81,6 +92,11 @@ bool is_git_directory_name(const char *name);
 /* By its path within a git directory alone. */
 bool is_protected_in_git(const char *path);
 void protect_git_directories(struct resolver *resolver);
+
+/* git_config.c */
+/* Whether extensions.worktreeConfig may be on. In doubt, it is. */
+bool reads_worktree_config(struct resolver *resolver, struct node *common);
+int check_work_trees(struct resolver *resolver);
 
 /* unprotect.c */
 void find_lifted_paths(struct resolver *resolver);

@@ -89,11 +89,11 @@ const struct node *route_last_link(struct route route)
     return NULL;
 }
 
-void route_pin(struct route route, const char *origin)
+void route_mark(struct route route, enum mark mark, const char *origin)
 {
-    node_pin(route.end, origin);
+    node_mark_way(route.end, mark, origin);
     for (const struct trail *trail = route.trail; trail; trail = trail->earlier)
-        node_pin(trail->node, origin);
+        node_mark_way(trail->node, mark, origin);
 }
 
 void route_show(struct route route)

@@ -35,7 +35,7 @@ struct route route_walk(struct tree *tree, struct node *folder, const char *path
 bool route_exists(struct route route);
 /* The last link that it passed, or NULL. */
 const struct node *route_last_link(struct route route);
-/* Keeps the route leading where it does. */
-void route_pin(struct route route, const char *origin);
+/* Marks all that decides where the route leads. */
+void route_mark(struct route route, enum mark mark, const char *origin);
 /* Makes the route work inside, even where it passes through hidden folders. */
 void route_show(struct route route);

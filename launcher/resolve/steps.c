@@ -75,6 +75,14 @@ static void add_cover(struct writer *writer, const struct node *node, const char
     step->flags = STEP_HIDES;
 }
 
+/* What holds the name while it is absent, now or after the host has removed it. */
+static void set_placeholder(struct writer *writer, struct step *step, const struct node *node)
+{
+    step->placeholder = choose_placeholder(writer->resolver, node);
+    if (!node->marks[MARK_LASTING])
+        step->flags |= STEP_SCANNED;
+}
+
 /* Returns whether it is to be sealed once it is filled. */
 static bool add_mask(struct writer *writer, const struct place *folder, const struct place *place)
 {
@@ -88,7 +96,7 @@ static bool add_mask(struct writer *writer, const struct place *folder, const st
     if (path_is_within(step->path, "/proc") && place->node != writer->resolver->proc)
         step->flags = STEP_OPTIONAL;
     if (state_is_writable(folder->state) && place->state.denial)
-        step->placeholder = choose_placeholder(writer->resolver, place->node);
+        set_placeholder(writer, step, place->node);
     return false;
 }
 
@@ -107,7 +115,7 @@ static void add_ban(struct writer *writer, const struct place *place)
     if (node->presence == ABSENT && !node->marks[MARK_HOLD])
         return;
     struct step *step = add_at(writer, node->presence == ABSENT ? STEP_HOLD : STEP_PROTECT, place);
-    step->placeholder = choose_placeholder(writer->resolver, node);
+    set_placeholder(writer, step, node);
 }
 
 static void add_host(struct writer *writer, const struct place *folder, const struct place *place)
@@ -189,12 +197,27 @@ static void add_content(struct writer *writer, const struct node *node)
     step->flags = STEP_READ_ONLY;
 }
 
-/* A mount point cannot be renamed or removed, so only what has no mount needs a pin. */
-static void add_pin(struct writer *writer, const struct node *node)
+/* In a read-only folder, it serves only to hide what the host puts in place of a link. */
+static bool needs_pin(const struct place *folder, const struct node *node)
 {
-    const char *path = arena_copy(&writer->resolver->plan->arena, node->path);
-    ARRAY_PUSH(&writer->pins,
-               (struct step){.kind = STEP_PIN, .path = path, .origin = node->marks[MARK_PIN]});
+    if (state_is_writable(folder->state))
+        return node->marks[MARK_PIN] && node->presence == PRESENT;
+    return node->marks[MARK_ALIAS] && !folder->is_tmpfs && !is_system_path(node);
+}
+
+static void add_pin(struct writer *writer, const struct place *folder, const struct node *node)
+{
+    struct arena *arena = &writer->resolver->plan->arena;
+    struct step pin = {
+        .kind = STEP_PIN, .path = arena_copy(arena, node->path), .origin = node->marks[MARK_PIN]};
+    if (node->target) {
+        bool hides = node->marks[MARK_TO_HIDDEN];
+        pin.source = arena_copy(arena, node->target);
+        pin.flags = hides ? STEP_HIDES : 0;
+        if (state_is_writable(folder->state) && (!hides || node->marks[MARK_LASTING]))
+            set_placeholder(writer, &pin, node);
+    }
+    ARRAY_PUSH(&writer->pins, pin);
 }
 
 static void add_children(struct writer *writer, const struct place *folder);
@@ -215,9 +238,8 @@ static void add_node(struct writer *writer, const struct place *folder, struct n
     if (node->content)
         add_content(writer, node);
     bool is_mount_point = resolver->plan->steps.count > count_before;
-    if (node->marks[MARK_PIN] && node->presence == PRESENT && !is_mount_point &&
-        state_is_writable(folder->state))
-        add_pin(writer, node);
+    if (!is_mount_point && needs_pin(folder, node)) /* a mount point is fixed already */
+        add_pin(writer, folder, node);
 
     if (node != resolver->proc || place.state.sight != SIGHT_HIDDEN)
         add_children(writer, &place);

@@ -228,18 +228,17 @@ bool tree_list(struct tree *tree, struct node *folder)
     return tree_list_some(tree, folder, NULL);
 }
 
-char *tree_read(struct tree *tree, const struct node *file)
+const char *tree_read(struct tree *tree, struct node *file)
 {
-    if (!node_is(file, FILE_REGULAR))
-        return NULL;
+    if (file->text || !node_is(file, FILE_REGULAR))
+        return file->text;
     struct text text = {0};
-    char *copy = NULL;
     if (tree->view->read(tree->view, file->path, &text) < 0)
         after_failure(tree, file);
     else
-        copy = arena_copy(&tree->arena, text.length ? text.bytes : "");
+        file->text = arena_copy(&tree->arena, text.length ? text.bytes : "");
     text_free(&text);
-    return copy;
+    return file->text;
 }
 
 struct node *tree_deepest_seen(struct tree *tree, struct node *node)
@@ -295,10 +294,10 @@ void node_mark(struct node *node, enum mark mark, const char *origin)
         node->marks[mark] = origin;
 }
 
-void node_pin(struct node *node, const char *origin)
+void node_mark_way(struct node *node, enum mark mark, const char *origin)
 {
-    for (; node && !node->marks[MARK_PIN]; node = node->parent)
-        node_mark(node, MARK_PIN, origin);
+    for (; node && !node->marks[mark]; node = node->parent)
+        node_mark(node, mark, origin);
 }
 
 void node_show(struct node *node)

@@ -23,6 +23,9 @@ enum mark {
     MARK_PROTECT,    /* any other ban on writing */
     MARK_HOLD,       /* an absent name that needs a placeholder */
     MARK_PIN,        /* on the way to a denied path */
+    MARK_TO_HIDDEN,  /* on the way to a hidden one */
+    MARK_LASTING,    /* on the way to a ban on writing that is more than a find of the scan */
+    MARK_ALIAS,      /* a link that is another name for a hidden path */
     MARK_FENCE,      /* an allow_write from above stops here */
     MARK_COUNT,
 };
@@ -45,6 +48,7 @@ struct node {
     enum presence presence;
     struct file_status status;
     const char *target;                 /* of a link */
+    const char *text;                   /* of a file, after tree_read */
     const struct folder_entry *entries; /* of a folder, after tree_list */
     int create_error;
     bool is_examined, is_listed, is_unlistable, is_searchable, is_create_known;
@@ -93,7 +97,7 @@ bool tree_list(struct tree *tree, struct node *folder);
 typedef bool entry_filter(const char *name, enum file_type type);
 bool tree_list_some(struct tree *tree, struct node *folder, entry_filter *is_wanted);
 /* The text of a small regular file, or NULL. */
-char *tree_read(struct tree *tree, const struct node *file);
+const char *tree_read(struct tree *tree, struct node *file);
 /* The node itself if it can be seen, or else the nearest folder above it that can. */
 struct node *tree_deepest_seen(struct tree *tree, struct node *node);
 /* 0 if the caller can make a name in this folder, or else the reason as an errno. */
@@ -107,7 +111,7 @@ struct node *node_first_absent(struct node *node);
 /* Enters it, and the folders above it, among their parents' children. */
 void node_keep(struct node *node);
 void node_mark(struct node *node, enum mark mark, const char *origin);
-/* Pins it and every folder above it. */
-void node_pin(struct node *node, const char *origin);
+/* Marks it and every folder above it. */
+void node_mark_way(struct node *node, enum mark mark, const char *origin);
 /* Makes it, and the way to it, exist inside. */
 void node_show(struct node *node);

@@ -3,6 +3,7 @@
 import pytest
 
 from inside import Inside, expect_inside
+from world import wait_until
 
 FILES = """.bashrc .bash_profile .zshrc .zprofile .profile .gitconfig .gitmodules .ripgreprc
     .mcp.json .claude/settings.json .claude/settings.local.json""".split()
@@ -177,3 +178,41 @@ def test_a_link_in_a_read_only_home_protects_its_target(world):
     world.files("rc notes")
     world.symlink("~/.bashrc", world.path("rc"))
     expect_inside(world, "--allow-write .", "write rc EROFS \n write notes ok")
+
+
+@pytest.mark.parametrize("name, act, answer", [
+    (".bashrc", "touch", "EROFS"), (".env", "read", "EACCES"), ("~/.netrc", "read", "EACCES")])
+def test_a_file_that_the_host_puts_in_place_of_a_link_gets_its_mask(world, name, act, answer):
+    world.files("rc secret")
+    world.host("ln -s rc .bashrc; ln -s secret .env; ln -s $PWD/secret ~/.netrc").ok()
+    inside = Inside(world, "--allow-write=.", "--deny-read=.env", "--deny-read=~/.netrc")
+    world.host(f"sed -i s/a/b/ {name} && test ! -L {name}").ok()
+    wait_until(lambda: inside.attempt(f"{act} {name}") == answer, "the mask is back")
+    inside.leave()
+
+
+def test_a_protected_link_that_the_host_removes_is_held(world):
+    world.files("rc")
+    world.symlink(".bashrc", "rc")
+    inside = Inside(world, "--allow-write=.")
+    world.path(".bashrc").unlink()
+    wait_until(lambda: inside.attempt("rename .bashrc x") == "EBUSY", "the name is held")
+    inside.expect_held(".bashrc")
+    inside.leave()
+
+
+def test_the_host_can_make_a_scanned_folder_anew(world):
+    world.files("examples/a/.mcp.json last")
+    world.host("git init -q vendor/lib").ok()
+    inside = Inside(world, "--allow-write=.", "--deny-write=last")
+    world.host("rm -rf vendor examples last").ok()
+    wait_until(lambda: inside.attempt("rename last x") == "EBUSY", "the last name is held")
+    world.host("mkdir vendor examples").ok()
+    inside.leave()
+
+
+def test_a_repository_whose_work_tree_is_elsewhere_needs_unprotect(world):
+    world.host("git init -q . && git config core.worktree ~").ok()
+    world.sh("true", "--allow-write=.").refused(".git/commondir", "core.worktree", "unprotect")
+    flags = "--allow-write=.", f"--unprotect={world.project}/.git/commondir"
+    assert world.sh("git rev-parse --show-toplevel", *flags).ok() == f"{world.home}\n"

@@ -136,7 +136,9 @@ static void show_step(struct text *text, const struct step *step)
                                         "folder",  "file",  "link", "seal",   "store",
                                         "protect", "hide",  "hold", "pin"};
     static const char *const forms[] = {"", "", " link", " commondir"};
-    text_printf(text, "%s %s", step->flags & STEP_HIDES ? "cover" : kinds[step->kind], step->path);
+    text_printf(text, "%s %s",
+                step->kind == STEP_TMPFS && step->flags & STEP_HIDES ? "cover" : kinds[step->kind],
+                step->path);
     if (step->kind == STEP_BIND)
         text_add(text, step->flags & STEP_DEVICES ? " device" : step->flags ? " ro" : " rw");
     if (step->kind == STEP_HIDE)
@@ -146,12 +148,24 @@ static void show_step(struct text *text, const struct step *step)
     text_printf(text, "%s; ", step->kind == STEP_HOLD ? forms[step->placeholder] : "");
 }
 
+/* What only the keeper reads. */
+static void show_mending(struct text *text, const struct step *step)
+{
+    if (step->flags & STEP_SCANNED)
+        text_printf(text, "scanned %s; ", step->path);
+    if (step->kind == STEP_PIN && step->source)
+        text_printf(text, "watch %s>%s%s%s; ", step->path, step->source,
+                    step->flags & STEP_HIDES ? " hides" : "", step->placeholder ? " held" : "");
+}
+
 static void show_plan(struct text *text, const struct plan *plan)
 {
     FOR_EACH (rule, &plan->folders_to_make)
         text_printf(text, "create %s; ", rule->path);
     FOR_EACH (step, &plan->steps)
         show_step(text, step);
+    FOR_EACH (step, &plan->steps)
+        show_mending(text, step);
     FOR_EACH (rule, &plan->absent_rules)
         text_printf(text, "absent %s; ", rule->path);
     FOR_EACH (warning, &plan->warnings)

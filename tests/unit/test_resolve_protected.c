@@ -71,6 +71,36 @@ static void a_home_or_a_repository_cannot_pass_for_a_shared_folder(void **state)
     CHECK_PLAN("/r/:t /r/.git/", "--allow-write=/r", "hold /r/.mcp.json");
 }
 
+static void a_link_to_a_mask_is_watched(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/p/.bashrc>rc /p/rc /p/.env>e /p/e", WRITE "--deny-read=/p/.env",
+               "watch /p/.bashrc>rc held;|watch /p/.env>e hides;");
+    CHECK_PLAN("/h>u /u/a>b /u/b>c /u/c", "--deny-read=/h/a",
+               "watch /u/a>b hides;|watch /u/b>c hides;|!pin /h");
+}
+
+static void only_the_scans_finds_go_with_their_folder(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/p/a/.zshrc /p/v/.git/config /p/b/.idea/x /p/.claude/agents/",
+               WRITE "--deny-write=/p/b/.idea/x",
+               "scanned /p/a/.zshrc|scanned /p/v/.git/hooks|!scanned /p/b|!scanned /p/.claude");
+}
+
+static void a_placeholder_never_moves_a_work_tree(void **state)
+{
+    (void)state;
+    const char *moved = "/p/.git/config=[Core]\n\tworktree_=_/home/me\n";
+    CHECK_PLAN(moved, WRITE, "error|/p/.git/commondir|core.worktree");
+    CHECK_PLAN(moved, WRITE "--unprotect=/p/.git/commondir", "protect /p/.git/config|!commondir");
+    CHECK_PLAN(moved, "--allow-write=/home/me", "!error");
+    CHECK_PLAN("/p/.git/config=[a]\nworktree=/ /p/s#/.git=gitdir:_../.git/modules/s "
+               "/p/.git/modules/s/config=[core]\nworktree_=_\"../../../s#\"_;a\r\n "
+               "/p/.git/modules/gone/config=[core]\nworktree=../../../gone",
+               WRITE, "hold /p/.git/modules/s/commondir|hold /p/.git/modules/gone/commondir");
+}
+
 static void a_closed_folder_hides_no_name(void **state)
 {
     (void)state;
@@ -166,6 +196,9 @@ int main(void)
         cmocka_unit_test(a_protected_link_is_pinned_and_followed),
         cmocka_unit_test(a_protected_link_counts_outside_the_writable_folders_too),
         cmocka_unit_test(a_home_or_a_repository_cannot_pass_for_a_shared_folder),
+        cmocka_unit_test(a_link_to_a_mask_is_watched),
+        cmocka_unit_test(only_the_scans_finds_go_with_their_folder),
+        cmocka_unit_test(a_placeholder_never_moves_a_work_tree),
         cmocka_unit_test(a_closed_folder_hides_no_name),
         cmocka_unit_test(git_cannot_be_pointed_elsewhere),
         cmocka_unit_test(the_worktree_config_is_protected_only_if_git_reads_it),
