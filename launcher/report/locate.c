@@ -92,15 +92,24 @@ static bool add_names(char path[PATH_MAX], const char *rest)
     }
 }
 
-bool spell_out(const struct viewpoint *from, const struct named_path *path, char spelt[PATH_MAX])
+/* An open link in /proc tells where it leads now, and fails once its thread has gone. */
+static bool read_folder(struct viewpoint *from, int folder, char path[PATH_MAX])
+{
+    struct folder_link *last = &from->last_link;
+    if (last->thread == from->thread && last->folder == folder && read_link(last->fd, "", path))
+        return true;
+    char link[PROC_PATH_SIZE];
+    name_folder_link(link, from->thread, folder);
+    close_fd(&last->fd);
+    *last = (struct folder_link){from->thread, folder, open(link, HANDLE | O_NOFOLLOW)};
+    return read_link(last->fd, "", path);
+}
+
+bool spell_out(struct viewpoint *from, const struct named_path *path, char spelt[PATH_MAX])
 {
     memcpy(spelt, "/", 2);
-    if (path->text[0] != '/') {
-        char link[PROC_PATH_SIZE];
-        name_folder_link(link, from->thread, path->folder);
-        if (!read_link(AT_FDCWD, link, spelt) || spelt[0] != '/')
-            return false;
-    }
+    if (path->text[0] != '/' && (!read_folder(from, path->folder, spelt) || spelt[0] != '/'))
+        return false;
     return add_names(spelt, path->text);
 }
 

@@ -4,10 +4,18 @@
 #include "launcher/plan.h"
 #include "seccomp/observer.h"
 
+/* The link in /proc to a thread's working folder, or to one of its descriptors. */
+struct folder_link {
+    pid_t thread;
+    int folder;
+    int fd;
+};
+
 struct viewpoint {
     const struct plan *plan;
     int root; /* the sandbox's; with no capability, no thread can have another */
     pid_t thread;
+    struct folder_link last_link; /* kept open, since to look it up costs as much as to read it */
     char plain_folder[PATH_MAX]; /* empty, or the last folder that was found to have no link */
 };
 
@@ -33,7 +41,7 @@ enum locate_flag { LOCATE_FOLLOW = 1 << 0, LOCATE_IN_FOLDER = 1 << 1 };
 bool locate(const struct viewpoint *from, const struct named_path *path, unsigned flags,
             struct place *place);
 /* The absolute path that the text spells, which is canonical if it has no link. False at "..". */
-bool spell_out(const struct viewpoint *from, const struct named_path *path, char spelt[PATH_MAX]);
+bool spell_out(struct viewpoint *from, const struct named_path *path, char spelt[PATH_MAX]);
 bool has_no_link(const struct viewpoint *from, const char *spelt);
 /* -1 if the thread has gone. */
 int open_root_of(pid_t thread);

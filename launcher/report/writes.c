@@ -71,7 +71,7 @@ static void *serve(void *context)
 int write_watch_start(struct write_watch *watch, int listener, struct error *error)
 {
     watch->listener = listener;
-    watch->viewpoint.root = -1;
+    watch->viewpoint.root = watch->viewpoint.last_link.fd = -1;
     observer_tune(listener);
     errno = pthread_create(&watch->thread, NULL, serve, watch);
     watch->is_running = errno == 0;
@@ -91,4 +91,5 @@ void write_watch_stop(struct write_watch *watch)
     watch->is_running = false;
     close_fd(&watch->listener);
     close_fd(&watch->viewpoint.root);
+    close_fd(&watch->viewpoint.last_link.fd);
 }

@@ -111,6 +111,22 @@ def test_descriptors_and_threads(world):
     assert paths(world, result) == ["outside/by-folder", "outside/file", "outside/by-thread"]
 
 
+def test_a_working_folder_and_a_descriptor_that_change_between_calls(world):
+    result = world.python("""
+        import contextlib, os
+        def attempt(name, **where):
+            with contextlib.suppress(OSError):
+                os.mkdir(name, **where)
+        for folder in "../project", "../outside", "../project":
+            os.chdir(folder)
+            attempt("a")
+        for folder in "../project", "../outside", "../project":
+            attempt("b", dir_fd=os.dup2(os.open(folder, os.O_PATH), 9))
+    """, *FLAGS)
+    assert paths(world, result) == ["outside/a", "outside/b"]
+    assert world.path("a").is_dir() and world.path("b").is_dir()
+
+
 def test_a_process_that_is_not_dumpable(world):
     result = world.python("""
         import ctypes, os
