@@ -16,7 +16,7 @@ struct viewpoint {
     int root; /* the sandbox's; with no capability, no thread can have another */
     pid_t thread;
     struct folder_link last_link; /* kept open, since to look it up costs as much as to read it */
-    char plain_folder[PATH_MAX]; /* empty, or the last folder that was found to have no link */
+    char plain_folder[PATH_MAX];  /* empty, or the last folder that was found to have no link */
 };
 
 enum presence {

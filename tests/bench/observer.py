@@ -1,4 +1,7 @@
-"""What file reports cost: observer.py NSBOX prints rows of a Markdown table."""
+"""What file reports cost. Prints table rows.
+
+usage: observer.py NSBOX, after `make build/bench/answer`
+"""
 
 import io
 import json
@@ -14,7 +17,7 @@ from pathlib import Path
 from typing import Callable
 
 FILES = 10_000
-ROUNDS = 9
+ROUNDS = 8
 SIGNALLED_CALLS = 100_000
 REPORTS = ["--violations", "--suggest"]
 
@@ -43,19 +46,6 @@ signal.setitimer(signal.ITIMER_REAL, 0)
 print(interrupted)
 """
 
-# With no path to read and judge, all that is added is the kernel's round trip.
-TIMED_OPENS = """
-import ctypes, os, statistics, time
-libc = ctypes.CDLL(None)
-for path in b"timed", None:
-    times = []
-    for _ in range(20_000):
-        start = time.perf_counter()
-        libc.close(libc.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
-        times.append(time.perf_counter() - start)
-    print(statistics.median(times) * 1e6)
-"""
-
 
 def make_archive(path: Path) -> None:
     content = b"a line of a small source file\n" * 30
@@ -66,33 +56,51 @@ def make_archive(path: Path) -> None:
             archive.addfile(member, io.BytesIO(content))
 
 
-def compare(name: str, nsbox: list[str], command: list[str], prepare: Callable[[], None]) -> None:
-    """Take turns with and without reports, so that noise falls on both alike."""
-    seconds: dict[bool, list[float]] = {False: [], True: []}
-    for turn in range(2 * ROUNDS):
-        observed = turn % 4 in (1, 2)
-        prepare()
-        start = time.perf_counter()
-        flags = REPORTS if observed else []
-        subprocess.run([*nsbox, *flags, *command], check=True, stdout=subprocess.PIPE)
-        seconds[observed].append(time.perf_counter() - start)
-    off, on = (1000 * statistics.median(seconds[observed]) for observed in (False, True))
-    print(f"| {name} | {on / off:.2f} times as long ({on:.0f} ms against {off:.0f} ms) |")
+def row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def compare(plain: list[str], watched: dict[str, list[str]], prepare: Callable[[], None]) -> None:
+    """The commands take turns, in a changing order, so that noise falls on all alike."""
+    commands = [("", plain), *watched.items()]
+    times: dict[str, list[float]] = {work: [] for work, _ in commands}
+    for _ in range(ROUNDS):
+        commands.append(commands.pop(0))
+        for work, command in commands:
+            prepare()
+            start = time.perf_counter()
+            subprocess.run(command, check=True, stdout=subprocess.PIPE)
+            times[work].append(1000 * (time.perf_counter() - start))
+    off = statistics.median(times[""])
+    for work in watched:
+        on = statistics.median(times[work])
+        row(work, f"{on:.0f} ms", f"no reports: {off:.0f} ms", f"{on / off:.2f} x")
 
 
 def fresh_folder() -> None:
-    """Deleting the last tree instead would slow the next run down, as ext4 shuns fresh inodes."""
+    """The last tree is emptied, so that it never reaches the disk, and kept.
+
+    To delete it would slow the next run down, as ext4 shuns freshly freed inodes.
+    """
     if os.path.exists("tree"):
+        for file in Path("tree").glob("*/*"):
+            os.truncate(file, 0)
         os.rename("tree", tempfile.mkdtemp(dir="."))
 
 
-def cost_of_a_call(nsbox: list[str]) -> None:
-    command = [sys.executable, "-Bc", TIMED_OPENS]
-    on = subprocess.check_output(nsbox + REPORTS + command).split()
-    off = subprocess.check_output(nsbox + command).split()
-    whole, trip = (float(slow) - float(fast) for slow, fast in zip(on, off))
-    print(f"| Added to an open for writing | {whole:.1f} µs, of which {trip:.1f} µs "
-          "is the kernel's round trip |")
+def unpacking(nsbox: list[str], answer: str) -> None:
+    tar = ["tar", "--no-same-owner", "-xf", "../files.tar"]
+    compare(nsbox + tar, {
+        f"Unpacking {FILES:,} small files, with reports": nsbox + REPORTS + tar,
+        "The same, under a listener that only answers": [*nsbox, answer, "at-once", *tar],
+        "The same, under one that also reads each path": [*nsbox, answer, "reading", *tar],
+    }, fresh_folder)
+
+
+def searching(nsbox: list[str]) -> None:
+    grep = ["grep", "-rc", "source", *["tree"] * 5]
+    compare(nsbox + grep, {"`grep -r` over those files, with reports": nsbox + REPORTS + grep},
+            lambda: None)
 
 
 def resident_kib(pid: int) -> int:
@@ -117,8 +125,8 @@ def memory(nsbox: list[str]) -> None:
     with open(reader) as stream:
         refused = sum(event.get("count", event["event"] == "deny")
                       for event in map(json.loads, stream))
-    print(f"| nsbox's memory after 10,000 and {refused:,} refused writes "
-          f"| {sizes[0]:,} KiB and {sizes[1]:,} KiB |")
+    row(f"Resident memory after {refused:,} refused writes", f"{sizes[1]:,} KiB",
+        f"after 10,000: {sizes[0]:,} KiB", f"{sizes[1] / sizes[0]:.2f} x")
 
 
 def interruptions(nsbox: list[str]) -> None:
@@ -126,23 +134,20 @@ def interruptions(nsbox: list[str]) -> None:
         command = [*nsbox, *flags, sys.executable, "-Bc", SIGNALLED_WRITES, handler]
         return int(subprocess.check_output(command))
 
-    print(f"| EINTR in {SIGNALLED_CALLS:,} opens, at 1,000 signals a second "
-          f"| {count(REPORTS, 'interrupt')} ({count(REPORTS, 'restart')} with `SA_RESTART`, "
-          f"{count([], 'interrupt')} with no reports) |")
+    row(f"EINTR in {SIGNALLED_CALLS:,} opens at 1,000 signals a second, with reports",
+        f"{count(REPORTS, 'interrupt')}; {count(REPORTS, 'restart')} with `SA_RESTART`",
+        f"no reports: {count([], 'interrupt')}", "")
 
 
 def main() -> None:
     nsbox = [os.path.abspath(sys.argv[1]), "--allow-write=.", "--mandatory-deny-search-depth=0"]
-    top = Path(tempfile.mkdtemp(prefix="nsbox-bench-"))
+    top = Path(tempfile.mkdtemp(prefix="nsbox-bench-", dir="/var/tmp"))
     try:
         make_archive(top / "files.tar")
         (top / "project").mkdir()
         os.chdir(top / "project")
-        unpack = ["tar", "--no-same-owner", "-xf", "../files.tar"]
-        compare(f"Unpacking {FILES:,} small files, with reports", nsbox, unpack, fresh_folder)
-        grep = ["grep", "-rc", "source", *["tree"] * 5]
-        compare("`grep -r` over them, with reports", nsbox, grep, lambda: None)
-        cost_of_a_call(nsbox)
+        unpacking(nsbox, os.path.join(os.path.dirname(nsbox[0]), "bench/answer"))
+        searching(nsbox)
         memory(nsbox)
         interruptions(nsbox)
     finally:
