@@ -12,8 +12,9 @@ enum message_kind {
     MESSAGE_READY,     /* to start the command; with the observer's listener, if there is one */
     MESSAGE_STOPPED,   /* value: the signal that stopped the command */
     MESSAGE_CONTINUED,
-    MESSAGE_TYPED, /* value: a signal that the terminal sent to the sandbox's process group */
-    MESSAGE_ENDED, /* value: the wait status. Every other process inside is gone. */
+    MESSAGE_RESUMED, /* answers each request to pass SIGCONT on */
+    MESSAGE_TYPED,   /* value: a signal that the terminal sent to the sender's group. Both ways. */
+    MESSAGE_ENDED,   /* value: the wait status. Every other process inside is gone. */
 
     /* nsbox to init */
     MESSAGE_GO,             /* answers NEEDS_IDS, with the keeper's channel if any, and READY */

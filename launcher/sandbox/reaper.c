@@ -16,8 +16,10 @@ enum { TERM_TO_KILL_MS = 2000 };
 struct reaper {
     const struct init *init;
     int signals;
-    sigset_t sent_to_group; /* from outside, so that the command has had them too */
+    /* What came to the group from outside, so that the command has had it too. */
+    sigset_t sent, typed; /* by a process; by the terminal */
     pid_t command;
+    int stopped_by; /* 0 while it runs */
     int wait_status;
     int64_t deadline;
     bool timed_out, is_over;
@@ -35,8 +37,9 @@ static void reap(struct reaper *reaper)
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
         if (pid != reaper->command)
             continue;
-        if (WIFSTOPPED(status)) {
-            tell(reaper, MESSAGE_STOPPED, WSTOPSIG(status));
+        reaper->stopped_by = WIFSTOPPED(status) ? WSTOPSIG(status) : 0;
+        if (reaper->stopped_by) {
+            tell(reaper, MESSAGE_STOPPED, reaper->stopped_by);
         } else if (WIFCONTINUED(status)) {
             tell(reaper, MESSAGE_CONTINUED, 0);
         } else {
@@ -61,7 +64,8 @@ static void take_signals(struct reaper *reaper)
         if (info.ssi_signo == SIGCHLD)
             has_child_news = true;
         else if (info.ssi_pid == 0)
-            sigaddset(&reaper->sent_to_group, (int)info.ssi_signo);
+            sigaddset(info.ssi_code == SI_KERNEL ? &reaper->typed : &reaper->sent,
+                      (int)info.ssi_signo);
         if (reaper->init->relays_keys && is_key(&info))
             tell(reaper, MESSAGE_TYPED, (int)info.ssi_signo);
     }
@@ -69,16 +73,26 @@ static void take_signals(struct reaper *reaper)
         reap(reaper);
 }
 
+/* Repeats of a signal merge, so they cannot be counted. One key shows that all of them come. */
+static bool came_to_group(struct reaper *reaper, const struct message *message)
+{
+    if (message->kind == MESSAGE_TYPED)
+        return sigismember(&reaper->typed, message->value);
+    bool has_come = sigismember(&reaper->sent, message->value);
+    sigdelset(&reaper->sent, message->value);
+    return has_come;
+}
+
 static void pass_signal_on(struct reaper *reaper, const struct message *message)
 {
     take_signals(reaper);
     bool command_is_in_group = getpgid(reaper->command) == getpgrp();
-    bool has_arrived = reaper->init->shares_group && command_is_in_group &&
-                       sigismember(&reaper->sent_to_group, message->value);
-    sigdelset(&reaper->sent_to_group, message->value);
-    if (has_arrived || reaper->is_over)
+    if ((came_to_group(reaper, message) && reaper->init->shares_group && command_is_in_group) ||
+        reaper->is_over)
         return;
-    bool to_group = message->kind == MESSAGE_SIGNAL_GROUP && !reaper->init->shares_group;
+    if (message->value == SIGCONT) /* which undoes a Ctrl-Z that has overtaken it */
+        sigdelset(&reaper->typed, SIGTSTP);
+    bool to_group = message->kind != MESSAGE_SIGNAL_COMMAND && !reaper->init->shares_group;
     if (to_group)
         kill(0, message->value);
     if (!to_group || !command_is_in_group)
@@ -88,10 +102,17 @@ static void pass_signal_on(struct reaper *reaper, const struct message *message)
 static void hear_nsbox(struct reaper *reaper)
 {
     struct message message;
-    if (message_receive(reaper->init->channel, &message, NULL, 0) == 0)
-        pass_signal_on(reaper, &message);
-    else
+    if (message_receive(reaper->init->channel, &message, NULL, 0) < 0) {
         reaper->is_over = true;
+        return;
+    }
+    pass_signal_on(reaper, &message);
+    if (message.value != SIGCONT)
+        return;
+    reap(reaper);
+    tell(reaper, MESSAGE_RESUMED, 0);
+    if (reaper->stopped_by) /* once more, as nsbox took no notice meanwhile */
+        tell(reaper, MESSAGE_STOPPED, reaper->stopped_by);
 }
 
 static void keep_time(struct reaper *reaper)
@@ -128,7 +149,7 @@ static void serve(struct reaper *reaper, int socket_requests)
 static void pass_early_signals_on(const struct reaper *reaper)
 {
     for (int number = 1; number <= SIGSYS; number++)
-        if (sigismember(&reaper->sent_to_group, number))
+        if (sigismember(&reaper->sent, number) || sigismember(&reaper->typed, number))
             kill(reaper->command, number);
 }
 

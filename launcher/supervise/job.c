@@ -97,8 +97,9 @@ int job_begin(struct job *job, pid_t init, int channel, struct error *error)
 }
 
 /* If init is gone, the loop sees the channel close. */
-static void send_in(const struct job *job, enum message_kind kind, int number)
+static void send_in(struct job *job, enum message_kind kind, int number)
 {
+    job->resumes_under_way += number == SIGCONT;
     (void)message_send(job->channel, kind, number);
 }
 
@@ -128,20 +129,35 @@ void job_signal_came(struct job *job, const struct signalfd_siginfo *info)
         job->inner_group = tcgetpgrp(job->terminal);
         (void)tcsetpgrp(job->terminal, getpgrp());
         kill(0, SIGCONT);
+    } else if (from_terminal) {
+        send_in(job, MESSAGE_TYPED, number);
     } else {
-        bool for_all = from_terminal || number == SIGTSTP;
-        send_in(job, for_all ? MESSAGE_SIGNAL_GROUP : MESSAGE_SIGNAL_COMMAND, number);
+        send_in(job, number == SIGTSTP ? MESSAGE_SIGNAL_GROUP : MESSAGE_SIGNAL_COMMAND, number);
     }
+}
+
+/* nsbox has sent itself this signal, which waits, blocked. A SIGCONT since then has discarded it.
+ */
+static void take_stop(int number)
+{
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    sigprocmask(SIG_UNBLOCK, &only, NULL);
+    sigprocmask(SIG_BLOCK, &only, NULL);
 }
 
 /* A script that runs nsbox would have had it too. */
 void job_signal_typed(struct job *job, int number)
 {
-    if (number == SIGTSTP) { /* and its shell will take the terminal */
-        job->inner_group = job->init;
-        job->in_foreground = false;
-    }
     kill(0, number);
+    if (number != SIGTSTP)
+        return;
+    /* Its shell takes the terminal. To stop any later than the script would be to miss a quick fg.
+     */
+    job->inner_group = job->init;
+    job->in_foreground = false;
+    take_stop(number);
 }
 
 /* While this is on, any word from init wakes a stopped nsbox: the command ended, or runs again. */
@@ -152,22 +168,19 @@ static int wake_on_news(const struct job *job, bool on)
     return fcntl(job->channel, F_SETFL, on ? O_ASYNC : 0);
 }
 
-/* The signal waits, blocked, until the channel has been looked at; a SIGCONT discards it. */
 static void stop(const struct job *job, pid_t whom, int number)
 {
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, number);
     (void)signal(number, SIG_DFL);
     kill(whom, number);
     if (poll(&(struct pollfd){job->channel, POLLIN, 0}, 1, 0) != 0)
         kill(whom, SIGCONT);
-    sigprocmask(SIG_UNBLOCK, &only, NULL);
-    sigprocmask(SIG_BLOCK, &only, NULL);
+    take_stop(number);
 }
 
 void job_command_stopped(struct job *job, int number)
 {
+    if (job->resumes_under_way) /* which undo this stop */
+        return;
     if (is_terminal_access(number) && !job->shares_group && holds_terminal(job)) {
         resume(job);
         return;
@@ -198,7 +211,8 @@ void job_command_ended(struct job *job)
     if (!job->serves_script || shutdown(job->channel, SHUT_WR) < 0)
         return;
     while (message_receive(job->channel, &message, NULL, 0) == 0)
-        job_signal_typed(job, message.value);
+        if (message.kind == MESSAGE_TYPED)
+            job_signal_typed(job, message.value);
 }
 
 void job_end(struct job *job)

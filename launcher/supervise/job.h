@@ -20,6 +20,7 @@ struct job {
     bool shares_group;
     bool serves_script; /* takes the terminal from a group that nsbox does not lead */
     bool in_foreground;
+    int resumes_under_way; /* SIGCONTs that init has yet to pass on */
 };
 
 /* Before init exists: decides on the group. */

@@ -118,7 +118,11 @@ static void take_news(struct supervisor *supervisor, struct message *message, in
     case MESSAGE_READY:
         supervisor->is_over = let_command_start(supervisor, take_fd(observer)) < 0;
         break;
+    case MESSAGE_RESUMED:
+        supervisor->job.resumes_under_way--;
+        break;
     case MESSAGE_STOPPED:
+        hear_signal(&supervisor->signals, 0); /* an fg may have overtaken this news */
         job_command_stopped(&supervisor->job, message->value);
         break;
     case MESSAGE_TYPED:

@@ -187,15 +187,15 @@ def test_an_interactive_shell_has_job_control(world, terminal, shell, wrapped):
     world.write("wrapper", f"{line}\ncode=$?; read x; echo got $x; exit $code")
     terminal.type(("sh wrapper" if wrapped else line) + "\n")
     assert terminal.expect("inner> ") == ""
-    terminal.type("sh -c 'echo up; exec sleep 100'\n")
+    terminal.type("sh -c 'echo up; exec cat'\n")
     terminal.expect("up")
     terminal.type(CTRL_Z)
     assert status(terminal, "inner> ") == 128 + signal.SIGTSTP
-    terminal.type("kill -KILL %1; sh -c 'echo up; exec sleep 100'\n")
-    terminal.expect("up")
+    terminal.type("fg\nback\n")
+    terminal.expect("back")
     terminal.type(CTRL_C)
     assert status(terminal, "inner> ") == 128 + signal.SIGINT
-    terminal.type("wait; exit 7\n")
+    terminal.type("exit 7\n")
     if wrapped:
         terminal.type("line\n")
         terminal.expect("got line")
@@ -211,7 +211,7 @@ def test_nsbox_can_lead_the_session(world, shell):
 
 
 @pytest.mark.parametrize("line", [
-    "{} -c 'seq 1000; sleep 100' | less", "seq 1000 | {} less", "{0} seq 1000 | {0} less",
+    "{} -c 'seq 1000; exec sleep 100' | less", "seq 1000 | {} less", "{0} seq 1000 | {0} less",
     "sh -c \"{} -c 'seq 1000; sleep 100' | less\""])
 def test_a_pager_gets_the_keys(terminal, line):
     terminal.type("export TERM=vt100 LESSHISTFILE=-; " + line.format(BOX) + "\n")
