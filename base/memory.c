@@ -18,7 +18,7 @@ struct arena_block {
 
 static void *or_exit(void *memory)
 {
-    static const char message[] = "nsbox: out of memory\n";
+    static const char message[] = "nsbox: cannot allocate: out of memory\n";
     if (!memory) {
         (void)write_all(STDERR_FILENO, message, sizeof message - 1);
         _exit(EXIT_SETUP);

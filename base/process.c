@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +16,11 @@ void process_rename(char **arguments, const char *name)
         memset(*argument, 0, strlen(*argument));
     (void)snprintf(arguments[0], room, "%s", name);
     (void)prctl(PR_SET_NAME, name);
+}
+
+int process_signal_mask(sigset_t *mask)
+{
+    return (int)syscall(SYS_rt_sigprocmask, SIG_BLOCK, NULL, mask, NSIG / 8);
 }
 
 int process_wait(pid_t child)

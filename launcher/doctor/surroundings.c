@@ -49,12 +49,6 @@ static bool sysctl_is(const char *name, const char *line)
     return is;
 }
 
-static bool has_capability(cap_value_t capability)
-{
-    uint64_t held;
-    return capabilities_in_effect(&held) == 0 && held >> capability & 1;
-}
-
 static const char *missing_capability(void)
 {
     static const struct {

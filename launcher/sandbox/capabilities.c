@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <linux/securebits.h>
-#include <stdbool.h>
 #include <sys/capability.h>
 #include <sys/prctl.h>
 
@@ -16,6 +15,12 @@ int capabilities_in_effect(uint64_t *mask)
         return -1;
     *mask = halves[0].effective | (uint64_t)halves[1].effective << 32;
     return 0;
+}
+
+bool has_capability(int number)
+{
+    uint64_t held;
+    return capabilities_in_effect(&held) == 0 && HAS_BIT(held, number);
 }
 
 int capabilities_bound(uint64_t mask)

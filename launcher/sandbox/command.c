@@ -65,9 +65,24 @@ int command_prepare(const struct init *init, struct error *error)
     return restore_signals(&init->signals, error);
 }
 
+/* glibc's execvp gives a script with no #! line to the shell, as POSIX asks. musl's does not. */
+static void execute_as_script(const char *program, const struct plan *plan)
+{
+    const char *const opening[] = {"sh", "-c", "exec \"$0\" \"$@\"", program};
+    const char **words = allocate(sizeof opening + plan->command.count * sizeof *words);
+    memcpy((void *)words, (const void *)opening, sizeof opening);
+    for (size_t i = 1; i < plan->command.count; i++)
+        words[COUNT_OF(opening) + i - 1] = plan->command.items[i];
+    execv("/bin/sh", (char *const *)words);
+    free((void *)words);
+    errno = ENOEXEC;
+}
+
 int command_execute(const char *program, const struct plan *plan, struct error *error)
 {
     execvp(program, (char *const *)plan->command.items);
+    if (errno == ENOEXEC)
+        execute_as_script(program, plan);
     int reason = errno;
     if (reason == EACCES && !strchr(program, '/') && !is_in_path(program))
         reason = ENOENT;

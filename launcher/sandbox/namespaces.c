@@ -62,12 +62,6 @@ pid_t namespaces_fork(const struct plan *plan, bool with_user_namespace)
     return (pid_t)pid;
 }
 
-static bool has_capability(cap_value_t capability)
-{
-    uint64_t held;
-    return capabilities_in_effect(&held) == 0 && (held >> capability & 1);
-}
-
 bool namespaces_need_no_user(void)
 {
     return has_capability(CAP_SYS_ADMIN);

@@ -98,7 +98,7 @@ int parent_run(const struct plan *plan, struct error *error)
     struct parent parent = {.plan = plan, .child = plan->plain_child};
     struct init init = {.plan = plan};
     pid_t caller = getppid();
-    if (signal(SIGCHLD, SIG_DFL) == SIG_ERR || sigprocmask(SIG_BLOCK, NULL, &init.signals.mask) < 0)
+    if (signal(SIGCHLD, SIG_DFL) == SIG_ERR || process_signal_mask(&init.signals.mask) < 0)
         return fail_errno(error, "cannot read the signal mask");
     if (spawn_init(&init, &parent.init, error) < 0)
         return -1;

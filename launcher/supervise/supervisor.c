@@ -197,7 +197,8 @@ static int take_signals(struct supervisor *supervisor)
     sigaddset(&blocked, SIGCHLD);
     void (*on_child)(int) = signal(SIGCHLD, SIG_DFL);
     supervisor->init.signals.ignores_children = on_child == SIG_IGN;
-    if (on_child == SIG_ERR || sigprocmask(SIG_BLOCK, &blocked, &supervisor->init.signals.mask) < 0)
+    if (on_child == SIG_ERR || process_signal_mask(&supervisor->init.signals.mask) < 0 ||
+        sigprocmask(SIG_BLOCK, &blocked, NULL) < 0)
         return fail_errno(supervisor->error, "cannot block signals");
     supervisor->signals.fd = signalfd(-1, &relayed, SFD_NONBLOCK | SFD_CLOEXEC);
     return supervisor->signals.fd < 0 ? fail_errno(supervisor->error, "cannot listen for signals")

@@ -41,7 +41,7 @@ def status(terminal, prompt="outer> "):
     terminal.expect(prompt)
     terminal.type("echo status=$?\n")
     terminal.expect("status=")
-    return int(terminal.expect(prompt))
+    return int(terminal.expect(prompt).split()[0])  # a notice about a job may follow
 
 
 @every_call
