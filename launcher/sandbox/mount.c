@@ -4,9 +4,8 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/openat2.h>
-#include <linux/stat.h>
+#include <linux/stat.h> /* not sys/stat.h: the statx of musl 1.2.5 has no mount id */
 #include <stdio.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -50,11 +49,11 @@ int mount_copy(int folder, const char *name, unsigned attributes)
 
 int mount_copy_path(int root, const char *path, unsigned attributes)
 {
-    struct stat status;
+    struct statx status;
     SCOPED_FD source = open_within(root, path);
-    if (source < 0 || fstat(source, &status) < 0)
+    if (source < 0 || syscall(SYS_statx, source, "", AT_EMPTY_PATH, STATX_TYPE, &status) < 0)
         return -1;
-    if (S_ISLNK(status.st_mode)) { /* planted since the Plan was made */
+    if ((status.stx_mode & S_IFMT) == S_IFLNK) { /* planted since the Plan was made */
         errno = ELOOP;
         return -1;
     }
