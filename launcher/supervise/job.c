@@ -36,13 +36,24 @@ static bool holds_terminal(const struct job *job)
     return job->terminal >= 0 && tcgetpgrp(job->terminal) == getpgrp();
 }
 
+static void set_blocked(int how, int number)
+{
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    sigprocmask(how, &only, NULL);
+}
+
 /* Hands the terminal in, if the shell has given it to this job. */
 static void pass_terminal_on(struct job *job)
 {
     job->in_foreground = holds_terminal(job);
-    if (job->in_foreground && job->inner_group > 0 &&
-        tcsetpgrp(job->terminal, job->inner_group) < 0 && !job->shares_group)
+    if (!job->in_foreground || job->inner_group <= 0)
+        return;
+    set_blocked(SIG_UNBLOCK, SIGTTOU); /* if the shell takes it back just now, nsbox must stop */
+    if (tcsetpgrp(job->terminal, job->inner_group) < 0 && !job->shares_group)
         (void)tcsetpgrp(job->terminal, job->init);
+    set_blocked(SIG_BLOCK, SIGTTOU);
 }
 
 /* From the sandbox's group, or from one of an inner shell's that has no process left. */
@@ -140,11 +151,8 @@ void job_signal_came(struct job *job, const struct signalfd_siginfo *info)
  */
 static void take_stop(int number)
 {
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, number);
-    sigprocmask(SIG_UNBLOCK, &only, NULL);
-    sigprocmask(SIG_BLOCK, &only, NULL);
+    set_blocked(SIG_UNBLOCK, number);
+    set_blocked(SIG_BLOCK, number);
 }
 
 /* A script that runs nsbox would have had it too. */
@@ -228,9 +236,6 @@ void job_end(struct job *job)
 /* bash ends a script on Ctrl-C only if the program that it waits for dies of it. */
 void job_take_late_keys(void)
 {
-    sigset_t keys;
-    sigemptyset(&keys);
-    sigaddset(&keys, SIGINT);
-    sigaddset(&keys, SIGTSTP);
-    sigprocmask(SIG_UNBLOCK, &keys, NULL);
+    set_blocked(SIG_UNBLOCK, SIGINT);
+    set_blocked(SIG_UNBLOCK, SIGTSTP);
 }
