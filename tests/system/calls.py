@@ -41,8 +41,8 @@ def line(world: World, abi: str, name: str, *arguments: Word) -> str:
 
 def script(world: World, abi: str, calls: list[Any]) -> str:
     """Shell text that makes each call, and prints what `outcomes` reads."""
-    return "\n".join(line(world, abi, name, *arguments) + " && echo 0 || echo $?"
-                     for name, *arguments in calls)
+    lines = [line(world, abi, call[0], *list(call[1:])) for call in calls]
+    return "\n".join(f"{text} && echo 0 || echo $?" for text in lines)
 
 
 def outcomes(output: str) -> list[str]:
