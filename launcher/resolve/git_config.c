@@ -72,7 +72,8 @@ int check_work_trees(struct resolver *resolver)
     struct tree *tree = &resolver->tree;
     FOR_EACH (found, &resolver->git_directories) {
         struct node *directory = found->route.end;
-        if (!found->work_tree || !tree_child(tree, directory, "commondir")->marks[MARK_HOLD])
+        if (!found->work_tree || !tree_child(tree, directory, "commondir")->marks[MARK_HOLD] ||
+            !state_is_writable(state_of(directory)))
             continue;
         const char *config = tree_read(tree, route_walk(tree, directory, "config").end);
         const char *path = config ? configured_work_tree(&tree->arena, config) : NULL;
