@@ -350,11 +350,12 @@ static void judge_working_folder(const struct judge *judge)
         judge->verdict->may_fail |= !node_mode_allows(node, X_OK);
 }
 
-/* These flags name paths in /dev, or ask for what the kernel may lack. */
+/* These flags name sockets or paths in /dev, or ask for what the kernel may lack. */
 static void judge_other_lines(const struct judge *judge)
 {
-    static const char *const flags[] = {"--devices=", "--allow-unix-sockets=", "--limit-processes=",
-                                        "--unix-sockets=private", "--set-env=TMPDIR="};
+    static const char *const flags[] = {"--devices=",         "--allow-unix-sockets=",
+                                        "--limit-processes=", "--unix-sockets=private",
+                                        "--set-env=TMPDIR=",  "--bridge="};
     FOR_EACH (line, &judge->scenario->lines) {
         bool is_beyond = line->kind == LINE_BROKEN;
         /* A repository whose work tree is elsewhere is refused. */
