@@ -41,11 +41,6 @@ static enum placeholder placeholder_at(int folder, const char *name, struct stat
     return placeholder_of(folder, name, status);
 }
 
-/* A name under which every form is still known for a placeholder, should it be left behind. */
-struct spare_name {
-    char text[48];
-};
-
 static int pick_spare_name(struct spare_name *name)
 {
     unsigned long long number;
@@ -116,19 +111,18 @@ int placeholder_make(int folder, const char *name, enum placeholder form)
  * No call removes a name only if it is still a certain file, and the host may save one over the
  * placeholder at any moment. So it is moved aside, where nobody writes, and judged again there.
  */
-int placeholder_remove(int folder, const char *name)
+int placeholder_set_aside(int folder, const char *name, struct spare_name *spare)
 {
     enum { NO_REPLACE = 1 };
     struct stat status;
-    struct spare_name spare;
     if (placeholder_at(folder, name, &status) == PLACEHOLDER_NONE)
         return errno && errno != ENOENT ? -1 : 0;
-    if (pick_spare_name(&spare) < 0)
+    if (pick_spare_name(spare) < 0)
         return -1;
-    if (renameat(folder, name, folder, spare.text) < 0)
+    if (renameat(folder, name, folder, spare->text) < 0)
         return errno == ENOENT ? 0 : -1;
-    long result = placeholder_at(folder, spare.text, &status) != PLACEHOLDER_NONE
-                      ? unlinkat(folder, spare.text, 0)
-                      : syscall(SYS_renameat2, folder, spare.text, folder, name, NO_REPLACE);
+    if (placeholder_at(folder, spare->text, &status) != PLACEHOLDER_NONE)
+        return 1;
+    long result = syscall(SYS_renameat2, folder, spare->text, folder, name, NO_REPLACE);
     return result < 0 && errno != ENOENT ? -1 : 0;
 }

@@ -22,5 +22,11 @@ enum placeholder placeholder_of(int folder, const char *name, const struct stat 
 
 /* Failure is -1 and errno. A name that is taken already is left as it is, and is no failure. */
 int placeholder_make(int folder, const char *name, enum placeholder form);
-/* Removes the entry only if it is a placeholder. */
-int placeholder_remove(int folder, const char *name);
+
+/* A name under which every form is still known for a placeholder, should it be left behind. */
+struct spare_name {
+    char text[48];
+};
+
+/* 1 if the entry was a placeholder. It then has the spare name, which is safe to unlink. */
+int placeholder_set_aside(int folder, const char *name, struct spare_name *spare);

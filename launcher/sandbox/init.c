@@ -221,6 +221,7 @@ static int close_descriptors(struct setup *setup, struct error *error)
     int_array keep = {0};
     ARRAY_PUSH(&keep, setup->init->channel);
     ARRAY_PUSH(&keep, setup->socket_requests);
+    ARRAY_PUSH(&keep, setup->keeper);
     FOR_EACH (fd, &setup->init->plan->kept_fds)
         ARRAY_PUSH(&keep, *fd);
     int result = close_other_fds(STDERR_FILENO + 1, keep.items, keep.count);
@@ -246,7 +247,7 @@ static int run_command(struct setup *setup, struct error *error)
 {
     if (setup->init->plan->plain_child)
         return child_run(setup->init, error);
-    return reaper_run(setup->init, setup->socket_requests, error);
+    return reaper_run(setup->init, setup->socket_requests, setup->keeper, error);
 }
 
 static int (*const stages[])(struct setup *setup, struct error *error) = {

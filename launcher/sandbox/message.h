@@ -14,7 +14,7 @@ enum message_kind {
     MESSAGE_CONTINUED,
     MESSAGE_RESUMED, /* answers each request to pass SIGCONT on */
     MESSAGE_TYPED,   /* value: a signal that the terminal sent to the sender's group. Both ways. */
-    MESSAGE_ENDED,   /* value: the wait status. Every other process inside is gone. */
+    MESSAGE_ENDED,   /* value: the wait status. All others inside are gone. To the keeper too. */
 
     /* nsbox to init */
     MESSAGE_GO,             /* answers NEEDS_IDS, with the keeper's channel if any, and READY */

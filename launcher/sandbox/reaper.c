@@ -171,7 +171,7 @@ static void relay_last_keys(struct reaper *reaper)
     take_signals(reaper);
 }
 
-int reaper_run(const struct init *init, int socket_requests, struct error *error)
+int reaper_run(const struct init *init, int socket_requests, int keeper, struct error *error)
 {
     sigset_t all;
     sigfillset(&all);
@@ -193,6 +193,8 @@ int reaper_run(const struct init *init, int socket_requests, struct error *error
     kill(-1, SIGKILL);
     while (waitpid(-1, NULL, __WALL) > 0)
         continue;
+    if (keeper >= 0)
+        (void)message_send(keeper, MESSAGE_ENDED, 0);
     tell(&reaper, MESSAGE_ENDED, reaper.timed_out ? EXIT_TIMEOUT << 8 : reaper.wait_status);
     if (init->relays_keys)
         relay_last_keys(&reaper);

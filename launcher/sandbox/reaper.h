@@ -4,4 +4,4 @@
 #include "launcher/sandbox/init.h"
 
 /* Starts the command, and returns when nothing else is left inside. */
-int reaper_run(const struct init *init, int socket_requests, struct error *error);
+int reaper_run(const struct init *init, int socket_requests, int keeper, struct error *error);

@@ -160,17 +160,22 @@ static int make_round(struct rounds *rounds, struct error *error)
 
 static int keep_watch(struct rounds *rounds, struct error *error)
 {
-    enum { INIT, MOUNTS, NAMES };
+    enum { INIT, NEWS, MOUNTS, NAMES };
+    int news = rounds->guard->init_channel;
     const int *fds = rounds->guard->fds;
     for (;;) {
         /* The mount table tells of a replacement that inotify misses, as on a network share. */
         struct pollfd watched[] = {[INIT] = {fds[KEEPER_INIT], POLLIN, 0},
+                                   [NEWS] = {news, POLLIN, 0},
                                    [MOUNTS] = {fds[KEEPER_MOUNTINFO], POLLPRI, 0},
                                    [NAMES] = {rounds->changes.fd, POLLIN, 0}};
         if (poll(watched, COUNT_OF(watched), ms_until(rounds->next)) < 0 && errno != EINTR)
             return fail_errno(error, "cannot watch the masks");
-        if (watched[INIT].revents)
+        if (watched[INIT].revents ||
+            (watched[NEWS].revents && message_await(news, MESSAGE_ENDED) == 0))
             return 0;
+        if (watched[NEWS].revents) /* init was killed, and the others may still run */
+            news = -1;
         bool is_due = (watched[NAMES].revents && changes_matter(&rounds->changes)) ||
                       watched[MOUNTS].revents || ms_until(rounds->next) == 0;
         if (is_due && make_round(rounds, error) < 0)

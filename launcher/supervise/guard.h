@@ -9,6 +9,7 @@ struct guard {
     struct holds *holds;
     int fds[KEEPER_FD_COUNT];
     int channel; /* to nsbox */
+    int init_channel;
 };
 
 bool guard_is_needed(const struct plan *plan);

@@ -12,6 +12,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -21,7 +22,6 @@
 #include "base/loop.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "launcher/placeholder.h"
 #include "launcher/sandbox/mount.h"
 
 enum {
@@ -83,7 +83,7 @@ static int keep_folder(struct holds *holds, const char *path, int fd)
 {
     const char *name = arena_copy_part(&holds->arena, path, path_parent_length(path));
     if (fd >= 0)
-        ARRAY_PUSH(&holds->folders, (struct held_folder){name, fd});
+        ARRAY_PUSH(&holds->folders, (struct held_folder){.path = name, .fd = fd});
     return fd;
 }
 
@@ -155,26 +155,30 @@ int holds_take(struct holds *holds, const struct plan *plan, struct error *error
     return result;
 }
 
-static int remove_if_unused(int folder, const struct dirent *entry)
+static int set_aside_if_unused(struct held_folder *folder, const struct dirent *entry)
 {
+    struct spare_name spare;
     bool may_be_one = entry->d_type == DT_SOCK || entry->d_type == DT_LNK ||
                       entry->d_type == DT_UNKNOWN || starts_with(entry->d_name, "commondir");
-    int in_use = may_be_one ? is_locked(folder, byte_of(entry->d_name)) : 1;
+    int in_use = may_be_one ? is_locked(folder->fd, byte_of(entry->d_name)) : 1;
     if (in_use)
         return in_use < 0 ? -1 : 0;
-    return placeholder_remove(folder, entry->d_name);
+    int result = placeholder_set_aside(folder->fd, entry->d_name, &spare);
+    if (result == 1)
+        ARRAY_PUSH(&folder->spares, spare);
+    return result;
 }
 
-static int remove_unused(int folder)
+static int set_aside_unused(struct held_folder *folder)
 {
-    SCOPED_FD copy = fcntl(folder, F_DUPFD_CLOEXEC, 0);
+    SCOPED_FD copy = fcntl(folder->fd, F_DUPFD_CLOEXEC, 0);
     DIR *listing = copy < 0 ? NULL : fdopendir(copy);
     if (!listing)
         return -1;
     take_fd(&copy);
     int trouble = 0;
     for (const struct dirent *entry; errno = 0, (entry = readdir(listing));)
-        if (remove_if_unused(folder, entry) < 0)
+        if (set_aside_if_unused(folder, entry) < 0)
             trouble = errno;
     trouble = trouble ? trouble : errno;
     closedir(listing);
@@ -182,30 +186,53 @@ static int remove_unused(int folder)
     return trouble ? -1 : 0;
 }
 
-/* The command may have closed the folder with chmod. It is opened for the moment. */
-static int sweep(int folder)
+/* The command may have closed the folder with chmod. It is opened until the sweep ends. */
+static int begin_sweep(struct held_folder *folder)
 {
     struct stat status;
-    if (set_lock(folder, F_RDLCK, SWEEPING, 1) < 0 ||
-        set_lock(folder, F_UNLCK, FIRST_NAME, NAME_BYTES) < 0 || fstat(folder, &status) < 0)
+    if (set_lock(folder->fd, F_RDLCK, SWEEPING, 1) < 0 ||
+        set_lock(folder->fd, F_UNLCK, FIRST_NAME, NAME_BYTES) < 0 || fstat(folder->fd, &status) < 0)
         return -1;
-    if ((status.st_mode & S_IRWXU) == S_IRWXU || status.st_uid != geteuid())
-        return remove_unused(folder);
-    int result = fchmod(folder, status.st_mode | S_IRWXU) < 0 ? -1 : remove_unused(folder);
-    return fchmod(folder, status.st_mode) < 0 ? -1 : result;
+    if ((status.st_mode & S_IRWXU) != S_IRWXU && status.st_uid == geteuid()) {
+        if (fchmod(folder->fd, status.st_mode | S_IRWXU) < 0)
+            return -1;
+        folder->closed_mode = status.st_mode;
+    }
+    return set_aside_unused(folder);
 }
 
-int holds_release(struct holds *holds, struct error *error)
+static int end_sweep(struct held_folder *folder)
 {
     int result = 0;
-    FOR_EACH (folder, &holds->folders) {
-        if (sweep(folder->fd) < 0)
+    FOR_EACH (spare, &folder->spares)
+        if (unlinkat(folder->fd, spare->text, 0) < 0 && errno != ENOENT)
+            result = -1;
+    ARRAY_FREE(&folder->spares);
+    return folder->closed_mode && fchmod(folder->fd, folder->closed_mode) < 0 ? -1 : result;
+}
+
+static int sweep_each(struct holds *holds, int (*sweep)(struct held_folder *folder),
+                      struct error *error)
+{
+    int result = 0;
+    FOR_EACH (folder, &holds->folders)
+        if (sweep(folder) < 0)
             result = fail_errno(error, "cannot remove the placeholders in %s", folder->path);
+    return result;
+}
+
+int holds_release(struct holds *holds, int init, struct error *error)
+{
+    int begun = sweep_each(holds, begin_sweep, error);
+    /* Unlinking is far cheaper once the mounts have gone with init; renaming need not wait. */
+    if (init >= 0)
+        (void)poll(&(struct pollfd){init, POLLIN, 0}, 1, -1);
+    int ended = sweep_each(holds, end_sweep, error);
+    FOR_EACH (folder, &holds->folders)
         close_fd(&folder->fd);
-    }
     ARRAY_FREE(&holds->folders);
     arena_free(&holds->arena);
-    return result;
+    return begun < 0 ? -1 : ended;
 }
 
 int holds_sweep(const struct plan *plan, struct error *error)
@@ -215,5 +242,5 @@ int holds_sweep(const struct plan *plan, struct error *error)
     FOR_EACH (step, &plan->steps)
         if (step->placeholder != PLACEHOLDER_NONE)
             (void)next_folder(&holds, step->path); /* one that is gone needs no sweeping */
-    return holds_release(&holds, error);
+    return holds_release(&holds, -1, error);
 }

@@ -38,8 +38,9 @@ static void stop_sandbox(const struct guard *guard, struct error *error)
         continue;
 }
 
-static void serve(struct guard *guard, int init_channel)
+static void serve(struct guard *guard)
 {
+    int init_channel = guard->init_channel;
     struct error error;
     struct message message;
     if (detach(guard->channel, init_channel, &error) < 0 ||
@@ -59,13 +60,13 @@ static void serve(struct guard *guard, int init_channel)
 static _Noreturn void keeper_main(const struct plan *plan, int channel, int init_channel)
 {
     struct holds holds = {0};
-    struct guard guard = {plan, &holds, {-1, -1, -1, -1, -1, -1}, channel};
+    struct guard guard = {plan, &holds, {-1, -1, -1, -1, -1, -1}, channel, init_channel};
     struct error error;
-    serve(&guard, init_channel);
-    /* Removing a placeholder is far cheaper once no mount sits on it. */
-    for (int i = 0; i < KEEPER_FD_COUNT; i++)
+    serve(&guard);
+    int init = take_fd(&guard.fds[KEEPER_INIT]);
+    for (int i = 0; i < KEEPER_FD_COUNT; i++) /* so that the mounts go with init */
         close_fd(&guard.fds[i]);
-    _exit(holds_release(&holds, &error) < 0 ? EXIT_SETUP : 0);
+    _exit(holds_release(&holds, init, &error) < 0 ? EXIT_SETUP : 0);
 }
 
 int keeper_open(struct keeper *keeper, const struct plan *plan, struct error *error)
