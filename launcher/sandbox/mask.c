@@ -73,11 +73,24 @@ static int data_mask(const struct tree *tree, const struct step *step)
     return mount_copy(tree->store, name, MOUNT_FROZEN);
 }
 
+/* Prepared at its first use, so that each copy is born frozen: nodev keeps it from being opened. */
+static int null_mask(const struct tree *tree)
+{
+    int copy = mount_copy(tree->store, "null", 0);
+    if (copy >= 0 || errno != ENOENT)
+        return copy;
+    SCOPED_FD source = mount_copy(tree->root, "dev/null", MOUNT_FROZEN);
+    if (source < 0 || mknodat(tree->store, "null", S_IFREG, 0) < 0 ||
+        mount_attach(source, tree->store, "null") < 0)
+        return -1;
+    return mount_copy(tree->store, "null", 0);
+}
+
 static int hiding_mask(const struct tree *tree, const struct step *step, mode_t type)
 {
     if (S_ISDIR(type))
         return mount_copy(tree->store, step->mode == 0444 ? "closed" : "empty", MOUNT_FROZEN);
-    return mount_copy(tree->root, "dev/null", MOUNT_FROZEN); /* nodev: it cannot be opened */
+    return null_mask(tree);
 }
 
 /* A copy costs a look at every mount on its source, so the bare host's view is the one to copy. */

@@ -37,7 +37,7 @@ static int leave_chroot(int self)
 
 int tree_begin(struct tree *tree, const struct plan *plan, int self, struct error *error)
 {
-    *tree = (struct tree){.root = -1, .store = -1, .pins = -1, .self = self};
+    *tree = (struct tree){.root = -1, .store = -1, .pins = -1, .target = -1, .self = self};
     tree->file_label = plan->identity ? plan->identity->file_label : NULL;
     tree->shares_network = plan->network->mode == NETWORK_HOST;
     tree->pinned_folder = mask_pinned_folder(plan);
@@ -65,8 +65,10 @@ static int attach_root(struct tree *tree, int *mount)
     return 0;
 }
 
-static int open_target(const struct tree *tree, const struct step *step)
+static int open_target(struct tree *tree, const struct step *step)
 {
+    if (tree->target >= 0)
+        return take_fd(&tree->target);
     return step->flags & STEP_AS_TYPED ? way_open(tree, step->path)
                                        : open_within(tree->root, step->path);
 }
@@ -199,6 +201,7 @@ static int (*const typed_steps[])(struct tree *tree, const struct step *step,
 
 int tree_take_step(struct tree *tree, const struct step *step, struct error *error)
 {
+    close_fd(&tree->target);
     if (typed_steps[step->kind])
         return typed_steps[step->kind](tree, step, error);
     if (step->kind == STEP_BIND && !step->source)
@@ -226,6 +229,7 @@ static int detach_old_roots(const struct tree *tree)
 int tree_enter(struct tree *tree, struct error *error)
 {
     close_fd(&tree->host);
+    close_fd(&tree->target);
     if ((tree->root_is_unbindable &&
          mount_set_propagation(tree->root, PROPAGATION_PRIVATE, 0) < 0) ||
         fchdir(tree->root) < 0)

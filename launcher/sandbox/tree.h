@@ -6,11 +6,12 @@
 
 /* Every descriptor is -1 until it exists. */
 struct tree {
-    int host;  /* the root in which sources are looked up */
-    int root;  /* the sandbox's */
-    int store; /* a covered tmpfs with the masks' sources */
-    int pins;  /* a covered view of `pinned_folder`, in which the pins are mounted */
-    int self;  /* this process's folder in /proc */
+    int host;   /* the root in which sources are looked up */
+    int root;   /* the sandbox's */
+    int store;  /* a covered tmpfs with the masks' sources */
+    int pins;   /* a covered view of `pinned_folder`, in which the pins are mounted */
+    int self;   /* this process's folder in /proc */
+    int target; /* the present step's path, if it has been opened already */
     const char *pinned_folder;
     const char *file_label;
     unsigned stored_count; /* names that typed steps have used in the store */

@@ -133,7 +133,7 @@ static int make_target(const struct tree *tree, const struct step *step, int typ
     return target < 0 ? fail_errno(error, "cannot create file %s", step->path) : target;
 }
 
-int way_make(const struct tree *tree, const struct step *step, struct error *error)
+int way_make(struct tree *tree, const struct step *step, struct error *error)
 {
     struct stat status;
     int type = type_needed(step, error);
@@ -148,5 +148,6 @@ int way_make(const struct tree *tree, const struct step *step, struct error *err
         return fail(error, "cannot mount on a link: %s", step->path);
     if (type && (type == S_IFDIR) != S_ISDIR(status.st_mode))
         return fail(error, "not a %s: %s", type == S_IFDIR ? "folder" : "file", step->path);
+    tree->target = take_fd(&target);
     return 0;
 }

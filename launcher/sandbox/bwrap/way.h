@@ -17,5 +17,5 @@ int way_open(const struct tree *tree, const char *path);
 bool way_leads_to_root(const struct tree *tree, const char *path);
 /* Returns the folder that holds the step's path, made if need be. */
 int way_make_parent(const struct tree *tree, const struct step *step, struct error *error);
-/* Sees to it that the step's path is fit to be mounted on, or to be the folder that it asks for. */
-int way_make(const struct tree *tree, const struct step *step, struct error *error);
+/* Makes the step's path fit to be mounted on, or the folder that it asks for. Sets `target`. */
+int way_make(struct tree *tree, const struct step *step, struct error *error);
