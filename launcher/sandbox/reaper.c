@@ -66,7 +66,9 @@ static void take_signals(struct reaper *reaper)
         else if (info.ssi_pid == 0)
             sigaddset(info.ssi_code == SI_KERNEL ? &reaper->typed : &reaper->sent,
                       (int)info.ssi_signo);
-        if (reaper->init->relays_keys && is_key(&info))
+        /* The command can be quicker to stop than the key is to reach init. */
+        bool is_known = info.ssi_signo == SIGTSTP && reaper->stopped_by;
+        if (reaper->init->relays_keys && is_key(&info) && !is_known)
             tell(reaper, MESSAGE_TYPED, (int)info.ssi_signo);
     }
     if (has_child_news) /* after the key that may have caused it */

@@ -29,6 +29,7 @@ enum {
     FIRST_NAME = 1,
     NAME_BYTES = 1024, /* names share them, as the kernel keeps locks in a list */
     SWEEP_WAIT_MS = 5000,
+    TEARDOWN_WAIT_MS = 20, /* init may linger, and other runs wait for this sweep */
 };
 
 static off_t byte_of(const char *name)
@@ -146,10 +147,10 @@ int holds_take(struct holds *holds, const struct plan *plan, struct error *error
     int result = 0;
     for (size_t i = 0; result == 0 && i < steps.count; i++) {
         const struct step *step = steps.items[i];
-        if (hold(next_folder(holds, step->path), step->path, step->placeholder, error) < 0)
-            result =
-                fail(error, "%s: %s; create it yourself, or lift a protected name with unprotect",
-                     step->origin, error->text);
+        result = hold(next_folder(holds, step->path), step->path, step->placeholder, error);
+        if (result < 0 && errno != EBUSY)
+            fail(error, "%s: %s; create it yourself, or lift a protected name with unprotect",
+                 step->origin, error->text);
     }
     ARRAY_FREE(&steps);
     return result;
@@ -226,7 +227,7 @@ int holds_release(struct holds *holds, int init, struct error *error)
     int begun = sweep_each(holds, begin_sweep, error);
     /* Unlinking is far cheaper once the mounts have gone with init; renaming need not wait. */
     if (init >= 0)
-        (void)poll(&(struct pollfd){init, POLLIN, 0}, 1, -1);
+        (void)poll(&(struct pollfd){init, POLLIN, 0}, 1, TEARDOWN_WAIT_MS);
     int ended = sweep_each(holds, end_sweep, error);
     FOR_EACH (folder, &holds->folders)
         close_fd(&folder->fd);

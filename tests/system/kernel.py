@@ -31,3 +31,11 @@ def processes_in(world: World) -> list[int]:
             if os.readlink(f"/proc/{pid}/cwd").startswith(str(world.top)):
                 found.append(pid)
     return found
+
+
+def is_dead(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/status") as status:
+            return "State:\tZ" in status.read()
+    except OSError:
+        return True

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from inside import Inside
-from kernel import processes_in
+from kernel import is_dead, processes_in
 from world import PATIENCE, wait_until
 
 FLAGS = "--allow-write=.", "--deny-write=.env", "--deny-write=src/generated/x"
@@ -78,8 +78,12 @@ def test_after_a_power_cut_the_next_run_cleans_up(world, repository):
     before = world.snapshot()
     everything_dies = ["unshare", "--map-current-user", "--pid", "--mount-proc", "--kill-child"]
     inside = Inside(world, *FLAGS, through=everything_dies)
+    pids = processes_in(world)
+    for pid in pids:  # so that none sees another die
+        os.kill(pid, signal.SIGSTOP)
     inside.process.kill()
     inside.process.finish()
+    wait_until(lambda: all(map(is_dead, pids)), "their locks are gone")
     assert world.snapshot() != before
     world.sh("true", *FLAGS).ok()
     assert world.snapshot() == before
