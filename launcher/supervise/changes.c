@@ -6,7 +6,9 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/path.h"
+#include "launcher/sandbox/message.h"
 #include "launcher/supervise/survey.h"
 
 static int compare_strings(const void *left, const void *right)
@@ -75,4 +77,19 @@ bool changes_matter(const struct changes *changes)
         at += (ssize_t)(sizeof *event + event->len);
     }
     return length < 0;
+}
+
+/*
+ * The last close of an inotify descriptor sleeps for up to 20 ms. Mailed to a socket that holds
+ * only itself, it is closed by the kernel's collector of such sockets instead, in the background.
+ */
+void changes_close(struct changes *changes)
+{
+    int ends[2];
+    if (changes->fd < 0 || message_channel(ends) < 0)
+        return;
+    (void)message_send_fds(ends[0], MESSAGE_ENDED, (int[]){changes->fd, ends[1]}, 2);
+    close_fd(&changes->fd);
+    close_fd(&ends[1]);
+    close_fd(&ends[0]); /* which wakes the collector */
 }

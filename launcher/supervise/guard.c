@@ -15,7 +15,7 @@
 #include "launcher/supervise/survey.h"
 
 enum {
-    /* Closing inotify takes milliseconds, which a command that is over at once need not pay. */
+    /* Watches and a survey take time, which a command that is over at once need not pay. */
     FIRST_ROUND_MS = 10,
     /* A placeholder would get in the way of a host that is about to write the file anew. */
     VACANCY_MS = 150,
@@ -197,6 +197,7 @@ int guard_run(const struct guard *guard, struct error *error)
         .next = now_ms() + FIRST_ROUND_MS,
     };
     int result = keep_watch(&rounds, error);
+    changes_close(&rounds.changes);
     free(rounds.vacant_since);
     return result;
 }

@@ -108,6 +108,10 @@ def launch(programs: Programs) -> None:
     own, bubblewrap, floor = medians(200, ours, peer, [programs.floor, TRUE])
     row(work, f"{own:.2f} ms", f"bwrap {bubblewrap:.2f} ms", f"{own / bubblewrap:.2f} x")
     row(work, f"{own:.2f} ms", f"bare clone {floor:.2f} ms", f"{own / floor:.2f} x")
+    nap = ["/bin/sleep", "0.05"]  # long enough for the keeper to begin watching the masks
+    own, bubblewrap = (took - 50 for took in medians(60, [*ours[:-1], *nap], [*peer[:-1], *nap]))
+    row(f"{work}, `sleep 0.05` less its 50 ms", f"{own:.2f} ms", f"bwrap {bubblewrap:.2f} ms",
+        f"{own / bubblewrap:.2f} x")
     if programs.srt:
         Path("../srt.json").write_text(json.dumps({
             "filesystem": {"allowWrite": ["."], "denyRead": [hidden], "denyWrite": []},
