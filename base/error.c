@@ -17,7 +17,8 @@
         va_end(arguments);                          \
     } while (0)
 
-static void format_message(struct error *message, const char *format, va_list arguments)
+__attribute__((format(printf, 2, 0))) static void
+format_message(struct error *message, const char *format, va_list arguments)
 {
     int saved = errno;
     if (vsnprintf(message->text, sizeof message->text, format, arguments) < 0)

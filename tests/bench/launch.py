@@ -194,7 +194,8 @@ def in_scratch(uid: int, programs: Programs, work: Callable[[Programs], None]) -
     """In a child, with copies of the programs, since the checkout may be closed to that user."""
     with tempfile.TemporaryDirectory(dir="/var/tmp") as top:
         copies = Programs(shutil.copy(programs.nsbox, f"{top}/nsbox"),
-                          shutil.copy(programs.floor, top), programs.srt if uid == os.getuid() else [])
+                          shutil.copy(programs.floor, top),
+                          programs.srt if uid == os.getuid() else [])
         os.chown(top, uid, -1)
         if (child := os.fork()) == 0:
             try:
