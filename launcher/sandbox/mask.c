@@ -80,10 +80,12 @@ static int null_mask(const struct tree *tree)
     if (copy >= 0 || errno != ENOENT)
         return copy;
     SCOPED_FD source = mount_copy(tree->root, "dev/null", MOUNT_FROZEN);
-    if (source < 0 || mknodat(tree->store, "null", S_IFREG, 0) < 0 ||
-        mount_attach(source, tree->store, "null") < 0)
+    if (source < 0 || mknodat(tree->store, "null", S_IFREG, 0) < 0)
         return -1;
-    return mount_copy(tree->store, "null", 0);
+    if (mount_attach(source, tree->store, "null") == 0)
+        return mount_copy(tree->store, "null", 0);
+    (void)unlinkat(tree->store, "null", 0); /* or the next try would copy the bare file */
+    return -1;
 }
 
 static int hiding_mask(const struct tree *tree, const struct step *step, mode_t type)
@@ -132,4 +134,10 @@ int mask_apply(const struct tree *tree, const struct step *step)
     SCOPED_FD target = mask_open_target(tree, step, step->path);
     SCOPED_FD mask = target < 0 ? -1 : make_mask(tree, step, target);
     return mask < 0 ? -1 : mount_attach(mask, target, "");
+}
+
+int mask_hide_file(const struct tree *tree, int folder, const struct step *step)
+{
+    SCOPED_FD mask = folder < 0 ? -1 : null_mask(tree);
+    return mask < 0 ? -1 : mount_attach(mask, folder, path_last_name(step->path));
 }

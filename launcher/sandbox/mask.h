@@ -16,3 +16,5 @@ int mask_find_pins(struct tree *tree);
 int mask_open_target(const struct tree *tree, const struct step *step, const char *path);
 /* Masks whatever is at the step's path now. A link of a user's cannot be protected: ELOOP. */
 int mask_apply(const struct tree *tree, const struct step *step);
+/* The same in half the calls, for a file to hide in `folder`. It fails if a folder is there now. */
+int mask_hide_file(const struct tree *tree, int folder, const struct step *step);

@@ -12,23 +12,27 @@
 #include "base/fd.h"
 #include "base/path.h"
 
-int open_within(int root, const char *path)
+static int open_past_no_link(int root, const char *path, unsigned flags)
 {
-    struct open_how how = {.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
+    struct open_how how = {.flags = O_PATH | O_CLOEXEC | flags,
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS};
     return (int)syscall(SYS_openat2, root, path, &how, sizeof how);
+}
+
+int open_within(int root, const char *path)
+{
+    return open_past_no_link(root, path, O_NOFOLLOW);
 }
 
 int open_parent_within(int root, const char *path)
 {
     char parent[PATH_MAX];
-    /* The final "." makes a link in the parent's place an error. */
-    int length = snprintf(parent, sizeof parent, "%.*s/.", (int)path_parent_length(path), path);
+    int length = snprintf(parent, sizeof parent, "%.*s", (int)path_parent_length(path), path);
     if (length < 0 || length >= PATH_MAX) {
         errno = ENAMETOOLONG;
         return -1;
     }
-    return open_within(root, parent);
+    return open_past_no_link(root, parent, O_DIRECTORY);
 }
 
 static int change(int mount, struct mount_attr attributes, int at_flags)
@@ -49,15 +53,8 @@ int mount_copy(int folder, const char *name, unsigned attributes)
 
 int mount_copy_path(int root, const char *path, unsigned attributes)
 {
-    struct statx status;
-    SCOPED_FD source = open_within(root, path);
-    if (source < 0 || syscall(SYS_statx, source, "", AT_EMPTY_PATH, STATX_TYPE, &status) < 0)
-        return -1;
-    if ((status.stx_mode & S_IFMT) == S_IFLNK) { /* planted since the Plan was made */
-        errno = ELOOP;
-        return -1;
-    }
-    return mount_copy(source, "", attributes);
+    SCOPED_FD source = open_past_no_link(root, path, 0);
+    return source < 0 ? -1 : mount_copy(source, "", attributes);
 }
 
 int mount_new(const char *type, const char *const *options, unsigned attributes)

@@ -37,7 +37,8 @@ static int leave_chroot(int self)
 
 int tree_begin(struct tree *tree, const struct plan *plan, int self, struct error *error)
 {
-    *tree = (struct tree){.root = -1, .store = -1, .pins = -1, .target = -1, .self = self};
+    *tree = (struct tree){
+        .root = -1, .store = -1, .pins = -1, .target = -1, .parent = -1, .self = self};
     tree->file_label = plan->identity ? plan->identity->file_label : NULL;
     tree->shares_network = plan->network->mode == NETWORK_HOST;
     tree->pinned_folder = mask_pinned_folder(plan);
@@ -134,10 +135,23 @@ static int mount_store(struct tree *tree, const struct step *step)
     return tree_attach(tree, step, &tree->store) < 0 ? -1 : mask_fill_store(tree);
 }
 
+/* Kept open, since a folder's steps come one after another. */
+static int parent_of(struct tree *tree, const char *path)
+{
+    size_t length = path_parent_length(path);
+    if (tree->parent < 0 || path_parent_length(tree->child) != length ||
+        memcmp(tree->child, path, length) != 0) {
+        close_fd(&tree->parent);
+        tree->parent = open_parent_within(tree->root, path);
+    }
+    tree->child = path;
+    return tree->parent;
+}
+
 static int make_node(struct tree *tree, const struct step *step)
 {
     const char *name = path_last_name(step->path);
-    SCOPED_FD parent = open_parent_within(tree->root, step->path);
+    int parent = parent_of(tree, step->path);
     if (parent < 0)
         return -1;
     if (step->kind == STEP_FOLDER)
@@ -155,6 +169,9 @@ static int seal(struct tree *tree, const struct step *step)
 
 static int mask(struct tree *tree, const struct step *step)
 {
+    bool hides_file = step->kind == STEP_HIDE && !step->mode;
+    if (hides_file && mask_hide_file(tree, parent_of(tree, step->path), step) == 0)
+        return 0;
     /* A host that renames a new file into place just now makes the kernel say ENOENT. */
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
         if (mask_apply(tree, step) == 0)
@@ -202,6 +219,9 @@ static int (*const typed_steps[])(struct tree *tree, const struct step *step,
 int tree_take_step(struct tree *tree, const struct step *step, struct error *error)
 {
     close_fd(&tree->target);
+    if (tree->parent >= 0 && path_is_within(tree->child, step->path) &&
+        strcmp(tree->child, step->path) != 0)
+        close_fd(&tree->parent); /* which this step may cover */
     if (typed_steps[step->kind])
         return typed_steps[step->kind](tree, step, error);
     if (step->kind == STEP_BIND && !step->source)
@@ -230,6 +250,7 @@ int tree_enter(struct tree *tree, struct error *error)
 {
     close_fd(&tree->host);
     close_fd(&tree->target);
+    close_fd(&tree->parent);
     if ((tree->root_is_unbindable &&
          mount_set_propagation(tree->root, PROPAGATION_PRIVATE, 0) < 0) ||
         fchdir(tree->root) < 0)

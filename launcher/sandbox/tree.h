@@ -12,6 +12,8 @@ struct tree {
     int pins;   /* a covered view of `pinned_folder`, in which the pins are mounted */
     int self;   /* this process's folder in /proc */
     int target; /* the present step's path, if it has been opened already */
+    int parent; /* the folder that holds `child`, an earlier step's path */
+    const char *child;
     const char *pinned_folder;
     const char *file_label;
     unsigned stored_count; /* names that typed steps have used in the store */

@@ -192,6 +192,7 @@ int guard_run(const struct guard *guard, struct error *error)
                  .store = guard->fds[KEEPER_STORE],
                  .pins = -1,
                  .target = -1,
+                 .parent = -1,
                  .self = -1},
         .changes.fd = -1,
         .next = now_ms() + FIRST_ROUND_MS,

@@ -124,9 +124,10 @@ def many_masks(programs: Programs) -> None:
     project = enter("masks")
     files = make_files(project / "few", 1000)
     make_files(project / "many", 10000)
-    few, many = (sandboxed(programs, name, f"deny_read = {name}/*") for name in ("few", "many"))
+    few, many = ([programs.nsbox, "--allow-write", name, "--deny-read", f"{name}/*", TRUE]
+                 for name in ("few", "many"))
     stand_in = bwrap(*masks(files), program=[programs.nsbox, "--bwrap"])
-    own, as_bwrap, peer = medians(5, few, stand_in, bwrap(*masks(files)))
+    own, as_bwrap, peer = medians(11, few, stand_in, bwrap(*masks(files)))
     row("1,000 file masks", f"{own:.1f} ms", f"bwrap {peer:.0f} ms", f"{peer / own:.0f} x faster")
     row("1,000 `--ro-bind`, as `bwrap`", f"{as_bwrap:.1f} ms", f"bwrap {peer:.0f} ms",
         f"{peer / as_bwrap:.0f} x faster")

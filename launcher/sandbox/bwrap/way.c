@@ -42,13 +42,21 @@ static bool has_source(const struct step *step)
 
 int way_find_sources(const struct plan *plan, struct error *error)
 {
+    const char *last_typed = "", *last_found = NULL; /* masks by the thousand share one source */
     FOR_EACH (step, &plan->steps) {
         if (!(step->flags & STEP_AS_TYPED))
             continue;
-        if (has_source(step) && find_source(&step->source, step->flags & STEP_OPTIONAL, error) < 0)
-            return -1;
         if (step->layers && find_layers(step->layers, error) < 0)
             return -1;
+        if (!has_source(step))
+            continue;
+        const char *typed = step->source;
+        if (last_found && strcmp(typed, last_typed) == 0)
+            step->source = last_found;
+        else if (find_source(&step->source, step->flags & STEP_OPTIONAL, error) < 0)
+            return -1;
+        last_typed = typed;
+        last_found = step->source;
     }
     return 0;
 }
