@@ -4,7 +4,7 @@
 SRT ?=
 
 .PHONY: bench
-bench: $(BUILD)/nsbox $(BUILD)/bench/floor
+bench: $(BUILD)/nsbox $(BUILD)/bench/floor | $(BUILD)/bench/answer
 	@printf '| Work | nsbox | Beside | Ratio |\n|---|---|---|---|\n'
 	@$(PYTHON) -B tests/bench/launch.py $^ --srt '$(SRT)'
 	@$(PYTHON) -B tests/bench/network.py $<
@@ -13,3 +13,7 @@ bench: $(BUILD)/nsbox $(BUILD)/bench/floor
 $(BUILD)/bench/floor: tests/bench/floor.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(LINKAGE) -o $@ $<
+
+$(BUILD)/bench/answer: tests/bench/answer.c $(filter $(BUILD)/base/% $(BUILD)/seccomp/%,$(OBJECTS))
+	@mkdir -p $(@D)
+	$(COMPILE) $(LINKAGE) -o $@ $^
