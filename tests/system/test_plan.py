@@ -88,6 +88,8 @@ def test_ssh_starts_though_roots_files_seem_to_be_nobodys(world):
     included = world.top / "included"  # of whoever runs the tests
     included.mkdir()
     (included / "site.conf").write_text("Port 22\n")
+    if world.uid == included.stat().st_uid:  # with no root at hand, ssh is given another cause
+        (included / "site.conf").chmod(0o666)
     passwd = world.write("passwd", f"me:x:{world.uid}:{world.gid}::{world.home}:/bin/sh\n")
     through = world.mounting(f"""
         mount --bind {included} /etc/ssh/ssh_config.d; mount --bind {passwd} /etc/passwd""")
