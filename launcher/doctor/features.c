@@ -22,7 +22,8 @@
 static int build_bare_tree(struct tree *tree, struct error *error)
 {
     const struct step root = {.kind = STEP_BIND, .path = "/", .source = "/"};
-    if (tree_begin(tree, &(struct plan){0}, open("/proc/self", O_PATH | O_CLOEXEC), error) < 0)
+    const struct plan plan = {.network = &(struct network_policy){.mode = NETWORK_NONE}};
+    if (tree_begin(tree, &plan, open("/proc/self", O_PATH | O_CLOEXEC), error) < 0)
         return -1;
     return tree_take_step(tree, &root, error);
 }

@@ -75,7 +75,7 @@ static void report_absent(struct resolver *resolver, const struct grant *grant)
 
     note_absent(resolver, rule);
     if (grant->mark == MARK_ALLOW_WRITE)
-        add_warning(resolver, "%s: allow_write: %s %s%s", rule->origin, rule->path, why,
+        add_warning(resolver, "%s: %s %s%s", rule->origin, rule->path, why,
                     rule->pattern || rule->names_folder ? ""
                                                         : "; end it with / to have a folder made");
     else if (grant->mark == MARK_DEVICE || grant->mark == MARK_TMPFS || grant->is_socket)

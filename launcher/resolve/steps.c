@@ -61,8 +61,10 @@ static void add_bind(struct writer *writer, const struct place *place)
 {
     struct step *step = add_at(writer, STEP_BIND, place);
     step->source = step->path;
+    /* Read-only keeps an owner from chmod, but everybody from `touch /dev/null` too. */
+    bool is_harmless = strcmp(step->path, "/dev/null") == 0 && !place->node->status.is_callers;
     if (place->state.sight == SIGHT_DEVICE)
-        step->flags = STEP_DEVICES | STEP_READ_ONLY;
+        step->flags = STEP_DEVICES | (is_harmless ? 0 : STEP_READ_ONLY);
     else if (!state_is_writable(place->state))
         step->flags = STEP_READ_ONLY;
 }

@@ -12,11 +12,18 @@
 #include "base/fd.h"
 #include "base/path.h"
 
+enum { ATTEMPTS = 8 };
+
 static int open_past_no_link(int root, const char *path, unsigned flags)
 {
     struct open_how how = {.flags = O_PATH | O_CLOEXEC | flags,
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS};
-    return (int)syscall(SYS_openat2, root, path, &how, sizeof how);
+    /* EXDEV: the host has removed a mount point on the way in the middle of the walk. */
+    for (int attempt = 1;; attempt++) {
+        int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
+        if (fd >= 0 || errno != EXDEV || attempt == ATTEMPTS)
+            return fd;
+    }
 }
 
 int open_within(int root, const char *path)

@@ -195,9 +195,9 @@ int reaper_run(const struct init *init, int socket_requests, int keeper, struct 
     kill(-1, SIGKILL);
     while (waitpid(-1, NULL, __WALL) > 0)
         continue;
-    if (keeper >= 0)
-        (void)message_send(keeper, MESSAGE_ENDED, 0);
     tell(&reaper, MESSAGE_ENDED, reaper.timed_out ? EXIT_TIMEOUT << 8 : reaper.wait_status);
+    if (keeper >= 0) /* second, as nsbox kills init once the keeper has left */
+        (void)message_send(keeper, MESSAGE_ENDED, 0);
     if (init->relays_keys)
         relay_last_keys(&reaper);
     return 0;

@@ -21,6 +21,7 @@ enum {
     VACANCY_MS = 150,
     /* Between rounds while something cannot be watched. */
     BLIND_MS = 100,
+    LOOKS_AT_A_LINK = 4,
 };
 
 struct rounds {
@@ -45,6 +46,29 @@ static void come_back_by(struct rounds *rounds, int64_t time)
         rounds->next = time;
 }
 
+/* A link is looked at again, in case the host is just putting the old one back. */
+static int mend_step(const struct rounds *rounds, const struct step *step, struct error *error)
+{
+    const struct guard *guard = rounds->guard;
+    struct finding finding;
+    for (int look = 0; look < LOOKS_AT_A_LINK; look++) {
+        if (survey(&rounds->tree, step, &finding) < 0)
+            return fail_errno(error, "cannot check the mask on %s", step->path);
+        if (finding.state != MASK_LOST)
+            return 0;
+        if (mask_apply(&rounds->tree, &finding.mend) == 0) {
+            int index = (int)(step - guard->plan->steps.items);
+            (void)message_send(guard->channel, MESSAGE_REMASKED, index);
+            return 0;
+        }
+        if (errno == ENOENT) /* replaced once more, which brings another round */
+            return 0;
+        if (errno != ELOOP)
+            return fail_errno(error, "cannot put the mask back on %s", finding.path);
+    }
+    return fail(error, "cannot put the mask back on %s, which is a new link", finding.path);
+}
+
 static int mend_all(const struct rounds *rounds, struct error *error)
 {
     const struct guard *guard = rounds->guard;
@@ -52,22 +76,9 @@ static int mend_all(const struct rounds *rounds, struct error *error)
     if ((user >= 0 && setns(user, CLONE_NEWUSER) < 0) ||
         setns(guard->fds[KEEPER_MOUNT_NAMESPACE], CLONE_NEWNS) < 0)
         return fail_errno(error, "cannot join the sandbox to put a mask back");
-    FOR_EACH (step, &guard->plan->steps) {
-        struct finding finding;
-        if (!survey_covers(step))
-            continue;
-        if (survey(&rounds->tree, step, &finding) < 0)
-            return fail_errno(error, "cannot check the mask on %s", step->path);
-        if (finding.state != MASK_LOST)
-            continue;
-        if (mask_apply(&rounds->tree, &finding.mend) == 0)
-            (void)message_send(guard->channel, MESSAGE_REMASKED,
-                               (int)(step - guard->plan->steps.items));
-        else if (errno == ELOOP)
-            return fail(error, "cannot put the mask back on %s, which is a new link", finding.path);
-        else if (errno != ENOENT) /* replaced once more, which brings another round */
-            return fail_errno(error, "cannot put the mask back on %s", finding.path);
-    }
+    FOR_EACH (step, &guard->plan->steps)
+        if (survey_covers(step) && mend_step(rounds, step, error) < 0)
+            return -1;
     return 0;
 }
 
@@ -88,7 +99,7 @@ static int mend(const struct rounds *rounds, struct error *error)
     return status == 0 ? 0 : -1;
 }
 
-/* 1 if the step's mask has to be put back now. */
+/* 1 if the mask has to be put back now, or looked at with the right to search a closed folder. */
 static int inspect(struct rounds *rounds, const struct step *step, struct error *error)
 {
     int64_t *since = &rounds->vacant_since[step - rounds->guard->plan->steps.items];
@@ -100,9 +111,7 @@ static int inspect(struct rounds *rounds, const struct step *step, struct error 
     else if (!*since)
         *since = now_ms();
 
-    if (finding.state == MASK_UNKNOWN)
-        come_back_by(rounds, now_ms() + BLIND_MS);
-    if (finding.state == MASK_UNKNOWN || finding.state == MASK_INTACT)
+    if (finding.state == MASK_INTACT)
         return 0;
     if (finding.state == MASK_VACANT && now_ms() < *since + VACANCY_MS) {
         come_back_by(rounds, *since + VACANCY_MS);
@@ -124,12 +133,13 @@ static int check_writable_folders(const struct guard *guard, struct error *error
         struct stat held, named;
         if (zone->access != ACCESS_WRITABLE || strcmp(zone->path, folder->path) != 0)
             continue;
-        if (fstat(folder->fd, &held) < 0)
+        bool is_there = lstat(folder->path, &named) == 0;
+        if (!is_there && errno == EACCES)
+            continue;
+        if (fstat(folder->fd, &held) < 0) /* second, so that a removal is not taken for a move */
             return fail_errno(error, "cannot check the writable folder %s", folder->path);
-        bool is_there = lstat(folder->path, &named) < 0
-                            ? errno == EACCES
-                            : named.st_dev == held.st_dev && named.st_ino == held.st_ino;
-        if (!is_there && held.st_nlink)
+        if (held.st_nlink &&
+            !(is_there && named.st_dev == held.st_dev && named.st_ino == held.st_ino))
             return fail(error, "the writable folder %s was moved", folder->path);
     }
     return 0;

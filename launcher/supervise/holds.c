@@ -156,33 +156,51 @@ int holds_take(struct holds *holds, const struct plan *plan, struct error *error
     return result;
 }
 
-static int set_aside_if_unused(struct held_folder *folder, const struct dirent *entry)
+static bool may_be_placeholder(const struct dirent *entry)
+{
+    return entry->d_type == DT_SOCK || entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN ||
+           starts_with(entry->d_name, "commondir");
+}
+
+static int list_candidates(int folder, string_array *names, struct arena *arena)
+{
+    SCOPED_FD copy = fcntl(folder, F_DUPFD_CLOEXEC, 0);
+    DIR *listing = copy < 0 ? NULL : fdopendir(copy);
+    if (!listing)
+        return -1;
+    take_fd(&copy);
+    for (const struct dirent *entry; errno = 0, (entry = readdir(listing));)
+        if (may_be_placeholder(entry))
+            ARRAY_PUSH(names, arena_copy(arena, entry->d_name));
+    int trouble = errno;
+    closedir(listing);
+    errno = trouble;
+    return trouble ? -1 : 0;
+}
+
+static int set_aside_if_unused(struct held_folder *folder, const char *name)
 {
     struct spare_name spare;
-    bool may_be_one = entry->d_type == DT_SOCK || entry->d_type == DT_LNK ||
-                      entry->d_type == DT_UNKNOWN || starts_with(entry->d_name, "commondir");
-    int in_use = may_be_one ? is_locked(folder->fd, byte_of(entry->d_name)) : 1;
+    int in_use = is_locked(folder->fd, byte_of(name));
     if (in_use)
         return in_use < 0 ? -1 : 0;
-    int result = placeholder_set_aside(folder->fd, entry->d_name, &spare);
+    int result = placeholder_set_aside(folder->fd, name, &spare);
     if (result == 1)
         ARRAY_PUSH(&folder->spares, spare);
     return result;
 }
 
+/* The listing comes first, or it would go on to meet the spare names. */
 static int set_aside_unused(struct held_folder *folder)
 {
-    SCOPED_FD copy = fcntl(folder->fd, F_DUPFD_CLOEXEC, 0);
-    DIR *listing = copy < 0 ? NULL : fdopendir(copy);
-    if (!listing)
-        return -1;
-    take_fd(&copy);
-    int trouble = 0;
-    for (const struct dirent *entry; errno = 0, (entry = readdir(listing));)
-        if (set_aside_if_unused(folder, entry) < 0)
+    string_array names = {0};
+    struct arena arena = {0};
+    int trouble = list_candidates(folder->fd, &names, &arena) < 0 ? errno : 0;
+    FOR_EACH (name, &names)
+        if (set_aside_if_unused(folder, *name) < 0)
             trouble = errno;
-    trouble = trouble ? trouble : errno;
-    closedir(listing);
+    ARRAY_FREE(&names);
+    arena_free(&arena);
     errno = trouble;
     return trouble ? -1 : 0;
 }

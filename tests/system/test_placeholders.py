@@ -1,5 +1,6 @@
 """What holds an absent name leaves the project clean, and masks outlast the host's edits."""
 
+import contextlib
 import os
 import signal
 
@@ -209,4 +210,29 @@ def test_a_mount_that_the_host_renames_to_a_hidden_name_is_not_taken_for_its_mas
     inside.expect("read docs/key ok")
     world.host("mv -T docs secrets").ok()
     wait_until(lambda: inside.attempt("read secrets/key") != "ok", "the mask is back")
+    inside.leave()
+
+
+def test_a_command_cannot_keep_a_mask_off_by_closing_a_folder(world):
+    world.files("a/b/key")
+    host = world.spawn("sh", "-ec", "read _; echo new > new; mv new key", cwd=world.path("a/b"))
+    script = """cd a/b; chmod 0 ..; echo closed; read _
+                while cat key > /dev/null 2>&1; do :; done; chmod 755 .."""
+    sandbox = world.start("--allow-write=.", "--deny-read=a/b/key", "-c", script)
+    assert sandbox.line() == "closed"
+    host.finish("\n").ok()
+    sandbox.finish("\n").ok()
+
+
+def test_a_sandbox_outlives_a_host_that_keeps_remaking_masked_names(world):
+    world.files(".vscode/ target")
+    world.symlink(".zshrc", "target")
+    inside = Inside(world, "--allow-write=.")
+    for _ in range(300):
+        for remove, make, name in ((os.rmdir, world.mkdir, ".vscode"),
+                                   (os.unlink, lambda n: world.symlink(n, "target"), ".zshrc")):
+            with contextlib.suppress(FileExistsError, NotADirectoryError):  # held meanwhile
+                remove(world.path(name))
+                make(name)
+    wait_until(lambda: inside.attempt("rename .zshrc other") == "EBUSY", "the mask is back")
     inside.leave()

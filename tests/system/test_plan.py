@@ -1,4 +1,4 @@
-"""--plan and --explain, and the plans that only unusual hosts need."""
+"""--plan, --explain and --doctor, and the plans that only unusual hosts need."""
 
 import shutil
 
@@ -85,14 +85,21 @@ def test_git_works_on_both_sides_while_the_worktree_config_is_held(world):
 @pytest.mark.skipif(not shutil.which("ssh"), reason="ssh is not installed")
 @pytest.mark.only_as("user")
 def test_ssh_starts_though_roots_files_seem_to_be_nobodys(world):
-    included = world.top / "included"  # of whoever runs the tests
+    included = world.top / "included"
     included.mkdir()
+    if included.stat().st_uid != 0:
+        pytest.skip("needs root, to make a file of root's")
     (included / "site.conf").write_text("Port 22\n")
-    if world.uid == included.stat().st_uid:  # with no root at hand, ssh is given another cause
-        (included / "site.conf").chmod(0o666)
     passwd = world.write("passwd", f"me:x:{world.uid}:{world.gid}::{world.home}:/bin/sh\n")
     through = world.mounting(f"""
         mount --bind {included} /etc/ssh/ssh_config.d; mount --bind {passwd} /etc/passwd""")
     shown = "--allow-read=/etc/ssh/ssh_config.d"
     world.run(shown, "ssh", "-TG", "example.org", through=through).fails("Bad owner")
     assert "port 22" in world.run("ssh", "-TG", "example.org", through=through).ok()
+
+
+def test_the_doctor_finds_all_that_a_launch_uses_here(world):
+    world.sh("test -d /proc/1").ok()
+    lines = world.run("--doctor").ok().splitlines()
+    assert not [line for line in lines if line.startswith(("no ", "? ")) and "Landlock" not in line]
+    assert "yes  the mount API" in lines and lines[-1] == "A sandbox can start."

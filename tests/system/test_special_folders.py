@@ -109,6 +109,11 @@ def test_nor_can_any_other_unwritable_file_in_a_writable_folder(world, flags):
     assert world.read("sub/file") == "text\nmore\n"
 
 
+@pytest.mark.only_as("user")
+def test_the_null_device_can_be_touched(world):
+    world.sh("touch /dev/null").ok()
+
+
 def test_the_null_device_as_a_stream_works_and_cannot_be_changed(world):
     script = 'read -r x || echo lost; chmod "$(stat -Lc %a /dev/stdin)" /dev/stdin'
     result = world.host(f"nsbox sh -ec '{script}' < /dev/null > /dev/null")

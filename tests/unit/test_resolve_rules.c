@@ -55,8 +55,7 @@ static void absent_paths(void **state)
     (void)state;
     CHECK_PLAN("", "--deny-read=/a --allow-read=/b --deny-write=/*.c",
                "absent /a|absent /b|absent /*.c|!warning");
-    CHECK_PLAN("", "--allow-write=/a",
-               "warning --allow-write: allow_write: /a does not exist|!bind /a");
+    CHECK_PLAN("", "--allow-write=/a", "warning --allow-write: /a does not exist|!bind /a");
     CHECK_PLAN("", "--allow-write=/a/b/ --deny-write=/a/b/x --allow-write=/a/c/ --deny-read=/a/c*",
                "create /a; create /a/b; create /a/c; |bind /a/b rw|hold /a/b/x|hide /a/c");
     CHECK_PLAN("/p/a/", WRITE "--deny-write=/p/a/b/c --deny-write=/p/d/**",
