@@ -1,11 +1,13 @@
 #include "base/fd.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -138,4 +140,26 @@ ssize_t receive_with_fds(int socket, void *bytes, size_t size, int *fds, size_t 
         close_fd(&fds[i]);
     errno = message.msg_flags & MSG_TRUNC ? EMSGSIZE : EMFILE;
     return -1;
+}
+
+bool is_same_file(const struct stat *one, const struct stat *other)
+{
+    return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
+}
+
+int list_folder(int folder, bool (*is_wanted)(const struct dirent *entry), string_array *names,
+                struct arena *arena)
+{
+    SCOPED_FD copy = fcntl(folder, F_DUPFD_CLOEXEC, 0);
+    DIR *listing = copy < 0 ? NULL : fdopendir(copy);
+    if (!listing)
+        return -1;
+    take_fd(&copy);
+    for (const struct dirent *entry; errno = 0, (entry = readdir(listing));)
+        if (is_wanted(entry))
+            ARRAY_PUSH(names, arena_copy(arena, entry->d_name));
+    int trouble = errno;
+    closedir(listing);
+    errno = trouble;
+    return trouble ? -1 : 0;
 }

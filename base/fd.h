@@ -1,9 +1,14 @@
 /* Descriptors: ownership, whole reads and writes, passing them on. Failure is -1 and errno. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 
+#include "base/memory.h"
+
+struct dirent;
+struct stat;
 struct text;
 
 /* A local descriptor that is closed at the end of its scope. */
@@ -26,6 +31,11 @@ int read_all(int fd, struct text *text, size_t limit);
 int read_file(int folder, const char *path, struct text *text, size_t limit);
 /* Writes to a file that exists, such as a knob in /proc. */
 int write_file(int folder, const char *path, const char *string);
+
+bool is_same_file(const struct stat *one, const struct stat *other);
+/* Adds the wanted names of a folder that is open for reading, from its present offset on. */
+int list_folder(int folder, bool (*is_wanted)(const struct dirent *entry), string_array *names,
+                struct arena *arena);
 
 /* One packet on a Unix socket, with descriptors. Never raises SIGPIPE. */
 int send_with_fds(int socket, const void *bytes, size_t length, const int *fds, size_t count);

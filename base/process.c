@@ -23,6 +23,14 @@ int process_signal_mask(sigset_t *mask)
     return (int)syscall(SYS_rt_sigprocmask, SIG_BLOCK, NULL, mask, NSIG / 8);
 }
 
+void process_set_blocked(int how, int number)
+{
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, number);
+    (void)sigprocmask(how, &only, NULL);
+}
+
 int process_wait(pid_t child)
 {
     int status;
@@ -37,12 +45,9 @@ _Noreturn void process_end_as(int wait_status)
     if (WIFEXITED(wait_status))
         _exit(WEXITSTATUS(wait_status));
     int number = WTERMSIG(wait_status);
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, number);
     (void)prctl(PR_SET_DUMPABLE, 0); /* a core of this process would help nobody */
     (void)signal(number, SIG_DFL);
-    (void)sigprocmask(SIG_UNBLOCK, &only, NULL);
+    process_set_blocked(SIG_UNBLOCK, number);
     (void)kill(getpid(), number);
     _exit(128 + number); /* PID 1 of a container cannot signal itself */
 }

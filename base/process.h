@@ -8,6 +8,8 @@
 void process_rename(char **arguments, const char *name);
 /* The blocked signals, also those that musl's sigprocmask leaves out. 0, or -1 and errno. */
 int process_signal_mask(sigset_t *mask);
+/* Blocks or unblocks one signal, as `how` tells sigprocmask. */
+void process_set_blocked(int how, int number);
 /* Waits for a child's end. Returns its wait status, or -1 and errno. */
 int process_wait(pid_t child);
 /* Ends this process as the wait status says, by the same signal if it was one. */

@@ -131,3 +131,12 @@ bool parse_number(const char *bytes, size_t length, unsigned long long limit,
     }
     return length > 0;
 }
+
+uint64_t hash_string(uint64_t seed, const char *string)
+{
+    const uint64_t basis = 0xcbf29ce484222325, prime = 0x100000001b3; /* FNV-1a */
+    uint64_t hash = (basis ^ seed) * prime;
+    for (; *string; string++)
+        hash = (hash ^ (unsigned char)*string) * prime;
+    return hash ^ hash >> 32;
+}

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/error.h"
 
@@ -22,6 +23,8 @@ void text_add_json(struct text *text, const char *string);
 void text_cut(struct text *text, size_t length);
 void text_free(struct text *text);
 
+/* For tables. Its low bits are as good as the others. */
+uint64_t hash_string(uint64_t seed, const char *string);
 bool starts_with(const char *string, const char *prefix);
 /* Decimal digits and nothing else, at most `limit`. */
 bool parse_number(const char *bytes, size_t length, unsigned long long limit,

@@ -15,6 +15,13 @@ bool address_is_ipv4(const struct address *address)
     return address_in_range(address, &ipv4_range);
 }
 
+struct address address_from_ipv4(const void *bytes)
+{
+    struct address address = ipv4_range.first;
+    memcpy(address.bytes + IPV4_OFFSET, bytes, sizeof address.bytes - IPV4_OFFSET);
+    return address;
+}
+
 bool address_in_range(const struct address *address, const struct address_range *range)
 {
     unsigned whole = range->prefix / 8;
@@ -31,6 +38,13 @@ void host_from_address(struct host *host, const struct address *address)
         inet_ntop(AF_INET, host->address.bytes + IPV4_OFFSET, host->name, sizeof host->name);
     else
         inet_ntop(AF_INET6, host->address.bytes, host->name, sizeof host->name);
+}
+
+void text_add_authority(struct text *text, const struct host *host, uint16_t port)
+{
+    text_printf(text, strchr(host->name, ':') ? "[%s]" : "%s", host->name);
+    if (port)
+        text_printf(text, ":%u", port);
 }
 
 /* Fails on what does not fit, and on a NUL, which would hide the rest from libc. */
@@ -58,10 +72,9 @@ static bool parse_ipv6(struct host *host, const char *bytes, size_t length)
 static bool parse_ipv4(struct host *host)
 {
     struct in_addr number;
-    struct address address = ipv4_range.first;
     if (!inet_aton(host->name, &number))
         return false;
-    memcpy(address.bytes + IPV4_OFFSET, &number, sizeof number);
+    struct address address = address_from_ipv4(&number);
     host_from_address(host, &address);
     return true;
 }

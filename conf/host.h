@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/text.h"
 
 /* IPv4 is held in its IPv6-mapped form, ::ffff:a.b.c.d. */
 struct address {
@@ -43,10 +44,14 @@ bool host_parse_with_port(struct host *host, uint16_t *port, const char *bytes, 
 /* 1 to 65535. */
 bool port_parse(uint16_t *port, const char *bytes, size_t length);
 void host_from_address(struct host *host, const struct address *address);
+/* HOST:PORT, or HOST alone for port 0, with IPv6 in brackets. */
+void text_add_authority(struct text *text, const struct host *host, uint16_t port);
 /* Here and below, the error gives the cause and does not repeat the string. */
 int host_pattern_parse(struct host_pattern *pattern, const char *string, struct error *error);
 
 bool address_is_ipv4(const struct address *address);
+/* From its four bytes, in network order. */
+struct address address_from_ipv4(const void *bytes);
 bool address_in_range(const struct address *address, const struct address_range *range);
 /* ADDRESS or ADDRESS/BITS. */
 int address_range_parse(struct address_range *range, const char *string, struct error *error);

@@ -6,7 +6,6 @@
 #include "base/fd.h"
 #include "netbridge/decide/guard.h"
 #include "netbridge/io/routing.h"
-#include "netbridge/io/socket.h"
 
 static void add_pattern(struct text *text, const struct host_pattern *pattern)
 {

@@ -135,11 +135,8 @@ void suggestions_print(const struct suggestions *suggestions, struct text *text)
     if (suggestions->hosts.count)
         text_add(text, "\n[network]\n");
     FOR_EACH (pattern, &suggestions->hosts) {
-        const char *name = pattern->host.name;
-        text_printf(text, strchr(name, ':') ? "allowed_domains = [%s]" : "allowed_domains = %s",
-                    name);
-        if (pattern->port)
-            text_printf(text, ":%u", pattern->port);
+        text_add(text, "allowed_domains = ");
+        text_add_authority(text, &pattern->host, pattern->port);
         text_add(text, "\n");
     }
     if (suggestions->overflowed)

@@ -10,12 +10,10 @@ static void add_name(struct text *line, const char *name)
     text_add_escaped(line, name, "<\\");
 }
 
-/* FNV-1a, and never 0, which marks a free slot. */
+/* Never 0, which marks a free slot. */
 static uint64_t hash_of(const char *string)
 {
-    uint64_t hash = 0xcbf29ce484222325;
-    while (*string)
-        hash = (hash ^ (unsigned char)*string++) * 0x100000001b3;
+    uint64_t hash = hash_string(0, string);
     return hash ? hash : 1;
 }
 

@@ -15,10 +15,7 @@ enum {
 
 static struct node **bucket_of(const struct tree *tree, const struct node *folder, const char *name)
 {
-    uint64_t hash = (uintptr_t)folder;
-    for (; *name; name++)
-        hash = (hash ^ (unsigned char)*name) * 0x100000001b3; /* FNV-1a */
-    return &tree->buckets[(hash ^ hash >> 32) & (tree->bucket_count - 1)];
+    return &tree->buckets[hash_string((uintptr_t)folder, name) & (tree->bucket_count - 1)];
 }
 
 static void add_to_bucket(struct tree *tree, struct node *node)

@@ -29,9 +29,8 @@ static int replace(const struct tree *tree, int fd, const struct stat *status, i
     int flags = fcntl(fd, F_GETFL);
     if (twin < 0 || flags < 0 || fstat(twin, &found) < 0)
         return -1;
-    bool is_same = S_ISCHR(status->st_mode)
-                       ? found.st_rdev == status->st_rdev
-                       : found.st_dev == status->st_dev && found.st_ino == status->st_ino;
+    bool is_same =
+        S_ISCHR(status->st_mode) ? found.st_rdev == status->st_rdev : is_same_file(&found, status);
     if (!is_same) {
         errno = EACCES;
         return -1;
@@ -57,8 +56,7 @@ static bool escapes_fence(const struct init *init, const char *path)
     return zone->is_denied && init->landlock_abi < LANDLOCK_ABI_REFER;
 }
 
-/* Its owner could chmod the host's node. A stream that the caller had closed ends at exec anyway.
- */
+/* Its owner could chmod the host's node. A stream that the caller closed ends at exec anyway. */
 static int reopen_null(const struct tree *tree, int fd, const struct stat *status,
                        struct error *error)
 {

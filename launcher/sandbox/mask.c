@@ -104,8 +104,7 @@ static int read_only_copy(const struct tree *tree, const struct step *step, int 
     SCOPED_FD source = open_within(tree->host, step->path);
     if (source < 0 || fstat(source, &found) < 0 || fstat(target, &wanted) < 0)
         return -1;
-    bool same = found.st_dev == wanted.st_dev && found.st_ino == wanted.st_ino;
-    return mount_copy(same ? source : target, "", MOUNT_FROZEN);
+    return mount_copy(is_same_file(&found, &wanted) ? source : target, "", MOUNT_FROZEN);
 }
 
 static int make_mask(const struct tree *tree, const struct step *step, int target)

@@ -42,6 +42,12 @@ int open_parent_within(int root, const char *path)
     return open_past_no_link(root, parent, O_DIRECTORY);
 }
 
+int open_parent(const char *path)
+{
+    SCOPED_FD root = open("/", O_PATH | O_CLOEXEC);
+    return root < 0 ? -1 : open_parent_within(root, path);
+}
+
 static int change(int mount, struct mount_attr attributes, int at_flags)
 {
     return (int)syscall(SYS_mount_setattr, mount, "", AT_EMPTY_PATH | at_flags, &attributes,

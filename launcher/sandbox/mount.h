@@ -12,6 +12,8 @@ enum {
 int open_within(int root, const char *path);
 /* The same for the folder that holds `path`. */
 int open_parent_within(int root, const char *path);
+/* The same within this process's own root. */
+int open_parent(const char *path);
 
 /* These three make a mount that is attached nowhere yet. `attributes` are MOUNT_ATTR_... */
 int mount_copy(int folder, const char *name, unsigned attributes);

@@ -19,30 +19,23 @@ static int freeze(int proc, const char *name)
     return mount_attach(mount, proc, name);
 }
 
-static int freeze_entries(int proc, DIR *listing)
+static bool is_shared(const struct dirent *entry)
 {
-    for (;;) {
-        errno = 0;
-        const struct dirent *entry = readdir(listing);
-        if (!entry)
-            return errno ? -1 : 0;
-        bool is_shared = entry->d_type != DT_LNK && entry->d_name[0] != '.' &&
-                         !isdigit((unsigned char)entry->d_name[0]);
-        if (is_shared && freeze(proc, entry->d_name) < 0)
-            return -1;
-    }
+    return entry->d_type != DT_LNK && entry->d_name[0] != '.' &&
+           !isdigit((unsigned char)entry->d_name[0]);
 }
 
 /* Their owner needs no capability to write any of them, or to chmod them for the whole host. */
 static int freeze_all(int proc)
 {
     SCOPED_FD folder = openat(proc, ".", O_RDONLY | O_CLOEXEC);
-    DIR *listing = folder < 0 ? NULL : fdopendir(folder);
-    if (!listing)
-        return -1;
-    take_fd(&folder);
-    int result = freeze_entries(proc, listing);
-    closedir(listing);
+    string_array names = {0};
+    struct arena arena = {0};
+    int result = folder < 0 ? -1 : list_folder(folder, is_shared, &names, &arena);
+    for (size_t i = 0; result == 0 && i < names.count; i++)
+        result = freeze(proc, names.items[i]);
+    ARRAY_FREE(&names);
+    arena_free(&arena);
     return result;
 }
 

@@ -9,12 +9,6 @@
 #include "base/path.h"
 #include "launcher/sandbox/mount.h"
 
-static int open_parent(const char *path)
-{
-    SCOPED_FD root = open("/", O_PATH | O_CLOEXEC);
-    return root < 0 ? -1 : open_parent_within(root, path);
-}
-
 int folders_make(const struct plan *plan, struct error *error)
 {
     FOR_EACH (folder, &plan->folders_to_make) {

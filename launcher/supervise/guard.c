@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/loop.h"
 #include "base/process.h"
 #include "launcher/sandbox/mask.h"
@@ -138,8 +139,7 @@ static int check_writable_folders(const struct guard *guard, struct error *error
             continue;
         if (fstat(folder->fd, &held) < 0) /* second, so that a removal is not taken for a move */
             return fail_errno(error, "cannot check the writable folder %s", folder->path);
-        if (held.st_nlink &&
-            !(is_there && named.st_dev == held.st_dev && named.st_ino == held.st_ino))
+        if (held.st_nlink && !(is_there && is_same_file(&named, &held)))
             return fail(error, "the writable folder %s was moved", folder->path);
     }
     return 0;

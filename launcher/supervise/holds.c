@@ -34,10 +34,7 @@ enum {
 
 static off_t byte_of(const char *name)
 {
-    uint32_t hash = 2166136261U; /* FNV-1a */
-    for (; *name; name++)
-        hash = (hash ^ (unsigned char)*name) * 16777619U;
-    return FIRST_NAME + hash % NAME_BYTES;
+    return FIRST_NAME + (off_t)(hash_string(0, name) % NAME_BYTES);
 }
 
 static int set_lock(int folder, short type, off_t start, off_t length)
@@ -69,8 +66,7 @@ static int claim(int folder, const char *name)
 
 static int open_folder_of(const char *path)
 {
-    SCOPED_FD root = open("/", O_PATH | O_CLOEXEC);
-    SCOPED_FD parent = root < 0 ? -1 : open_parent_within(root, path);
+    SCOPED_FD parent = open_parent(path);
     return parent < 0 ? -1 : openat(parent, ".", O_RDONLY | O_CLOEXEC);
 }
 
@@ -162,22 +158,6 @@ static bool may_be_placeholder(const struct dirent *entry)
            starts_with(entry->d_name, "commondir");
 }
 
-static int list_candidates(int folder, string_array *names, struct arena *arena)
-{
-    SCOPED_FD copy = fcntl(folder, F_DUPFD_CLOEXEC, 0);
-    DIR *listing = copy < 0 ? NULL : fdopendir(copy);
-    if (!listing)
-        return -1;
-    take_fd(&copy);
-    for (const struct dirent *entry; errno = 0, (entry = readdir(listing));)
-        if (may_be_placeholder(entry))
-            ARRAY_PUSH(names, arena_copy(arena, entry->d_name));
-    int trouble = errno;
-    closedir(listing);
-    errno = trouble;
-    return trouble ? -1 : 0;
-}
-
 static int set_aside_if_unused(struct held_folder *folder, const char *name)
 {
     struct spare_name spare;
@@ -195,7 +175,7 @@ static int set_aside_unused(struct held_folder *folder)
 {
     string_array names = {0};
     struct arena arena = {0};
-    int trouble = list_candidates(folder->fd, &names, &arena) < 0 ? errno : 0;
+    int trouble = list_folder(folder->fd, may_be_placeholder, &names, &arena) < 0 ? errno : 0;
     FOR_EACH (name, &names)
         if (set_aside_if_unused(folder, *name) < 0)
             trouble = errno;

@@ -36,24 +36,17 @@ static bool holds_terminal(const struct job *job)
     return job->terminal >= 0 && tcgetpgrp(job->terminal) == getpgrp();
 }
 
-static void set_blocked(int how, int number)
-{
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, number);
-    sigprocmask(how, &only, NULL);
-}
-
 /* Hands the terminal in, if the shell has given it to this job. */
 static void pass_terminal_on(struct job *job)
 {
     job->in_foreground = holds_terminal(job);
     if (!job->in_foreground || job->inner_group <= 0)
         return;
-    set_blocked(SIG_UNBLOCK, SIGTTOU); /* if the shell takes it back just now, nsbox must stop */
+    process_set_blocked(SIG_UNBLOCK,
+                        SIGTTOU); /* if the shell takes it back just now, nsbox must stop */
     if (tcsetpgrp(job->terminal, job->inner_group) < 0 && !job->shares_group)
         (void)tcsetpgrp(job->terminal, job->init);
-    set_blocked(SIG_BLOCK, SIGTTOU);
+    process_set_blocked(SIG_BLOCK, SIGTTOU);
 }
 
 /* From the sandbox's group, or from one of an inner shell's that has no process left. */
@@ -147,12 +140,11 @@ void job_signal_came(struct job *job, const struct signalfd_siginfo *info)
     }
 }
 
-/* nsbox has sent itself this signal, which waits, blocked. A SIGCONT since then has discarded it.
- */
+/* nsbox has sent itself this signal, which waits, blocked, unless a SIGCONT has discarded it. */
 static void take_stop(int number)
 {
-    set_blocked(SIG_UNBLOCK, number);
-    set_blocked(SIG_BLOCK, number);
+    process_set_blocked(SIG_UNBLOCK, number);
+    process_set_blocked(SIG_BLOCK, number);
 }
 
 /* A script that runs nsbox would have had it too. */
@@ -161,8 +153,7 @@ void job_signal_typed(struct job *job, int number)
     kill(0, number);
     if (number != SIGTSTP)
         return;
-    /* Its shell takes the terminal. To stop any later than the script would be to miss a quick fg.
-     */
+    /* Its shell takes the terminal. To stop later than the script would be to miss a quick fg. */
     job->inner_group = job->init;
     job->in_foreground = false;
     take_stop(number);
@@ -236,6 +227,6 @@ void job_end(struct job *job)
 /* bash ends a script on Ctrl-C only if the program that it waits for dies of it. */
 void job_take_late_keys(void)
 {
-    set_blocked(SIG_UNBLOCK, SIGINT);
-    set_blocked(SIG_UNBLOCK, SIGTSTP);
+    process_set_blocked(SIG_UNBLOCK, SIGINT);
+    process_set_blocked(SIG_UNBLOCK, SIGTSTP);
 }

@@ -79,8 +79,7 @@ static bool unwrap(struct address *inner, const struct address *address)
 {
     for (size_t i = 0; i < COUNT_OF(wrappers); i++) {
         if (address_in_range(address, &wrappers[i].range)) {
-            *inner = loopback_ipv4;
-            memcpy(inner->bytes + 12, address->bytes + wrappers[i].offset, 4);
+            *inner = address_from_ipv4(address->bytes + wrappers[i].offset);
             return true;
         }
     }

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/text.h"
+
 const char reason_malformed[] = "malformed host";
 
 /* The slot that holds this pattern's rule, or the empty one where it belongs. */
@@ -9,11 +11,7 @@ static const struct domain_rule **slot_for(const struct rule_table *table,
                                            enum host_pattern_kind kind, const char *name,
                                            uint16_t port)
 {
-    const uint64_t fnv_prime = 0x100000001b3;
-    uint64_t hash = ((uint64_t)port << 2 | kind) * fnv_prime;
-    for (const char *at = name; *at; at++)
-        hash = (hash ^ (uint8_t)*at) * fnv_prime;
-    for (hash ^= hash >> 32;; hash++) {
+    for (uint64_t hash = hash_string((uint64_t)port << 2 | kind, name);; hash++) {
         const struct domain_rule **slot = &table->slots[hash & (table->size - 1)];
         if (!*slot || ((*slot)->pattern.kind == kind && (*slot)->pattern.port == port &&
                        strcmp((*slot)->pattern.host.name, name) == 0))

@@ -13,12 +13,11 @@ int address_family(const struct address *address)
 
 struct address address_of_socket(const struct sockaddr *socket_address)
 {
-    struct address address = {{[10] = 0xff, 0xff}};
+    struct address address;
     const void *any = socket_address;
     if (socket_address->sa_family == AF_INET)
-        memcpy(address.bytes + IPV4_OFFSET, &((const struct sockaddr_in *)any)->sin_addr, 4);
-    else
-        memcpy(address.bytes, &((const struct sockaddr_in6 *)any)->sin6_addr, sizeof address);
+        return address_from_ipv4(&((const struct sockaddr_in *)any)->sin_addr);
+    memcpy(address.bytes, &((const struct sockaddr_in6 *)any)->sin6_addr, sizeof address);
     return address;
 }
 
@@ -48,13 +47,6 @@ int socket_address_of_path(struct socket_address *socket_address, const char *pa
     }
     memcpy(socket_address->local.sun_path, path, size);
     return 0;
-}
-
-void text_add_authority(struct text *text, const struct host *host, uint16_t port)
-{
-    text_printf(text, strchr(host->name, ':') ? "[%s]" : "%s", host->name);
-    if (port)
-        text_printf(text, ":%u", port);
 }
 
 int socket_open(int family, int type)

@@ -24,8 +24,6 @@ int address_family(const struct address *address);
 struct address address_of_socket(const struct sockaddr *socket_address);
 struct socket_address socket_address_of(const struct address *address, uint16_t port);
 int socket_address_of_path(struct socket_address *socket_address, const char *path);
-/* HOST:PORT, or HOST alone for port 0, with IPv6 in brackets. */
-void text_add_authority(struct text *text, const struct host *host, uint16_t port);
 
 int socket_open(int family, int type);
 int socket_set(int fd, int level, int option, int value);

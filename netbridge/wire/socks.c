@@ -5,11 +5,6 @@
 enum { COMMAND_CONNECT = 1, METHOD_NO_PASSWORD = 0, MAX_STRING = 255 };
 enum { TYPE_IPV4 = 1, TYPE_NAME = 3, TYPE_IPV6 = 4 };
 
-static struct address ipv4_at(const uint8_t *bytes)
-{
-    return (struct address){{[10] = 0xff, 0xff, bytes[0], bytes[1], bytes[2], bytes[3]}};
-}
-
 /* The offset after the NUL of the string that starts at `start`. */
 static ssize_t string_end(const uint8_t *bytes, size_t length, size_t start)
 {
@@ -28,7 +23,7 @@ ssize_t socks4_parse_request(struct socks_request *request, const uint8_t *bytes
         return WIRE_INCOMPLETE;
     *request = (struct socks_request){.is_connect = bytes[1] == COMMAND_CONNECT,
                                       .port = wire_read_16(bytes + 2),
-                                      .address = ipv4_at(bytes + 4)};
+                                      .address = address_from_ipv4(bytes + 4)};
     ssize_t start = string_end(bytes, length, 8);
     if (start <= 0 || bytes[4] || bytes[5] || bytes[6] || !bytes[7])
         return start;
@@ -68,7 +63,7 @@ ssize_t socks5_parse_request(struct socks_request *request, const uint8_t *bytes
     if (type == TYPE_NAME)
         request->name = (struct span){(const char *)host + 1, host[0]};
     else if (type == TYPE_IPV4)
-        request->address = ipv4_at(host);
+        request->address = address_from_ipv4(host);
     else
         memcpy(request->address.bytes, host, host_size);
     return (ssize_t)(4 + host_size + 2);

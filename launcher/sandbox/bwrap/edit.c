@@ -18,11 +18,6 @@ static const char *name_in_parent(const struct step *step)
     return *name ? name : ".";
 }
 
-int edit_have_folder(struct tree *tree, const struct step *step, struct error *error)
-{
-    return way_make(tree, step, error);
-}
-
 int edit_have_link(struct tree *tree, const struct step *step, struct error *error)
 {
     char target[PATH_MAX] = "";

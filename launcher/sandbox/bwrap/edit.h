@@ -3,7 +3,6 @@
 
 #include "launcher/sandbox/tree.h"
 
-int edit_have_folder(struct tree *tree, const struct step *step, struct error *error);
 int edit_have_link(struct tree *tree, const struct step *step, struct error *error);
 int edit_copy(struct tree *tree, const struct step *step, struct error *error);
 int edit_mode(struct tree *tree, const struct step *step, struct error *error);

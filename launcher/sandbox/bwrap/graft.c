@@ -24,7 +24,7 @@ int graft_open_file(struct tree *tree, const struct step *step, struct error *er
     SCOPED_FD mount = mount_copy_path(tree->host, step->source, tree_attributes(step));
     if (mount < 0 || fstat(mount, &found) < 0 || fstat(step->fd, &wanted) < 0)
         return fail_errno(error, "cannot bind %s", step->path);
-    if (found.st_dev != wanted.st_dev || found.st_ino != wanted.st_ino)
+    if (!is_same_file(&found, &wanted))
         return fail(error, "cannot bind %s: another file is now at %s", step->path, step->source);
     return tree_attach(tree, step, &mount) < 0 ? fail_errno(error, "cannot bind %s", step->path)
                                                : 0;
