@@ -35,6 +35,16 @@ static bool is_wide(const struct judge *judge, const struct line *line)
 
 static void mark_way(const struct judge *judge, const struct line *line, const struct trail *trail);
 
+/* A deny that cannot be followed to its end may take all of each folder where it gets stuck. */
+static void deny_closed_folders(const struct rule_visit *visit, struct trail trail)
+{
+    for (const struct closed_folder *closed = trail.blind_at; closed; closed = closed->earlier) {
+        trail.end = closed->node;
+        visit->apply(visit->judge, visit->line, &trail);
+        trail.end->marks[STRICT] &= ~(unsigned)MARK_NAMED_READ;
+    }
+}
+
 static void found(struct visitor *visitor, const struct trail *trail)
 {
     const struct rule_visit *visit = CONTAINER_OF(visitor, struct rule_visit, visitor);
@@ -52,14 +62,9 @@ static void found(struct visitor *visitor, const struct trail *trail)
     if (!is_doubtful || is_wide(visit->judge, line) ||
         (visit->judge->reading == LOOSE && visit->apply == mark_way))
         visit->apply(visit->judge, line, trail);
-    /* A deny that cannot be followed to its end may take all of the folder where it got stuck. */
-    if (trail->blind_at && visit->judge->reading == STRICT &&
-        (line->kind == LINE_DENY_READ || line->kind == LINE_DENY_WRITE)) {
-        struct trail stuck = *trail;
-        stuck.end = trail->blind_at;
-        visit->apply(visit->judge, line, &stuck);
-        stuck.end->marks[STRICT] &= ~(unsigned)MARK_NAMED_READ;
-    }
+    if (visit->judge->reading == STRICT &&
+        (line->kind == LINE_DENY_READ || line->kind == LINE_DENY_WRITE))
+        deny_closed_folders(visit, *trail);
 }
 
 static void each_match(const struct judge *judge, enum line_kind kind,

@@ -14,13 +14,23 @@ static void meet_obstacle(struct trail *trail)
     trail->has_obstacle = true;
 }
 
-static void need_access(const struct tree *tree, struct trail *trail, int access)
+/* Other rules' names lead past a folder that cannot be listed, if it can be searched. */
+static void get_stuck(struct tree *tree, struct trail *trail)
+{
+    const struct closed_folder *last = trail->blind_at;
+    if (last && !tree_allows(tree, last->node, X_OK))
+        return;
+    struct closed_folder *closed = arena_allocate(&tree->arena, sizeof *closed);
+    *closed = (struct closed_folder){trail->end, last};
+    trail->blind_at = closed;
+}
+
+static void need_access(struct tree *tree, struct trail *trail, int access)
 {
     struct node *folder = trail->end;
     if (folder->type != NODE_FOLDER || tree_allows(tree, folder, access))
         return;
-    if (!trail->blind_at)
-        trail->blind_at = folder;
+    get_stuck(tree, trail);
     trail->is_sealed |= folder->is_foreign && !node_mode_allows(folder, X_OK);
 }
 
@@ -57,7 +67,7 @@ void trail_follow(struct tree *tree, struct trail *trail, const char *path)
             follow_name(tree, trail, name);
 }
 
-void trail_descend(const struct tree *tree, struct trail *trail, struct node *child)
+void trail_descend(struct tree *tree, struct trail *trail, struct node *child)
 {
     need_access(tree, trail, R_OK | X_OK);
     ARRAY_PUSH(&trail->passed, child);

@@ -3,6 +3,12 @@
 
 #include "fuzz/resolver/tree.h"
 
+/* A folder that nsbox may not list or search. */
+struct closed_folder {
+    struct node *node;
+    const struct closed_folder *earlier;
+};
+
 struct trail {
     struct node *end;
     node_array passed; /* every name that was looked up, in order */
@@ -10,10 +16,10 @@ struct trail {
      * folder, or a link that nsbox has no way to read. Where the path goes from there is open. */
     size_t before_obstacle;
     bool has_obstacle;
-    struct node *blind_at; /* the first folder on it that nsbox may not list or search */
-    bool is_sealed;        /* and the command may not either, nor change that */
-    bool is_matched;       /* a wildcard chose part of it */
-    bool is_doubtful;      /* a match that one reading of the glob gives and another does not */
+    const struct closed_folder *blind_at; /* each one where nsbox can get stuck, or NULL */
+    bool is_sealed;   /* the command cannot pass one of them either, nor change that */
+    bool is_matched;  /* a wildcard chose part of it */
+    bool is_doubtful; /* a match that one reading of the glob gives and another does not */
     unsigned links;
 };
 
@@ -26,7 +32,7 @@ struct visitor {
 /* Follows every link. A relative path starts at trail->end. */
 void trail_follow(struct tree *tree, struct trail *trail, const char *path);
 /* Moves on to an entry that a listing of trail->end would give, without following it. */
-void trail_descend(const struct tree *tree, struct trail *trail, struct node *child);
+void trail_descend(struct tree *tree, struct trail *trail, struct node *child);
 struct trail trail_copy(const struct trail *trail);
 void trail_free(struct trail *trail);
 
