@@ -59,8 +59,9 @@ static void found(struct visitor *visitor, const struct trail *trail)
     if (trail->has_obstacle || is_misfit ||
         (trail->blind_at && (is_allow(line) || !trail->is_sealed)))
         visit->judge->verdict->may_fail = true;
-    if (!is_doubtful || is_wide(visit->judge, line) ||
-        (visit->judge->reading == LOOSE && visit->apply == mark_way))
+    /* A way only ever shows something, even the way to a tmpfs. */
+    if (!is_doubtful ||
+        (visit->apply == mark_way ? visit->judge->reading == LOOSE : is_wide(visit->judge, line)))
         visit->apply(visit->judge, line, trail);
     if (visit->judge->reading == STRICT &&
         (line->kind == LINE_DENY_READ || line->kind == LINE_DENY_WRITE))
@@ -194,7 +195,7 @@ static void mark_trusted_way(const struct judge *judge, const struct trail *trai
 
 static void mark_way(const struct judge *judge, const struct line *line, const struct trail *trail)
 {
-    if (judge->reading == STRICT && (trail->is_doubtful || oracle_is_silent(trail->end)))
+    if (judge->reading == STRICT && oracle_is_silent(trail->end))
         return;
     bool is_private = line->kind == LINE_TMPFS && trail->end->type == NODE_FOLDER &&
                       !marked_above(trail->end, STRICT, MARK_DENY_READ | MARK_DENY_WRITE);
