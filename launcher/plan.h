@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "base/ids.h"
 #include "base/memory.h"
 #include "conf/policy.h"
 
@@ -94,11 +95,6 @@ enum {
 };
 
 enum socket_rule { SOCKETS_NO_UNIX, SOCKETS_PRIVATE_UNIX, SOCKETS_ALL_UNIX };
-
-struct ids {
-    uid_t uid;
-    gid_t gid;
-};
 
 /* Who the command is. In the order of effect; a descriptor or id that is not given is -1. */
 struct identity {

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <linux/sched.h>
 #include <signal.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <sys/capability.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -82,29 +82,23 @@ static int add_all_ids(struct text *map, const char *own_map)
 }
 
 /* A caller who may map every id does, so that files keep their owners and init can reach them. */
-static int write_map(int process, const char *name, unsigned own_id, cap_value_t to_map_all)
+static int add_map(struct text *map, const char *own_map, unsigned own_id, cap_value_t to_map_all)
 {
-    char own_map[32];
-    struct text map = {0};
-    int result = 0;
-    (void)snprintf(own_map, sizeof own_map, "/proc/self/%s", name);
-    text_add(&map, "");
+    text_add(map, "");
     if (has_capability(to_map_all))
-        result = add_all_ids(&map, own_map);
-    else
-        text_printf(&map, "%u %u 1\n", own_id, own_id);
-    if (result == 0)
-        result = write_file(process, name, map.bytes);
-    text_free(&map);
-    return result;
+        return add_all_ids(map, own_map);
+    text_printf(map, "%u %u 1\n", own_id, own_id);
+    return 0;
 }
 
 int namespaces_map_ids(int process, struct error *error)
 {
-    if (write_map(process, "uid_map", geteuid(), CAP_SETUID) < 0)
-        return fail_errno(error, "cannot write the user namespace's uid_map");
-    if (write_file(process, "setgroups", "deny") < 0 ||
-        write_map(process, "gid_map", getegid(), CAP_SETGID) < 0)
-        return fail_errno(error, "cannot write the user namespace's gid_map");
-    return 0;
+    struct text uids = {0}, gids = {0};
+    int result = add_map(&uids, "/proc/self/uid_map", geteuid(), CAP_SETUID) < 0 ||
+                         add_map(&gids, "/proc/self/gid_map", getegid(), CAP_SETGID) < 0
+                     ? fail_errno(error, "cannot read the caller's id maps")
+                     : ids_write_maps(process, uids.bytes, gids.bytes, error);
+    text_free(&uids);
+    text_free(&gids);
+    return result;
 }

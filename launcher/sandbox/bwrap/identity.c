@@ -2,7 +2,6 @@
 
 #include <linux/securebits.h>
 #include <sched.h>
-#include <stdio.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -20,28 +19,11 @@ int identity_join(const struct identity *identity, struct error *error)
     return 0;
 }
 
-static int write_map(int process, const char *name, unsigned inside, unsigned outside)
-{
-    char line[32];
-    (void)snprintf(line, sizeof line, "%u %u 1\n", inside, outside);
-    return write_file(process, name, line);
-}
-
-static int write_maps(int process, struct ids inside, struct ids outside, struct error *error)
-{
-    if (write_map(process, "uid_map", inside.uid, outside.uid) < 0)
-        return fail_errno(error, "cannot write the user namespace's uid_map");
-    if (write_file(process, "setgroups", "deny") < 0 ||
-        write_map(process, "gid_map", inside.gid, outside.gid) < 0)
-        return fail_errno(error, "cannot write the user namespace's gid_map");
-    return 0;
-}
-
 int identity_map(const struct identity *identity, int process, struct error *error)
 {
     if (identity->maps_written >= 0)
         return 0;
-    return write_maps(process, identity->mapped, (struct ids){geteuid(), getegid()}, error);
+    return ids_map_one(process, identity->mapped, (struct ids){geteuid(), getegid()}, error);
 }
 
 /* The mounts are still to come, so the capabilities have to outlast the change of uid. */
@@ -73,7 +55,7 @@ static int nest(const struct identity *identity, int self, struct error *error)
         return fail_errno(error, "cannot set user.max_user_namespaces in the sandbox");
     if (unshare(CLONE_NEWUSER) < 0)
         return fail_errno(error, "cannot nest a user namespace");
-    return write_maps(self, identity->nested, identity->mapped, error);
+    return ids_map_one(self, identity->nested, identity->mapped, error);
 }
 
 int identity_settle(const struct init *init, int self, struct error *error)
