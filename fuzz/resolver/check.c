@@ -58,6 +58,24 @@ static int check_other_forms(struct trial *trial, struct error *error)
     return 0;
 }
 
+/* What one run can do to the next. */
+static int check_closing(struct trial *trial, struct error *error)
+{
+    const struct launch *launches = trial->launches;
+    FOR_EACH (node, &trial->tree.nodes) {
+        size_t i = (*node)->index;
+        if (!launches[OPENED].starts || oracle_is_silent(*node))
+            continue;
+        unsigned opened =
+            launches[AS_WRITTEN].rights[i] & ~launches[OPENED].rights[i] & HOST_RIGHTS;
+        if ((*node)->type == NODE_PLACEHOLDER) /* it shows in a read-only folder, and is empty */
+            opened &= ~(unsigned)RIGHT_READ;
+        if (opened)
+            return fail(error, "closing a folder lets %s be %s", (*node)->path, right_name(opened));
+    }
+    return 0;
+}
+
 static int check_mounts(struct trial *trial, struct error *error)
 {
     const struct model *model = &trial->launches[AS_WRITTEN].model;
@@ -210,8 +228,8 @@ static int check_tmpdir(struct trial *trial, struct error *error)
 int check_trial(struct trial *trial, struct error *error)
 {
     static int (*const checks[])(struct trial *, struct error *) = {
-        check_rights,       check_other_forms, check_mounts, check_absent_rules,
-        check_explanations, check_description, check_tmpdir,
+        check_rights,       check_other_forms,  check_closing,     check_mounts,
+        check_absent_rules, check_explanations, check_description, check_tmpdir,
     };
     const struct launch *launch = &trial->launches[AS_WRITTEN];
     if (!launch->starts)

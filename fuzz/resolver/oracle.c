@@ -97,8 +97,10 @@ static void mark_allow(const struct judge *judge, const struct line *line,
         *marks |= MARK_ALLOW_READ;
     if (judge->reading == STRICT)
         mark_passed(judge, trail, MARK_FIXED);
+    bool carries = line->kind == LINE_ALLOW_WRITE &&
+                   (judge->reading == LOOSE || trail->end->type != NODE_PLACEHOLDER);
     FOR_EACH (node, &trail->passed)
-        if (line->kind == LINE_ALLOW_WRITE && (*node)->type == NODE_LINK)
+        if (carries && (*node)->type == NODE_LINK)
             (*node)->marks[judge->reading] |= MARK_CARRIES;
 }
 
@@ -229,19 +231,23 @@ static void mark_links_as_ways(const struct judge *judge)
     }
 }
 
+static void mark_way_into_tmpfs(const struct judge *judge, const char *path)
+{
+    struct trail trail = {.end = judge->tree->cwd};
+    trail_follow(judge->tree, &trail, path);
+    if (marked_above(trail.end, STRICT, MARK_TMPFS))
+        mark_passed(judge, &trail, MARK_WAY);
+    trail_free(&trail);
+}
+
 static void mark_ways_to_tmpdir(const struct judge *judge)
 {
     static const char prefix[] = "TMPDIR=";
     tree_node(judge->tree, "/tmp")->marks[LOOSE] |= MARK_WAY;
-    FOR_EACH (line, &judge->scenario->lines) {
-        if (line->kind != LINE_ENV || !starts_with(line->subject, prefix))
-            continue;
-        struct trail trail = {.end = judge->tree->cwd};
-        trail_follow(judge->tree, &trail, line->subject + strlen(prefix));
-        if (marked_above(trail.end, STRICT, MARK_TMPFS))
-            mark_passed(judge, &trail, MARK_WAY);
-        trail_free(&trail);
-    }
+    mark_way_into_tmpfs(judge, "/tmp");
+    FOR_EACH (line, &judge->scenario->lines)
+        if (line->kind == LINE_ENV && starts_with(line->subject, prefix))
+            mark_way_into_tmpfs(judge, line->subject + strlen(prefix));
 }
 
 static bool share_a_trusted_tree(const struct node *link, const struct node *target)

@@ -212,9 +212,9 @@ static void protect_pointed_to(const struct judge *judge, const struct trail *at
             judge->tree, &trail,
             arena_copy_part(&judge->tree->arena, target,
                             strlen(target) - (*target && target[strlen(target) - 1] == '\n')));
-        if (trail.end->type == NODE_FOLDER && !trail.blind_at)
+        if (trail.end->type == NODE_FOLDER && !trail.is_opaque)
             protect_git(judge, &trail, ABSENT_TOO);
-        else
+        if (trail.end->type != NODE_FOLDER || trail.blind_at)
             deny_writes(judge, &trail);
     }
     trail_free(&trail);
@@ -326,7 +326,7 @@ static void protect_top(const struct judge *judge, const struct node *folder, lo
         return;
     struct trail at = {0};
     trail_follow(judge->tree, &at, folder->path);
-    if (at.blind_at && !is_strict(judge)) {
+    if (at.is_opaque && !is_strict(judge)) {
         trail_free(&at);
         return;
     }
@@ -338,7 +338,7 @@ static void protect_top(const struct judge *judge, const struct node *folder, lo
         (is_strict(judge) && (folder == judge->tree->home || git || !(folder->mode & S_IWOTH))))
         protect_names(judge, &at, ABSENT_TOO);
     if (is_git_directory(judge, folder) &&
-        (is_strict(judge) || folder->marks[LOOSE] & MARK_ALLOW_WRITE))
+        (is_strict(judge) || folder->marks[STRICT] & MARK_ALLOW_WRITE))
         protect_git(judge, &at, ABSENT_TOO);
     scan(judge, &at, is_strict(judge) && depth < 1 ? 1 : depth);
     trail_free(&at);
@@ -353,7 +353,7 @@ static void protect_callers_folder(const struct judge *judge, const struct node 
         return;
     struct trail at = {0};
     trail_follow(judge->tree, &at, folder->path);
-    if (is_strict(judge) || !at.blind_at)
+    if (is_strict(judge) || !at.is_opaque)
         protect_names(judge, &at, ABSENT_TOO);
     trail_free(&at);
 }

@@ -87,7 +87,8 @@ bool node_mode_allows(const struct node *node, int access)
 
 bool tree_allows(const struct tree *tree, const struct node *node, int access)
 {
-    return tree->caller_is_root || node_mode_allows(node, access);
+    return tree->caller_is_root || (tree->has_owners_rights && !node->is_foreign) ||
+           node_mode_allows(node, access);
 }
 
 static int refuse(int reason)
@@ -204,7 +205,18 @@ static int view_list(const struct view *view, const char *path,
 static int view_can_create(const struct view *view, const char *path)
 {
     const struct node *folder;
-    return open_folder(view, path, W_OK | X_OK, &folder);
+    struct tree plain = *CONTAINER_OF(view, const struct tree, view);
+    plain.has_owners_rights = false; /* as for access(2) */
+    return open_folder(&plain.view, path, W_OK | X_OK, &folder);
+}
+
+static int view_as_owner(const struct view *view, view_work *work, void *context,
+                         struct error *error)
+{
+    (void)error;
+    struct tree owners = *CONTAINER_OF(view, const struct tree, view);
+    owners.has_owners_rights = true;
+    return work(&owners.view, context);
 }
 
 static bool can_exist(const struct node *node)
@@ -245,8 +257,10 @@ static void add_line(struct tree *tree, const struct line *line)
     }
     if (node->type != type || !node->parent)
         return;
-    if (type == NODE_FOLDER && *line->detail)
+    if (type == NODE_FOLDER && *line->detail) {
         node->mode = (mode_t)strtoul(line->detail, NULL, 8) & (S_ISVTX | ACCESSPERMS);
+        node->closed_by = ~node->mode & S_IRWXU;
+    }
     node->is_foreign |= line->kind == LINE_FOREIGN;
     node->is_mount |= line->kind == LINE_MOUNT;
     if (line->kind == LINE_CWD)
@@ -278,7 +292,7 @@ static void add_system(struct tree *tree)
 void tree_build(struct tree *tree, const struct scenario *scenario)
 {
     *tree = (struct tree){
-        .view = {view_stat, view_read_link, view_list, view_read, view_can_create},
+        .view = {view_stat, view_read_link, view_list, view_read, view_can_create, view_as_owner},
         .caller_is_root = strcmp(scenario_value(scenario, LINE_UID, ""), "0") == 0,
     };
     tree->top =
@@ -286,6 +300,18 @@ void tree_build(struct tree *tree, const struct scenario *scenario)
     add_system(tree);
     FOR_EACH (line, &scenario->lines)
         add_line(tree, line);
+}
+
+bool tree_flip_closed_folders(struct tree *tree)
+{
+    bool has_any = false;
+    FOR_EACH (node, &tree->nodes) {
+        if ((*node)->closed_by && !(*node)->is_foreign) {
+            (*node)->mode ^= (*node)->closed_by;
+            has_any = true;
+        }
+    }
+    return has_any;
 }
 
 void tree_release(struct tree *tree)

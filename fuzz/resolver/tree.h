@@ -20,6 +20,7 @@ struct node {
     const char *name, *path;
     enum node_type type;
     mode_t mode;
+    mode_t closed_by; /* the owner's bits that the scenario takes from a folder's mode */
     const char *text; /* a file's content or a link's target */
     bool is_foreign, is_mount, is_broken;
     bool is_system; /* at or under /dev, /proc or TOOLS_FOLDER, which the oracle leaves out */
@@ -35,6 +36,7 @@ struct tree {
     struct node *top, *cwd, *home, *binary; /* the last two may be NULL */
     node_array policy_files;
     bool caller_is_root;
+    bool has_owners_rights; /* no mode of the caller's folders counts */
     bool lists_backwards;
     struct arena arena;
 };
@@ -47,6 +49,8 @@ struct tree {
 
 void tree_build(struct tree *tree, const struct scenario *scenario);
 void tree_release(struct tree *tree);
+/* Opens the caller's closed folders, or closes them again. False if there is none. */
+bool tree_flip_closed_folders(struct tree *tree);
 
 /* These two follow no link, and add an absent node where there is none. */
 struct node *tree_entry(struct tree *tree, struct node *parent, const char *name);

@@ -120,13 +120,32 @@ static void add_absent_names(struct tree *tree)
     }
 }
 
-static int build_model(struct trial *trial, struct launch *launch, struct error *error)
+static void resolve_form(struct trial *trial, enum form form)
 {
+    struct tree *tree = &trial->tree;
+    struct launch *launch = &trial->launches[form];
+    if (form == OPENED && !tree_flip_closed_folders(tree))
+        return;
+    tree->lists_backwards = form == REORDERED;
+    launch->starts = resolve(&launch->plan, &launch->invocation.policy, &trial->caller, &tree->view,
+                             &launch->refusal) == 0 &&
+                     can_make_folders(tree, &launch->plan, &launch->refusal);
+    if (form == OPENED)
+        tree_flip_closed_folders(tree);
+}
+
+static int build_model(struct trial *trial, enum form form, struct error *error)
+{
+    struct launch *launch = &trial->launches[form];
+    if (form == OPENED)
+        tree_flip_closed_folders(&trial->tree);
     size_t size = trial->tree.nodes.count * sizeof *launch->rights;
     if (model_build(&launch->model, &trial->tree, &launch->plan, error) < 0)
         return -1;
     launch->rights = memcpy(arena_allocate(&launch->model.arena, size), launch->model.rights, size);
     rights_apply_modes(&trial->tree, launch->rights);
+    if (form == OPENED)
+        tree_flip_closed_folders(&trial->tree);
     return 0;
 }
 
@@ -140,11 +159,7 @@ int trial_run(struct trial *trial, const struct scenario *scenario, struct error
     for (enum form form = 0; form < FORMS; form++) {
         if (read_flags(trial, form) < 0)
             return 0;
-        tree->lists_backwards = form == REORDERED;
-        launches[form].starts =
-            resolve(&launches[form].plan, &launches[form].invocation.policy, &trial->caller,
-                    &tree->view, &launches[form].refusal) == 0 &&
-            can_make_folders(tree, &launches[form].plan, &launches[form].refusal);
+        resolve_form(trial, form);
     }
     trial->is_valid = true;
     const struct plan *plan = &launches[AS_WRITTEN].plan;
@@ -156,8 +171,9 @@ int trial_run(struct trial *trial, const struct scenario *scenario, struct error
     if (launches[AS_WRITTEN].starts && make_folders(tree, plan, error) < 0)
         return -1;
     /* Plans that leave different trees behind cannot be compared. */
-    launches[LESS_ONE_DENY].starts &=
-        launches[AS_WRITTEN].starts && make_same_folders(plan, &launches[LESS_ONE_DENY].plan);
+    for (enum form form = LESS_ONE_DENY; form < FORMS; form++)
+        launches[form].starts &=
+            launches[AS_WRITTEN].starts && make_same_folders(plan, &launches[form].plan);
 
     add_absent_names(tree);
     oracle_judge(&trial->verdict, tree, scenario);
@@ -165,7 +181,7 @@ int trial_run(struct trial *trial, const struct scenario *scenario, struct error
         if (launches[form].starts)
             model_prepare(tree, &launches[form].plan);
     for (enum form form = 0; form < FORMS; form++)
-        if (launches[form].starts && build_model(trial, &launches[form], error) < 0)
+        if (launches[form].starts && build_model(trial, form, error) < 0)
             return -1;
     return check_trial(trial, error);
 }

@@ -16,7 +16,8 @@ struct launch {
     struct error refusal;
 };
 
-enum form { AS_WRITTEN, REORDERED, LESS_ONE_DENY, FORMS };
+/* OPENED is the policy as written, before a command closed any of the caller's folders. */
+enum form { AS_WRITTEN, REORDERED, LESS_ONE_DENY, OPENED, FORMS };
 
 struct trial {
     const struct scenario *scenario;

@@ -14,11 +14,11 @@ static void meet_obstacle(struct trail *trail)
     trail->has_obstacle = true;
 }
 
-/* Other rules' names lead past a folder that cannot be listed, if it can be searched. */
+/* Nothing lies beyond another user's folder that cannot be searched. */
 static void get_stuck(struct tree *tree, struct trail *trail)
 {
     const struct closed_folder *last = trail->blind_at;
-    if (last && !tree_allows(tree, last->node, X_OK))
+    if (last && last->node->is_foreign && !tree_allows(tree, last->node, X_OK))
         return;
     struct closed_folder *closed = arena_allocate(&tree->arena, sizeof *closed);
     *closed = (struct closed_folder){trail->end, last};
@@ -31,6 +31,7 @@ static void need_access(struct tree *tree, struct trail *trail, int access)
     if (folder->type != NODE_FOLDER || tree_allows(tree, folder, access))
         return;
     get_stuck(tree, trail);
+    trail->is_opaque |= folder->is_foreign;
     trail->is_sealed |= folder->is_foreign && !node_mode_allows(folder, X_OK);
 }
 
@@ -41,7 +42,7 @@ static void follow_name(struct tree *tree, struct trail *trail, const char *name
     if (strcmp(name, ".") == 0)
         return;
     if (strcmp(name, "..") == 0) {
-        if (folder->type != NODE_FOLDER || folder->is_new || trail->blind_at)
+        if (folder->type != NODE_FOLDER || folder->is_new || trail->is_opaque)
             meet_obstacle(trail);
         trail->end = folder->parent ? folder->parent : folder;
         return;
@@ -50,7 +51,7 @@ static void follow_name(struct tree *tree, struct trail *trail, const char *name
         meet_obstacle(trail);
     struct node *node = tree_entry(tree, folder, name);
     ARRAY_PUSH(&trail->passed, node);
-    if (node->type == NODE_LINK && (trail->blind_at || trail->links >= MAX_LINKS))
+    if (node->type == NODE_LINK && (trail->is_opaque || trail->links >= MAX_LINKS))
         meet_obstacle(trail);
     if (node->type == NODE_LINK && trail->links++ < MAX_LINKS)
         trail_follow(tree, trail, node->text);
@@ -117,6 +118,7 @@ static void expand_entries(struct visitor *visitor, const struct trail *trail, c
     bool is_deep = strcmp(*parts, "**") == 0;
     struct trail here = *trail;
     here.is_matched = true;
+    here.is_doubtful |= trail->has_obstacle;
     need_access(visitor->tree, &here, R_OK | X_OK);
     struct trail listed = here;
     listed.is_doubtful = true;
@@ -128,7 +130,7 @@ static void expand_entries(struct visitor *visitor, const struct trail *trail, c
         if (is_deep ? child->type != NODE_FOLDER : !matches(visitor->tree, *parts, child))
             continue;
         struct trail next = trail_copy(trail);
-        next.is_doubtful |= child->is_new || child->type == NODE_PLACEHOLDER;
+        next.is_doubtful |= trail->has_obstacle || child->is_new || child->type == NODE_PLACEHOLDER;
         next.is_matched = true;
         need_access(visitor->tree, &next, R_OK);
         follow_name(visitor->tree, &next, child->name);
@@ -159,6 +161,7 @@ static void expand(struct visitor *visitor, const struct trail *trail, char *con
         bool is_dots = strcmp(*parts, ".") == 0 || strcmp(*parts, "..") == 0;
         bool is_there = is_dots ? trail->end->type == NODE_FOLDER
                                 : child && !child->is_new && child->type != NODE_PLACEHOLDER;
+        is_there &= !trail->has_obstacle;
         next.is_doubtful |= !is_there && (trail->is_matched || (is_dots && has_glob(parts)));
         follow_name(visitor->tree, &next, *parts);
         expand(visitor, &next, parts + 1);

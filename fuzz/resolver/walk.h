@@ -17,6 +17,7 @@ struct trail {
     size_t before_obstacle;
     bool has_obstacle;
     const struct closed_folder *blind_at; /* each one where nsbox can get stuck, or NULL */
+    bool is_opaque;   /* one of them is another user's, so an owner's rights do not help */
     bool is_sealed;   /* the command cannot pass one of them either, nor change that */
     bool is_matched;  /* a wildcard chose part of it */
     bool is_doubtful; /* a match that one reading of the glob gives and another does not */

@@ -14,7 +14,7 @@ static void plan_folder(struct resolver *resolver, struct node *node, const stru
 
 static void plan_absent_folders(struct resolver *resolver)
 {
-    FOR_EACH (rule, &resolver->policy->files.allow_write) {
+    FOR_EACH (rule, resolver->folder_rules) {
         if (!rule->names_folder || rule->pattern)
             continue;
         struct route route = route_walk(&resolver->tree, resolver->tree.root, rule->path);
@@ -70,14 +70,16 @@ static void report_absent(struct resolver *resolver, const struct grant *grant)
 {
     const struct path_rule *rule = grant->match.rule;
     const char *why = rule->pattern ? "matches nothing" : "does not exist";
-    if (grant->match.route.outcome == ROUTE_BLIND)
+    bool is_blind = grant->match.route.outcome == ROUTE_BLIND;
+    if (is_blind)
         why = "lies in a folder that cannot be searched";
 
     note_absent(resolver, rule);
     if (grant->mark == MARK_ALLOW_WRITE)
         add_warning(resolver, "%s: %s %s%s", rule->origin, rule->path, why,
-                    rule->pattern || rule->names_folder ? ""
-                                                        : "; end it with / to have a folder made");
+                    rule->pattern || rule->names_folder || is_blind
+                        ? ""
+                        : "; end it with / to have a folder made");
     else if (grant->mark == MARK_DEVICE || grant->mark == MARK_TMPFS || grant->is_socket)
         add_warning(resolver, "%s: %s %s", rule->origin, rule->path, why);
 }

@@ -106,6 +106,11 @@ int mark_deny_read(struct resolver *resolver)
     return deny_each(resolver, &resolver->policy->files.deny_read, deny_read);
 }
 
+int mark_deny_write(struct resolver *resolver)
+{
+    return deny_each(resolver, &resolver->policy->files.deny_write, deny_write);
+}
+
 /* The mask for a denied path in a tmpfs needs a name to sit on. */
 static void show_denied_in_tmpfs(struct node *node, struct state folder)
 {
@@ -116,10 +121,8 @@ static void show_denied_in_tmpfs(struct node *node, struct state folder)
         show_denied_in_tmpfs(*child, state);
 }
 
-int mark_deny_write(struct resolver *resolver)
+int show_denied_names(struct resolver *resolver)
 {
-    if (deny_each(resolver, &resolver->policy->files.deny_write, deny_write) < 0)
-        return -1;
     show_denied_in_tmpfs(resolver->tree.root, default_state);
     return 0;
 }

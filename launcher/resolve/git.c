@@ -43,7 +43,7 @@ static void add_git_directory(struct resolver *resolver, struct route route,
     if (route.outcome == ROUTE_BLIND)
         protect_unseen(resolver, route.end);
     else if (route_exists(route) && node_is(route.end, FILE_FOLDER))
-        ARRAY_PUSH(&resolver->git_directories, (struct git_directory){route, work_tree});
+        ARRAY_PUSH(&resolver->git_directories, (struct git_directory){route, work_tree, NULL});
 }
 
 /* Protects a file that holds `prefix` and a path, and returns the git directory there, or NULL. */
@@ -159,12 +159,16 @@ static void protect_git_directory(struct resolver *resolver, struct node *direct
 void protect_git_directories(struct resolver *resolver)
 {
     for (size_t i = 0; i < resolver->git_directories.count; i++) {
-        struct route route = resolver->git_directories.items[i].route;
-        if (!route.end->is_git_directory) {
-            route.end->is_git_directory = true;
-            protect_git_directory(resolver, route.end);
+        struct node *directory = resolver->git_directories.items[i].route.end;
+        if (!directory->is_git_directory) {
+            directory->is_git_directory = true;
+            protect_git_directory(resolver, directory);
         }
-        if (route.end->marks[MARK_PIN]) /* it is not if all its names are lifted */
-            fix_route(resolver, route, route.end->marks[MARK_PIN]);
     }
+    /* All are judged before any route is fixed, since one route can pass another's directory. */
+    FOR_EACH (found, &resolver->git_directories)
+        found->origin = found->route.end->marks[MARK_PIN];
+    FOR_EACH (found, &resolver->git_directories)
+        if (found->origin)
+            fix_route(resolver, found->route, found->origin);
 }

@@ -119,4 +119,5 @@ static int host_can_create(const struct view *view, const char *folder)
     return errno == EACCES || errno == EPERM || errno == EROFS ? -1 : 0;
 }
 
-const struct view host_view = {host_stat, host_read_link, host_list, host_read, host_can_create};
+const struct view host_view = {host_stat, host_read_link,  host_list,
+                               host_read, host_can_create, host_as_owner};

@@ -8,20 +8,24 @@
 
 #include "launcher/resolve/resolver.h"
 
-static int (*const stages[])(struct resolver *resolver) = {
-    mark_system_folders,
-    find_grants,         /* first, so that a deny sees the folders that will be made */
-    find_working_folder, /* which may be one of them */
-    mark_deny_read,
-    mark_grants, /* a planted link must not lead into what is hidden */
-    check_endpoints,
-    mark_shared_memory,
+typedef int stage(struct resolver *resolver);
+
+static stage *const marking[] = {
+    mark_system_folders, find_grants, /* first, so that a deny sees the folders that will be made */
+    find_working_folder,              /* which may be one of them */
+    mark_deny_read,      mark_grants, /* a planted link must not lead into what is hidden */
+    check_endpoints,     mark_shared_memory,
     mark_deny_write, /* an absent name is held only where it could be created */
-    mark_protected,
+    mark_protected,      NULL,
+};
+
+static stage *const finishing[] = {
+    look_past_closed_folders,
     check_work_trees,
     hide_ssh_includes,
 
     /* The marks are complete. Now for what must exist inside hidden and private folders. */
+    show_denied_names,
     show_system_folders,
     show_grants,
     show_usr_links,
@@ -32,6 +36,7 @@ static int (*const stages[])(struct resolver *resolver) = {
     write_steps,
     write_zones,
     write_process,
+    NULL,
 };
 
 void add_warning(struct resolver *resolver, const char *format, ...)
@@ -50,22 +55,39 @@ void note_absent(struct resolver *resolver, const struct path_rule *rule)
     ARRAY_PUSH(&resolver->plan->absent_rules, *rule);
 }
 
+static int run_stages(struct resolver *resolver, stage *const *stages)
+{
+    for (; *stages; stages++) {
+        int result = (*stages)(resolver);
+        if (tree_check(&resolver->tree, resolver->error) < 0 || result < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int mark_paths(struct resolver *resolver, const struct view *view)
+{
+    tree_init(&resolver->tree, view);
+    return run_stages(resolver, marking);
+}
+
+void resolver_free(struct resolver *resolver)
+{
+    ARRAY_FREE(&resolver->grants);
+    ARRAY_FREE(&resolver->lifted_paths);
+    ARRAY_FREE(&resolver->git_directories);
+    tree_free(&resolver->tree);
+}
+
 int resolve(struct plan *plan, const struct policy *policy, const struct caller *caller,
             const struct view *view, struct error *error)
 {
-    struct resolver resolver = {.policy = policy, .caller = caller, .plan = plan, .error = error};
-    tree_init(&resolver.tree, view);
-
-    int result = 0;
-    for (size_t i = 0; i < COUNT_OF(stages) && result == 0; i++) {
-        result = stages[i](&resolver);
-        if (tree_check(&resolver.tree, error) < 0)
-            result = -1;
-    }
-
-    ARRAY_FREE(&resolver.grants);
-    ARRAY_FREE(&resolver.lifted_paths);
-    ARRAY_FREE(&resolver.git_directories);
-    tree_free(&resolver.tree);
+    struct resolver resolver = {.policy = policy,
+                                .caller = caller,
+                                .folder_rules = &policy->files.allow_write,
+                                .plan = plan,
+                                .error = error};
+    int result = mark_paths(&resolver, view) < 0 ? -1 : run_stages(&resolver, finishing);
+    resolver_free(&resolver);
     return result;
 }

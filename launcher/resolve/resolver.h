@@ -22,11 +22,13 @@ struct lifted_path {
 struct git_directory {
     struct route route;
     const struct node *work_tree; /* the folder whose .git led here, or NULL */
+    const char *origin;           /* of a protection in it; NULL if all its names are lifted */
 };
 
 struct resolver {
     const struct policy *policy;
     const struct caller *caller;
+    const path_rules *folder_rules; /* those that may ask for a folder to be made */
     struct plan *plan;
     struct error *error;
 
@@ -41,6 +43,9 @@ struct resolver {
 };
 
 /* resolve.c */
+/* The first stages: follows every rule in a new tree. */
+int mark_paths(struct resolver *resolver, const struct view *view);
+void resolver_free(struct resolver *resolver);
 void add_warning(struct resolver *resolver, const char *format, ...) PRINTF_LIKE(2);
 void note_absent(struct resolver *resolver, const struct path_rule *rule);
 
@@ -61,12 +66,16 @@ int check_endpoints(struct resolver *resolver);
 /* deny.c */
 int mark_deny_read(struct resolver *resolver);
 int mark_deny_write(struct resolver *resolver);
+int show_denied_names(struct resolver *resolver);
 /* The route cannot be led elsewhere. */
 void fix_route(struct resolver *resolver, struct route route, const char *origin);
 /* The same, for one that leads to something hidden. */
 void fix_hidden_route(struct resolver *resolver, struct route route, const char *origin);
 /* The same, and nothing can be written or created where it leads. */
 void ban_writing(struct resolver *resolver, struct route route, enum mark mark, const char *origin);
+
+/* closed.c */
+int look_past_closed_folders(struct resolver *resolver);
 
 /* placeholder_form.c */
 /* The form that holds this name best while it is absent. */

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "launcher/placeholder.h"
 
@@ -133,6 +134,14 @@ static enum presence ask_host(struct tree *tree, struct node *node)
     return PRESENT;
 }
 
+/* Its mode may have changed since it was read, so an open one counts too, but gives way. */
+static void meet_obstacle(struct tree *tree, struct node *folder)
+{
+    folder = tree_deepest_seen(tree, folder);
+    if (folder->status.is_callers && !(tree->obstacle && node_is_closed(tree->obstacle)))
+        tree->obstacle = folder;
+}
+
 static struct node *examine(struct tree *tree, struct node *node)
 {
     if (node->is_examined)
@@ -141,6 +150,8 @@ static struct node *examine(struct tree *tree, struct node *node)
     node->is_examined = true;
     if (node->parent && node->presence != UNSEEN)
         node->parent->is_searchable = true;
+    else if (node->parent)
+        meet_obstacle(tree, node->parent);
     return node;
 }
 
@@ -162,7 +173,8 @@ static void free_children(struct node *node)
 
 void tree_free(struct tree *tree)
 {
-    free_children(tree->root);
+    if (tree->root)
+        free_children(tree->root);
     arena_free(&tree->arena);
 }
 
@@ -216,6 +228,8 @@ bool tree_list_some(struct tree *tree, struct node *folder, entry_filter *is_wan
         else if (tree->view->list(tree->view, folder->path, add_entry, &listing) < 0)
             folder->is_unlistable = after_failure(tree, folder) == UNSEEN;
         folder->is_listed = !is_wanted;
+        if (folder->is_unlistable)
+            meet_obstacle(tree, folder);
     }
     return folder->presence != UNSEEN && !folder->is_unlistable;
 }
@@ -267,6 +281,11 @@ void tree_assume_folder(struct tree *tree, struct node *node)
 bool node_is(const struct node *node, enum file_type type)
 {
     return node->presence == PRESENT && node->status.type == type;
+}
+
+bool node_is_closed(const struct node *node)
+{
+    return (~node->status.permissions & (S_IRUSR | S_IXUSR)) != 0;
 }
 
 struct node *node_first_absent(struct node *node)

@@ -79,6 +79,8 @@ struct tree {
     unsigned glob_round;
     const struct node *fault; /* the first that the host failed to answer for, or NULL */
     int fault_reason;
+    const struct node
+        *obstacle; /* a folder of the caller's that kept something from view, or NULL */
     struct arena arena;
 };
 
@@ -106,6 +108,8 @@ int tree_create_error(struct tree *tree, struct node *folder);
 void tree_assume_folder(struct tree *tree, struct node *node);
 
 bool node_is(const struct node *node, enum file_type type);
+/* Whether its mode keeps its owner from listing or searching it. */
+bool node_is_closed(const struct node *node);
 /* The topmost absent node on the way to an absent one. */
 struct node *node_first_absent(struct node *node);
 /* Enters it, and the folders above it, among their parents' children. */

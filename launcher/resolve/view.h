@@ -16,6 +16,9 @@ struct file_status {
     enum placeholder placeholder;
 };
 
+struct view;
+typedef int view_work(const struct view *view, void *context);
+
 /* Paths are canonical but for their last name, which is never followed. Failure is -1 and errno. */
 struct view {
     int (*stat)(const struct view *view, const char *path, struct file_status *status);
@@ -27,6 +30,10 @@ struct view {
     int (*read)(const struct view *view, const char *path, struct text *content);
     /* 0 if the caller can make a name in this folder; otherwise EACCES, EPERM or EROFS. */
     int (*can_create)(const struct view *view, const char *folder);
+    /* Runs `work` with a view that can list and search the caller's folders whatever their modes.
+     * Returns its result, or fills `error` if it could not run. */
+    int (*as_owner)(const struct view *view, view_work *work, void *context, struct error *error);
 };
 
 extern const struct view host_view;
+int host_as_owner(const struct view *view, view_work *work, void *context, struct error *error);

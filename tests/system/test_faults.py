@@ -30,7 +30,7 @@ SURVEY = r"""
         /proc/self/status /proc/net/dev /proc/net/tcp /proc/net/udp
     grep -oP " \K(/|/tmp|(/dev|/proc|/etc|${HOME%/*})\S*) r\S+" /proc/self/mountinfo
     echo /proc/[0-9]* /proc/$$/fd/* ~/* "$PWD" "$SECRET"; ulimit -t
-    for path in /proc/self/fd/0 /proc/1/mem a/locked a/.bashrc absent .zshrc x.key ~/new; do
+    for path in /proc/self/fd/0 /proc/1/mem a/locked a/.bashrc absent .zshrc linked x.key ~/new; do
         if true >> "$path"; then echo "wrote $path"; fi
     done 2>/dev/null
 """
@@ -46,12 +46,13 @@ ERROR = getattr(errno, os.environ.get("FAULT_ERROR", "EIO"))
 class Trial:
     def __init__(self, world):
         world.files("a/locked a/.bashrc x.key ~/open ~/closed ../outside/input")
+        world.symlink("shut/.profile", "../linked").parent.chmod(0)
         self.world, self.flag = world, world.policy(POLICY)
         self.log = world.write(world.tools / f"calls-{world.uid}")
         self.refusals = 0
         self.before = world.snapshot()
         self.whole = self.run([]).ok()
-        assert "NoNewPrivs:\t1" in self.whole and "wrote a" not in self.whole
+        assert "NoNewPrivs:\t1" in self.whole and not re.search("wrote [al]", self.whole)
 
     def run(self, through) -> Result:
         with open(self.world.outside / "input") as stream:

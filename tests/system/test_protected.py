@@ -1,5 +1,7 @@
 """Names that run code later, outside the sandbox, cannot be changed or made."""
 
+import os
+
 import pytest
 
 from inside import Inside, expect_inside
@@ -50,6 +52,41 @@ def test_a_folder_closed_by_an_earlier_run_hides_nothing_from_the_scan(world):
     world.sh("chmod 700 a; echo changed > a/.bashrc", "--allow-write=.")
     world.path("a").chmod(0o700)
     assert world.read("a/.bashrc") == "a/.bashrc"
+
+
+# What the host has, a further rule, the folder that one run closes, and what the next one tries.
+BEYOND_A_CLOSED_FOLDER = {
+    "repository": ("git init -q --bare a/repo; ln -s a/repo .git", [], "a", "rm .git"),
+    "hooks": ("git init -q --template= .; ln -s ../b .git/hooks", [], ".git", "touch b/x"),
+    "protected link": ("ln -s ../b a/.vscode", [], "a", "touch b/tasks.json"),
+    "hidden link": ("touch key; ln -s ../key a/.env", ["--deny-read=**/.env"], "a", "cat key"),
+    "writable folder": ("mkdir -p a/b/c/d/e", ["--allow-write=a/b/c/d/e"], "a/b/c/d",
+                        "touch a/b/c/d/e/.bashrc"),
+}
+
+
+@pytest.mark.parametrize("mode", ["0", "300", "600"])
+@pytest.mark.parametrize("case", BEYOND_A_CLOSED_FOLDER)
+def test_a_folder_closed_by_an_earlier_run_lifts_nothing_beyond_it(world, case, mode):
+    layout, rules, closed, act = BEYOND_A_CLOSED_FOLDER[case]
+    world.host(f"mkdir a b; {layout}").ok()
+    world.sh(f"chmod {mode} {closed}", "--allow-write=.", *rules).ok()
+    result = world.sh(f"chmod 700 {closed} || true; {act} || echo no", "--allow-write=.", *rules)
+    assert result.out == "no\n", result
+    world.path(closed).chmod(0o700)
+    world.sh(act, "--allow-write=.", "--unprotect=.").ok()
+
+
+@pytest.mark.only_as("user")
+def test_a_closed_folder_that_nsbox_cannot_look_past_stops_the_launch(world):
+    if os.getuid() != 0:
+        pytest.skip("giving a folder to another group needs `sudo make test`")
+    folder = world.mkdir("a")
+    os.chown(folder, -1, 0)
+    world.sh("chmod 0 a", "--allow-write=.").ok()
+    world.sh("true", "--allow-write=.").refused(folder, "chmod u+rx")
+    folder.chmod(0o500)
+    world.sh("true", "--allow-write=.").ok()
 
 
 def test_absent_names_are_held_at_the_top_in_the_working_folder_and_at_home(world):

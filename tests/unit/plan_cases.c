@@ -17,6 +17,7 @@ struct fake_file {
 struct fake_host {
     struct view view;
     ARRAY(struct fake_file) files;
+    bool has_owners_rights;
     struct arena arena;
 };
 
@@ -33,6 +34,13 @@ static bool has_letter(const struct fake_file *file, char letter)
     return file && strchr(file->letters, letter);
 }
 
+static bool is_barred(const struct view *view, const struct fake_file *folder, char letter)
+{
+    bool is_lifted = CONTAINER_OF(view, struct fake_host, view)->has_owners_rights &&
+                     !has_letter(folder, 'o') && !has_letter(folder, 'g');
+    return has_letter(folder, letter) && !is_lifted;
+}
+
 static int failure(int reason)
 {
     errno = reason;
@@ -42,7 +50,7 @@ static int failure(int reason)
 static const struct fake_file *open_file(const struct view *view, const char *path)
 {
     for (size_t length = 1; path[length]; length++)
-        if (path[length] == '/' && has_letter(find(view, path, length), 'x'))
+        if (path[length] == '/' && is_barred(view, find(view, path, length), 'x'))
             return failure(EACCES), NULL;
     const struct fake_file *file = find(view, path, strlen(path));
     errno = file ? EIO : ENOENT;
@@ -74,7 +82,7 @@ static int fake_list(const struct view *view, const char *path,
                      void *context)
 {
     const struct fake_file *folder = open_file(view, path);
-    if (!folder || has_letter(folder, 'r'))
+    if (!folder || is_barred(view, folder, 'r'))
         return folder ? failure(EACCES) : -1;
     FOR_EACH (file, &CONTAINER_OF(view, struct fake_host, view)->files)
         if (file != folder && path_parent_length(file->path) == strlen(path) &&
@@ -89,6 +97,15 @@ static int fake_can_create(const struct view *view, const char *path)
     if (has_letter(folder, 'm'))
         return failure(EROFS);
     return has_letter(folder, 'w') || has_letter(folder, 'x') ? failure(EACCES) : 0;
+}
+
+static int fake_as_owner(const struct view *view, view_work *work, void *context,
+                         struct error *error)
+{
+    (void)error;
+    struct fake_host owners = *CONTAINER_OF(view, struct fake_host, view);
+    owners.has_owners_rights = true;
+    return work(&owners.view, context);
 }
 
 static void put_file(struct fake_host *host, struct fake_file file)
@@ -211,7 +228,8 @@ static void show_case(struct text *text, struct fake_host *host, struct plan_cas
 
 void check_explain(struct plan_case plan_case, const char *path, const char *expected)
 {
-    struct fake_host host = {.view = {fake_stat, fake_read, fake_list, fake_read, fake_can_create}};
+    struct fake_host host = {
+        .view = {fake_stat, fake_read, fake_list, fake_read, fake_can_create, fake_as_owner}};
     char *files = arena_printf(&host.arena, "/dev/null:d /proc/ /home/me/ /p/ %s", plan_case.files);
     while (files && *files)
         put_word(&host, strsep(&files, " "));

@@ -17,7 +17,7 @@
  *
  *   d device   s socket   h placeholder   t shared and sticky   o another user's
  *   r cannot be listed   x cannot be searched   w cannot be written   m on a read-only mount
- *   e gives an I/O error
+ *   e gives an I/O error   g of another group, so its mode holds in a user namespace too
  */
 struct plan_case {
     const char *files, *flags;

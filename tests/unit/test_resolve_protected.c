@@ -112,6 +112,23 @@ static void a_closed_folder_hides_no_name(void **state)
     CHECK_PLAN("/p/c/:rxo /p/c/.bashrc", WRITE, "!/p/c");
 }
 
+static void what_lies_past_a_closed_folder_stays_denied(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/p/c/:rx /p/c/.vscode>../v /p/v/", WRITE, "protect /p/c;|protect /p/v;");
+    CHECK_PLAN("/p/c/:r /p/c/d/.bashrc>../../rc", WRITE, "protect /p/c;|hold /p/rc;");
+    CHECK_PLAN("/p/c/:x /p/c/repo/config /p/.git>c/repo", WRITE, "protect /p/c;|pin /p/.git;");
+    CHECK_PLAN("/p/c/:rx /p/c/.env>/key /key", "--deny-read=/p/**/.env", "hide /p/c |hide /key ");
+    CHECK_PLAN("/p/c/:x /p/c/l>/d/key /d/:x /d/key", "--deny-read=/p/c/l", "hide /p/c |hide /d ");
+    CHECK_PLAN("/p/a/b/c/d/:x /p/a/b/c/d/e/", WRITE, "!/p/a/b/c/d");
+    CHECK_PLAN("/p/a/b/c/d/:x /p/a/b/c/d/e/", WRITE "--allow-write=/p/a/b/c/d/e",
+               "protect /p/a/b/c/d;");
+    /* An allow rule does not get past it. */
+    CHECK_PLAN("/p/c/:x /p/c/l>/out /out/", "--allow-write=/p/c/l --allow-write=/p/c/l/new/",
+               "!bind /out|!create");
+    CHECK_PLAN("/p/c/:rxg", WRITE, "error|/p/c cannot be searched; use chmod u+rx");
+}
+
 static void git_cannot_be_pointed_elsewhere(void **state)
 {
     (void)state;
@@ -200,6 +217,7 @@ int main(void)
         cmocka_unit_test(only_the_scans_finds_go_with_their_folder),
         cmocka_unit_test(a_placeholder_never_moves_a_work_tree),
         cmocka_unit_test(a_closed_folder_hides_no_name),
+        cmocka_unit_test(what_lies_past_a_closed_folder_stays_denied),
         cmocka_unit_test(git_cannot_be_pointed_elsewhere),
         cmocka_unit_test(the_worktree_config_is_protected_only_if_git_reads_it),
         cmocka_unit_test(a_writable_path_may_lie_in_a_protected_one),
