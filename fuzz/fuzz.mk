@@ -14,9 +14,10 @@ FUZZ_OBJECTS := $(FUZZ_SOURCES:%.c=$(FUZZ_BUILD)/%.o)
 fuzz_seeds = $(wildcard fuzz/corpus/$*)
 fuzz_options = -timeout=20 -artifact_prefix=$(FUZZ_BUILD)/$*-
 
-.PHONY: fuzz fuzz-replay live coverage coverage-report
+.PHONY: fuzz fuzz-replay live sweep coverage coverage-report
 fuzz: $(FUZZ_TOPICS:%=fuzz-%)
-fuzz-replay: $(FUZZ_TOPICS:%=replay-%)
+fuzz-replay: $(FUZZ_TOPICS:%=replay-%) $(BUILD)/sweep
+	$(BUILD)/sweep 1 10000
 
 $(FUZZ_TOPICS:%=fuzz-%): fuzz-%: $(FUZZ_BUILD)/fuzz_%
 	@mkdir -p $(BUILD)/corpus/$*
@@ -58,7 +59,9 @@ $(FUZZ_BUILD)/%.o: %.c | generated
 LIVE := $(BUILD)/live
 LIVE_SEED ?= 1
 LIVE_CASES ?= 5000
-LIVE_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard fuzz/live/*.c fuzz/resolver/*.c))
+LIVE_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard fuzz/live/*.c))
+TRIAL_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard fuzz/resolver/*.c)) \
+	$(filter-out $(BUILD)/launcher/main.o,$(OBJECTS))
 
 live: $(LIVE) $(BUILD)/nsbox
 	$(LIVE) --events $(BUILD)/nsbox $(LIVE_SEED) $(LIVE_CASES)
@@ -66,7 +69,17 @@ live: $(LIVE) $(BUILD)/nsbox
 test-system: $(LIVE)
 test-system: export NSBOX_LIVE := $(abspath $(LIVE))
 
-$(LIVE): $(LIVE_OBJECTS) $(filter-out $(BUILD)/launcher/main.o,$(OBJECTS))
+$(LIVE): $(LIVE_OBJECTS) $(TRIAL_OBJECTS)
 	$(call link_program,$^)
 
--include $(LIVE_OBJECTS:.o=.d) $(FUZZ_OBJECTS:.o=.d) $(FUZZ_TOPICS:%=$(FUZZ_BUILD)/fuzz/fuzz_%.d)
+SWEEP_SEED ?= 1
+SWEEP_CASES ?= 1000000
+
+sweep: $(BUILD)/sweep
+	$< $(SWEEP_SEED) $(SWEEP_CASES)
+
+$(BUILD)/sweep: $(BUILD)/fuzz/sweep/main.o $(TRIAL_OBJECTS)
+	$(call link_program,$^)
+
+-include $(LIVE_OBJECTS:.o=.d) $(TRIAL_OBJECTS:.o=.d) $(BUILD)/fuzz/sweep/main.d
+-include $(FUZZ_OBJECTS:.o=.d) $(FUZZ_TOPICS:%=$(FUZZ_BUILD)/fuzz/fuzz_%.d)

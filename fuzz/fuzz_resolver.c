@@ -23,15 +23,6 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned
     return size;
 }
 
-static int try_scenario(const struct scenario *scenario, const void *context, struct error *error)
-{
-    (void)context;
-    struct trial trial;
-    int result = trial_run(&trial, scenario, error);
-    trial_free(&trial);
-    return result;
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct scenario scenario = {0};

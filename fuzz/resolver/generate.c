@@ -354,6 +354,8 @@ void scenario_generate(struct scenario *scenario, uint64_t seed)
     if (!one_in(&dice, 4))
         add(&dice, LINE_ALLOW_WRITE, "/a", "");
     apply(&dice, add_file, 2 + roll(&dice, 16));
+    if (one_in(&dice, 3))
+        apply(&dice, add_odd_folder, 1 + roll(&dice, 3));
     apply(&dice, add_rule, 1 + roll(&dice, 6));
     apply(&dice, add_setting, roll(&dice, 4));
 }

@@ -198,6 +198,15 @@ void trial_free(struct trial *trial)
     tree_release(&trial->tree);
 }
 
+int try_scenario(const struct scenario *scenario, const void *context, struct error *error)
+{
+    (void)context;
+    struct trial trial;
+    int result = trial_run(&trial, scenario, error);
+    trial_free(&trial);
+    return result;
+}
+
 static bool fails_without(const struct scenario *scenario, size_t index, scenario_check *check,
                           const void *context, struct error *error)
 {

@@ -38,6 +38,8 @@ int check_trial(struct trial *trial, struct error *error);
 
 typedef int scenario_check(const struct scenario *scenario, const void *context,
                            struct error *error);
+/* A whole trial, which needs no context. */
+scenario_check try_scenario;
 
 /* Drops every line without which `check` still fails, then prints the failure and what is left. */
 void report_failure(struct scenario *scenario, scenario_check *check, const void *context);
