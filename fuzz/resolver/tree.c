@@ -205,9 +205,11 @@ static int view_list(const struct view *view, const char *path,
 static int view_can_create(const struct view *view, const char *path)
 {
     const struct node *folder;
-    struct tree plain = *CONTAINER_OF(view, const struct tree, view);
-    plain.has_owners_rights = false; /* as for access(2) */
-    return open_folder(&plain.view, path, W_OK | X_OK, &folder);
+    if (open_folder(view, path, W_OK | X_OK, &folder) < 0)
+        return -1;
+    /* access(2) takes no notice of an owner's rights. */
+    bool is_root = CONTAINER_OF(view, const struct tree, view)->caller_is_root;
+    return is_root || node_mode_allows(folder, W_OK | X_OK) ? 0 : refuse(EACCES);
 }
 
 static int view_as_owner(const struct view *view, view_work *work, void *context,

@@ -14,6 +14,11 @@ static const struct {
     {MARK_TO_HIDDEN, MARK_TO_HIDDEN}, {MARK_LASTING, MARK_LASTING}, {MARK_ALIAS, MARK_PIN},
 };
 
+static struct route find_again(struct resolver *resolver, const struct node *found)
+{
+    return route_find(&resolver->tree, route_at(resolver->tree.root), found->path);
+}
+
 static void adopt_mark(struct resolver *resolver, struct route route, enum mark mark,
                        const char *origin)
 {
@@ -28,17 +33,33 @@ static void adopt_mark(struct resolver *resolver, struct route route, enum mark 
         node_mark(route.end, mark, origin);
 }
 
-static void adopt_denials(struct resolver *resolver, const struct node *found)
+static int adopt_denials(struct resolver *resolver, const struct node *found)
 {
-    struct route route = route_find(&resolver->tree, route_at(resolver->tree.root), found->path);
+    struct route route = find_again(resolver, found);
+    if (found->marks[MARK_TMPFS] && !route.end->marks[MARK_TMPFS])
+        return fail(resolver->error, "%s: the way to the tmpfs %s is closed",
+                    found->marks[MARK_TMPFS], found->path);
     /* What the owner cannot see either is no reason to close a folder. */
     bool is_blind = route.outcome == ROUTE_BLIND && found->presence != UNSEEN;
     for (size_t i = 0; i < COUNT_OF(denials); i++)
         if (found->marks[denials[i].mark])
             adopt_mark(resolver, route, is_blind ? denials[i].on_closed_folder : denials[i].mark,
                        found->marks[denials[i].mark]);
+    if (route.outcome == ROUTE_ARRIVED) /* which decides the form of a placeholder in it */
+        route.end->is_git_directory |= found->is_git_directory;
     FOR_EACH (child, &found->children)
-        adopt_denials(resolver, *child);
+        if (adopt_denials(resolver, *child) < 0)
+            return -1;
+    return 0;
+}
+
+static int adopt(struct resolver *resolver, const struct resolver *owner)
+{
+    if (!resolver->home && owner->home)
+        resolver->home = find_again(resolver, owner->home).end;
+    if (!resolver->proc_seal)
+        resolver->proc_seal = owner->proc_seal;
+    return adopt_denials(resolver, owner->tree.root);
 }
 
 static int look_as_owner(const struct view *view, void *owner)
@@ -47,9 +68,9 @@ static int look_as_owner(const struct view *view, void *owner)
     if (mark_paths(resolver, view) < 0)
         return -1;
     /* Those rights do not reach a folder of another group, or one that a server guards. */
-    const struct node *folder = resolver->tree.obstacle;
-    if (folder && node_is_closed(folder))
-        return fail(resolver->error, "%s cannot be searched; use chmod u+rx", folder->path);
+    const struct node *obstacle = resolver->tree.obstacle;
+    if (obstacle && obstacle->status.is_callers)
+        return fail(resolver->error, "%s stays closed; use chmod u+rx", obstacle->path);
     return 0;
 }
 
@@ -65,13 +86,10 @@ int look_past_closed_folders(struct resolver *resolver)
                              .plan = &unused,
                              .error = resolver->error};
     int result = view->as_owner(view, look_as_owner, &owner, resolver->error);
+    if (result == 0)
+        result = adopt(resolver, &owner);
     if (result < 0)
-        fail_within(resolver->error, "cannot look past the closed folder %s",
-                    resolver->tree.obstacle->path);
-    else
-        adopt_denials(resolver, owner.tree.root);
-    if (!resolver->proc_seal)
-        resolver->proc_seal = owner.proc_seal;
+        fail_within(resolver->error, "cannot look past %s", resolver->tree.obstacle->path);
     resolver_free(&owner);
     plan_free(&unused);
     return result;

@@ -115,9 +115,10 @@ static void find_members(struct resolver *resolver, struct route folder, bool is
     static const char *const gits_own[] = {"objects", "refs", "logs", "lfs", NULL};
     struct tree *tree = &resolver->tree;
     bool matters = folder.end->is_above_writable || writable_tree_of(folder.end);
-    if (folder.end->has_members_found || !matters)
+    unsigned thoroughness = is_git_directory ? 1 : 2;
+    if (folder.end->member_search >= thoroughness || !matters)
         return;
-    folder.end->has_members_found = true;
+    folder.end->member_search = thoroughness;
     if (!tree_list(tree, folder.end))
         protect_unseen(resolver, folder.end);
 
@@ -139,8 +140,8 @@ static void find_members(struct resolver *resolver, struct route folder, bool is
 static void protect_git_directory(struct resolver *resolver, struct node *directory)
 {
     static const char *const nests[] = {"modules", "worktrees"};
-    protect_name(resolver, directory, "hooks", ".git/hooks", HOLD_IF_ABSENT);
-    protect_name(resolver, directory, "config", ".git/config", HOLD_IF_ABSENT);
+    bool is_guarded = protect_name(resolver, directory, "hooks", ".git/hooks", HOLD_IF_ABSENT);
+    is_guarded |= protect_name(resolver, directory, "config", ".git/config", HOLD_IF_ABSENT);
     struct node *common = protect_pointer(resolver, directory, "commondir", ".git/commondir", "");
     if (reads_worktree_config(resolver, common ? common : directory))
         protect_name(resolver, directory, "config.worktree", ".git/config.worktree",
@@ -151,7 +152,9 @@ static void protect_git_directory(struct resolver *resolver, struct node *direct
         if (nest.outcome == ROUTE_BLIND)
             protect_unseen(resolver, nest.end);
         else if (route_exists(nest))
-            find_members(resolver, nest, false);
+            find_members(resolver, route_at(nest.end), false);
+        if (is_guarded && nest.trail && route_exists(nest))
+            fix_route(resolver, nest, "a link to git directories");
     }
 }
 

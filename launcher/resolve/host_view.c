@@ -11,7 +11,7 @@
 
 #include "base/fd.h"
 #include "launcher/placeholder.h"
-#include "launcher/resolve/view.h"
+#include "launcher/resolve/host_owner.h"
 
 enum { SMALL_FILE_LIMIT = 1024 * 1024 };
 
@@ -34,15 +34,11 @@ static enum file_type type_of(mode_t mode)
     }
 }
 
-static int host_stat(const struct view *view, const char *path, struct file_status *status)
+static int stat_for(uid_t caller, const char *path, struct file_status *status)
 {
-    static uid_t caller = (uid_t)-1; /* asked once, not once a path */
-    (void)view;
     struct stat host;
     if (lstat(path, &host) < 0)
         return -1;
-    if (caller == (uid_t)-1)
-        caller = geteuid();
     *status = (struct file_status){
         .type = type_of(host.st_mode),
         .permissions = host.st_mode & 07777,
@@ -50,6 +46,21 @@ static int host_stat(const struct view *view, const char *path, struct file_stat
         .placeholder = placeholder_of(AT_FDCWD, path, &host),
     };
     return 0;
+}
+
+static int host_stat(const struct view *view, const char *path, struct file_status *status)
+{
+    static uid_t caller = (uid_t)-1; /* asked once, not once a path */
+    (void)view;
+    if (caller == (uid_t)-1)
+        caller = geteuid();
+    return stat_for(caller, path, status);
+}
+
+static int owners_stat(const struct view *view, const char *path, struct file_status *status)
+{
+    (void)view;
+    return stat_for(OWNER_ID, path, status);
 }
 
 static int host_read_link(const struct view *view, const char *path, struct text *target)
@@ -110,13 +121,25 @@ static int host_read(const struct view *view, const char *path, struct text *con
     return fd < 0 ? -1 : read_all(fd, content, SMALL_FILE_LIMIT);
 }
 
-/* Any other failure says nothing of what the command could do, so the name is still held. */
-static int host_can_create(const struct view *view, const char *folder)
+/* Only the folder's own refusal says what the command could do. After any other, the name is held.
+ */
+static int host_can_create(const struct view *view, const char *path)
 {
     (void)view;
-    if (access(folder, W_OK | X_OK) == 0)
+    SCOPED_FD folder = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder < 0 || faccessat(folder, ".", W_OK | X_OK, 0) == 0)
         return 0;
     return errno == EACCES || errno == EPERM || errno == EROFS ? -1 : 0;
+}
+
+static int host_as_owner(const struct view *view, view_work *work, void *context,
+                         struct error *error)
+{
+    if (geteuid() == 0) /* root would see less in a namespace where no other owner exists */
+        return work(view, context);
+    struct view owners = *view;
+    owners.stat = owners_stat;
+    return run_as_owner(&owners, work, context, error);
 }
 
 const struct view host_view = {host_stat, host_read_link,  host_list,

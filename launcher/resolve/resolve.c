@@ -11,17 +11,21 @@
 typedef int stage(struct resolver *resolver);
 
 static stage *const marking[] = {
-    mark_system_folders, find_grants, /* first, so that a deny sees the folders that will be made */
-    find_working_folder,              /* which may be one of them */
-    mark_deny_read,      mark_grants, /* a planted link must not lead into what is hidden */
-    check_endpoints,     mark_shared_memory,
+    mark_system_folders,
+    find_grants,         /* first, so that a deny sees the folders that will be made */
+    find_working_folder, /* which may be one of them */
+    mark_deny_read,
+    mark_grants, /* a planted link must not lead into what is hidden */
+    check_endpoints,
+    mark_shared_memory,
     mark_deny_write, /* an absent name is held only where it could be created */
-    mark_protected,      NULL,
+    mark_protected,
+    check_work_trees,
+    NULL,
 };
 
 static stage *const finishing[] = {
     look_past_closed_folders,
-    check_work_trees,
     hide_ssh_includes,
 
     /* The marks are complete. Now for what must exist inside hidden and private folders. */

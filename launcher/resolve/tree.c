@@ -5,7 +5,6 @@
 #include <limits.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
 
 #include "launcher/placeholder.h"
 
@@ -75,8 +74,18 @@ static struct node *find_or_add(struct tree *tree, struct node *folder, const ch
     return node;
 }
 
-/* What errno says of a node after a failed call. */
-static enum presence after_failure(struct tree *tree, const struct node *node)
+/* The modes that were read prove nothing: another run can close a folder for just a moment. */
+static void meet_obstacle(struct tree *tree, struct node *node)
+{
+    struct node *own = node = tree_deepest_seen(tree, node);
+    while (own && !own->status.is_callers)
+        own = own->parent ? tree_deepest_seen(tree, own->parent) : NULL;
+    if (own == node || (own && !tree->obstacle))
+        tree->obstacle = node;
+}
+
+/* What errno says of a node after a failed call that needed the permission of `guard`. */
+static enum presence after_failure(struct tree *tree, const struct node *node, struct node *guard)
 {
     if (errno == ENOENT || errno == ENOTDIR)
         return ABSENT;
@@ -85,6 +94,8 @@ static enum presence after_failure(struct tree *tree, const struct node *node)
         tree->fault = node;
         tree->fault_reason = errno;
     }
+    if (errno == EACCES && guard)
+        meet_obstacle(tree, guard);
     return UNSEEN;
 }
 
@@ -120,11 +131,11 @@ static enum presence ask_host(struct tree *tree, struct node *node)
     if (node->parent && !may_contain(node->parent, node->name))
         return ABSENT;
     if (tree->view->stat(tree->view, node->path, &node->status) < 0)
-        return after_failure(tree, node);
+        return after_failure(tree, node, node->parent);
     if (node->status.placeholder != PLACEHOLDER_NONE)
         return ABSENT;
     if (node->status.type == FILE_LINK && !node->is_sandbox_own && read_target(tree, node) < 0)
-        return after_failure(tree, node);
+        return after_failure(tree, node, node->parent);
     /* Other runs can remove a placeholder and make it anew between two looks. */
     if (node->target && strcmp(node->target, PLACEHOLDER_LINK_TARGET) == 0) {
         node->status.placeholder = PLACEHOLDER_LINK;
@@ -132,14 +143,6 @@ static enum presence ask_host(struct tree *tree, struct node *node)
         return ABSENT;
     }
     return PRESENT;
-}
-
-/* Its mode may have changed since it was read, so an open one counts too, but gives way. */
-static void meet_obstacle(struct tree *tree, struct node *folder)
-{
-    folder = tree_deepest_seen(tree, folder);
-    if (folder->status.is_callers && !(tree->obstacle && node_is_closed(tree->obstacle)))
-        tree->obstacle = folder;
 }
 
 static struct node *examine(struct tree *tree, struct node *node)
@@ -150,8 +153,6 @@ static struct node *examine(struct tree *tree, struct node *node)
     node->is_examined = true;
     if (node->parent && node->presence != UNSEEN)
         node->parent->is_searchable = true;
-    else if (node->parent)
-        meet_obstacle(tree, node->parent);
     return node;
 }
 
@@ -226,10 +227,8 @@ bool tree_list_some(struct tree *tree, struct node *folder, entry_filter *is_wan
         if (strlen(folder->path) >= PATH_MAX)
             folder->is_unlistable = true;
         else if (tree->view->list(tree->view, folder->path, add_entry, &listing) < 0)
-            folder->is_unlistable = after_failure(tree, folder) == UNSEEN;
+            folder->is_unlistable = after_failure(tree, folder, folder) == UNSEEN;
         folder->is_listed = !is_wanted;
-        if (folder->is_unlistable)
-            meet_obstacle(tree, folder);
     }
     return folder->presence != UNSEEN && !folder->is_unlistable;
 }
@@ -245,7 +244,7 @@ const char *tree_read(struct tree *tree, struct node *file)
         return file->text;
     struct text text = {0};
     if (tree->view->read(tree->view, file->path, &text) < 0)
-        after_failure(tree, file);
+        after_failure(tree, file, file);
     else
         file->text = arena_copy(&tree->arena, text.length ? text.bytes : "");
     text_free(&text);
@@ -281,11 +280,6 @@ void tree_assume_folder(struct tree *tree, struct node *node)
 bool node_is(const struct node *node, enum file_type type)
 {
     return node->presence == PRESENT && node->status.type == type;
-}
-
-bool node_is_closed(const struct node *node)
-{
-    return (~node->status.permissions & (S_IRUSR | S_IXUSR)) != 0;
 }
 
 struct node *node_first_absent(struct node *node)

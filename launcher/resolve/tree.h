@@ -66,8 +66,7 @@ struct node {
     bool may_be_writable; /* an allow_write leads here, perhaps through a planted link */
 
     /* What keeps searches from doing their work twice. */
-    bool has_members_found;
-    unsigned scanned_depth, glob_round;
+    unsigned member_search, scanned_depth, glob_round;
     const struct trail *glob_trail;
 };
 
@@ -79,8 +78,9 @@ struct tree {
     unsigned glob_round;
     const struct node *fault; /* the first that the host failed to answer for, or NULL */
     int fault_reason;
-    const struct node
-        *obstacle; /* a folder of the caller's that kept something from view, or NULL */
+    /* What refused a look, at or beneath a folder of the caller's. One of the caller's comes first.
+     */
+    const struct node *obstacle;
     struct arena arena;
 };
 
@@ -108,8 +108,6 @@ int tree_create_error(struct tree *tree, struct node *folder);
 void tree_assume_folder(struct tree *tree, struct node *node);
 
 bool node_is(const struct node *node, enum file_type type);
-/* Whether its mode keeps its owner from listing or searching it. */
-bool node_is_closed(const struct node *node);
 /* The topmost absent node on the way to an absent one. */
 struct node *node_first_absent(struct node *node);
 /* Enters it, and the folders above it, among their parents' children. */

@@ -36,4 +36,3 @@ struct view {
 };
 
 extern const struct view host_view;
-int host_as_owner(const struct view *view, view_work *work, void *context, struct error *error);

@@ -89,6 +89,16 @@ def test_a_closed_folder_that_nsbox_cannot_look_past_stops_the_launch(world):
     world.sh("true", "--allow-write=.").ok()
 
 
+@pytest.mark.only_as("root")
+def test_past_a_closed_folder_nobody_is_not_taken_for_the_owner_of_roots_folders(world):
+    nobody = 65534
+    world.files("mine/ closed/")
+    for name in "mine", "closed":
+        os.chown(world.path(name), nobody, nobody)
+    world.path("closed").chmod(0)
+    world.sh("touch mine/new", "--allow-write=.", user=nobody, group=nobody).ok()
+
+
 def test_absent_names_are_held_at_the_top_in_the_working_folder_and_at_home(world):
     world.files("elsewhere/")
     inside = Inside(world, "--allow-write", world.top)

@@ -18,23 +18,32 @@ AT_FDCWD, RENAME_EXCHANGE = -100, 2
 
 
 @contextlib.contextmanager
-def swapping(one, other):
-    """Exchange two names over and over, as a command in another sandbox could."""
-    libc, done = ctypes.CDLL(None), threading.Event()
+def repeating(act):
+    """Do something over and over, as a command in another sandbox could."""
+    done = threading.Event()
 
-    def swap():
+    def repeat():
         while not done.is_set():
-            for _ in range(2):
-                libc.renameat2(AT_FDCWD, bytes(one), AT_FDCWD, bytes(other), RENAME_EXCHANGE)
-                time.sleep(0.0002)
+            act()
 
-    thread = threading.Thread(target=swap)
+    thread = threading.Thread(target=repeat)
     thread.start()
     try:
         yield
     finally:
         done.set()
         thread.join()
+
+
+def swapping(one, other):
+    libc = ctypes.CDLL(None)
+
+    def swap_and_back():
+        for _ in range(2):
+            libc.renameat2(AT_FDCWD, bytes(one), AT_FDCWD, bytes(other), RENAME_EXCHANGE)
+            time.sleep(0.0002)
+
+    return repeating(swap_and_back)
 
 
 def stamps(folder):
@@ -60,6 +69,24 @@ def test_a_folder_turns_into_a_link_during_launch(world, rule):
     assert stamps(world.outside) == before
     assert not [path for path in world.project.rglob("*") if path.is_socket()]
     world.sh("true", "--allow-write=.", rule).ok()
+
+
+@pytest.mark.only_as("user")
+@pytest.mark.parametrize("group", ["own", "other"])
+def test_a_folder_closes_and_opens_during_launch(world, group):
+    if group == "other" and os.getuid() != 0:
+        pytest.skip("giving a folder to another group needs `sudo make test`")
+    world.host("git init -q --separate-git-dir store app; ln -s ../key app/.env").ok()
+    world.write("key", "secret")
+    folder = world.path("app")
+    os.chown(folder, -1, 0 if group == "other" else -1)
+    words = "--allow-write=.", "--deny-read=**/.env", "-c", "cat key; touch store/hooks/x; echo ran"
+    with repeating(lambda: [folder.chmod(mode) for mode in (0, 0o755)]):
+        results = [world.run(*words) for _ in range(5 * ROUNDS)]
+    assert {result.out for result in results} <= {"", "ran\n"}
+    assert world.run(*words).out == "ran\n"
+    assert not world.path("store/hooks/x").exists()
+    assert world.run("--allow-write=.", "--unprotect=.", *words[2:]).ok() == "secretran\n"
 
 
 def test_clean_up_follows_a_renamed_folder_and_no_link(world):

@@ -123,10 +123,13 @@ static void what_lies_past_a_closed_folder_stays_denied(void **state)
     CHECK_PLAN("/p/a/b/c/d/:x /p/a/b/c/d/e/", WRITE, "!/p/a/b/c/d");
     CHECK_PLAN("/p/a/b/c/d/:x /p/a/b/c/d/e/", WRITE "--allow-write=/p/a/b/c/d/e",
                "protect /p/a/b/c/d;");
+    CHECK_PLAN("/p/c/:x /p/c/.git=gitdir:_../store /p/store/config", WRITE,
+               "protect /p/store/config|hold /p/store/commondir commondir");
     /* An allow rule does not get past it. */
     CHECK_PLAN("/p/c/:x /p/c/l>/out /out/", "--allow-write=/p/c/l --allow-write=/p/c/l/new/",
                "!bind /out|!create");
-    CHECK_PLAN("/p/c/:rxg", WRITE, "error|/p/c cannot be searched; use chmod u+rx");
+    CHECK_PLAN("/p/c/:x /p/c/[l]>/out /out/", "--tmpfs=/p/c/[l]", "error|past /p/c|tmpfs /out");
+    CHECK_PLAN("/p/c/:rxg", WRITE, "error|/p/c stays closed; use chmod u+rx");
 }
 
 static void git_cannot_be_pointed_elsewhere(void **state)
