@@ -9,13 +9,16 @@ static void hold(struct resolver *resolver, struct node *absent, const char *ori
 {
     struct node *first = node_first_absent(absent);
     struct node *folder = tree_deepest_seen(&resolver->tree, first->parent);
-    if (!node_is(folder, FILE_FOLDER) || !state_is_writable(state_of(folder)))
+    struct state state = state_of(folder);
+    if (!node_is(folder, FILE_FOLDER) || !state.grant)
         return;
 
     int reason = first->status.placeholder ? 0 : tree_create_error(&resolver->tree, folder);
     if (!reason && folder->status.is_callers && !(folder->status.permissions & S_IRUSR) &&
         !tree_list(&resolver->tree, folder))
         reason = EACCES; /* runs share a placeholder by locking its folder, which they must open */
+    if (state.denial) /* only now, so that the order of the bans cannot change what is looked at */
+        return;
     if (!reason) {
         node_mark(first, MARK_HOLD, origin);
     } else if (reason == EACCES && folder->status.is_callers) {
