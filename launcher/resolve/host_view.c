@@ -127,7 +127,8 @@ static int host_can_create(const struct view *view, const char *path)
 {
     (void)view;
     SCOPED_FD folder = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (folder < 0 || faccessat(folder, ".", W_OK | X_OK, 0) == 0)
+    /* glibc would try faccessat2, and a container's filter may answer that with EPERM. */
+    if (folder < 0 || syscall(SYS_faccessat, folder, ".", W_OK | X_OK) == 0)
         return 0;
     return errno == EACCES || errno == EPERM || errno == EROFS ? -1 : 0;
 }

@@ -77,7 +77,8 @@ static struct node *find_or_add(struct tree *tree, struct node *folder, const ch
 /* The modes that were read prove nothing: another run can close a folder for just a moment. */
 static void meet_obstacle(struct tree *tree, struct node *node)
 {
-    struct node *own = node = tree_deepest_seen(tree, node);
+    node = tree_deepest_seen(tree, node);
+    struct node *own = node;
     while (own && !own->status.is_callers)
         own = own->parent ? tree_deepest_seen(tree, own->parent) : NULL;
     if (own == node || (own && !tree->obstacle))

@@ -78,8 +78,7 @@ struct tree {
     unsigned glob_round;
     const struct node *fault; /* the first that the host failed to answer for, or NULL */
     int fault_reason;
-    /* What refused a look, at or beneath a folder of the caller's. One of the caller's comes first.
-     */
+    /* What refused a look within a folder of the caller's, or NULL. The caller's own come first. */
     const struct node *obstacle;
     struct arena arena;
 };
