@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/ids.h"
 #include "fuzz/live/live.h"
 #include "launcher/placeholder.h"
 
@@ -21,24 +22,16 @@ static uid_t caller_id(const struct tree *tree)
     return tree->caller_is_root ? 0 : USER_ID;
 }
 
-static int map_id(const char *file, unsigned inside, unsigned outside)
+static int enter_namespaces(const struct tree *tree, struct error *error)
 {
-    char line[32];
-    (void)snprintf(line, sizeof line, "%u %u 1", inside, outside);
-    return write_file(AT_FDCWD, file, line);
-}
-
-static int enter_namespaces(const struct tree *tree)
-{
-    uid_t uid = getuid();
-    gid_t gid = getgid();
-    if (uid == 0)
-        return unshare(CLONE_NEWNS) < 0 ? -1 : setgroups(0, NULL);
-    if (unshare(CLONE_NEWUSER | CLONE_NEWNS) < 0 ||
-        write_file(AT_FDCWD, "/proc/self/setgroups", "deny") < 0 ||
-        map_id("/proc/self/uid_map", caller_id(tree), uid) < 0)
-        return -1;
-    return map_id("/proc/self/gid_map", caller_id(tree), gid);
+    struct ids inside = {caller_id(tree), caller_id(tree)}, outside = {getuid(), getgid()};
+    if (unshare(CLONE_NEWNS | (outside.uid ? CLONE_NEWUSER : 0)) < 0)
+        return fail_errno(error, "cannot make namespaces for the scenario");
+    if (outside.uid == 0)
+        return setgroups(0, NULL) < 0 ? fail_errno(error, "cannot drop root's groups") : 0;
+    SCOPED_FD self = open("/proc/self", O_PATH | O_CLOEXEC);
+    return self < 0 ? fail_errno(error, "cannot open /proc/self")
+                    : ids_map_one(self, inside, outside, error);
 }
 
 static int mount_host_tmpfs(const char *path)
@@ -102,7 +95,9 @@ static int create(const struct node *node)
 int disk_enter(const struct tree *tree, const char *nsbox, struct error *error)
 {
     umask(022);
-    if (enter_namespaces(tree) < 0 || enter_empty_root(nsbox) < 0)
+    if (enter_namespaces(tree, error) < 0)
+        return -1;
+    if (enter_empty_root(nsbox) < 0)
         return fail_errno(error, "cannot make a root for the scenario");
     FOR_EACH (entry, &tree->nodes) {
         const struct node *node = *entry;

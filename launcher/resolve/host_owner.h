@@ -1,5 +1,4 @@
-/* A look at the host with an owner's rights: a user namespace lifts the modes of one's own files.
- */
+/* The host with an owner's rights: a user namespace lifts the modes of one's own files. */
 #pragma once
 
 #include "launcher/resolve/view.h"

@@ -121,8 +121,7 @@ static int host_read(const struct view *view, const char *path, struct text *con
     return fd < 0 ? -1 : read_all(fd, content, SMALL_FILE_LIMIT);
 }
 
-/* Only the folder's own refusal says what the command could do. After any other, the name is held.
- */
+/* Only the folder's own refusal says what the command could do. Otherwise the name is held. */
 static int host_can_create(const struct view *view, const char *path)
 {
     (void)view;
