@@ -43,8 +43,8 @@ void text_printf(struct text *text, const char *format, ...)
     va_end(arguments);
 }
 
-/* The length of the character at `at`, or 0. A static program has no locale for mbrtowc. */
-static size_t decode_utf8(const char *at, uint32_t *code)
+/* A static program has no locale for mbrtowc. */
+size_t decode_utf8(const char *at, uint32_t *code)
 {
     static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
     *code = (unsigned char)*at;

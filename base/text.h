@@ -23,6 +23,8 @@ void text_add_json(struct text *text, const char *string);
 void text_cut(struct text *text, size_t length);
 void text_free(struct text *text);
 
+/* The length of the character at `at`, or 0 if it is not UTF-8. */
+size_t decode_utf8(const char *at, uint32_t *code);
 /* For tables. Its low bits are as good as the others. */
 uint64_t hash_string(uint64_t seed, const char *string);
 bool starts_with(const char *string, const char *prefix);

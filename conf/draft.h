@@ -50,7 +50,7 @@ item_reader read_domain, read_range, read_bridge, read_published, read_proxy;
 int inherit_proxies(struct draft *draft, struct error *error);
 
 /* process.c */
-item_reader read_assignment, read_name, read_descriptor, read_timeout, read_limit;
+item_reader read_assignment, read_name, read_descriptor, read_syscall, read_timeout, read_limit;
 
 /* file.c and ini.c. `name` is how messages call the file. */
 int draft_read_file(struct draft *draft, const char *name, struct error *error);

@@ -64,6 +64,8 @@ const struct key policy_keys[] = {
     {PROCESS(VALUE_KEPT_NAMES, keep_env), FULL("keep_env", "GLOB", "drop all variables but these")},
     {PROCESS(VALUE_DESCRIPTORS, keep_fds),
      TERSE("keep_fds", "N", "pass a descriptor on to the command")},
+    {PROCESS(VALUE_SYSCALLS, allow_syscalls),
+     TERSE("allow_syscalls", "NAME", "allow a system call that is refused by default")},
     {PROCESS(VALUE_TIMEOUT, timeout_ms),
      FULL("timeout", "TIME", "send TERM after this long, and KILL 2 s later")},
     {LIMIT(VALUE_SIZE_LIMIT, RLIMIT_DATA),

@@ -23,6 +23,7 @@ enum value_type {
     VALUE_NAMES,
     VALUE_KEPT_NAMES,
     VALUE_DESCRIPTORS,
+    VALUE_SYSCALLS,
     /* Single values. */
     VALUE_FIRST_SINGLE,
     VALUE_CHOICE = VALUE_FIRST_SINGLE,
@@ -68,7 +69,7 @@ enum option {
     OPTION_COUNT,
 };
 
-enum { KEY_COUNT = 30, MAX_NAME_LENGTH = 40 };
+enum { KEY_COUNT = 31, MAX_NAME_LENGTH = 40 };
 
 extern const char *const section_names[SECTION_END];
 extern const struct key policy_keys[KEY_COUNT];

@@ -25,6 +25,7 @@ void policy_free(struct policy *policy)
     ARRAY_FREE(&policy->process.unset_env);
     ARRAY_FREE(&policy->process.keep_env);
     ARRAY_FREE(&policy->process.keep_fds);
+    ARRAY_FREE(&policy->process.allow_syscalls);
     ARRAY_FREE(&policy->process.limits);
     arena_free(&policy->arena);
 }

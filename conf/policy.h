@@ -99,6 +99,7 @@ struct process_policy {
     string_array unset_env, keep_env;
     bool has_keep_env; /* an empty keep_env keeps nothing */
     int_array keep_fds;
+    string_array allow_syscalls; /* each once */
     int64_t timeout_ms; /* 0: none */
     limit_rules limits; /* one a resource */
 };

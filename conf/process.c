@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "conf/draft.h"
+#include "seccomp/filter.h"
 
 #define DIGITS "0123456789"
 
@@ -175,5 +176,18 @@ int read_descriptor(struct draft *draft, const struct item *item, struct error *
         return fail(error, "expected the number of one descriptor");
     if (fd > STDERR_FILENO)
         ARRAY_PUSH(&draft->policy->process.keep_fds, (int)fd);
+    return 0;
+}
+
+int read_syscall(struct draft *draft, const struct item *item, struct error *error)
+{
+    string_array *calls = draft_field(draft, item);
+    const char *call = filter_optional_call(item_value(draft, item), error);
+    if (!call)
+        return -1;
+    FOR_EACH (earlier, calls)
+        if (strcmp(*earlier, call) == 0)
+            return 0;
+    ARRAY_PUSH(calls, call);
     return 0;
 }

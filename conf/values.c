@@ -91,6 +91,7 @@ static item_reader *const readers[] = {
     [VALUE_NAMES] = read_name,
     [VALUE_KEPT_NAMES] = read_name,
     [VALUE_DESCRIPTORS] = read_descriptor,
+    [VALUE_SYSCALLS] = read_syscall,
     [VALUE_CHOICE] = read_choice,
     [VALUE_YES_NO] = read_yes_no,
     [VALUE_DEPTH] = read_depth,

@@ -70,6 +70,9 @@ static void describe_filters(struct text *text, const struct plan *plan)
         add_line(text, "host socket: ", *path);
     text_add(text,
              "  namespaces: no user or mount namespace, mount, keyring or faked terminal input\n");
+    text_add(text, "  also refused: snapshots, file handles and rare calls such as bpf\n");
+    FOR_EACH (call, &plan->allowed_syscalls)
+        add_line(text, "allowed system call: ", *call);
 }
 
 static void describe_process(struct text *text, const struct plan *plan)

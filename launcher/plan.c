@@ -15,6 +15,7 @@ void plan_free(struct plan *plan)
     ARRAY_FREE(&plan->command);
     ARRAY_FREE(&plan->environment);
     ARRAY_FREE(&plan->kept_fds);
+    ARRAY_FREE(&plan->allowed_syscalls);
     ARRAY_FREE(&plan->limits);
     arena_free(&plan->arena);
 }

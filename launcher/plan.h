@@ -146,6 +146,7 @@ struct plan {
     size_t inherited_count;            /* so many variables, at the front, are the caller's */
     const char *working_folder;
     int_array kept_fds;
+    string_array allowed_syscalls; /* of those that the filters refuse by default */
     limit_rules limits;
     int64_t timeout_ms;
 

@@ -2,11 +2,14 @@
 
 #include <errno.h>
 #include <linux/seccomp.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/memory.h"
+#include "base/text.h"
 #include "seccomp/programs.h"
 
 /* Linux 5.19: once the observer has a call in hand, only a fatal signal interrupts it. */
@@ -14,7 +17,7 @@
 
 #define PROGRAM(name) FOR_TARGET(name), COUNT_OF(FOR_TARGET(name))
 
-static const struct {
+static const struct program {
     const char *name;
     const struct sock_filter *code;
     unsigned short length;
@@ -31,28 +34,69 @@ static const struct {
  * Before Linux 5.16 a filter also switches on slow speculation defences. They guard the filtered
  * process, not the host, so SPEC_ALLOW leaves them as they are outside.
  */
-static int install(enum filter filter, unsigned long flags, struct error *error)
+static int install(const struct program *filter, unsigned long flags, struct error *error)
 {
-    struct sock_fprog program = {filters[filter].length,
-                                 (struct sock_filter *)filters[filter].code};
+    struct sock_fprog program = {filter->length, (struct sock_filter *)filter->code};
     flags |= SECCOMP_FILTER_FLAG_SPEC_ALLOW;
     int result = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
     if (result < 0)
-        return fail_errno(error, "cannot install the %s seccomp filter", filters[filter].name);
+        return fail_errno(error, "cannot install the %s seccomp filter", filter->name);
     return result;
 }
 
 int filter_install(enum filter filter, struct error *error)
 {
-    return install(filter, 0, error);
+    return install(&filters[filter], 0, error);
+}
+
+static const struct exemption *find_exemption(const char *call)
+{
+    for (size_t i = 0; i < COUNT_OF(FOR_TARGET(exemptions)); i++)
+        if (strcasecmp(call, FOR_TARGET(exemptions)[i].call) == 0)
+            return &FOR_TARGET(exemptions)[i];
+    return NULL;
+}
+
+const char *filter_optional_call(const char *name, struct error *error)
+{
+    const struct exemption *exemption = find_exemption(name);
+    if (exemption)
+        return exemption->call;
+    char word[sizeof exemption->call + 2];
+    (void)snprintf(word, sizeof word, " %s ", name);
+    if (!strchr(name, ' ') && strcasestr(FIXED_CALLS, word)) {
+        fail(error, "the sandbox rests on filtering this call, so it cannot be allowed");
+        return NULL;
+    }
+    fail(error, "not one of the calls that nsbox refuses and can allow, which are");
+    for (size_t i = 0; i < COUNT_OF(FOR_TARGET(exemptions)); i++)
+        fail(error, "%s%s %s", error->text, i ? "," : "", FOR_TARGET(exemptions)[i].call);
+    return NULL;
+}
+
+int filter_install_namespaces(const string_array *allowed_calls, struct error *error)
+{
+    struct program filter = filters[FILTER_NAMESPACES];
+    struct text code = {0};
+    FOR_EACH (call, allowed_calls) {
+        const struct exemption *exemption = find_exemption(*call);
+        if (exemption)
+            text_add_bytes(&code, exemption->code, exemption->length * sizeof *filter.code);
+    }
+    text_add_bytes(&code, filter.code, filter.length * sizeof *filter.code);
+    filter.code = (const void *)code.bytes;
+    filter.length = (unsigned short)(code.length / sizeof *filter.code);
+    int result = install(&filter, 0, error);
+    text_free(&code);
+    return result;
 }
 
 int filter_install_observer(struct error *error)
 {
     const unsigned long flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    int listener = install(FILTER_OBSERVER, flags | WAIT_KILLABLE_RECV, error);
+    int listener = install(&filters[FILTER_OBSERVER], flags | WAIT_KILLABLE_RECV, error);
     if (listener < 0 && errno == EINVAL)
-        listener = install(FILTER_OBSERVER, flags, error);
+        listener = install(&filters[FILTER_OBSERVER], flags, error);
     if (listener < 0 && errno == EBUSY)
         return fail(error, "another program already listens to this process's system calls");
     return listener;

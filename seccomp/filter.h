@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "base/error.h"
+#include "base/memory.h"
 
 enum filter {
     FILTER_SOCKETS,
@@ -15,6 +15,10 @@ enum filter {
 };
 
 int filter_install(enum filter filter, struct error *error);
+/* The call's own spelling if a policy may allow it. Otherwise NULL, and the error says why not. */
+const char *filter_optional_call(const char *name, struct error *error);
+/* Installs FILTER_NAMESPACES, less its rules for these optional calls, each given once. */
+int filter_install_namespaces(const string_array *allowed_calls, struct error *error);
 /* Installs FILTER_OBSERVER and returns its listener. Allocates nothing. */
 int filter_install_observer(struct error *error);
 /* Installs BPF that came from elsewhere. */

@@ -143,6 +143,8 @@ int write_process(struct resolver *resolver)
     plan->timeout_ms = process->timeout_ms;
     FOR_EACH (fd, &process->keep_fds)
         ARRAY_PUSH(&plan->kept_fds, *fd);
+    FOR_EACH (call, &process->allow_syscalls)
+        ARRAY_PUSH(&plan->allowed_syscalls, *call);
     FOR_EACH (limit, &process->limits)
         ARRAY_PUSH(&plan->limits, *limit);
     return choose_socket_rule(resolver) < 0 ? -1 : write_environment(resolver);

@@ -236,7 +236,7 @@ static int install_filters(struct setup *setup, struct error *error)
         return 0;
     bool has_unix = init->plan->sockets != SOCKETS_NO_UNIX;
     if (filter_install(has_unix ? FILTER_SOCKETS_WITH_UNIX : FILTER_SOCKETS, error) < 0 ||
-        filter_install(FILTER_NAMESPACES, error) < 0)
+        filter_install_namespaces(&init->plan->allowed_syscalls, error) < 0)
         return -1;
     if (init->shares_group && !fence_holds_signals(init->landlock_abi))
         return filter_install(FILTER_SHARED_GROUP, error);

@@ -91,11 +91,17 @@ static void append(struct program *program, uint16_t code, uint32_t constant)
     program->code[program->length++] = (struct sock_filter)BPF_STMT(code, constant);
 }
 
+static void append_jump(struct program *program, uint16_t test, uint32_t constant,
+                        uint8_t skip_if_true, uint8_t skip_if_false)
+{
+    program->code[program->length++] =
+        (struct sock_filter)BPF_JUMP(BPF_JMP | test | BPF_K, constant, skip_if_true, skip_if_false);
+}
+
 /* The instruction after this one runs only if the accumulator equals the constant, or differs. */
 static void append_if(struct program *program, bool equals, uint32_t constant)
 {
-    program->code[program->length++] =
-        (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, constant, !equals, equals);
+    append_jump(program, BPF_JEQ, constant, !equals, equals);
 }
 
 /*
@@ -158,6 +164,8 @@ void compile(struct program *program, const struct table *table, const struct ta
     for (const struct rule *rule = table->rules; rule < table->rules + table->count; rule++)
         if (recent_number(rule->call) < 0)
             add_rule(filter, rule);
+    for (size_t i = 0; i < table->optional_count; i++)
+        add_rule(filter, &(struct rule){table->optional_calls[i], REFUSE, ALWAYS});
     program->length = 0;
     if (target->abi_count > 1)
         append_cache_limit(program, target->abis[0]);
@@ -165,4 +173,19 @@ void compile(struct program *program, const struct table *table, const struct ta
     append_exported(program, filter);
     ignore_upper_halves(program);
     seccomp_release(filter);
+}
+
+void compile_exemption(struct program *program, const char *call, const struct target *target)
+{
+    program->length = 0;
+    for (size_t i = 0; i < target->abi_count; i++) {
+        int number = call_number(call, target->abis[i]);
+        if (number < 0)
+            continue;
+        append(program, LOAD, offsetof(struct seccomp_data, arch));
+        append_jump(program, BPF_JEQ, target->abis[i], 0, 3);
+        append(program, LOAD, offsetof(struct seccomp_data, nr));
+        append_if(program, true, (uint32_t)number);
+        append(program, BPF_RET | BPF_K, ALLOW);
+    }
 }

@@ -24,14 +24,43 @@ static const struct target *find_target(const char *triplet)
     errx(1, "there are no filters for %s; nsbox runs on x86_64 and aarch64", triplet);
 }
 
+static void print_code(const struct program *program)
+{
+    for (const struct sock_filter *at = program->code; at < program->code + program->length; at++)
+        printf("    {0x%02x, %u, %u, 0x%x},\n", at->code, at->jt, at->jf, at->k);
+}
+
 static void print_filter(const char *name, const struct table *table, const struct target *target)
 {
     struct program program;
     compile(&program, table, target);
     printf("static const struct sock_filter %s_%s[] = {\n", target->machine, name);
-    for (const struct sock_filter *at = program.code; at < program.code + program.length; at++)
-        printf("    {0x%02x, %u, %u, 0x%x},\n", at->code, at->jt, at->jf, at->k);
+    print_code(&program);
     printf("};\n");
+}
+
+static void print_exemptions(const struct table *table, const struct target *target)
+{
+    printf("static const struct exemption %s_exemptions[] = {\n", target->machine);
+    for (size_t i = 0; i < table->optional_count; i++) {
+        struct program program;
+        compile_exemption(&program, table->optional_calls[i], target);
+        printf("{\"%s\", %zu, {\n", table->optional_calls[i], program.length);
+        print_code(&program);
+        printf("%s}},\n", program.length ? "" : "{0}");
+    }
+    printf("};\n");
+}
+
+/* The calls that the sandbox's rules name, each between spaces. */
+static void print_fixed_calls(void)
+{
+    const struct table *tables[] = {&sockets_table, &namespaces_table, &shared_group_table};
+    printf("#define FIXED_CALLS \" ");
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        for (size_t j = 0; j < tables[i]->count; j++)
+            printf("%s ", tables[i]->rules[j].call);
+    printf("\"\n");
 }
 
 /* An open for reading never leaves the kernel, nor does the futimens of each unpacked file. */
@@ -73,12 +102,15 @@ int main(int argc, char **argv)
     /* Otherwise libseccomp offers only the actions that the build machine's kernel has. */
     if (seccomp_api_set(API_WITH_NOTIFY) < 0)
         errx(1, "libseccomp 2.5 or later is needed");
-    printf("/* Generated from seccomp/generate/. */\n#pragma once\n#include <linux/filter.h>\n");
+    printf("/* Generated from seccomp/generate/. */\n#pragma once\n");
+    printf("#include \"seccomp/exemption.h\"\n");
+    print_fixed_calls();
     printf("#define FOR_TARGET(name) %s_##name\n", find_target(argv[1])->machine);
     for (const struct target *target = targets; target < targets + COUNT_OF(targets); target++) {
         print_filter("sockets", &sockets_table, target);
         print_filter("sockets_with_unix", &sockets_with_unix_table, target);
         print_filter("namespaces", &namespaces_table, target);
+        print_exemptions(&namespaces_table, target);
         print_filter("shared_group", &shared_group_table, target);
         print_filter("bridge", &bridge_table, target);
         print_observer(target);

@@ -32,6 +32,9 @@ struct condition {
 /* `set` is a union of MEMBER(value), each value below 32. */
 #define UNLESS_IN(argument, set) {TEST_NONE_OF, argument, set, 0}
 #define MEMBER(value) (1U << (value))
+/* The rest of an ioctl request holds its argument's size, which differs for 32-bit programs. */
+#define IF_REQUEST(type, number) IF_MASKED(1, 0xffff, (type) << 8 | (number))
+#define IF_REQUEST_TYPE(type) IF_MASKED(1, 0xff00, (type) << 8)
 /* clang-format on */
 
 /* A call that an ABI lacks is passed over there. Rules for one call must agree on the action. */
@@ -46,6 +49,9 @@ struct table {
     size_t count;
     uint32_t otherwise;
     bool main_abi_only; /* for nsbox's own code, which is never 32-bit */
+    /* More calls to refuse, which a policy may allow again. */
+    const char *const *optional_calls;
+    size_t optional_count;
 };
 
 extern const struct table sockets_table, sockets_with_unix_table, namespaces_table,

@@ -9,6 +9,8 @@
 #define NEW_PRIVILEGES (CLONE_NEWUSER | CLONE_NEWNS)
 
 enum { SOCKET_TYPE_BITS = 0xf };
+/* The types of ioctl requests. Not all of their headers come with the kernel's. */
+enum { BTRFS = 0x94, BCACHEFS = 0xbc, XFS = 'X', FSCRYPT = 'f' };
 
 /*
  * The socketcall of 32-bit x86 keeps its arguments in memory, where no filter can see them. So a
@@ -58,11 +60,64 @@ static const struct rule namespaces[] = {
     {"add_key", REFUSE, ALWAYS},
     {"request_key", REFUSE, ALWAYS},
     {"keyctl", REFUSE, ALWAYS},
+    /* Any descriptor on a file system reaches its keyring, and can lock the user's directories. */
+    {"ioctl", REFUSE, IF_REQUEST(FSCRYPT, 23)}, /* FS_IOC_ADD_ENCRYPTION_KEY */
+    {"ioctl", REFUSE, IF_REQUEST(FSCRYPT, 24)}, /* FS_IOC_REMOVE_ENCRYPTION_KEY */
 
     /* Both type into the caller's terminal. */
     {"ioctl", REFUSE, IF_IS(1, TIOCSTI)},
     {"ioctl", REFUSE, IF_IS(1, TIOCLINUX)},
+
+    /*
+     * A mask is a mount, so whatever reaches files by subvolume, inode or handle passes beneath it.
+     * The owner of a btrfs subvolume needs no capability to take a snapshot, which has no masks.
+     */
+    {"open_by_handle_at", REFUSE, ALWAYS},
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 1)}, /* SNAP_CREATE */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 15)}, /* SNAP_DESTROY */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 17)}, /* TREE_SEARCH and TREE_SEARCH_V2 */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 18)}, /* INO_LOOKUP */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 23)}, /* SNAP_CREATE_V2 */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 26)}, /* SUBVOL_SETFLAGS */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 35)}, /* INO_PATHS */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 36)}, /* LOGICAL_INO */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 37)}, /* SET_RECEIVED_SUBVOL */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 38)}, /* SEND */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 59)}, /* LOGICAL_INO_V2 */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 61)}, /* GET_SUBVOL_ROOTREF */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 62)}, /* INO_LOOKUP_USER */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 63)}, /* SNAP_DESTROY_V2 */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 62)}, /* GETPARENTS */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 63)}, /* GETPARENTS_BY_HANDLE */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 101)}, /* FSBULKSTAT */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 102)}, /* FSBULKSTAT_SINGLE */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 103)}, /* FSINUMBERS */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 107)}, /* OPEN_BY_HANDLE */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 108)}, /* READLINK_BY_HANDLE */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 122)}, /* ATTRLIST_BY_HANDLE */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 123)}, /* ATTRMULTI_BY_HANDLE */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 127)}, /* BULKSTAT */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 128)}, /* INUMBERS */
+    /* One request makes both subvolumes and snapshots here, and no other is for daily work. */
+    {"ioctl", REFUSE, IF_REQUEST_TYPE(BCACHEFS)},
 };
+
+/*
+ * Docker's default profile refuses these too. No promise rests on them: refusing them only leaves
+ * less of the kernel to attack. Of the others that Docker refuses, kcmp, personality and the NUMA
+ * policy calls have ordinary users, and the rest are gone from the kernel or only serve old libcs.
+ */
+/* clang-format off */
+static const char *const optional_calls[] = {
+    /* These can work without a capability. */
+    "bpf", "perf_event_open", "userfaultfd", "fanotify_init", "syslog", "quotactl", "quotactl_fd",
+    "pidfd_getfd", "process_madvise", "move_pages", "migrate_pages", "uselib", "ustat", "sysfs",
+    /* These administer the machine. */
+    "kexec_load", "kexec_file_load", "init_module", "finit_module", "delete_module", "reboot",
+    "swapon", "swapoff", "acct", "settimeofday", "stime", "clock_settime", "clock_settime64",
+    "sethostname", "setdomainname", "iopl", "ioperm", "vhangup",
+};
+/* clang-format on */
 
 /* A group whose leader is outside has no number inside, so 0 is the only way to name it. */
 static const struct rule shared_group[] = {
@@ -72,5 +127,7 @@ static const struct rule shared_group[] = {
 const struct table sockets_table = {sockets, COUNT_OF(sockets), .otherwise = ALLOW};
 const struct table sockets_with_unix_table = {sockets_with_unix, COUNT_OF(sockets_with_unix),
                                               .otherwise = ALLOW};
-const struct table namespaces_table = {namespaces, COUNT_OF(namespaces), .otherwise = ALLOW};
+const struct table namespaces_table = {namespaces, COUNT_OF(namespaces), .otherwise = ALLOW,
+                                       .optional_calls = optional_calls,
+                                       .optional_count = COUNT_OF(optional_calls)};
 const struct table shared_group_table = {shared_group, COUNT_OF(shared_group), .otherwise = ALLOW};

@@ -113,6 +113,7 @@ static inline void add_process(struct text *text, struct process_policy process)
     add_strings(text, "pass", process.keep_env);
     FOR_EACH (fd, &process.keep_fds)
         text_printf(text, "fd %d; ", *fd);
+    add_strings(text, "call", process.allow_syscalls);
     if (process.timeout_ms)
         text_printf(text, "timeout %" PRId64 "; ", process.timeout_ms);
     FOR_EACH (limit, &process.limits)

@@ -47,14 +47,40 @@ static const struct abi {
     struct filter filters[FILTER_COUNT];
     const short *write_calls;
     int socket, socketpair, unshare, clone, ioctl, kill, open, openat, execve;
-    int refused[9]; /* setns, mount, umount2, pivot_root, the keyring calls, umount */
+    int refused[10]; /* setns, mount, umount2, pivot_root, keyrings, open_by_handle_at, umount */
+    const struct exemption *exemptions;
 } abis[] = {
     {AUDIT_ARCH_X86_64, FILTERS(x86_64), x86_64_write_call_numbers[0],
-     41, 53, 272, 56, 16, 62, 2, 257, 59, {308, 165, 166, 155, 248, 249, 250}},
+     41, 53, 272, 56, 16, 62, 2, 257, 59, {308, 165, 166, 155, 248, 249, 250, 304}, x86_64_exemptions},
     {AUDIT_ARCH_I386, FILTERS(x86_64), x86_64_write_call_numbers[1],
-     359, 360, 310, 120, 54, 37, 5, 295, 11, {346, 21, 52, 217, 286, 287, 288, 22}},
+     359, 360, 310, 120, 54, 37, 5, 295, 11, {346, 21, 52, 217, 286, 287, 288, 342, 22},
+     x86_64_exemptions},
     {AUDIT_ARCH_AARCH64, FILTERS(aarch64), aarch64_write_call_numbers[0],
-     198, 199, 97, 220, 29, 129, -1, 56, 221, {268, 40, 39, 41, 217, 218, 219}},
+     198, 199, 97, 220, 29, 129, -1, 56, 221, {268, 40, 39, 41, 217, 218, 219, 265},
+     aarch64_exemptions},
+};
+
+/* The calls that a policy may allow, in the order of `abis`. 0 where the ABI has none. */
+static const struct optional {
+    const char *call;
+    int numbers[3];
+} optional[] = {
+    {"bpf", {321, 357, 280}},             {"perf_event_open", {298, 336, 241}},
+    {"userfaultfd", {323, 374, 282}},     {"fanotify_init", {300, 338, 262}},
+    {"syslog", {103, 103, 116}},          {"quotactl", {179, 131, 60}},
+    {"quotactl_fd", {443, 443, 443}},     {"pidfd_getfd", {438, 438, 438}},
+    {"process_madvise", {440, 440, 440}}, {"move_pages", {279, 317, 239}},
+    {"migrate_pages", {256, 294, 238}},   {"uselib", {134, 86, 0}},
+    {"ustat", {136, 62, 0}},              {"sysfs", {139, 135, 0}},
+    {"kexec_load", {246, 283, 104}},      {"kexec_file_load", {320, 0, 294}},
+    {"init_module", {175, 128, 105}},     {"finit_module", {313, 350, 273}},
+    {"delete_module", {176, 129, 106}},   {"reboot", {169, 88, 142}},
+    {"swapon", {167, 87, 224}},           {"swapoff", {168, 115, 225}},
+    {"acct", {163, 51, 89}},              {"settimeofday", {164, 79, 170}},
+    {"stime", {0, 25, 0}},                {"clock_settime", {227, 264, 112}},
+    {"clock_settime64", {0, 404, 0}},     {"sethostname", {170, 74, 161}},
+    {"setdomainname", {171, 121, 162}},   {"iopl", {172, 110, 0}},
+    {"ioperm", {173, 101, 0}},            {"vhangup", {153, 111, 58}},
 };
 /* clang-format on */
 
@@ -117,12 +143,25 @@ static bool refuses_socket(const struct abi *abi, const struct seccomp_data *cal
     return is_among(call->nr, (const int[]){425, 426, 427, 0});
 }
 
+static bool refuses_request(uint32_t request)
+{
+    static const int btrfs[] = {1, 15, 17, 18, 23, 26, 35, 36, 37, 38, 59, 61, 62, 63, 0};
+    static const int xfs[] = {62, 63, 101, 102, 103, 107, 108, 122, 123, 127, 128, 0};
+    int type = _IOC_TYPE(request), number = _IOC_NR(request);
+    return request == TIOCSTI || request == TIOCLINUX || type == 0xbc ||
+           (type == 0x94 && is_among(number, btrfs)) || (type == 'X' && is_among(number, xfs)) ||
+           (type == 'f' && (number == 23 || number == 24));
+}
+
 static bool refuses_namespace(const struct abi *abi, const struct seccomp_data *call)
 {
     if (call->nr == abi->unshare || call->nr == abi->clone)
         return call->args[0] & (CLONE_NEWUSER | CLONE_NEWNS);
     if (call->nr == abi->ioctl)
-        return (uint32_t)call->args[1] == TIOCSTI || (uint32_t)call->args[1] == TIOCLINUX;
+        return refuses_request((uint32_t)call->args[1]);
+    for (size_t i = 0; i < COUNT_OF(optional); i++)
+        if (call->nr && call->nr == optional[i].numbers[abi - abis])
+            return true;
     return is_among(call->nr, abi->refused) ||
            is_among(call->nr, (const int[]){428, 429, 430, 431, 432, 433, 442, 467, 0});
 }
@@ -197,6 +236,39 @@ static void arguments_count_by_their_low_halves(void **state)
     }
 }
 
+static void requests_count_by_type_and_number(void **state)
+{
+    (void)state;
+    for (const struct abi *abi = abis; abi < abis + COUNT_OF(abis); abi++)
+        for (uint64_t request = 0; request <= UINT16_MAX; request++) {
+            check_call(abi, abi->ioctl, 0, request);
+            check_call(abi, abi->ioctl, 0, request | 0x50000000 | UPPER_HALF);
+        }
+}
+
+static void an_exemption_allows_its_call_and_no_other(void **state)
+{
+    (void)state;
+    assert_int_equal(COUNT_OF(x86_64_exemptions), COUNT_OF(optional));
+    for (const struct abi *abi = abis; abi < abis + COUNT_OF(abis); abi++)
+        for (size_t i = 0; i < COUNT_OF(optional); i++) {
+            const struct exemption *exemption = &abi->exemptions[i];
+            struct filter plain = abi->filters[NAMESPACES];
+            struct sock_filter code[BPF_MAXINSNS];
+            assert_string_equal(exemption->call, optional[i].call);
+            memcpy(code, exemption->code, exemption->length * sizeof *code);
+            memcpy(code + exemption->length, plain.code, plain.length * sizeof *code);
+            struct filter joined = {code, exemption->length + plain.length};
+            for (int number = 0; number <= LAST_CALL; number++) {
+                struct seccomp_data call = {number, abi->arch, 0, {CLONE_NEWUSER, TIOCSTI}};
+                bool is_exempt = number && number == optional[i].numbers[abi - abis];
+                assert_int_equal(run(joined, &call), is_exempt ? ALLOWED : run(plain, &call));
+                call.arch = AUDIT_ARCH_ARM;
+                assert_int_not_equal(run(joined, &call), ALLOWED);
+            }
+        }
+}
+
 static void no_other_abi_gets_past(void **state)
 {
     (void)state;
@@ -249,6 +321,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_call_gets_its_answer),
         cmocka_unit_test(arguments_count_by_their_low_halves),
+        cmocka_unit_test(requests_count_by_type_and_number),
+        cmocka_unit_test(an_exemption_allows_its_call_and_no_other),
         cmocka_unit_test(no_other_abi_gets_past),
         cmocka_unit_test(the_bridge_starts_nothing_and_writes_no_file),
     };
