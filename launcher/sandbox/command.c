@@ -98,20 +98,28 @@ static void put_stop_off(int number)
 }
 
 /* Stopped before its exec, the child would leave init asleep in vfork. The exec undoes this. */
-static int catch_stop(struct error *error)
+static int catch_stop(int number, struct error *error)
 {
     struct sigaction action;
-    if (sigaction(SIGTSTP, NULL, &action) < 0 ||
-        (action.sa_handler == SIG_DFL && signal(SIGTSTP, put_stop_off) == SIG_ERR))
+    if (sigaction(number, NULL, &action) < 0 ||
+        (action.sa_handler == SIG_DFL && signal(number, put_stop_off) == SIG_ERR))
         return fail_errno(error, "cannot prepare the command's signals");
     return 0;
+}
+
+/* In a shared group, another process's use of the terminal stops the whole group. */
+static int catch_stops(const struct init *init, struct error *error)
+{
+    if (init->shares_group && (catch_stop(SIGTTIN, error) < 0 || catch_stop(SIGTTOU, error) < 0))
+        return -1;
+    return catch_stop(SIGTSTP, error);
 }
 
 static _Noreturn __attribute__((noinline)) void become_command(const struct init *init)
 {
     struct error error;
     int status = EXIT_SETUP;
-    if (catch_stop(&error) == 0 && command_prepare(init, &error) == 0)
+    if (catch_stops(init, &error) == 0 && command_prepare(init, &error) == 0)
         status = command_execute(init->plan->command.items[0], init->plan, &error);
     (void)message_send_error(init->channel, MESSAGE_FAILED, status, &error);
     _exit(status);

@@ -15,8 +15,13 @@ int message_channel(int ends[2])
 
 int message_send(int channel, enum message_kind kind, int value)
 {
-    return send_with_fds(channel, &(struct message){.kind = kind, .value = value}, header_size,
-                         NULL, 0);
+    return message_send_with_fd(channel, kind, value, -1);
+}
+
+int message_send_with_fd(int channel, enum message_kind kind, int value, int fd)
+{
+    struct message message = {.kind = kind, .value = value};
+    return send_with_fds(channel, &message, header_size, &fd, fd < 0 ? 0 : 1);
 }
 
 int message_send_fds(int channel, enum message_kind kind, const int *fds, size_t count)

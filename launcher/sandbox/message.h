@@ -10,11 +10,10 @@ enum message_kind {
     MESSAGE_NEEDS_IDS, /* with init's folder in /proc */
     MESSAGE_REFUSED,   /* text; value: the errno with which the namespaces proved useless */
     MESSAGE_READY,     /* to start the command; with the observer's listener, if there is one */
-    MESSAGE_STOPPED,   /* value: the signal that stopped the command */
-    MESSAGE_CONTINUED,
-    MESSAGE_RESUMED, /* answers each request to pass SIGCONT on */
-    MESSAGE_TYPED,   /* value: a signal that the terminal sent to the sender's group. Both ways. */
-    MESSAGE_ENDED,   /* value: the wait status. All others inside are gone. To the keeper too. */
+    MESSAGE_STOPPED,   /* value: the signal that stopped the command; with the stop pipe (job.c) */
+    MESSAGE_RESUMED,   /* answers each request to pass SIGCONT on */
+    MESSAGE_TYPED, /* value: a signal that the terminal sent to the sender's group. Both ways. */
+    MESSAGE_ENDED, /* value: the wait status. All others inside are gone. To the keeper too. */
 
     /* nsbox to init */
     MESSAGE_GO,             /* answers NEEDS_IDS, with the keeper's channel if any, and READY */
@@ -47,6 +46,8 @@ struct message {
 
 int message_channel(int ends[2]);
 int message_send(int channel, enum message_kind kind, int value);
+/* With one descriptor, unless `fd` is negative. */
+int message_send_with_fd(int channel, enum message_kind kind, int value, int fd);
 int message_send_fds(int channel, enum message_kind kind, const int *fds, size_t count);
 int message_send_error(int channel, enum message_kind kind, int value, const struct error *error);
 /* With write alone, for a process under a filter that is not nsbox's. It can raise SIGPIPE. */

@@ -1,6 +1,7 @@
 #include "launcher/sandbox/reaper.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -19,34 +20,66 @@ struct reaper {
     /* What came to the group from outside, so that the command has had it too. */
     sigset_t sent, typed; /* by a process; by the terminal */
     pid_t command;
-    int stopped_by; /* 0 while it runs */
+    int reported_stop; /* the signal in the last MESSAGE_STOPPED, or 0 if that stop is over */
+    int stop_pipe;     /* the write end that goes with that message, or -1 */
     int wait_status;
     int64_t deadline;
     bool timed_out, is_over;
 };
 
 /* If nsbox is gone, the loop sees the channel close. */
-static void tell(const struct reaper *reaper, enum message_kind kind, int value)
+static void send_to_nsbox(const struct reaper *reaper, enum message_kind kind, int value)
 {
     (void)message_send(reaper->init->channel, kind, value);
+}
+
+/*
+ * Returns the signal by which the command is stopped now, or 0. WNOWAIT leaves the state with the
+ * kernel. A copy kept here could go stale: an exit that has begun erases the WCONTINUED event.
+ */
+static int current_stop(const struct reaper *reaper)
+{
+    siginfo_t info = {0};
+    if (reaper->is_over ||
+        waitid(P_PID, (id_t)reaper->command, &info, WSTOPPED | WNOHANG | WNOWAIT) < 0)
+        return 0;
+    return info.si_code == CLD_STOPPED ? info.si_status : 0;
+}
+
+/* This wakes nsbox if it has stopped with the command. See supervise/job.c. */
+static void withdraw_stop(struct reaper *reaper)
+{
+    close_fd(&reaper->stop_pipe);
+    reaper->reported_stop = 0;
+}
+
+static void report_stop(struct reaper *reaper)
+{
+    int number = current_stop(reaper);
+    if (number == reaper->reported_stop)
+        return;
+    withdraw_stop(reaper);
+    if (!number)
+        return;
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        ends[0] = ends[1] = -1; /* Given no pipe, nsbox resumes the command. */
+    (void)message_send_with_fd(reaper->init->channel, MESSAGE_STOPPED, number, ends[0]);
+    close_fd(&ends[0]);
+    reaper->stop_pipe = ends[1];
+    reaper->reported_stop = number;
 }
 
 static void reap(struct reaper *reaper)
 {
     int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
-        if (pid != reaper->command)
-            continue;
-        reaper->stopped_by = WIFSTOPPED(status) ? WSTOPSIG(status) : 0;
-        if (reaper->stopped_by) {
-            tell(reaper, MESSAGE_STOPPED, reaper->stopped_by);
-        } else if (WIFCONTINUED(status)) {
-            tell(reaper, MESSAGE_CONTINUED, 0);
-        } else {
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        if (pid == reaper->command && !WIFSTOPPED(status)) { /* PTRACE_TRACEME reports stops. */
             reaper->wait_status = status;
             reaper->is_over = true;
         }
     }
+    report_stop(reaper);
 }
 
 static bool is_key(const struct signalfd_siginfo *info)
@@ -59,19 +92,17 @@ static bool is_key(const struct signalfd_siginfo *info)
 static void take_signals(struct reaper *reaper)
 {
     struct signalfd_siginfo info;
-    bool has_child_news = false;
+    bool got_sigchld = false;
     while (read(reaper->signals, &info, sizeof info) == sizeof info) {
         if (info.ssi_signo == SIGCHLD)
-            has_child_news = true;
+            got_sigchld = true;
         else if (info.ssi_pid == 0)
             sigaddset(info.ssi_code == SI_KERNEL ? &reaper->typed : &reaper->sent,
                       (int)info.ssi_signo);
-        /* The command can be quicker to stop than the key is to reach init. */
-        bool is_known = info.ssi_signo == SIGTSTP && reaper->stopped_by;
-        if (reaper->init->relays_keys && is_key(&info) && !is_known)
-            tell(reaper, MESSAGE_TYPED, (int)info.ssi_signo);
+        if (reaper->init->relays_keys && is_key(&info))
+            send_to_nsbox(reaper, MESSAGE_TYPED, (int)info.ssi_signo);
     }
-    if (has_child_news) /* after the key that may have caused it */
+    if (got_sigchld) /* after the key that may have caused it */
         reap(reaper);
 }
 
@@ -85,23 +116,43 @@ static bool came_to_group(struct reaper *reaper, const struct message *message)
     return has_come;
 }
 
-static void pass_signal_on(struct reaper *reaper, const struct message *message)
+/*
+ * SIGCONT and the stop signals undo each other. When init sends one kind late, the command needs
+ * the other kind again, even if that has come to the group meanwhile.
+ */
+static void forget_opposite_signals(struct reaper *reaper, int number)
 {
-    take_signals(reaper);
-    bool command_is_in_group = getpgid(reaper->command) == getpgrp();
-    if ((came_to_group(reaper, message) && reaper->init->shares_group && command_is_in_group) ||
-        reaper->is_over)
-        return;
-    if (message->value == SIGCONT) /* which undoes a Ctrl-Z that has overtaken it */
-        sigdelset(&reaper->typed, SIGTSTP);
-    bool to_group = message->kind != MESSAGE_SIGNAL_COMMAND && !reaper->init->shares_group;
-    if (to_group)
-        kill(0, message->value);
-    if (!to_group || !command_is_in_group)
-        kill(reaper->command, message->value);
+    static const int stops[] = {SIGTSTP, SIGTTIN, SIGTTOU};
+    for (size_t i = 0; i < COUNT_OF(stops); i++) {
+        if (number == stops[i])
+            sigdelset(&reaper->sent, SIGCONT);
+        if (number == SIGCONT) {
+            sigdelset(&reaper->sent, stops[i]);
+            sigdelset(&reaper->typed, stops[i]);
+        }
+    }
 }
 
-static void hear_nsbox(struct reaper *reaper)
+static void pass_signal_on(struct reaper *reaper, const struct message *message)
+{
+    int number = message->value;
+    take_signals(reaper);
+    bool shares_group = reaper->init->shares_group;
+    bool command_is_in_group = getpgid(reaper->command) == getpgrp();
+    bool is_duplicate = came_to_group(reaper, message) && shares_group && command_is_in_group;
+    if (number == SIGCONT && current_stop(reaper))
+        is_duplicate = false;
+    if (is_duplicate || reaper->is_over)
+        return;
+    forget_opposite_signals(reaper, number);
+    bool to_group = message->kind != MESSAGE_SIGNAL_COMMAND && !shares_group;
+    if (to_group)
+        kill(0, number);
+    if (!to_group || !command_is_in_group)
+        kill(reaper->command, number);
+}
+
+static void receive_request(struct reaper *reaper)
 {
     struct message message;
     if (message_receive(reaper->init->channel, &message, NULL, 0) < 0) {
@@ -111,10 +162,10 @@ static void hear_nsbox(struct reaper *reaper)
     pass_signal_on(reaper, &message);
     if (message.value != SIGCONT)
         return;
-    reap(reaper);
-    tell(reaper, MESSAGE_RESUMED, 0);
-    if (reaper->stopped_by) /* once more, as nsbox took no notice meanwhile */
-        tell(reaper, MESSAGE_STOPPED, reaper->stopped_by);
+    /* nsbox ignores every stop until this answer, so one that still holds is reported again. */
+    withdraw_stop(reaper);
+    send_to_nsbox(reaper, MESSAGE_RESUMED, 0);
+    report_stop(reaper);
 }
 
 static void keep_time(struct reaper *reaper)
@@ -140,7 +191,7 @@ static void serve(struct reaper *reaper, int socket_requests)
         if (watched[SIGNALS].revents)
             take_signals(reaper);
         if (watched[NSBOX].revents)
-            hear_nsbox(reaper);
+            receive_request(reaper);
         if (watched[BRIDGE].revents && netbridge_serve_inside(socket_requests) < 0)
             watched[BRIDGE].fd = -1;
         keep_time(reaper);
@@ -177,7 +228,7 @@ int reaper_run(const struct init *init, int socket_requests, int keeper, struct 
 {
     sigset_t all;
     sigfillset(&all);
-    struct reaper reaper = {.init = init, .wait_status = SIGKILL};
+    struct reaper reaper = {.init = init, .stop_pipe = -1, .wait_status = SIGKILL};
     reaper.signals = signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC);
     if (reaper.signals < 0)
         return fail_errno(error, "init cannot listen for signals");
@@ -192,10 +243,12 @@ int reaper_run(const struct init *init, int socket_requests, int keeper, struct 
 
     serve(&reaper, socket_requests);
 
+    withdraw_stop(&reaper);
     kill(-1, SIGKILL);
     while (waitpid(-1, NULL, __WALL) > 0)
         continue;
-    tell(&reaper, MESSAGE_ENDED, reaper.timed_out ? EXIT_TIMEOUT << 8 : reaper.wait_status);
+    send_to_nsbox(&reaper, MESSAGE_ENDED,
+                  reaper.timed_out ? EXIT_TIMEOUT << 8 : reaper.wait_status);
     if (keeper >= 0) /* second, as nsbox kills init once the keeper has left */
         (void)message_send(keeper, MESSAGE_ENDED, 0);
     if (init->relays_keys)

@@ -1,227 +1,236 @@
+/*
+ * The shell sees only nsbox, so nsbox must be stopped exactly while the command is. The command is
+ * init's child: init reports its stops (reaper.c), and sends it signals when nsbox asks.
+ *
+ *   State     Event                             Action                            Next state
+ *   --------  --------------------------------  --------------------------------  ----------
+ *   STARTING  init may start the command                                          RUNNING
+ *   RUNNING   SIGCONT                           resume                            RESUMING
+ *             STOPPED, for want of a terminal   resume                            RESUMING
+ *               that nsbox's group has
+ *             STOPPED, otherwise                stop nsbox                        STOPPED
+ *   STOPPED   init closes the stop pipe                                           RUNNING
+ *             nsbox runs for any other reason   resume                            RESUMING
+ *   RESUMING  SIGCONT                           resume                            RESUMING
+ *             STOPPED, or Ctrl-Z in TYPED       none: the resume undoes it        RESUMING
+ *             RESUMED, for the last request                                       RUNNING
+ *   any       ENDED                             take the terminal back            ENDED
+ *   any       TYPED, otherwise                  repeat the key to the script      unchanged
+ *
+ * Capitals under Event are init's messages. To resume is to lend the sandbox the terminal and ask
+ * init to send SIGCONT. Signals wait while STARTING, and are nsbox's own once ENDED. SIGSTOP where
+ * no shell does job control is a debugger's business: nsbox neither follows nor undoes it.
+ *
+ * Three rules keep the two sides in step, however they are scheduled:
+ *
+ * 1. nsbox never acts on a stop that it has already undone. It reads its signals before each
+ *    message, and ignores stops until init has answered every request for SIGCONT. After each
+ *    answer init asks the kernel afresh whether the command is stopped.
+ *
+ * 2. Init wakes nsbox only when the stop is over. Each report brings a new pipe, which init holds
+ *    open until the command continues or ends, and O_ASYNC turns the close into SIGCONT. The
+ *    channel would not do: its O_ASYNC signal can arrive after the message has been read.
+ *
+ * 3. nsbox never runs on while that pipe is open. Whether the shell woke it, or the kernel
+ *    discarded the stop because the group is orphaned, it resumes the command.
+ */
 #include "launcher/supervise/job.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
 #include "base/process.h"
-#include "launcher/sandbox/message.h"
 
-enum { DEPUTY_WAIT_MS = 500 };
-
-static bool is_piped(int fd)
-{
-    struct stat status;
-    return fstat(fd, &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode));
-}
-
-void job_plan(struct job *job)
-{
-    *job = (struct job){.terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC)};
-    if (job->terminal < 0)
-        return;
-    bool in_pipeline = is_piped(STDIN_FILENO) || is_piped(STDOUT_FILENO) || is_piped(STDERR_FILENO);
-    bool was_given_terminal = getpgrp() == getpid() || tcgetpgrp(STDIN_FILENO) > 0;
-    job->shares_group = in_pipeline || !was_given_terminal || getpgrp() == 0;
-    job->serves_script = !job->shares_group && getpgrp() != getpid();
-}
-
-static bool holds_terminal(const struct job *job)
-{
-    return job->terminal >= 0 && tcgetpgrp(job->terminal) == getpgrp();
-}
-
-/* Hands the terminal in, if the shell has given it to this job. */
-static void pass_terminal_on(struct job *job)
-{
-    job->in_foreground = holds_terminal(job);
-    if (!job->in_foreground || job->inner_group <= 0)
-        return;
-    process_set_blocked(SIG_UNBLOCK,
-                        SIGTTOU); /* if the shell takes it back just now, nsbox must stop */
-    if (tcsetpgrp(job->terminal, job->inner_group) < 0 && !job->shares_group)
-        (void)tcsetpgrp(job->terminal, job->init);
-    process_set_blocked(SIG_BLOCK, SIGTTOU);
-}
-
-/* From the sandbox's group, or from one of an inner shell's that has no process left. */
-static bool take_terminal_back(const struct job *job)
-{
-    pid_t foreground = job->terminal < 0 ? -1 : tcgetpgrp(job->terminal);
-    return foreground > 1 &&
-           (foreground == job->init ||
-            (job->in_foreground && kill(-foreground, 0) < 0 && errno == ESRCH)) &&
-           tcsetpgrp(job->terminal, getpgrp()) == 0;
-}
-
-/* Outlives a killed nsbox for as long as the kernel may need to empty the sandbox. */
-static void deputy_main(const struct job *job, int lifeline)
-{
-    if (close_other_fds(0, (int[]){lifeline, job->terminal}, 2) < 0 ||
-        read(lifeline, &(char){0}, 1) != 0)
-        return;
-    for (int waited = 0; waited < DEPUTY_WAIT_MS && !holds_terminal(job); waited++) {
-        if (take_terminal_back(job))
-            kill(0, SIGCONT);
-        else
-            poll(NULL, 0, 1);
-    }
-}
-
-/* A shell takes its terminal back by itself. A script would be left in the background. */
-static int start_deputy(struct job *job)
-{
-    int lifeline[2];
-    job->in_foreground = holds_terminal(job);
-    pid_t pid = pipe2(lifeline, O_CLOEXEC) < 0 ? -1 : fork();
-    if (pid == 0) {
-        deputy_main(job, lifeline[0]);
-        _exit(0);
-    }
-    job->deputy = pid < 0 ? 0 : pid;
-    return pid < 0 ? -1 : close(lifeline[0]);
-}
-
-int job_begin(struct job *job, pid_t init, int channel, struct error *error)
-{
-    job->init = init;
-    job->channel = channel;
-    if (!job->shares_group && setpgid(init, init) < 0)
-        return fail_errno(error, "cannot give the sandbox a process group");
-    if (job->serves_script && start_deputy(job) < 0)
-        return fail_errno(error, "cannot start a process to look after the terminal");
-    job->inner_group = job->shares_group ? 0 : init;
-    pass_terminal_on(job);
-    return 0;
-}
-
-/* If init is gone, the loop sees the channel close. */
-static void send_in(struct job *job, enum message_kind kind, int number)
-{
-    job->resumes_under_way += number == SIGCONT;
-    (void)message_send(job->channel, kind, number);
-}
-
-static void resume(struct job *job)
-{
-    pass_terminal_on(job);
-    send_in(job, MESSAGE_SIGNAL_GROUP, SIGCONT);
-}
+enum { OWN_GROUP = 0 }; /* as the target of kill(2) */
 
 static bool is_terminal_access(int number)
 {
     return number == SIGTTIN || number == SIGTTOU;
 }
 
-void job_signal_came(struct job *job, const struct signalfd_siginfo *info)
+/* If init is gone, the event loop sees the channel close. */
+static void request_signal(const struct job *job, enum message_kind kind, int number)
 {
-    int number = (int)info->ssi_signo;
-    bool from_terminal = info->ssi_code == SI_KERNEL;
-    if (number == SIGPIPE || (info->ssi_code == SI_USER && (pid_t)info->ssi_pid == getpid()) ||
-        (number == SIGCONT && info->ssi_code > 0 && !from_terminal))
-        return; /* nsbox's own doing */
+    (void)message_send(job->channel, kind, number);
+}
+
+static void resume(struct job *job)
+{
+    foreground_lend(&job->foreground);
+    request_signal(job, MESSAGE_SIGNAL_GROUP, SIGCONT);
+    job->unanswered++;
+    job->state = JOB_RESUMING;
+}
+
+/* These come from nsbox's own writes, its own kill(2) or a stop pipe. */
+static bool is_self_inflicted(const struct signalfd_siginfo *info)
+{
+    bool from_stop_pipe =
+        info->ssi_signo == SIGCONT && info->ssi_code >= POLL_IN && info->ssi_code <= POLL_HUP;
+    bool from_self = info->ssi_code == SI_USER && (pid_t)info->ssi_pid == getpid();
+    return info->ssi_signo == SIGPIPE || from_stop_pipe || from_self;
+}
+
+static void on_signal(struct job *job, int number, bool from_terminal)
+{
+    /* A Ctrl-Z just after fg has discarded the SIGCONT that woke nsbox. */
+    if (number == SIGTSTP && job->state == JOB_STOPPED)
+        resume(job);
     if (number == SIGCONT) {
         resume(job);
-    } else if (from_terminal && is_terminal_access(number) && job->in_foreground &&
-               !job->shares_group) {
-        /* A neighbour wants the terminal after all. The command gets it back in the same way. */
-        job->inner_group = tcgetpgrp(job->terminal);
-        (void)tcsetpgrp(job->terminal, getpgrp());
-        kill(0, SIGCONT);
+    } else if (from_terminal && is_terminal_access(number) && job->foreground.is_lent) {
+        /* Another process of the job wants the terminal. The command gets it back the same way. */
+        foreground_reclaim(&job->foreground);
+        kill(OWN_GROUP, SIGCONT);
     } else if (from_terminal) {
-        send_in(job, MESSAGE_TYPED, number);
+        request_signal(job, MESSAGE_TYPED, number);
+    } else if (number == SIGTSTP) {
+        request_signal(job, MESSAGE_SIGNAL_GROUP, number);
     } else {
-        send_in(job, number == SIGTSTP ? MESSAGE_SIGNAL_GROUP : MESSAGE_SIGNAL_COMMAND, number);
+        request_signal(job, MESSAGE_SIGNAL_COMMAND, number);
     }
 }
 
-/* nsbox has sent itself this signal, which waits, blocked, unless a SIGCONT has discarded it. */
-static void take_stop(int number)
+void job_receive_signals(struct job *job)
+{
+    if (job->state == JOB_STARTING || job->state == JOB_ENDED)
+        return;
+    struct signalfd_siginfo info;
+    while (read(job->signals, &info, sizeof info) == sizeof info)
+        if (!is_self_inflicted(&info))
+            on_signal(job, (int)info.ssi_signo, info.ssi_code == SI_KERNEL);
+}
+
+/* Stops nsbox with a signal that is pending and blocked, unless SIGCONT has discarded it since. */
+static void deliver_stop(int number)
 {
     process_set_blocked(SIG_UNBLOCK, number);
     process_set_blocked(SIG_BLOCK, number);
 }
 
-/* A script that runs nsbox would have had it too. */
-void job_signal_typed(struct job *job, int number)
+static bool is_closed(int stop_pipe)
 {
-    kill(0, number);
-    if (number != SIGTSTP)
-        return;
-    /* Its shell takes the terminal. To stop later than the script would be to miss a quick fg. */
-    job->inner_group = job->init;
-    job->in_foreground = false;
-    take_stop(number);
+    return poll(&(struct pollfd){.fd = stop_pipe}, 1, 0) > 0;
 }
 
-/* While this is on, any word from init wakes a stopped nsbox: the command ended, or runs again. */
-static int wake_on_news(const struct job *job, bool on)
+/* The signal goes to the thread, so that it cannot merge with the shell's, sent to the process. */
+static int send_sigcont_on_close(int stop_pipe)
 {
-    if (fcntl(job->channel, F_SETOWN, getpid()) < 0 || fcntl(job->channel, F_SETSIG, SIGCONT) < 0)
+    if (fcntl(stop_pipe, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, getpid()}) < 0 ||
+        fcntl(stop_pipe, F_SETSIG, SIGCONT) < 0)
         return -1;
-    return fcntl(job->channel, F_SETFL, on ? O_ASYNC : 0);
+    return fcntl(stop_pipe, F_SETFL, O_ASYNC);
 }
 
-static void stop(const struct job *job, pid_t whom, int number)
+/* Returns when nsbox runs again. */
+static void stop(struct job *job, int number, int stop_pipe)
 {
+    struct foreground *foreground = &job->foreground;
+    /* The terminal stopped only the sandbox's group, and a waiting script has to stop too. */
+    bool had_terminal = foreground_save(foreground);
+    bool wants_terminal =
+        is_terminal_access(number) && foreground->terminal >= 0 && !foreground->shares_group;
+    pid_t target = had_terminal || wants_terminal ? OWN_GROUP : getpid();
+
+    job->state = JOB_STOPPED;
     (void)signal(number, SIG_DFL);
-    kill(whom, number);
-    if (poll(&(struct pollfd){job->channel, POLLIN, 0}, 1, 0) != 0)
-        kill(whom, SIGCONT);
-    take_stop(number);
+    kill(target, number);
+    /* A stop signal discards a pending SIGCONT, so look for a close that came before it. */
+    if (is_closed(stop_pipe))
+        kill(target, SIGCONT);
+    deliver_stop(number);
 }
 
-void job_command_stopped(struct job *job, int number)
+static void on_wake(struct job *job, int number, int stop_pipe)
 {
-    if (job->resumes_under_way) /* which undo this stop */
+    if (is_closed(stop_pipe)) {
+        foreground_lend(&job->foreground);
+        job->state = JOB_RUNNING;
         return;
-    if (is_terminal_access(number) && !job->shares_group && holds_terminal(job)) {
+    }
+    /* `kill %1` sends SIGTERM, then SIGCONT. In the other order the command could stop again. */
+    job_receive_signals(job);
+    if (job->state != JOB_STOPPED)
+        return;
+    if (number == SIGSTOP)
+        job->state = JOB_RUNNING;
+    else
+        resume(job);
+}
+
+static void on_stopped(struct job *job, int number, int stop_pipe)
+{
+    if (job->state != JOB_RUNNING || is_closed(stop_pipe))
+        return;
+    if (number == SIGSTOP && job->foreground.terminal < 0)
+        return;
+    /* When bash brings a running job to the foreground, it sends no SIGCONT. */
+    bool only_needs_terminal = is_terminal_access(number) && foreground_can_lend(&job->foreground);
+    if (only_needs_terminal || send_sigcont_on_close(stop_pipe) < 0) {
         resume(job);
         return;
     }
-    /* With no terminal, SIGSTOP is a debugger's business, not job control. */
-    if ((number == SIGSTOP && job->terminal < 0) || wake_on_news(job, true) < 0)
-        return;
-    pid_t foreground = job->in_foreground ? tcgetpgrp(job->terminal) : -1;
-    bool terminal_is_inside = foreground > 0 && foreground != getpgrp() && !job->shares_group;
-    if (terminal_is_inside)
-        job->inner_group = foreground;
-    /* The terminal stopped only the sandbox, and a script that waits for nsbox has to stop too. */
-    bool waits_for_terminal = is_terminal_access(number) && job->terminal >= 0;
-    bool whole_job = terminal_is_inside || (waits_for_terminal && !job->shares_group);
-    stop(job, whole_job ? 0 : getpid(), number == SIGSTOP ? SIGTSTP : number);
-    (void)wake_on_news(job, false);
-
-    /* The kernel discards such a stop where no shell could undo it, and so for the command too. */
-    sigset_t pending;
-    if (number != SIGSTOP && sigpending(&pending) == 0 && !sigismember(&pending, SIGCONT))
-        send_in(job, MESSAGE_SIGNAL_GROUP, SIGCONT);
+    stop(job, number == SIGSTOP ? SIGTSTP : number, stop_pipe); /* SIGSTOP cannot be blocked. */
+    on_wake(job, number, stop_pipe);
 }
 
-void job_command_ended(struct job *job)
+static void on_resumed(struct job *job)
 {
-    struct message message;
-    take_terminal_back(job);
-    if (!job->serves_script || shutdown(job->channel, SHUT_WR) < 0)
+    job->unanswered--;
+    if (job->unanswered == 0)
+        job->state = JOB_RUNNING;
+}
+
+/* The key went to the sandbox's group. Without nsbox the waiting script would have had it too. */
+static void on_typed(struct job *job, int number)
+{
+    if (number == SIGTSTP && job->state == JOB_RESUMING)
         return;
+    kill(OWN_GROUP, number);
+    if (number != SIGTSTP)
+        return;
+    /*
+     * The script stops now and its shell takes the terminal. If nsbox waited for the command to
+     * stop, it could miss a quick fg.
+     */
+    job->foreground.inner_group = job->foreground.init;
+    job->foreground.is_lent = false;
+    deliver_stop(number);
+}
+
+/* Keys reach init until the terminal is back. It relays them once nsbox has shut its side. */
+static void on_ended(struct job *job)
+{
+    job->state = JOB_ENDED;
+    foreground_restore(&job->foreground);
+    if (!job->foreground.serves_script || shutdown(job->channel, SHUT_WR) < 0)
+        return;
+    struct message message;
     while (message_receive(job->channel, &message, NULL, 0) == 0)
         if (message.kind == MESSAGE_TYPED)
-            job_signal_typed(job, message.value);
+            on_typed(job, message.value);
 }
 
-void job_end(struct job *job)
+void job_start(struct job *job)
 {
-    take_terminal_back(job);
-    close_fd(&job->terminal);
-    if (job->deputy) {
-        kill(job->deputy, SIGKILL);
-        process_wait(job->deputy);
-    }
+    job->state = JOB_RUNNING;
+}
+
+void job_receive_message(struct job *job, const struct message *message, int stop_pipe)
+{
+    job_receive_signals(job);
+    if (message->kind == MESSAGE_STOPPED)
+        on_stopped(job, message->value, stop_pipe);
+    else if (message->kind == MESSAGE_RESUMED)
+        on_resumed(job);
+    else if (message->kind == MESSAGE_TYPED)
+        on_typed(job, message->value);
+    else if (message->kind == MESSAGE_ENDED)
+        on_ended(job);
 }
 
 /* bash ends a script on Ctrl-C only if the program that it waits for dies of it. */

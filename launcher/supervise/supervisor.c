@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,7 +26,7 @@ struct supervisor {
     struct keeper keeper;
     struct job job;
     struct loop loop;
-    struct watch signals, init_news, keeper_news;
+    struct watch signals, from_init, from_keeper;
     int wait_status;
     bool has_started, is_over;
 };
@@ -33,12 +34,10 @@ struct supervisor {
 static const int relayed_signals[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,  SIGUSR2,
                                       SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGWINCH, SIGPIPE};
 
-static void hear_signal(struct watch *watch, uint32_t events)
+static void on_signals(struct watch *watch, uint32_t events)
 {
     (void)events;
-    struct signalfd_siginfo info;
-    while (read(watch->fd, &info, sizeof info) == sizeof info)
-        job_signal_came(&CONTAINER_OF(watch, struct supervisor, signals)->job, &info);
+    job_receive_signals(&CONTAINER_OF(watch, struct supervisor, signals)->job);
 }
 
 /* So that a stream ends for its peer when the command closes it. Standard error is still needed. */
@@ -55,8 +54,8 @@ static void let_go_of_streams(const struct supervisor *supervisor)
 static int send_go(struct supervisor *supervisor)
 {
     SCOPED_FD keeper = take_fd(&supervisor->keeper.to_init[0]);
-    /* If init has failed meanwhile, the loop hears why. */
-    if (message_send_fds(supervisor->init_news.fd, MESSAGE_GO, &keeper, keeper >= 0) < 0 &&
+    /* If init has failed meanwhile, the event loop receives the cause. */
+    if (message_send_fds(supervisor->from_init.fd, MESSAGE_GO, &keeper, keeper >= 0) < 0 &&
         errno != EPIPE)
         return fail_errno(supervisor->error, "cannot reach init");
     return 0;
@@ -87,7 +86,7 @@ static int let_command_start(struct supervisor *supervisor, int observer)
         supervisor->wait_status = early_end;
         return -1;
     }
-    if (supervisor->keeper.pid && !supervisor->keeper_news.events)
+    if (supervisor->keeper.pid && !supervisor->from_keeper.events)
         return error->text[0] ? -1 : fail(error, "lost touch with the keeper of the masks");
     if (bridge &&
         netbridge_watch(bridge, loop, report_network_listener(supervisor->report), error) < 0)
@@ -97,6 +96,7 @@ static int let_command_start(struct supervisor *supervisor, int observer)
     if (report_start(supervisor->report, loop, supervisor->init_pid, observer, bridge, error) < 0 ||
         send_go(supervisor) < 0)
         return -1;
+    job_start(&supervisor->job);
     supervisor->has_started = true;
     supervisor->wait_status = SIGKILL; /* unless init lives to say otherwise */
     let_go_of_streams(supervisor);
@@ -112,28 +112,17 @@ static void give_up(struct supervisor *supervisor, const struct error *why, int 
     supervisor->is_over = true;
 }
 
-static void take_news(struct supervisor *supervisor, struct message *message, int *observer)
+static void handle_message(struct supervisor *supervisor, struct message *message, int *fd)
 {
     switch (message->kind) {
     case MESSAGE_READY:
-        supervisor->is_over = let_command_start(supervisor, take_fd(observer)) < 0;
-        break;
-    case MESSAGE_RESUMED:
-        supervisor->job.resumes_under_way--;
-        break;
-    case MESSAGE_STOPPED:
-        hear_signal(&supervisor->signals, 0); /* an fg may have overtaken this news */
-        job_command_stopped(&supervisor->job, message->value);
-        break;
-    case MESSAGE_TYPED:
-        job_signal_typed(&supervisor->job, message->value);
+        supervisor->is_over = let_command_start(supervisor, take_fd(fd)) < 0;
         break;
     case MESSAGE_ENDED:
         supervisor->wait_status = message->value;
         supervisor->is_over = true;
-        hear_signal(&supervisor->signals, 0); /* these were the command's */
         (void)loop_watch(&supervisor->loop, &supervisor->signals, 0);
-        job_command_ended(&supervisor->job);
+        job_receive_message(&supervisor->job, message, -1);
         break;
     case MESSAGE_REFUSED:
         doctor_explain_refusal(&message->error, message->value);
@@ -143,18 +132,19 @@ static void take_news(struct supervisor *supervisor, struct message *message, in
         give_up(supervisor, &message->error, message->value);
         break;
     default:
+        job_receive_message(&supervisor->job, message, *fd);
         break;
     }
 }
 
-static void hear_init(struct watch *watch, uint32_t events)
+static void on_init_message(struct watch *watch, uint32_t events)
 {
     (void)events;
-    struct supervisor *supervisor = CONTAINER_OF(watch, struct supervisor, init_news);
+    struct supervisor *supervisor = CONTAINER_OF(watch, struct supervisor, from_init);
     struct message message;
-    SCOPED_FD observer = -1;
-    if (message_receive(watch->fd, &message, &observer, 1) == 0) {
-        take_news(supervisor, &message, &observer);
+    SCOPED_FD fd = -1;
+    if (message_receive(watch->fd, &message, &fd, 1) == 0) {
+        handle_message(supervisor, &message, &fd);
         return;
     }
     if (!supervisor->error->text[0] && (!supervisor->has_started || errno != EPIPE))
@@ -163,10 +153,10 @@ static void hear_init(struct watch *watch, uint32_t events)
 }
 
 /* Returns false once the keeper has no more to say. */
-static bool take_keeper_news(struct supervisor *supervisor)
+static bool receive_from_keeper(struct supervisor *supervisor)
 {
     struct message message;
-    if (message_receive(supervisor->keeper_news.fd, &message, NULL, 0) < 0)
+    if (message_receive(supervisor->from_keeper.fd, &message, NULL, 0) < 0)
         return false;
     if (message.kind == MESSAGE_REMASKED)
         report_remask(supervisor->report, supervisor->plan->steps.items[message.value].path);
@@ -175,11 +165,11 @@ static bool take_keeper_news(struct supervisor *supervisor)
     return true;
 }
 
-static void hear_keeper(struct watch *watch, uint32_t events)
+static void on_keeper_message(struct watch *watch, uint32_t events)
 {
     (void)events;
-    struct supervisor *supervisor = CONTAINER_OF(watch, struct supervisor, keeper_news);
-    if (take_keeper_news(supervisor))
+    struct supervisor *supervisor = CONTAINER_OF(watch, struct supervisor, from_keeper);
+    if (receive_from_keeper(supervisor))
         return;
     /* It leaves after init has, unless it failed or was killed. */
     (void)loop_watch(&supervisor->loop, watch, 0);
@@ -216,9 +206,9 @@ static int open_bridge(struct supervisor *supervisor)
 static int open_loop(struct supervisor *supervisor)
 {
     struct loop *loop = &supervisor->loop;
-    supervisor->keeper_news.fd = supervisor->keeper.channel;
-    if (loop_open(loop) < 0 || loop_watch(loop, &supervisor->init_news, EPOLLIN) < 0 ||
-        loop_watch(loop, &supervisor->keeper_news, supervisor->keeper.pid ? EPOLLIN : 0) < 0)
+    supervisor->from_keeper.fd = supervisor->keeper.channel;
+    if (loop_open(loop) < 0 || loop_watch(loop, &supervisor->from_init, EPOLLIN) < 0 ||
+        loop_watch(loop, &supervisor->from_keeper, supervisor->keeper.pid ? EPOLLIN : 0) < 0)
         return fail_errno(supervisor->error, "cannot set up the event loop");
     return 0;
 }
@@ -227,23 +217,26 @@ static int open_loop(struct supervisor *supervisor)
 static int start(struct supervisor *supervisor, const struct launch *launch)
 {
     struct init *init = &supervisor->init;
+    struct foreground *foreground = &supervisor->job.foreground;
     struct error *error = supervisor->error;
     if (report_open(&supervisor->report, &launch->reports, launch->plan, error) < 0 ||
         take_signals(supervisor) < 0 || open_bridge(supervisor) < 0 ||
         folders_make(launch->plan, error) < 0)
         return -1;
-    job_plan(&supervisor->job);
-    init->shares_group = supervisor->job.shares_group;
-    init->relays_keys = supervisor->job.serves_script;
+    foreground_plan(foreground);
+    init->shares_group = foreground->shares_group;
+    init->relays_keys = foreground->serves_script;
     init->is_observed = report_needs_observer(supervisor->report);
     struct spawned spawned;
     if (spawn_init(init, &spawned, error) < 0)
         return -1;
     supervisor->init_pid = spawned.pid;
-    supervisor->init_news.fd = spawned.channel;
+    supervisor->from_init.fd = spawned.channel;
+    supervisor->job.channel = spawned.channel;
+    supervisor->job.signals = supervisor->signals.fd;
     close_fd(&spawned.folder);
     error->text[0] = '\0'; /* of a first try */
-    if (job_begin(&supervisor->job, supervisor->init_pid, supervisor->init_news.fd, error) < 0 ||
+    if (foreground_begin(foreground, spawned.pid, error) < 0 ||
         keeper_open(&supervisor->keeper, launch->plan, error) < 0 || send_go(supervisor) < 0 ||
         keeper_start(&supervisor->keeper, launch->plan, launch->own_arguments, error) < 0)
         return -1;
@@ -258,10 +251,10 @@ static void finish(struct supervisor *supervisor)
     netbridge_close(supervisor->init.bridge);
     if (supervisor->init_pid > 0)
         process_wait(supervisor->init_pid);
-    job_end(&supervisor->job);
+    foreground_end(&supervisor->job.foreground);
     if (keeper_finish(&supervisor->keeper, supervisor->plan, &trouble) < 0)
         say("%s", trouble.text);
-    while (supervisor->keeper_news.events && take_keeper_news(supervisor))
+    while (supervisor->from_keeper.events && receive_from_keeper(supervisor))
         continue;
     if (!supervisor->has_started)
         folders_remove(supervisor->plan);
@@ -277,10 +270,10 @@ int supervise(const struct launch *launch, struct error *error)
                  .own_arguments = launch->own_arguments,
                  .landlock_abi = launch->landlock_abi},
         .keeper.to_init = {-1, -1},
-        .job.terminal = -1,
-        .signals.ready = hear_signal,
-        .init_news.ready = hear_init,
-        .keeper_news.ready = hear_keeper,
+        .job.foreground.terminal = -1,
+        .signals.ready = on_signals,
+        .from_init.ready = on_init_message,
+        .from_keeper.ready = on_keeper_message,
         .wait_status = EXIT_SETUP << 8,
     };
     error->text[0] = '\0';

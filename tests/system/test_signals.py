@@ -1,11 +1,13 @@
 """Signals into and out of the sandbox, with no terminal."""
 
+import fcntl
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
-from kernel import without
+from kernel import processes_in, without
 from world import wait_until
 
 FORWARDED = ["TERM", "INT", "HUP", "QUIT", "USR1", "USR2"]
@@ -64,6 +66,57 @@ def test_signals_to_init_end_nothing(world):
 
 def test_a_stopped_command_still_times_out(world):
     assert world.sh("kill -STOP $$", "--timeout=0.2s").code == 124
+
+
+def is_stopped(pid):
+    return "\nState:\tT" in Path(f"/proc/{pid}/status").read_text()
+
+
+@pytest.fixture
+def stopped(world):
+    """nsbox and its command's pid, both stopped. The group is not orphaned, as under a shell."""
+    process = world.start(world.program("listen"), start_new_session=False, process_group=0,
+                          through=["env", "--default-signal"])
+    assert process.line() == "<ready>"
+    process.send_signal(signal.SIGTSTP)
+    wait_until(lambda: is_stopped(process.pid), "nsbox has stopped")
+    command, = (pid for pid in processes_in(world) if pid != process.pid and is_stopped(pid))
+    return process, command
+
+
+def test_no_wakeup_leaves_nsbox_running_and_the_command_stopped(stopped):
+    """SIGCONT comes from O_ASYNC here, like a notification that the kernel delivers late."""
+    process, _ = stopped
+    reader, writer = os.pipe()
+    fcntl.fcntl(reader, fcntl.F_SETOWN, process.pid)
+    fcntl.fcntl(reader, fcntl.F_SETSIG, signal.SIGCONT)
+    fcntl.fcntl(reader, fcntl.F_SETFL, os.O_ASYNC)
+    os.close(writer)
+    os.close(reader)
+    assert process.finish("again\n").ok() == "<again>\n"
+
+
+def test_nsbox_follows_a_command_that_another_process_continues_and_stops(stopped):
+    process, command = stopped
+    for _ in range(10):
+        os.kill(command, signal.SIGCONT)
+        wait_until(lambda: not is_stopped(process.pid), "nsbox runs")
+        os.kill(command, signal.SIGTSTP)
+        wait_until(lambda: is_stopped(process.pid), "nsbox has stopped")
+    os.kill(command, signal.SIGKILL)
+    assert process.finish().code == -signal.SIGKILL
+
+
+def test_a_signal_sent_to_a_stopped_job_comes_before_the_command_runs_on(stopped):
+    process, _ = stopped
+    process.tell("line")
+    process.send_signal(signal.SIGTERM)
+    process.send_signal(signal.SIGCONT)
+    assert process.finish().ok() == "<TERM>\n<line>\n"
+
+
+def test_a_stop_that_no_shell_could_undo_is_discarded(world):
+    assert world.sh("kill -TSTP $$; echo on").ok() == "on\n"
 
 
 def test_a_closed_pipe_ends_the_command_quietly(world):

@@ -22,6 +22,11 @@ every_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 every_shell = pytest.mark.parametrize("shell", SHELLS.values(), ids=SHELLS)
 
 
+@pytest.fixture(autouse=True, params=range(int(os.environ.get("TERMINAL_ROUNDS", "1"))))
+def rounds():
+    """TERMINAL_ROUNDS=N runs each test of this file N times, to bring out a rare race."""
+
+
 @pytest.fixture(params=["landlock", "no landlock"])
 def terminal(world, request):
     """An interactive bash outside the sandbox, at its prompt."""
@@ -70,6 +75,27 @@ def test_ctrl_z_and_fg(world, terminal, call):
     terminal.expect("<INT>")
     terminal.type(CTRL_D)
     assert status(terminal) == 0
+
+
+@every_call
+def test_quick_rounds_of_ctrl_z_and_fg_never_hang(world, terminal, call):
+    listening(world, terminal, call)
+    for _ in range(50):
+        terminal.type(CTRL_Z)
+        assert status(terminal) == 128 + signal.SIGTSTP
+        terminal.type("fg\nagain\n")
+        terminal.expect("<again>")
+
+
+@every_call
+def test_a_command_that_exits_right_after_fg_gives_its_own_status(world, terminal, call):
+    for _ in range(5):
+        terminal.type(call.format(world.program("slow_exit")) + "\n")
+        terminal.expect("<ready>")
+        terminal.type(CTRL_Z)
+        assert status(terminal) == 128 + signal.SIGTSTP
+        terminal.type("fg\n")
+        assert status(terminal) == 0
 
 
 @every_call
