@@ -36,6 +36,11 @@ static int check_mode(const struct draft *draft, struct error *error)
     return 0;
 }
 
+static bool resolves_names(const struct parent_proxy *parent)
+{
+    return parent->is_set && parent->kind != PARENT_SOCKS5;
+}
+
 static int settle_proxies(struct draft *draft, const struct report_options *reports,
                           struct error *error)
 {
@@ -45,8 +50,8 @@ static int settle_proxies(struct draft *draft, const struct report_options *repo
         inherit_proxies(draft, error) < 0)
         return -1;
     const struct parent_proxy *parent =
-        network->tunnel_parent.is_set ? &network->tunnel_parent : &network->http_parent;
-    if (parent->is_set && network->denied_addresses.count)
+        resolves_names(&network->tunnel_parent) ? &network->tunnel_parent : &network->http_parent;
+    if (resolves_names(parent) && network->denied_addresses.count)
         return fail(error,
                     "%s: denied_resolved_addresses cannot be enforced behind the parent proxy "
                     "from %s, which resolves names itself; set parent_proxy = none",

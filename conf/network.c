@@ -6,9 +6,18 @@
 #include "conf/draft.h"
 
 #define UNIX_PREFIX "unix:"
-#define HTTP_PREFIX "http://"
 
-enum { HTTP_PORT = 80 };
+enum { SOCKS_FIELD_LIMIT = 255 }; /* of a user name or password, by RFC 1929 */
+
+static const struct proxy_scheme {
+    const char *prefix;
+    enum parent_kind kind;
+    uint16_t port;
+} proxy_schemes[] = {
+    {"http://", PARENT_HTTP, 80},
+    {"socks5://", PARENT_SOCKS5, 1080},
+    {"socks5h://", PARENT_SOCKS5H, 1080},
+};
 
 /* Splits the item at its first blank. Returns the second part as written, which may be empty. */
 static const char *split_item(struct draft *draft, const struct item *item, const char **first)
@@ -121,13 +130,11 @@ int read_published(struct draft *draft, const struct item *item, struct error *e
     return 0;
 }
 
-/* Decodes %XX, and adds the colon if there is no password. NULL if it holds a control. */
-static const char *decode_credentials(struct arena *arena, const char *at, const char *end)
+/* Decodes %XX. NULL if the result holds a control character. */
+static const char *percent_decode(struct arena *arena, const char *at, const char *end)
 {
-    char *decoded = arena_allocate(arena, (size_t)(end - at) + sizeof ":");
-    bool has_password = memchr(at, ':', (size_t)(end - at));
-    size_t length = 0;
-    for (; at < end; at++) {
+    char *decoded = arena_allocate(arena, (size_t)(end - at) + 1);
+    for (size_t length = 0; at < end; at++) {
         char next = *at;
         if (next == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2])) {
             next = (char)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
@@ -137,30 +144,56 @@ static const char *decode_credentials(struct arena *arena, const char *at, const
             return NULL;
         decoded[length++] = next;
     }
-    if (!has_password)
-        decoded[length] = ':';
     return decoded;
+}
+
+static int parse_credentials(struct parent_proxy *proxy, struct arena *arena, const char *start,
+                             const char *end, struct error *error)
+{
+    const char *colon = memchr(start, ':', (size_t)(end - start));
+    const char *user = percent_decode(arena, start, colon ? colon : end);
+    const char *password = percent_decode(arena, colon ? colon + 1 : end, end);
+    if (!user || !password)
+        return fail(error, "the user name or password holds a control character");
+    if (proxy->kind != PARENT_HTTP &&
+        (strlen(user) > SOCKS_FIELD_LIMIT || strlen(password) > SOCKS_FIELD_LIMIT))
+        return fail(error, "SOCKS5 takes a user name or password of at most %d bytes",
+                    SOCKS_FIELD_LIMIT);
+    proxy->credentials = arena_printf(arena, "%s:%s", user, password);
+    proxy->user_length = strlen(user);
+    return 0;
+}
+
+static const struct proxy_scheme *scheme_of(const char *url)
+{
+    for (size_t i = 0; i < COUNT_OF(proxy_schemes); i++)
+        if (strncasecmp(url, proxy_schemes[i].prefix, strlen(proxy_schemes[i].prefix)) == 0)
+            return &proxy_schemes[i];
+    return NULL;
 }
 
 /* Like other programs, takes host:port with no scheme for an HTTP proxy. */
 static int parse_proxy_url(struct parent_proxy *proxy, struct arena *arena, const char *url,
                            struct error *error)
 {
-    bool has_scheme = strncasecmp(url, HTTP_PREFIX, strlen(HTTP_PREFIX)) == 0;
-    if (has_scheme)
-        url += strlen(HTTP_PREFIX);
-    else if (strstr(url, "://"))
-        return fail(error, "a parent proxy must be an http:// one");
+    const struct proxy_scheme *scheme = scheme_of(url);
+    if (scheme) {
+        url += strlen(scheme->prefix);
+        proxy->kind = scheme->kind;
+    } else if (strstr(url, "://")) {
+        return fail(error, "a parent proxy must be an http:// one, or socks5:// or socks5h://");
+    }
     const char *at_sign = strrchr(url, '@');
-    if (at_sign && !(proxy->credentials = decode_credentials(arena, url, at_sign)))
-        return fail(error, "the user name or password holds a control character");
+    if (at_sign && parse_credentials(proxy, arena, url, at_sign, error) < 0)
+        return -1;
     const char *host = at_sign ? at_sign + 1 : url;
     size_t length = strcspn(host, "/");
     if (!parse_endpoint(&proxy->endpoint, host, length) || (host[length] && host[length + 1]) ||
-        (!proxy->endpoint.port && !has_scheme))
-        return fail(error, "expected http://[user:password@]host:port");
-    if (!proxy->endpoint.port)
-        proxy->endpoint.port = HTTP_PORT;
+        (!proxy->endpoint.port && !scheme))
+        return fail(error, "expected %s[user:password@]host:port",
+                    scheme ? scheme->prefix : "http://");
+    if (scheme && !proxy->endpoint.port)
+        proxy->endpoint.port = scheme->port;
     return 0;
 }
 
@@ -192,6 +225,8 @@ static int inherit_proxy(struct draft *draft, struct parent_proxy *proxy, const 
 {
     const char *name;
     const char *url = either_variable(draft, lower, upper, &name);
+    if (!url)
+        url = either_variable(draft, "all_proxy", "ALL_PROXY", &name);
     if (!url)
         return 0;
     *proxy = (struct parent_proxy){.is_set = true, .origin = name};

@@ -58,10 +58,15 @@ struct publish_rule {
     const char *origin;
 };
 
+/* As in curl, socks5:// is given addresses, and socks5h:// resolves names itself. */
+enum parent_kind { PARENT_HTTP, PARENT_SOCKS5, PARENT_SOCKS5H };
+
 struct parent_proxy {
     bool is_set;
+    enum parent_kind kind;
     struct endpoint endpoint;
     const char *credentials; /* "user:password", decoded, or NULL. Never printed. */
+    size_t user_length;      /* since a SOCKS user name may hold a colon */
     const char *origin;      /* also the name of the caller's variable */
 };
 
@@ -100,8 +105,8 @@ struct process_policy {
     bool has_keep_env; /* an empty keep_env keeps nothing */
     int_array keep_fds;
     string_array allow_syscalls; /* each once */
-    int64_t timeout_ms; /* 0: none */
-    limit_rules limits; /* one a resource */
+    int64_t timeout_ms;          /* 0: none */
+    limit_rules limits;          /* one a resource */
 };
 
 struct policy {

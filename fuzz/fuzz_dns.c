@@ -34,16 +34,38 @@ static void check_answer(const struct dns_query *query, const uint8_t *data,
     assert(!address_size || packet[length - 1] == address->bytes[15]);
 }
 
+/* Even the longest name fits, and reads back as itself. */
+static void check_name_answer(const struct dns_query *query, const uint8_t *data)
+{
+    uint8_t packet[DNS_PACKET_SIZE];
+    struct host name = {0};
+    for (size_t i = 0; i < sizeof name.name - 1; i++)
+        name.name[i] = i % 64 == 63 ? '.' : 'a';
+    memcpy(packet, data, query->length);
+    size_t length = dns_write_name_answer(packet, query, &name);
+    size_t start = query->length + 12;
+    assert(length == start + wire_read_16(packet + start - 2) && length <= sizeof packet);
+    struct dns_query written = {.length = HEADER + length - start + 4};
+    memcpy(written.name, name.name, sizeof name.name);
+    check_name(&written, packet + start - HEADER);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static const struct address ipv4 = {{[10] = 0xff, 0xff, 198, 18, 0, 7}};
     static const struct address ipv6 = {{[15] = 1}};
     struct dns_query query;
     struct dns_query cut;
+    struct address reversed;
+    ssize_t framed = dns_stream_length((const char *)data, size, 0);
+    assert(framed == WIRE_INCOMPLETE ||
+           (framed <= (ssize_t)size && framed == 2 + wire_read_16(data)));
     if (!dns_is_query(data, size))
         return 0;
     if (dns_parse_query(&query, data, size)) {
         check_name(&query, data);
+        if (dns_reversed_address(&reversed, &query))
+            check_name_answer(&query, data);
         for (size_t split = HEADER; split <= query.length; split++)
             assert(dns_parse_query(&cut, data, split) == (split == query.length));
     }

@@ -50,7 +50,6 @@ static void check_connect(const char *credentials)
 static void check_head(const char *head, size_t length)
 {
     struct http_request request;
-    struct http_response response;
     char *string = strndup(head, length);
     if (!http_parse_request(&request, head, length)) {
         if (http_method_is(&request, "CONNECT")) {
@@ -61,23 +60,53 @@ static void check_head(const char *head, size_t length)
             check_sent_on(&request, &(struct http_hop){"judged:81", true, true, string});
         }
     }
-    if (!http_parse_response(&response, head, length)) {
-        assert(strlen(string) == length && response.status >= 100 && response.status <= 999);
-        assert(!count_fields(string, "content-length:") ||
-               !count_fields(string, "transfer-encoding:"));
-        assert(response.status >= 200 || response.head.body.state == BODY_COMPLETE);
-    }
     free(string);
+}
+
+/* Whatever came, the client gets a strict head with one framing, which a second pass keeps. */
+static void check_strict(const struct http_response *response, const struct text *head)
+{
+    struct http_response again;
+    struct text copy = {0};
+    assert(http_head_length(head->bytes, head->length, 0) == (ssize_t)head->length);
+    assert(strlen(head->bytes) == head->length && !strstr(head->bytes, "\n "));
+    assert(response->status >= 100 && response->status <= 999);
+    assert(!count_fields(head->bytes, "content-length:") ||
+           !count_fields(head->bytes, "transfer-encoding:"));
+    assert(response->status >= 200 || response->head.body.state == BODY_COMPLETE);
+    text_add(&copy, head->bytes);
+    assert(!http_read_response(&again, &copy) && strcmp(copy.bytes, head->bytes) == 0);
+    text_free(&copy);
+}
+
+static void check_response(const char *bytes, size_t length)
+{
+    struct http_response response;
+    struct text head = {0};
+    text_add_bytes(&head, bytes, length);
+    if (!http_read_response(&response, &head))
+        check_strict(&response, &head);
+    text_free(&head);
+}
+
+static ssize_t measure_in_parts(ssize_t (*measure)(const char *, size_t, size_t), const char *bytes,
+                                size_t size)
+{
+    ssize_t length = measure(bytes, size, 0);
+    for (size_t split = 0; split <= size && size < 300; split++) {
+        ssize_t first = measure(bytes, split, 0);
+        assert(length == (first ? first : measure(bytes, size, split)));
+    }
+    return length;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const char *bytes = (const char *)data;
-    ssize_t length = http_head_length(bytes, size, 0);
-    for (size_t split = 0; split <= size && size < 300; split++) {
-        ssize_t first = http_head_length(bytes, split, 0);
-        assert(length == (first ? first : http_head_length(bytes, size, split)));
-    }
+    ssize_t length = measure_in_parts(http_response_length, bytes, size);
+    if (length > 0)
+        check_response(bytes, (size_t)length);
+    length = measure_in_parts(http_head_length, bytes, size);
     if (length > 0) {
         assert((const char *)memmem(bytes, size, "\r\n\r\n", 4) + 4 == bytes + length);
         char *exact = memcpy(malloc((size_t)length), bytes, (size_t)length);

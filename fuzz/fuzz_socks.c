@@ -13,6 +13,37 @@ static ssize_t parse_greeting(struct socks_request *request, const uint8_t *byte
     return socks5_parse_greeting(&request->is_connect, bytes, length);
 }
 
+static ssize_t parse_reply(struct socks_request *request, const uint8_t *bytes, size_t length)
+{
+    (void)request;
+    return socks5_reply_length(bytes, length);
+}
+
+/* A parent is asked for just the host that was judged. */
+static void check_sent_on(const uint8_t *data, size_t size)
+{
+    struct socks_request request;
+    struct socks_request again;
+    struct host host;
+    struct text sent = {0};
+    if (socks5_parse_request(&request, data, size) <= 0)
+        return;
+    if (!request.name.bytes)
+        host_from_address(&host, &request.address);
+    else if (!host_parse(&host, request.name.bytes, request.name.length))
+        return;
+    socks5_write_request(&sent, &host, request.port);
+    assert(socks5_parse_request(&again, (uint8_t *)sent.bytes, sent.length) ==
+           (ssize_t)sent.length);
+    assert(again.is_connect && again.port == request.port);
+    if (host.is_address)
+        assert(!again.name.bytes &&
+               memcmp(&again.address, &host.address, sizeof host.address) == 0);
+    else
+        assert(again.name.length == strlen(host.name) && starts_with(again.name.bytes, host.name));
+    text_free(&sent);
+}
+
 static void check(parser *parse, const uint8_t *data, size_t size)
 {
     struct socks_request whole = {0};
@@ -42,5 +73,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check(socks4_parse_request, data, size);
     check(parse_greeting, data, size);
     check(socks5_parse_request, data, size);
+    check(parse_reply, data, size);
+    check_sent_on(data, size);
     return 0;
 }

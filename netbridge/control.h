@@ -3,21 +3,29 @@
 
 #include "netbridge/netbridge.h"
 
-/* To the bridge. The end of the stream tells it to finish. */
+/*
+ * To the bridge. A packet of one byte says that the command has ended. The end of the stream says
+ * so too, and leaves the bridge only HURRY_MS to deliver the rest.
+ */
 struct amendment {
     enum verdict verdict;
     struct host_pattern pattern;
 };
 typedef ARRAY(struct amendment) amendment_array;
 
+enum notice_kind {
+    NOTICE_EVENT,   /* a network_event */
+    NOTICE_FAILURE, /* the bridge could not start */
+    NOTICE_CUT,     /* not all that the command sent was delivered */
+};
+
 /* From the bridge, which nsbox does not trust. It is sent without the unused end of `reason`. */
 struct notice {
-    uint8_t is_failure; /* the bridge could not start; otherwise this is a network_event */
+    uint8_t kind;
     uint8_t verdict, can_be_allowed;
     uint16_t port;
     char host[320];
     char reason[8192];
 };
 
-/* How long the bridge may go on delivering what the command sent just before it ended. */
-enum { FINISH_LIMIT_MS = 5000 };
+enum { HURRY_MS = 1000 };

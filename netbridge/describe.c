@@ -87,9 +87,12 @@ static void describe_rules(struct text *text, const char *verb, const domain_rul
 
 static void describe_parent(struct text *text, const char *what, const struct parent_proxy *parent)
 {
+    static const char *const schemes[] = {
+        [PARENT_HTTP] = "", [PARENT_SOCKS5] = "socks5://", [PARENT_SOCKS5H] = "socks5h://"};
     if (!parent->is_set)
         return;
     text_printf(text, "  parent proxy for %s: ", what);
+    text_add(text, schemes[parent->kind]);
     add_endpoint(text, &parent->endpoint);
     text_add(text, parent->credentials ? ", with a password" : "");
     end_line(text, parent->origin);

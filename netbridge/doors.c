@@ -180,6 +180,11 @@ int doors_plan(door_array *doors, const struct network_policy *policy, struct er
         add(doors, always[i], &loopback_ipv4);
     if (plan_bridges(doors, policy, error) < 0 || plan_published(doors, policy, error) < 0)
         return -1;
+    /* A rule that wants this port has it. No answer is so long that a client needs TCP. */
+    if (!door_at(doors, &loopback_ipv4, DNS_PORT) && !is_published(doors, DNS_PORT))
+        add(doors,
+            (struct door){.kind = DOOR_NAMES_TCP, .port = DNS_PORT, .origin = "the name stub"},
+            &loopback_ipv4);
     plan_addresses(doors, policy);
     return 0;
 }

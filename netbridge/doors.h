@@ -7,7 +7,8 @@ enum { MAX_DOORS = 512, DNS_PORT = 53 };
 
 enum door_kind {
     DOOR_PROXY,
-    DOOR_NAMES,   /* the name stub, over UDP */
+    DOOR_NAMES, /* the name stub, over UDP */
+    DOOR_NAMES_TCP,
     DOOR_DIRECT,  /* to `host` at the same port, if the rules agree */
     DOOR_BRIDGE,  /* to `target` */
     DOOR_PUBLISH, /* outside, to `inside_port` */

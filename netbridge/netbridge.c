@@ -5,11 +5,11 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "base/path.h"
 #include "base/process.h"
 #include "netbridge/bridge/process.h"
 #include "netbridge/control.h"
@@ -17,14 +17,17 @@
 #include "netbridge/inside.h"
 #include "netbridge/io/socket.h"
 
+enum { SEND_LIMIT_MS = 5000, MAX_CUTS_NAMED = 5 };
+
+static const int ending_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
 struct doorbell {
     struct watch watch;
     struct netbridge *bridge;
 };
 
 struct netbridge {
-    struct network_policy policy; /* the caller's, but for the paths of Unix sockets */
-    struct arena arena;
+    const struct network_policy *policy;
     door_array doors;
     int outer_end, inner_end; /* of the channel to init */
     const struct loop *loop;
@@ -33,37 +36,8 @@ struct netbridge {
     amendment_array amendments; /* likewise */
     struct watch control;
     pid_t pid;
+    size_t cuts;
 };
-
-/*
- * The command may be able to turn a socket's path into a link. So links are followed now, before
- * it runs, and never when the socket is dialled. The socket itself need not exist yet.
- */
-static void pin_path(struct arena *arena, struct endpoint *endpoint)
-{
-    const char *path = endpoint->unix_path;
-    if (!path)
-        return;
-    char *real = realpath(path, NULL);
-    if (real)
-        endpoint->unix_path = arena_copy(arena, real);
-    else if ((real = realpath(arena_copy_part(arena, path, path_parent_length(path)), NULL)))
-        endpoint->unix_path = arena_printf(arena, "%s/%s", real, path_last_name(path));
-    free(real);
-}
-
-static void copy_policy(struct netbridge *bridge, const struct network_policy *policy)
-{
-    struct network_policy *copy = &bridge->policy;
-    *copy = *policy;
-    memset(&copy->bridges, 0, sizeof copy->bridges);
-    FOR_EACH (rule, &policy->bridges)
-        ARRAY_PUSH(&copy->bridges, *rule);
-    FOR_EACH (rule, &copy->bridges)
-        pin_path(&bridge->arena, &rule->target);
-    pin_path(&bridge->arena, &copy->http_parent.endpoint);
-    pin_path(&bridge->arena, &copy->tunnel_parent.endpoint);
-}
 
 static int open_channel(int *one_end, int *other_end)
 {
@@ -77,7 +51,7 @@ static int open_channel(int *one_end, int *other_end)
 
 static int open_outside(struct netbridge *bridge, struct error *error)
 {
-    if (doors_plan(&bridge->doors, &bridge->policy, error) < 0)
+    if (doors_plan(&bridge->doors, bridge->policy, error) < 0)
         return -1;
     FOR_EACH (door, &bridge->doors)
         if (door->kind == DOOR_PUBLISH &&
@@ -92,10 +66,10 @@ struct netbridge *netbridge_open(const struct network_policy *policy, struct err
 {
     struct netbridge *bridge = allocate(sizeof *bridge);
     bridge->outer_end = bridge->inner_end = bridge->control.fd = -1;
-    copy_policy(bridge, policy);
+    bridge->policy = policy;
     if (open_outside(bridge, error) == 0)
         return bridge;
-    netbridge_close(bridge);
+    netbridge_close(bridge, 0);
     return NULL;
 }
 
@@ -135,9 +109,14 @@ static int end_process(struct netbridge *bridge)
 static void deliver(struct netbridge *bridge, struct notice *notice)
 {
     notice->host[sizeof notice->host - 1] = '\0';
-    if (notice->is_failure) {
+    if (notice->kind == NOTICE_FAILURE) {
         say_closed("cannot start", notice->reason);
         end_process(bridge);
+    } else if (notice->kind == NOTICE_CUT) {
+        bridge->cuts++;
+        if (bridge->cuts <= MAX_CUTS_NAMED)
+            say("the upload to %s was cut short after the command ended: %s", notice->host,
+                notice->reason);
     } else if (bridge->listener.heard && notice->verdict <= VERDICT_ASK) {
         struct network_event event = {notice->verdict, notice->host, notice->port,
                                       notice->verdict == VERDICT_DENY ? notice->reason : NULL,
@@ -179,7 +158,7 @@ static void start_process(struct netbridge *bridge)
         (void)loop_watch(bridge->loop, &bridge->control, 0);
         close_fd(&bridge->control.fd);
     } else if (bridge->pid == 0) {
-        bridge_main(&(struct bridge_setup){.policy = &bridge->policy,
+        bridge_main(&(struct bridge_setup){.policy = bridge->policy,
                                            .doors = bridge->doors,
                                            .amendments = bridge->amendments,
                                            .control = its_end,
@@ -224,11 +203,22 @@ static bool wait_for_bridge(struct netbridge *bridge, short events, int64_t dead
     return true;
 }
 
+static void send_to_bridge(struct netbridge *bridge, const void *packet, size_t length)
+{
+    int64_t deadline = now_ms() + SEND_LIMIT_MS;
+    while (bridge->control.fd >= 0 &&
+           send(bridge->control.fd, packet, length, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
+        if (!wait_for_bridge(bridge, POLLOUT, deadline)) {
+            say_closed("was ended", "it did not take a message");
+            end_process(bridge);
+        }
+    }
+}
+
 void netbridge_amend(struct netbridge *bridge, enum verdict verdict,
                      const struct host_pattern *pattern)
 {
     struct amendment amendment = {verdict, *pattern};
-    int64_t deadline = now_ms() + FINISH_LIMIT_MS;
     if (bridge->doors.count) {
         ARRAY_PUSH(&bridge->amendments, amendment);
         /* Such a host has doors that no lookup will open. */
@@ -237,13 +227,7 @@ void netbridge_amend(struct netbridge *bridge, enum verdict verdict,
             start_process(bridge);
         return;
     }
-    while (bridge->control.fd >= 0 && send(bridge->control.fd, &amendment, sizeof amendment,
-                                           MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
-        if (!wait_for_bridge(bridge, POLLOUT, deadline)) {
-            say_closed("was ended", "it did not take a new rule");
-            end_process(bridge);
-        }
-    }
+    send_to_bridge(bridge, &amendment, sizeof amendment);
 }
 
 static bool has_waiting_client(const struct netbridge *bridge)
@@ -254,27 +238,67 @@ static bool has_waiting_client(const struct netbridge *bridge)
     return bridge->doors.count && poll(doors, bridge->doors.count, 0) > 0;
 }
 
-static void finish_process(struct netbridge *bridge)
+/* The kernel queues a blocked signal even if it is ignored, as HUP is under nohup. */
+static int open_ending_signals(void)
 {
-    int64_t deadline = now_ms() + FINISH_LIMIT_MS + 1000;
-    (void)shutdown(bridge->control.fd, SHUT_WR);
-    while (bridge->control.fd >= 0)
-        if (!wait_for_bridge(bridge, 0, deadline))
-            end_process(bridge);
+    sigset_t endings;
+    sigemptyset(&endings);
+    for (size_t i = 0; i < COUNT_OF(ending_signals); i++) {
+        struct sigaction action;
+        if (sigaction(ending_signals[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&endings, ending_signals[i]);
+    }
+    return signalfd(-1, &endings, SFD_NONBLOCK | SFD_CLOEXEC);
 }
 
-void netbridge_close(struct netbridge *bridge)
+/* Ends when the bridge does, at the deadline, or at a signal, which it takes and returns. */
+static int wait_for_delivery(struct netbridge *bridge, int64_t deadline)
+{
+    SCOPED_FD signals = open_ending_signals();
+    struct signalfd_siginfo info;
+    if (signals < 0) /* Nothing could end the wait. */
+        return 0;
+    send_to_bridge(bridge, "", 1);
+    while (bridge->control.fd >= 0 && ms_until(deadline) != 0) {
+        struct pollfd watched[] = {{bridge->control.fd, POLLIN, 0}, {signals, POLLIN, 0}};
+        if (poll(watched, COUNT_OF(watched), ms_until(deadline)) < 0 && errno != EINTR)
+            break;
+        if (watched[1].revents && read(signals, &info, sizeof info) == sizeof info)
+            return (int)info.ssi_signo;
+        hear(bridge);
+    }
+    return 0;
+}
+
+static int finish_process(struct netbridge *bridge, int64_t deadline)
+{
+    int ending = wait_for_delivery(bridge, deadline);
+    deadline = now_ms() + 2 * (int64_t)HURRY_MS;
+    if (bridge->control.fd >= 0)
+        (void)shutdown(bridge->control.fd, SHUT_WR);
+    while (bridge->control.fd >= 0) {
+        if (!wait_for_bridge(bridge, 0, deadline)) {
+            say("the network bridge did not finish in time; an upload may have been cut short");
+            end_process(bridge);
+        }
+    }
+    if (bridge->cuts > MAX_CUTS_NAMED)
+        say("%zu more uploads were cut short", bridge->cuts - MAX_CUTS_NAMED);
+    if (ending && !bridge->cuts)
+        (void)raise(ending); /* It stays blocked, for the caller to deal with. */
+    return bridge->cuts ? ending : 0;
+}
+
+int netbridge_close(struct netbridge *bridge, int64_t deadline)
 {
     if (!bridge)
-        return;
+        return 0;
     if (bridge->loop && has_waiting_client(bridge))
         start_process(bridge);
-    if (bridge->control.fd >= 0)
-        finish_process(bridge);
+    int ending = bridge->control.fd >= 0 ? finish_process(bridge, deadline) : 0;
     let_go_of_doors(bridge);
     close_fd(&bridge->inner_end);
-    ARRAY_FREE(&bridge->policy.bridges);
-    arena_free(&bridge->arena);
     free(bridge->doorbells);
     free(bridge);
+    return ending;
 }

@@ -26,7 +26,10 @@ struct network_listener {
     void *context;
 };
 
-/* Outside, before init exists, in filtered mode only. Takes the published ports. */
+/*
+ * Outside, before init exists, in filtered mode only. Takes the published ports. The policy is the
+ * Plan's, whose socket paths are canonical, and must outlive the bridge.
+ */
 struct netbridge *netbridge_open(const struct network_policy *policy, struct error *error);
 
 /* In init, while it holds its capabilities: brings `lo` up. For any new network namespace. */
@@ -45,8 +48,12 @@ int netbridge_watch(struct netbridge *bridge, const struct loop *loop,
 /* Adds to a domain list at once, and settles the asks that this decides. */
 void netbridge_amend(struct netbridge *bridge, enum verdict verdict,
                      const struct host_pattern *pattern);
-/* Delivers the last events, then ends and reaps the bridge process. Takes NULL too. */
-void netbridge_close(struct netbridge *bridge);
+/*
+ * Waits while what the command sent is still being delivered, then ends and reaps the bridge
+ * process. Takes NULL too. The wait is cut short at `deadline`, unless that is 0, or by a blocked
+ * HUP, INT, QUIT or TERM. Returns that signal if data was lost by it, and otherwise 0.
+ */
+int netbridge_close(struct netbridge *bridge, int64_t deadline);
 
 /* The line that --explain-host prints for HOST:PORT. */
 int netbridge_explain(struct text *text, const struct network_policy *policy, const char *target,

@@ -60,25 +60,3 @@ int check_planted_links(struct resolver *resolver, const struct grant *grant)
             return -1;
     return 0;
 }
-
-static int check_endpoint(struct resolver *resolver, const struct endpoint *endpoint,
-                          const char *origin)
-{
-    if (!endpoint->unix_path)
-        return 0;
-    struct path_rule rule = {.path = endpoint->unix_path, .origin = origin};
-    struct match match = {route_walk(&resolver->tree, resolver->tree.root, rule.path), &rule, true};
-    return check_planted_links(resolver, &(struct grant){.match = match, .mark = MARK_SHOW});
-}
-
-int check_endpoints(struct resolver *resolver)
-{
-    const struct network_policy *network = &resolver->policy->network;
-    FOR_EACH (bridge, &network->bridges)
-        if (check_endpoint(resolver, &bridge->target, bridge->origin) < 0)
-            return -1;
-    if (check_endpoint(resolver, &network->http_parent.endpoint, network->http_parent.origin) < 0)
-        return -1;
-    return check_endpoint(resolver, &network->tunnel_parent.endpoint,
-                          network->tunnel_parent.origin);
-}

@@ -1,7 +1,7 @@
 /* The rest of the plan: environment, Unix sockets, descriptors and limits. */
+#include <ctype.h>
 #include <search.h>
 #include <string.h>
-#include <strings.h>
 
 #include "launcher/resolve/pattern.h"
 #include "launcher/resolve/resolver.h"
@@ -32,11 +32,41 @@ const char *policys_variable(const struct resolver *resolver, const char *name)
     return value;
 }
 
-/* Programs read any such name as a proxy: ftp_proxy, npm_config_https_proxy, npm_config_noproxy. */
-static bool is_proxy_name(const char *name)
+/* What comes before "_proxy" in the variables that programs read as a proxy, in any letter case. */
+static const char *const proxy_prefixes[] = {
+    /* The URL schemes of curl, which has a variable for each. */
+    "all", "no", "http", "https", "ftp", "ftps", "dict", "gopher", "gophers", "imap", "imaps",
+    "ldap", "ldaps", "mqtt", "pop3", "pop3s", "rtmp", "rtsp", "scp", "sftp", "smb", "smbs", "smtp",
+    "smtps", "telnet", "tftp", "ws", "wss",
+    /* Those of other programs. */
+    "socks", "socks4", "socks5", "auto", "rsync", "grpc", "no_grpc", "pip", "yarn", "npm_config",
+    "npm_config_no", "pnpm_config", "pnpm_config_no", "global_agent_no"};
+
+static bool ends_with(const char *string, const char *suffix)
 {
-    const char *last_word = strrchr(name, '_') ? strrchr(name, '_') + 1 : name;
-    return strcasecmp(last_word, "proxy") == 0 || strcasecmp(last_word, "noproxy") == 0;
+    size_t length = strlen(string);
+    return length >= strlen(suffix) && strcmp(string + length - strlen(suffix), suffix) == 0;
+}
+
+/* Such a variable names a proxy that is out of reach inside, and may hold its password. */
+static bool is_proxy_variable(const char *variable)
+{
+    char name[128] = "";
+    size_t length = strcspn(variable, "=");
+    for (size_t i = 0; i < length && length < sizeof name; i++)
+        name[i] = (char)tolower((unsigned char)variable[i]);
+    if (ends_with(name, "npm_config_noproxy"))
+        return true;
+    if (!ends_with(name, "_proxy"))
+        return false;
+    name[length - strlen("_proxy")] = '\0';
+    for (size_t i = 0; i < COUNT_OF(proxy_prefixes); i++)
+        if (strcmp(name, proxy_prefixes[i]) == 0)
+            return true;
+    /* Many tools add their own name, as in CARGO_HTTP_PROXY. USE_HTTP_PROXY=1 names no proxy. */
+    bool is_a_tools =
+        ends_with(name, "_http") || ends_with(name, "_https") || ends_with(name, "_all");
+    return is_a_tools && strpbrk(variable + length, ":.");
 }
 
 static bool matches_any(const string_array *patterns, const char *name)
@@ -51,7 +81,7 @@ static bool is_inherited(struct resolver *resolver, const char *variable)
 {
     const struct process_policy *process = &resolver->policy->process;
     const char *name = arena_copy_part(&resolver->tree.arena, variable, strcspn(variable, "="));
-    if (resolver->policy->network.mode != NETWORK_HOST && is_proxy_name(name))
+    if (resolver->policy->network.mode != NETWORK_HOST && is_proxy_variable(variable))
         return false;
     return (!process->has_keep_env || matches_any(&process->keep_env, name)) &&
            !matches_any(&process->unset_env, name);
@@ -81,8 +111,8 @@ static string_array own_variables(struct resolver *resolver)
         for (size_t i = 0; i < COUNT_OF(proxy_names); i++)
             ARRAY_PUSH(&own, arena_printf(&plan->arena, "%s=http://127.0.0.1:%d", proxy_names[i],
                                           HTTP_PROXY_PORT));
-        ARRAY_PUSH(&own, "NO_PROXY=localhost,127.0.0.1,::1");
-        ARRAY_PUSH(&own, "no_proxy=localhost,127.0.0.1,::1");
+        ARRAY_PUSH(&own, "NO_PROXY=localhost,127.0.0.1,::1,0.0.0.0");
+        ARRAY_PUSH(&own, "no_proxy=localhost,127.0.0.1,::1,0.0.0.0");
     }
     FOR_EACH (variable, &resolver->policy->process.set_env)
         ARRAY_PUSH(&own, *variable);
@@ -139,7 +169,6 @@ int write_process(struct resolver *resolver)
 {
     const struct process_policy *process = &resolver->policy->process;
     struct plan *plan = resolver->plan;
-    plan->network = &resolver->policy->network;
     plan->timeout_ms = process->timeout_ms;
     FOR_EACH (fd, &process->keep_fds)
         ARRAY_PUSH(&plan->kept_fds, *fd);

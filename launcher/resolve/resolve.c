@@ -16,7 +16,7 @@ static stage *const marking[] = {
     find_working_folder, /* which may be one of them */
     mark_deny_read,
     mark_grants, /* a planted link must not lead into what is hidden */
-    check_endpoints,
+    write_network,
     mark_shared_memory,
     mark_deny_write, /* an absent name is held only where it could be created */
     mark_protected,

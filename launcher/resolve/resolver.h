@@ -60,8 +60,10 @@ const struct node *writable_tree_of(const struct node *node);
 /* The trail up to the first link that the command may have planted, or NULL if it passes none. */
 const struct trail *first_planted_link(struct route route);
 int check_planted_links(struct resolver *resolver, const struct grant *grant);
+
+/* network.c */
 /* A Unix socket that the bridge dials is a grant too, though nothing is mounted for it. */
-int check_endpoints(struct resolver *resolver);
+int write_network(struct resolver *resolver);
 
 /* deny.c */
 int mark_deny_read(struct resolver *resolver);

@@ -28,6 +28,7 @@ struct supervisor {
     struct loop loop;
     struct watch signals, from_init, from_keeper;
     int wait_status;
+    int64_t deadline; /* of the timeout, or 0 */
     bool has_started, is_over;
 };
 
@@ -98,6 +99,8 @@ static int let_command_start(struct supervisor *supervisor, int observer)
         return -1;
     job_start(&supervisor->job);
     supervisor->has_started = true;
+    if (supervisor->plan->timeout_ms)
+        supervisor->deadline = now_ms() + supervisor->plan->timeout_ms;
     supervisor->wait_status = SIGKILL; /* unless init lives to say otherwise */
     let_go_of_streams(supervisor);
     return 0;
@@ -243,12 +246,24 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
     return open_loop(supervisor);
 }
 
+/* Whoever ended the command by a signal does not want to wait for the rest of its uploads. */
+static void close_bridge(struct supervisor *supervisor)
+{
+    int number = WIFSIGNALED(supervisor->wait_status) ? WTERMSIG(supervisor->wait_status) : 0;
+    bool was_ended = number == SIGHUP || number == SIGINT || number == SIGQUIT ||
+                     number == SIGTERM || number == SIGKILL;
+    int ending =
+        netbridge_close(supervisor->init.bridge, was_ended ? now_ms() : supervisor->deadline);
+    if (ending)
+        supervisor->wait_status = ending;
+}
+
 static void finish(struct supervisor *supervisor)
 {
     struct error trouble;
     if (supervisor->init_pid > 0)
         kill(supervisor->init_pid, SIGKILL);
-    netbridge_close(supervisor->init.bridge);
+    close_bridge(supervisor);
     if (supervisor->init_pid > 0)
         process_wait(supervisor->init_pid);
     foreground_end(&supervisor->job.foreground);

@@ -13,6 +13,7 @@ struct bridge {
     struct guard guard;
     struct port_set ports;
     door_array doors;
+    struct host own_name; /* which is loopback inside */
 
     struct reactor reactor;
     struct gate gate;
@@ -21,6 +22,7 @@ struct bridge {
     struct watch control;
     int inside;
     bool reports;
+    bool is_finishing; /* the command has ended */
 
     struct link connections;
     struct link asking; /* the connections that wait for an answer */
@@ -38,6 +40,9 @@ struct entrance {
 
 /* Tells nsbox, and waits if nsbox is behind: an ask must not get lost. */
 void bridge_report(const struct bridge *bridge, const struct network_event *event);
+/* Tells nsbox that not all of what the command sent to that place was delivered. */
+void bridge_report_cut(const struct bridge *bridge, const struct host *host, uint16_t port,
+                       const char *reason);
 /* Serves an open TCP door. */
 struct entrance *bridge_serve(struct bridge *bridge, const struct door *door);
 /* Opens a door inside and serves it. NULL if that fails, as when the command has taken the port. */

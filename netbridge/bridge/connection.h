@@ -18,6 +18,22 @@ struct exchange {
     bool is_last_of_client, is_last_of_server;
 };
 
+/* What the parent proxy is to answer next. */
+enum parent_step {
+    AWAITS_NOTHING,
+    AWAITS_CONNECT,
+    AWAITS_GREETING,
+    AWAITS_PASSWORD,
+    AWAITS_SOCKS_REQUEST
+};
+
+/* What the command sent and, at its end, was still on the way. */
+struct tail {
+    int64_t moved_at; /* or when the command ended */
+    uint64_t sent;
+    bool is_owed; /* some was seen waiting, so the user must hear if it is lost */
+};
+
 struct connection {
     struct bridge *bridge;
     struct link link, asking;
@@ -25,13 +41,18 @@ struct connection {
     struct timer timer;
     struct text from_client, from_server; /* the messages being read */
     enum protocol protocol;
-    bool leads_in; /* the sandbox holds the server's end */
+    bool leads_in;     /* the sandbox holds the server's end */
+    bool stays_inside; /* the sandbox holds both ends */
     bool is_dialling;
     struct host host;
     uint16_t port;
     const struct parent_proxy *parent;
     bool server_is_proxy; /* it is the parent, and is given plain HTTP to forward */
+    enum parent_step parent_step;
+    struct lookup_client lookup;
+    struct address_list *addresses; /* that a socks5:// parent is yet to be asked for, in order */
     struct exchange exchange;
+    struct tail tail;
 };
 
 struct connection *connection_open(struct bridge *bridge, int fd);
@@ -46,5 +67,3 @@ void connection_lead_in(struct connection *connection, uint16_t port);
 
 /* Goes on with each waiting connection that the rules now decide. */
 void connections_settle_asks(struct bridge *bridge);
-/* Closes each that has nothing left to deliver, or that is out of time. */
-void connections_wind_down(struct bridge *bridge, bool drops_dialling, bool drops_all);

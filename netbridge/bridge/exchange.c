@@ -44,8 +44,7 @@ static bool take_response(struct connection *connection)
     struct relay *relay = &connection->relay;
     struct exchange *exchange = &connection->exchange;
     struct http_response response;
-    const char *mistake = http_parse_response(&response, connection->from_server.bytes,
-                                              connection->from_server.length);
+    const char *mistake = http_read_response(&response, &connection->from_server);
     if (mistake || (mistake = objection_to(connection, response.status))) {
         reply_unreachable(connection, EPROTO, mistake);
         return false;
@@ -57,6 +56,7 @@ static bool take_response(struct connection *connection)
     }
     exchange->is_answered = response.status >= 200;
     exchange->is_last_of_client |= exchange->is_answered && response.head.closes;
+    relay->down.mends_line_ends = true;
     flow_start(&relay->down, exchange->is_head ? (struct body){0} : response.head.body);
     relay_move(relay, EPOLLOUT, 0);
     return true;
@@ -66,7 +66,7 @@ static bool take_response(struct connection *connection)
 static bool read_response(struct connection *connection)
 {
     enum reading reading =
-        read_message(connection->relay.server.fd, &connection->from_server, http_head_length);
+        read_message(connection->relay.server.fd, &connection->from_server, http_response_length);
     if (reading == READ_PART || reading == READ_WHOLE)
         return reading == READ_PART || take_response(connection);
     /* A server may close a kept connection just as a request comes. Clients know to try again. */
@@ -153,7 +153,7 @@ void exchange_start(struct connection *connection)
         /* However the parent frames a body, it must not find a request in it. */
         hop.closes = request->head.body.state != BODY_COMPLETE;
     }
-    if (hop.credentials && http_method_is(request, "TRACE")) {
+    if (hop.credentials && http_method_resembles(request, "TRACE")) {
         reply_http_error(connection, "501 Not Implemented",
                          "TRACE could echo the parent's password");
         return;

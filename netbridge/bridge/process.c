@@ -4,17 +4,19 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/fd.h"
 #include "netbridge/bridge/confine.h"
 #include "netbridge/bridge/proxy.h"
 #include "netbridge/bridge/stub.h"
+#include "netbridge/bridge/tail.h"
 #include "netbridge/inside.h"
 #include "netbridge/io/routing.h"
 #include "netbridge/io/socket.h"
 
-enum { SPARE_DESCRIPTORS = 24, FINISH_DIALLING_MS = 1000, FINISH_TURN_MS = 10 };
+enum { SPARE_DESCRIPTORS = 24, FINISH_ACCEPTING_MS = 5000, FINISH_TURN_MS = 10 };
 
 static void send_notice(int control, struct notice *notice, const char *reason)
 {
@@ -35,13 +37,29 @@ void bridge_report(const struct bridge *bridge, const struct network_event *even
     send_notice(bridge->control.fd, &notice, event->reason);
 }
 
+void bridge_report_cut(const struct bridge *bridge, const struct host *host, uint16_t port,
+                       const char *reason)
+{
+    struct notice notice = {.kind = NOTICE_CUT};
+    struct text place = {0};
+    text_add_authority(&place, host, port);
+    snprintf(notice.host, sizeof notice.host, "%s", place.bytes);
+    text_free(&place);
+    send_notice(bridge->control.fd, &notice, reason);
+}
+
 static void accepted(struct listener *listener, int fd)
 {
     const struct entrance *entrance = CONTAINER_OF(listener, struct entrance, listener);
     const struct door *door = &entrance->door;
     struct connection *connection = connection_open(entrance->bridge, fd);
+    /* A bridged or published port goes by this name in messages. */
+    host_from_address(&connection->host, &door->address);
+    connection->port = door->port;
     if (door->kind == DOOR_PROXY)
         proxy_await_request(connection);
+    else if (door->kind == DOOR_NAMES_TCP)
+        stub_await_query(connection);
     else if (door->kind == DOOR_DIRECT)
         connection_request(connection, door->host, door->port);
     else if (door->kind == DOOR_BRIDGE)
@@ -97,10 +115,16 @@ static void control_ready(struct watch *watch, uint32_t events)
     struct bridge *bridge = CONTAINER_OF(watch, struct bridge, control);
     struct amendment amendment;
     ssize_t length;
-    while ((length = recv(watch->fd, &amendment, sizeof amendment, MSG_DONTWAIT)) > 0)
-        amend(bridge, &amendment);
-    if (length == 0 || errno != EAGAIN)
+    while ((length = recv(watch->fd, &amendment, sizeof amendment, MSG_DONTWAIT)) > 0) {
+        if (length == sizeof amendment)
+            amend(bridge, &amendment);
+        else
+            bridge->is_finishing = true;
+    }
+    if (length == 0 || errno != EAGAIN) {
+        bridge->is_finishing = true;
         reactor_watch(&bridge->reactor, watch, 0);
+    }
 }
 
 /* An eighth of the descriptors is for stand-in listeners, a little for pipes, the rest for clients.
@@ -117,6 +141,10 @@ static int bridge_open(struct bridge *bridge, struct error *error)
         return fail_errno(error, "cannot set it up");
     gate_open(&bridge->gate, &bridge->reactor,
               descriptors - for_names - 2 * (long)bridge->pipes.room);
+    struct utsname system;
+    if (uname(&system) < 0 ||
+        !host_parse(&bridge->own_name, system.nodename, strlen(system.nodename)))
+        bridge->own_name = (struct host){0};
     rules_open(&bridge->rules, bridge->policy);
     port_set_open(&bridge->ports, bridge->policy);
     list_init(&bridge->connections);
@@ -131,17 +159,22 @@ static int bridge_open(struct bridge *bridge, struct error *error)
     return 0;
 }
 
-/* The command is gone. On a real network, what it sent last would still arrive; so it does here. */
+/* Clients may still wait in a listener's queue, and those of a published port may keep coming. */
 static void finish(struct bridge *bridge)
 {
     int64_t start = now_ms();
+    int64_t deadline = 0;
     for (int timeout = 0;;) {
         size_t accepted_before = bridge->accepted;
         reactor_turn(&bridge->reactor, timeout);
-        int64_t elapsed = now_ms() - start;
-        connections_wind_down(bridge, elapsed > FINISH_DIALLING_MS, elapsed > FINISH_LIMIT_MS);
+        if (!deadline && !bridge->control.events)
+            deadline = now_ms() + HURRY_MS;
+        bool is_late = ms_until(deadline) == 0;
+        tails_check(bridge, is_late);
         bool is_quiet = list_is_empty(&bridge->connections);
-        if (elapsed > FINISH_LIMIT_MS || (is_quiet && bridge->accepted == accepted_before))
+        bool may_have_more =
+            bridge->accepted != accepted_before && now_ms() - start < FINISH_ACCEPTING_MS;
+        if (is_late || (is_quiet && !may_have_more))
             return;
         timeout = is_quiet ? 0 : FINISH_TURN_MS;
     }
@@ -157,12 +190,12 @@ void bridge_main(const struct bridge_setup *setup)
                             .reports = setup->reports};
     if (detach_from_nsbox(setup, &error) < 0 || bridge_open(&bridge, &error) < 0 ||
         confine_bridge(setup->policy, &error) < 0) {
-        send_notice(setup->control, &(struct notice){.is_failure = true}, error.text);
+        send_notice(setup->control, &(struct notice){.kind = NOTICE_FAILURE}, error.text);
         _exit(EXIT_SETUP);
     }
     FOR_EACH (amendment, &setup->amendments)
         amend(&bridge, amendment);
-    while (bridge.control.events)
+    while (!bridge.is_finishing)
         reactor_turn(&bridge.reactor, -1);
     finish(&bridge);
     _exit(0);

@@ -60,7 +60,8 @@ static void take_socks5_greeting(struct connection *connection)
     bool needs_no_password = false;
     socks5_parse_greeting(&needs_no_password, (const uint8_t *)connection->from_client.bytes,
                           connection->from_client.length);
-    const uint8_t method[] = {SOCKS_VERSION_5, needs_no_password ? 0x00 : 0xff};
+    const uint8_t method[] = {SOCKS_VERSION_5,
+                              needs_no_password ? SOCKS_NO_PASSWORD : SOCKS_NO_METHOD};
     text_cut(&connection->from_client, 0);
     connection->protocol = PROTOCOL_SOCKS5;
     if (socket_send_all(relay->client.fd, method, sizeof method) < 0 || !needs_no_password)

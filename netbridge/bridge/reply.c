@@ -5,18 +5,6 @@
 #include "netbridge/io/socket.h"
 #include "netbridge/wire/socks.h"
 
-enum socks_reply {
-    SOCKS_CONNECTED = 0,
-    SOCKS_FAILED = 1,
-    SOCKS_NOT_ALLOWED = 2,
-    SOCKS_NO_NETWORK = 3,
-    SOCKS_NO_HOST = 4,
-    SOCKS_REFUSED = 5,
-    SOCKS_UNSUPPORTED = 7,
-    SOCKS4_GRANTED = 90,
-    SOCKS4_REJECTED = 91,
-};
-
 static void linger(struct relay *relay, uint32_t client_events, uint32_t server_events)
 {
     char dropped[16 * 1024];

@@ -1,8 +1,9 @@
 #include "netbridge/bridge/stub.h"
 
 #include <string.h>
-#include <sys/utsname.h>
+#include <sys/param.h>
 
+#include "netbridge/io/message.h"
 #include "netbridge/io/socket.h"
 #include "netbridge/wire/dns.h"
 
@@ -19,7 +20,6 @@ struct stand_in {
 struct stub {
     struct watch watch;
     struct bridge *bridge;
-    struct host own_name;
     struct link stand_ins; /* the one that was looked up longest ago comes first */
     size_t name_room, door_room;
     uint32_t addresses_given;
@@ -174,7 +174,7 @@ static enum dns_result resolve(struct stub *stub, const struct dns_query *query,
     if (!host_parse(&name, query->name, strlen(query->name)) || name.is_address)
         return refuse(stub, query, query->name, (struct decision){.reason = reason_malformed});
     bool is_own =
-        strcmp(name.name, "localhost") == 0 || strcmp(name.name, stub->own_name.name) == 0;
+        strcmp(name.name, "localhost") == 0 || strcmp(name.name, stub->bridge->own_name.name) == 0;
     struct decision decision = decide_name(stub->bridge, &name);
     if (!is_own && (decision.verdict == VERDICT_DENY || query->type == DNS_TYPE_PTR))
         return refuse(stub, query, name.name, decision);
@@ -183,6 +183,28 @@ static enum dns_result resolve(struct stub *stub, const struct dns_query *query,
     else if (query->type == DNS_TYPE_A)
         *address = address_for(stub, &name);
     return DNS_FOUND;
+}
+
+static const struct host *name_of(const struct stub *stub, const struct address *address)
+{
+    static const struct host localhost = {.name = "localhost"};
+    return address_classify(address) == ADDRESS_LOOPBACK ? &localhost : stub_name_at(stub, address);
+}
+
+/* Turns the query into its answer, and returns that length. */
+static size_t answer(struct stub *stub, uint8_t *packet, size_t length)
+{
+    struct dns_query query;
+    struct address reversed;
+    if (!dns_parse_query(&query, packet, length))
+        return dns_write_answer(packet, &query, DNS_MALFORMED, NULL);
+    const struct host *name =
+        dns_reversed_address(&reversed, &query) ? name_of(stub, &reversed) : NULL;
+    if (name)
+        return dns_write_name_answer(packet, &query, name);
+    const struct address *address = NULL;
+    enum dns_result result = resolve(stub, &query, &address);
+    return dns_write_answer(packet, &query, result, address);
 }
 
 static void query_came(struct watch *watch, uint32_t events)
@@ -194,25 +216,59 @@ static void query_came(struct watch *watch, uint32_t events)
     ssize_t length = recvfrom(watch->fd, packet, sizeof packet, 0, &client.any, &client.length);
     if (length < 0 || !dns_is_query(packet, (size_t)length))
         return;
-    struct dns_query query;
-    const struct address *address = NULL;
-    enum dns_result result = dns_parse_query(&query, packet, (size_t)length)
-                                 ? resolve(stub, &query, &address)
-                                 : DNS_MALFORMED;
-    size_t answer_length = dns_write_answer(packet, &query, result, address);
+    size_t answer_length = answer(stub, packet, (size_t)length);
     (void)sendto(watch->fd, packet, answer_length, 0, &client.any, client.length); /* it retries */
+}
+
+/* False if it is no query, or if the client has let its answers pile up unread. */
+static bool answer_on_stream(struct connection *connection)
+{
+    uint8_t message[DNS_LENGTH_SIZE + DNS_PACKET_SIZE];
+    uint8_t *packet = message + DNS_LENGTH_SIZE;
+    size_t length = MIN(connection->from_client.length, sizeof message) - DNS_LENGTH_SIZE;
+    memcpy(packet, connection->from_client.bytes + DNS_LENGTH_SIZE, length);
+    text_cut(&connection->from_client, 0);
+    if (!dns_is_query(packet, length))
+        return false;
+    length = answer(connection->bridge->stub, packet, length);
+    message[0] = (uint8_t)(length >> 8);
+    message[1] = (uint8_t)length;
+    return socket_send_all(connection->relay.client.fd, message, DNS_LENGTH_SIZE + length) == 0;
+}
+
+static void stream_ready(struct relay *relay, uint32_t client_events, uint32_t server_events)
+{
+    (void)client_events;
+    (void)server_events;
+    struct connection *connection = connection_of(relay);
+    enum reading reading =
+        read_message(relay->client.fd, &connection->from_client, dns_stream_length);
+    if (reading == READ_WHOLE && answer_on_stream(connection))
+        stub_await_query(connection);
+    else if (reading != READ_PART)
+        relay_close(relay);
+}
+
+static void stream_is_idle(struct timer *timer)
+{
+    relay_close(&CONTAINER_OF(timer, struct connection, timer)->relay);
+}
+
+void stub_await_query(struct connection *connection)
+{
+    struct relay *relay = &connection->relay;
+    timer_start(relay->reactor, &connection->timer, DELAY_PEER, stream_is_idle);
+    relay->ready = stream_ready;
+    relay_wait(relay, EPOLLIN, 0);
 }
 
 struct stub *stub_open(struct bridge *bridge, int fd, size_t max_doors)
 {
-    struct utsname system;
     struct stub *stub = allocate(sizeof *stub);
     *stub = (struct stub){.watch = {.fd = fd, .ready = query_came},
                           .bridge = bridge,
                           .name_room = MAX_NAMES,
                           .door_room = max_doors};
-    if (uname(&system) == 0)
-        host_parse(&stub->own_name, system.nodename, strlen(system.nodename));
     list_init(&stub->stand_ins);
     reactor_watch(&bridge->reactor, &stub->watch, EPOLLIN);
     return stub;

@@ -66,6 +66,7 @@ static enum flow_state send_head(struct flow *flow, int to)
 {
     size_t left = flow->head.length - flow->head_sent;
     ssize_t sent = send(to, flow->head.bytes + flow->head_sent, left, MSG_NOSIGNAL);
+    flow->sent += (size_t)MAX(sent, 0);
     if (sent != (ssize_t)left) {
         flow->head_sent += (size_t)MAX(sent, 0);
         return with_some_unsent(sent);
@@ -79,10 +80,20 @@ static enum flow_state send_piped(struct flow *flow, struct pipe_pool *pool, int
 {
     ssize_t sent = splice(flow->pipe.reader, NULL, to, NULL, flow->piped, SPLICE_F_NONBLOCK);
     flow->piped -= (size_t)MAX(sent, 0);
+    flow->sent += (size_t)MAX(sent, 0);
     if (flow->piped)
         return with_some_unsent(sent);
     return_pipe(pool, flow->pipe, true);
     return with_all_sent(flow);
+}
+
+/* The LF stays in the socket, and is read again after the CR has gone. */
+static enum flow_state insert_carriage_return(struct flow *flow)
+{
+    if (!body_scan(&flow->body, "\r", 1))
+        return FLOW_MALFORMED;
+    text_add(&flow->head, "\r");
+    return FLOW_WANTS_ROOM;
 }
 
 static enum flow_state copy(struct flow *flow, int from, int to)
@@ -95,10 +106,13 @@ static enum flow_state copy(struct flow *flow, int from, int to)
         return FLOW_ENDED;
     struct body ahead = flow->body;
     size_t wanted = body_scan(&ahead, block, (size_t)length);
-    if (ahead.state == BODY_MALFORMED)
+    if (ahead.state == BODY_MALFORMED && !(flow->mends_line_ends && block[wanted] == '\n'))
         return FLOW_MALFORMED;
+    if (ahead.state == BODY_MALFORMED && !wanted)
+        return insert_carriage_return(flow);
     ssize_t sent = send(to, block, wanted, MSG_NOSIGNAL);
     if (sent > 0) {
+        flow->sent += (size_t)sent;
         body_scan(&flow->body, block, (size_t)sent);
         if (recv(from, block, (size_t)sent, MSG_TRUNC) != sent)
             return FLOW_FAILED;

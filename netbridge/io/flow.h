@@ -39,6 +39,8 @@ struct flow {
     struct body body;
     struct pipe pipe; /* borrowed while `piped` is not 0 */
     size_t piped;
+    bool mends_line_ends; /* a bare LF between chunks is passed on as CRLF */
+    uint64_t sent;        /* in all */
 };
 
 bool flow_is_active(const struct flow *flow);

@@ -99,6 +99,7 @@ void relay_close(struct relay *relay)
 
 void relay_abort(struct relay *relay)
 {
+    relay->was_aborted = true;
     socket_abort(relay->client.fd);
     socket_abort(relay->server.fd);
     relay_close(relay);

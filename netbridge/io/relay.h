@@ -9,6 +9,7 @@ struct relay {
     struct pipe_pool *pipes;
     struct watch client, server;
     struct flow up, down; /* up is from the client */
+    bool was_aborted;
     /* Is called with the events of one of the sockets. */
     void (*ready)(struct relay *relay, uint32_t client_events, uint32_t server_events);
     void (*ended)(struct relay *relay); /* both sockets are closed */

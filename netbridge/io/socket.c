@@ -1,8 +1,10 @@
 #include "netbridge/io/socket.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 enum { IPV4_OFFSET = 12, PROBE_SECONDS = 60 };
 
@@ -82,6 +84,12 @@ void socket_abort(int fd)
     struct linger none = {.l_onoff = 1};
     if (fd >= 0)
         (void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &none, sizeof none);
+}
+
+size_t socket_unsent(int fd)
+{
+    int count = 0;
+    return ioctl(fd, SIOCOUTQNSD, &count) < 0 ? 0 : (size_t)count;
 }
 
 int socket_send_all(int fd, const void *bytes, size_t length)

@@ -30,5 +30,7 @@ int socket_set(int fd, int level, int option, int value);
 int socket_listen(int fd, const struct address *address, uint16_t port);
 /* Makes the close that follows a reset, so that the peer cannot take a broken stream for whole. */
 void socket_abort(int fd);
+/* How much the kernel has taken for a TCP socket and not yet sent. 0 for any other kind. */
+size_t socket_unsent(int fd);
 /* For a few bytes, on a socket whose buffer is known to be empty. */
 int socket_send_all(int fd, const void *bytes, size_t length);

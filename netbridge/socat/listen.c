@@ -38,8 +38,11 @@ static bool serves_many(const struct server *server)
 static void client_ended(struct relay *relay)
 {
     struct client *client = CONTAINER_OF(relay, struct client, relay);
-    if (!serves_many(client->server))
-        client->server->status = !client->was_connected;
+    if (!serves_many(client->server)) {
+        if (relay->was_aborted)
+            say_as("socat", "the connection was reset, so the stream may have been cut short");
+        client->server->status = !client->was_connected || relay->was_aborted;
+    }
     gate_leave(&client->server->gate);
     reactor_discard(relay->reactor, client);
 }

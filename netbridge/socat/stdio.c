@@ -8,6 +8,8 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/fd.h"
@@ -15,6 +17,15 @@
 #include "netbridge/io/message.h"
 #include "netbridge/io/socket.h"
 #include "netbridge/wire/http.h"
+
+enum { IDLE_INPUT_NS = 500 * 1000 * 1000, SECOND_NS = 1000 * 1000 * 1000 };
+
+/* One direction of the stream. */
+struct copy {
+    int from, to;
+    atomic_uint steps; /* odd while a block is being written */
+    int write_error;
+};
 
 struct outcome {
     bool is_known;
@@ -50,10 +61,10 @@ static int reach_proxy(struct socat *socat, struct error *error)
     return outcome.fd;
 }
 
-static int check_answer(const struct text *head, enum reading reading, struct error *error)
+static int check_answer(struct text *head, enum reading reading, struct error *error)
 {
     struct http_response response;
-    if (reading != READ_WHOLE || http_parse_response(&response, head->bytes, head->length))
+    if (reading != READ_WHOLE || http_read_response(&response, head))
         return fail(error, "the proxy gave no valid answer");
     return response.status / 100 == 2 ? 0 : fail(error, "the proxy answered %u", response.status);
 }
@@ -67,7 +78,7 @@ static int open_tunnel(int fd, const struct socat_address *address, struct error
     enum reading reading = write_all(fd, head.bytes, head.length) < 0 ? READ_ENDED : READ_PART;
     text_cut(&head, 0);
     while (reading == READ_PART)
-        reading = read_message(fd, &head, http_head_length);
+        reading = read_message(fd, &head, http_response_length);
     int result = check_answer(&head, reading, error);
     if (result < 0)
         fail_within(error, "CONNECT %s", authority.bytes);
@@ -82,28 +93,58 @@ static bool can_retry(int fd, short events)
     return errno == EINTR || (errno == EAGAIN && poll(&(struct pollfd){fd, events, 0}, 1, -1) > 0);
 }
 
-static int copy_to_end(int from, int to)
+static int write_block(int to, const char *block, ssize_t length)
+{
+    for (ssize_t done = 0; done < length;) {
+        ssize_t written = write(to, block + done, (size_t)(length - done));
+        if (written < 0 && !can_retry(to, POLLOUT))
+            return -1;
+        done += written < 0 ? 0 : written;
+    }
+    return 0;
+}
+
+static int copy_to_end(struct copy *copy)
 {
     char block[64 * 1024];
-    for (ssize_t length; (length = read(from, block, sizeof block));) {
-        if (length < 0 && !can_retry(from, POLLIN))
+    for (ssize_t length; (length = read(copy->from, block, sizeof block));) {
+        if (length < 0 && !can_retry(copy->from, POLLIN))
             return -1;
-        for (ssize_t done = 0; done < length;) {
-            ssize_t written = write(to, block + done, (size_t)(length - done));
-            if (written < 0 && !can_retry(to, POLLOUT))
-                return -1;
-            done += written < 0 ? 0 : written;
+        copy->steps++;
+        if (write_block(copy->to, block, length) < 0) {
+            copy->write_error = errno;
+            return -1;
         }
+        copy->steps++;
     }
     return 0;
 }
 
 static void *send_input(void *context)
 {
-    int fd = (int)(intptr_t)context;
-    (void)copy_to_end(STDIN_FILENO, fd); /* if the tunnel broke, the other direction says so */
-    (void)shutdown(fd, SHUT_WR);
+    struct copy *upload = context;
+    (void)copy_to_end(upload); /* finish_upload reports a failed write */
+    (void)shutdown(upload->to, SHUT_WR);
     return NULL;
+}
+
+static bool ends_soon(pthread_t thread)
+{
+    struct timespec limit = {0};
+    (void)clock_gettime(CLOCK_REALTIME, &limit);
+    limit.tv_sec += (limit.tv_nsec + IDLE_INPUT_NS) / SECOND_NS;
+    limit.tv_nsec = (limit.tv_nsec + IDLE_INPUT_NS) % SECOND_NS;
+    return pthread_timedjoin_np(thread, NULL, &limit) == 0;
+}
+
+/* A peer that has closed its side may still read. Like socat, this goes on until input pauses. */
+static int finish_upload(pthread_t sender, struct copy *upload, struct error *error)
+{
+    for (unsigned before = upload->steps; !ends_soon(sender); before = upload->steps)
+        if (before % 2 == 0 && before == upload->steps)
+            return 0;
+    errno = upload->write_error;
+    return errno ? fail_errno(error, "the upload was cut short") : 0;
 }
 
 int socat_through_proxy(struct socat *socat, struct error *error)
@@ -116,7 +157,14 @@ int socat_through_proxy(struct socat *socat, struct error *error)
         return fail_errno(error, "cannot set the socket's options");
     if (open_tunnel(fd, &socat->to, error) < 0)
         return -1;
-    if ((errno = pthread_create(&sender, NULL, send_input, (void *)(intptr_t)fd)))
+    /* The sender may outlive this function, blocked on its input. */
+    struct copy *upload = allocate(sizeof *upload);
+    upload->from = STDIN_FILENO;
+    upload->to = fd;
+    if ((errno = pthread_create(&sender, NULL, send_input, upload)))
         return fail_errno(error, "cannot start a thread");
-    return copy_to_end(fd, STDOUT_FILENO) < 0 ? fail_errno(error, "the tunnel broke") : 0;
+    if (copy_to_end(&(struct copy){.from = fd, .to = STDOUT_FILENO}) < 0)
+        return fail_errno(error, "the tunnel broke");
+    (void)close(STDOUT_FILENO); /* so that its reader need not wait for the upload */
+    return finish_upload(sender, upload, error);
 }

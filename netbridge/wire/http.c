@@ -13,6 +13,7 @@ struct summary {
     unsigned hosts, lengths, encodings;
     unsigned long long length;
     bool is_chunked, is_only_chunked, closes, keeps_alive, upgrades;
+    bool strips_needed_field; /* by naming it in Connection */
 };
 
 bool http_is_token(char byte)
@@ -99,6 +100,12 @@ static struct span last_item(struct span list)
 
 bool http_method_is(const struct http_request *request, const char *method)
 {
+    return http_method_resembles(request, method) &&
+           memcmp(request->method.bytes, method, request->method.length) == 0;
+}
+
+bool http_method_resembles(const struct http_request *request, const char *method)
+{
     return is_word(request->method, method);
 }
 
@@ -112,6 +119,16 @@ ssize_t http_head_length(const char *bytes, size_t length, size_t checked)
         if (bytes[i] == '\n' && i >= 3 && bytes[i - 2] == '\n')
             return (ssize_t)i + 1;
     }
+    return WIRE_INCOMPLETE;
+}
+
+ssize_t http_response_length(const char *bytes, size_t length, size_t checked)
+{
+    if (length && toupper((uint8_t)bytes[0]) != 'H')
+        return WIRE_MALFORMED;
+    for (size_t i = checked > 2 ? checked : 2; i < length; i++)
+        if (bytes[i] == '\n' && bytes[bytes[i - 1] == '\r' ? i - 2 : i - 1] == '\n')
+            return (ssize_t)i + 1;
     return WIRE_INCOMPLETE;
 }
 
@@ -147,9 +164,8 @@ static const char *note_field(struct summary *summary, const struct field *field
         summary->is_only_chunked = !summary->encodings++ && is_word(value, "chunked");
         summary->is_chunked = is_word(last_item(value), "chunked");
     } else if (is_word(field->name, "connection")) {
-        if (lists(value, "content-length") || lists(value, "transfer-encoding") ||
-            lists(value, "host"))
-            return "Connection names a field that the next hop needs";
+        summary->strips_needed_field |= lists(value, "content-length") ||
+                                        lists(value, "transfer-encoding") || lists(value, "host");
         summary->closes |= lists(value, "close");
         summary->keeps_alive |= lists(value, "keep-alive");
     }
@@ -191,6 +207,8 @@ static const char *parse_target(struct http_request *request, struct span target
         request->authority = target;
         return request->head.body.state == BODY_COMPLETE ? NULL : "CONNECT with a body";
     }
+    if (http_method_resembles(request, "CONNECT"))
+        return "CONNECT is written in capitals";
     if (!is_word(take_until(&target, ':'), "http") || !skip(&target, "//"))
         return "this is a proxy: it takes http:// URLs, and CONNECT for all else";
     request->authority = take_while(&target, is_authority_byte);
@@ -214,6 +232,8 @@ const char *http_parse_request(struct http_request *request, const char *bytes, 
     const char *mistake = parse_fields(&request->head, &summary, rest);
     if (mistake)
         return mistake;
+    if (summary.strips_needed_field)
+        return "Connection names a field that the next hop needs";
     if (summary.hosts > 1 || summary.lengths > 1)
         return "more than one Host or Content-Length";
     if (summary.encodings && !summary.is_only_chunked)
@@ -221,7 +241,7 @@ const char *http_parse_request(struct http_request *request, const char *bytes, 
     return parse_target(request, target);
 }
 
-const char *http_parse_response(struct http_response *response, const char *bytes, size_t length)
+static const char *parse_response(struct http_response *response, const char *bytes, size_t length)
 {
     struct span rest = {bytes, length};
     struct summary summary = {0};
@@ -242,6 +262,132 @@ const char *http_parse_response(struct http_response *response, const char *byte
     else if (!summary.is_chunked && !summary.lengths)
         head->body.state = BODY_UNTIL_CLOSE;
     return mistake;
+}
+
+/* One line of a response, with any that are folded into it (RFC 9112, section 5.2). */
+static struct span take_folded_line(struct span *rest)
+{
+    struct span line = take_until(rest, '\n');
+    while (rest->length && is_blank(rest->bytes[0])) {
+        struct span more = take_until(rest, '\n');
+        line.length = (size_t)(more.bytes - line.bytes) + more.length;
+    }
+    return line;
+}
+
+/* A control character, a line end within a fold too, counts as a space (RFC 9110, section 5.5). */
+static bool is_spacing(char byte)
+{
+    return is_blank(byte) || !wire_is_text(byte);
+}
+
+static bool is_visible(char byte)
+{
+    return !is_spacing(byte);
+}
+
+static bool is_digit(char byte)
+{
+    return isdigit((uint8_t)byte);
+}
+
+static struct span without_spacing(struct span span)
+{
+    take_while(&span, is_spacing);
+    while (span.length && is_spacing(span.bytes[span.length - 1]))
+        span.length--;
+    return span;
+}
+
+static void add_rest_of_line(struct text *text, struct span value)
+{
+    value = without_spacing(value);
+    do {
+        struct span part = take_while(&value, wire_is_text);
+        text_add(text, " ");
+        text_add_bytes(text, part.bytes, part.length);
+        take_while(&value, is_spacing);
+    } while (value.length);
+    text_add(text, "\r\n");
+}
+
+/* Passes over what is no field, as browsers do, and over an encoding that changes nothing. */
+static bool take_sloppy_field(struct span *rest, struct field *field)
+{
+    while (rest->length) {
+        struct span line = take_folded_line(rest);
+        field->name = take_while(&line, http_is_token);
+        take_while(&line, is_blank);
+        if (!field->name.length || !skip(&line, ":"))
+            continue;
+        field->value = without_spacing(line);
+        if (!is_word(field->name, "transfer-encoding") || !is_word(field->value, "identity"))
+            return true;
+    }
+    return false;
+}
+
+static bool has_encoding(struct span fields)
+{
+    for (struct field field; take_sloppy_field(&fields, &field);)
+        if (is_word(field.name, "transfer-encoding"))
+            return true;
+    return false;
+}
+
+/* "5, 5" is 5 (RFC 9110, section 8.6). Any other list is left for the parser to refuse. */
+static struct span without_repeats(struct span list)
+{
+    struct span rest = list;
+    struct span first = trimmed(take_until(&rest, ','));
+    while (rest.length) {
+        struct span item = trimmed(take_until(&rest, ','));
+        if (item.length != first.length || memcmp(item.bytes, first.bytes, item.length) != 0)
+            return list;
+    }
+    return first;
+}
+
+/*
+ * Transfer-Encoding overrides both Content-Length and HTTP/1.0, and the connection then ends with
+ * this response (RFC 9112, sections 6.1 and 6.3). False if the version is unknown.
+ */
+static bool write_strictly(struct text *text, struct span rest)
+{
+    struct span line = take_folded_line(&rest);
+    struct span version = take_while(&line, is_visible);
+    bool is_encoded = has_encoding(rest);
+    bool is_version_0 = is_word(version, "HTTP/1.0");
+    bool must_close = is_encoded && is_version_0;
+    if (!is_version_0 && !is_word(version, "HTTP/1.1") && !is_word(version, "HTTP/2"))
+        return false;
+    take_while(&line, is_blank);
+    struct span code = take_while(&line, is_digit);
+    text_add(text, is_version_0 && !is_encoded ? "HTTP/1.0 " : "HTTP/1.1 ");
+    text_add_bytes(text, code.bytes, code.length);
+    add_rest_of_line(text, line);
+    for (struct field field; take_sloppy_field(&rest, &field);) {
+        bool is_length = is_word(field.name, "content-length");
+        if (is_length && is_encoded) {
+            must_close = true;
+            continue;
+        }
+        text_add_bytes(text, field.name.bytes, field.name.length);
+        text_add(text, ":");
+        add_rest_of_line(text, is_length ? without_repeats(field.value) : field.value);
+    }
+    text_add(text, must_close ? "Connection: close\r\n\r\n" : "\r\n");
+    return true;
+}
+
+const char *http_read_response(struct http_response *response, struct text *head)
+{
+    struct text strict = {0};
+    if (!write_strictly(&strict, (struct span){head->bytes, head->length}))
+        return "not HTTP/1";
+    text_free(head);
+    *head = strict;
+    return parse_response(response, head->bytes, head->length);
 }
 
 static void add_base64(struct text *text, const char *string)

@@ -1,4 +1,4 @@
-/* The heads of HTTP/1 messages. Whatever two readers might frame differently is malformed. */
+/* The heads of HTTP/1 messages. A request that two readers might frame differently is malformed. */
 #pragma once
 
 #include "base/text.h"
@@ -35,13 +35,21 @@ struct http_hop {
 };
 
 bool http_is_token(char byte);
+/* Methods are case-sensitive (RFC 9110, section 9.1). */
 bool http_method_is(const struct http_request *request, const char *method);
+/* Whether a server that ignores letter case would take it for that method. */
+bool http_method_resembles(const struct http_request *request, const char *method);
 
-/* Finds the end of a head. An earlier call found none in the first `checked` bytes. */
+/* These find the end of a head. An earlier call found none in the first `checked` bytes. */
 ssize_t http_head_length(const char *bytes, size_t length, size_t checked);
-/* These two take what http_head_length measured. They return NULL, or what is wrong with it. */
+ssize_t http_response_length(const char *bytes, size_t length, size_t checked);
+/* These take what was measured. They return NULL, or what is wrong with it. */
 const char *http_parse_request(struct http_request *request, const char *bytes, size_t length);
-const char *http_parse_response(struct http_response *response, const char *bytes, size_t length);
+/*
+ * Clients accept sloppy responses, so this first rewrites the head in the strict form. The client
+ * sees only that form, and so frames the body as nsbox does.
+ */
+const char *http_read_response(struct http_response *response, struct text *head);
 
 /* The request with the hop's authority as its Host, and none of the fields meant for this proxy. */
 void http_write_request(struct text *text, const struct http_request *request,

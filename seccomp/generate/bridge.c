@@ -1,5 +1,6 @@
 /* All that the bridge process may do. It runs no program and opens no file for writing. */
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -65,6 +66,7 @@ static const struct rule bridge[] = {
     {"sendmmsg", ALLOW, ALWAYS},
     {"recvfrom", ALLOW, ALWAYS},
     {"recvmsg", ALLOW, ALWAYS},
+    {"ioctl", ALLOW, IF_IS(1, SIOCOUTQNSD)}, /* to see that an upload still moves */
     {"socket", ALLOW, IF_IS(0, AF_INET)},
     {"socket", ALLOW, IF_IS(0, AF_INET6)},
     {"socket", ALLOW, IF_IS(0, AF_UNIX)},

@@ -47,6 +47,8 @@ static void ambiguous_requests_are_malformed(void **state)
         "GET http://a.test/ x HTTP/1.1\r\n\r\n",
         "GET http://a.test/\tx HTTP/1.1\r\n\r\n",
         "GET http://a.test#@b.test/ HTTP/1.1\r\n\r\n",
+        "connect a.test:1 HTTP/1.1\r\n\r\n",
+        "connect http://a.test/ HTTP/1.1\r\n\r\n",
         "GET https://a.test/ HTTP/1.1\r\n\r\n",
         "GET / HTTP/1.1\r\nHost: a.test\r\n\r\n",
         "GET http://a.test/ HTTP/2.0\r\n\r\n",
@@ -101,9 +103,46 @@ static void responses_are_framed(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct http_response response;
-        assert_null(http_parse_response(&response, cases[i].head, strlen(cases[i].head)));
+        struct text head = {0};
+        text_add(&head, cases[i].head);
+        assert_null(http_read_response(&response, &head));
+        text_free(&head);
         assert_int_equal(response.head.body.state, cases[i].body);
         assert_int_equal(response.head.closes, cases[i].closes);
+    }
+}
+
+#define OK "HTTP/1.1 200 OK\r\n"
+#define CHUNKED "Transfer-Encoding: chunked\r\n"
+
+static void sloppy_responses_are_made_strict(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"HTTP/1.1 200 OK\nA: b\n\n", OK "A: b\r\n\r\n"},
+        {"HTTP/1.1  200OK\n\r\n", OK "\r\n"},
+        {"HTTP/2 200\r\n\n", "HTTP/1.1 200 \r\n\r\n"},
+        {OK "Content-Length\t :5, 5\r\n\r\n", OK "Content-Length: 5\r\n\r\n"},
+        {OK "A: b\r\n\t c\r\nno colon\r\nD e: f\r\n\r\n", OK "A: b c\r\n\r\n"},
+        {OK "A: b\rContent-Length: 1\r\n\r\n", OK "A: b Content-Length: 1\r\n\r\n"},
+        {OK "Content-Length: 1\r\n" CHUNKED "\r\n", OK CHUNKED "Connection: close\r\n\r\n"},
+        {"HTTP/1.0 200 OK\r\n" CHUNKED "\r\n", OK CHUNKED "Connection: close\r\n\r\n"},
+        {OK "Transfer-Encoding: identity\r\nContent-Length: 1\n\n", OK "Content-Length: 1\r\n\r\n"},
+        {OK "Connection: Transfer-Encoding\n\n", OK "Connection: Transfer-Encoding\r\n\r\n"},
+        {OK "Content-Length: 1\r\nContent-Length : 2\r\n\r\n", "bad Content-Length"},
+        {OK "Content-Length: 1, 2\r\n\r\n", "bad Content-Length"},
+        {OK "Content-Length: 1\r\n 2\r\n\r\n", "bad Content-Length"},
+        {"HTTP/1.1 2000 OK\r\n\r\n", "malformed status line"},
+        {"HTCPCP/1.0 418\r\n\r\n", "not HTTP/1"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct http_response response;
+        struct text head = {0};
+        text_add(&head, cases[i][0]);
+        assert_int_equal(http_response_length(head.bytes, head.length, 0), head.length);
+        const char *mistake = http_read_response(&response, &head);
+        assert_string_equal(mistake ? mistake : head.bytes, cases[i][1]);
+        text_free(&head);
     }
 }
 
@@ -139,6 +178,7 @@ int main(void)
         cmocka_unit_test(ambiguous_requests_are_malformed),
         cmocka_unit_test(requests_are_rewritten_for_the_next_hop),
         cmocka_unit_test(responses_are_framed),
+        cmocka_unit_test(sloppy_responses_are_made_strict),
         cmocka_unit_test(chunks_end_only_where_they_must),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -122,11 +122,11 @@ static void no_message_holds_a_password(void **state)
         CASE(NETWORK "parent_proxy = \"http://me:hunter2@proxy:1\n", "!not closed"),
         CASE(NETWORK "allowed_domains =\n  http://me:hunter2,x@proxy:1\n", "!p.ini:3"),
         CASE("[http://me:hunter2@proxy:1]\n", "!p.ini:1"),
-        FLAGS("!--parent-proxy: ", "--parent-proxy", "socks5://me:hunter2@proxy:1"),
+        FLAGS("!--parent-proxy: ", "--parent-proxy", "socks4://me:hunter2@proxy:1"),
         FLAGS("!unknown option", "--parent-proxi=http://me:hunter2@proxy:1"),
         FLAGS("!unknown option", "--parent-proxy http://me:hunter2@proxy:1"),
         CASE(NETWORK "allowed_domains = a\n", "!the variable https_proxy",
-             .variables = {"https_proxy=socks5://me:hunter2@proxy:1"}));
+             .variables = {"https_proxy=socks4://me:hunter2@proxy:1"}));
 }
 
 int main(void)

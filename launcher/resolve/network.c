@@ -1,0 +1,79 @@
+/* The Plan's network: its own copy of the rules, with each Unix socket at its canonical path. */
+#include <string.h>
+
+#include "launcher/resolve/resolver.h"
+
+static void *copy_items(struct arena *arena, const void *items, size_t size)
+{
+    return size ? memcpy(arena_allocate(arena, size), items, size) : NULL;
+}
+
+#define OWN_ITEMS(arena, array) \
+    ((array)->items = copy_items(arena, (array)->items, (array)->count * sizeof *(array)->items))
+
+static void own_string(struct arena *arena, const char **string)
+{
+    if (*string)
+        *string = arena_copy(arena, *string);
+}
+
+static void own_rules(struct arena *arena, domain_rules *rules)
+{
+    OWN_ITEMS(arena, rules);
+    FOR_EACH (rule, rules) {
+        own_string(arena, &rule->reason);
+        own_string(arena, &rule->origin);
+    }
+}
+
+/*
+ * This is the only lookup of the path that follows symlinks. The bridge dials its result and
+ * follows none, so a symlink that is swapped in later leads nowhere. The socket need not exist yet.
+ */
+static int resolve_endpoint(struct resolver *resolver, struct endpoint *endpoint,
+                            const char *origin)
+{
+    if (!endpoint->unix_path)
+        return 0;
+    struct path_rule rule = {.path = endpoint->unix_path, .origin = origin};
+    struct route route = route_walk(&resolver->tree, resolver->tree.root, rule.path);
+    struct grant grant = {.match = {route, &rule, true}, .mark = MARK_SHOW};
+    /* A lookup that stopped early has no result. As written, the path works only if it is plain. */
+    const char *path = route.outcome == ROUTE_ARRIVED ? route.end->path : rule.path;
+    endpoint->unix_path = arena_copy(&resolver->plan->arena, path);
+    return check_planted_links(resolver, &grant);
+}
+
+static int resolve_parent(struct resolver *resolver, struct parent_proxy *parent)
+{
+    own_string(&resolver->plan->arena, &parent->credentials);
+    own_string(&resolver->plan->arena, &parent->origin);
+    return resolve_endpoint(resolver, &parent->endpoint, parent->origin);
+}
+
+int write_network(struct resolver *resolver)
+{
+    struct arena *arena = &resolver->plan->arena;
+    struct network_policy *network = copy_items(arena, &resolver->policy->network, sizeof *network);
+    resolver->plan->network = network;
+    /* The Plan has these as `sockets` and `host_sockets`. */
+    network->unix_sockets_origin = NULL;
+    network->allowed_sockets = (path_rules){0};
+
+    own_rules(arena, &network->allowed);
+    own_rules(arena, &network->denied);
+    own_string(arena, &network->no_proxy);
+    OWN_ITEMS(arena, &network->denied_addresses);
+    OWN_ITEMS(arena, &network->published);
+    FOR_EACH (rule, &network->published)
+        own_string(arena, &rule->origin);
+    OWN_ITEMS(arena, &network->bridges);
+    FOR_EACH (rule, &network->bridges) {
+        own_string(arena, &rule->origin);
+        if (resolve_endpoint(resolver, &rule->target, rule->origin) < 0)
+            return -1;
+    }
+    if (resolve_parent(resolver, &network->http_parent) < 0)
+        return -1;
+    return resolve_parent(resolver, &network->tunnel_parent);
+}
