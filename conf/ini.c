@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "conf/draft.h"
+#include "conf/spelling.h"
 
 #define BYTE_ORDER_MARK "\ufeff"
 
@@ -22,7 +23,7 @@ struct reader {
     struct text line;
     size_t indent;
     char *value; /* in `line` */
-    bool is_continuation, has_typography;
+    bool is_continuation, has_look_alike;
     const struct key *key; /* the last one in this section, or NULL */
     size_t key_indent;
     bool has_failed;
@@ -200,7 +201,7 @@ static int outline_key(struct reader *reader, char *content, char *outline, size
 static int outline_line(struct reader *reader, char *outline, size_t size)
 {
     *outline = '\0';
-    reader->has_typography = false;
+    reader->has_look_alike = false;
     if (take_line(reader) < 0)
         return -1;
     char *content = content_of_line(reader);
@@ -208,7 +209,7 @@ static int outline_line(struct reader *reader, char *outline, size_t size)
         return fail(reader->error, "a quote is not closed");
     if (!*content)
         return 0;
-    reader->has_typography = has_typography(content);
+    reader->has_look_alike = has_look_alike(content);
     enum line_kind kind = kind_of_line(reader, content);
     if (is_header(content) || (kind == LINE_KEY && *content == '['))
         return outline_header(reader, content, outline, size);
@@ -301,8 +302,9 @@ int draft_read_text(struct draft *draft, const char *name, const char *bytes, si
         .draft = draft, .name = name, .next = bytes, .end = bytes + length, .error = error};
     int result = ini_parse_stream(next_outline, &reader, on_entry, &reader);
     text_free(&reader.line);
-    if (reader.has_failed && reader.has_typography)
-        fail(error, "%s (this line holds a curly quote or an invisible character)", error->text);
+    if (reader.has_failed && reader.has_look_alike)
+        fail(error, "%s (this line holds a curly quote, or a full-width or invisible character)",
+             error->text);
     if (reader.has_failed)
         return fail_within(error, "%s:%u", name, reader.line_number);
     return result == 0 ? 0 : fail(error, "%s:%d: the inih library refused this line", name, result);

@@ -5,12 +5,14 @@
 #include <sys/stat.h>
 
 #include "conf/draft.h"
+#include "conf/spelling.h"
 
 struct expansion {
     struct text path;
     struct text pattern;
     struct text typed;    /* without quotes, and with a letter in place of each variable */
     struct text unquoted; /* the part of that which no quote held */
+    bool keeps_dollars;   /* as in a flag, whose variables are the shell's to expand */
 };
 
 static void add_literal(struct expansion *expansion, const char *string)
@@ -62,6 +64,8 @@ static int add_dollar(struct expansion *expansion, const struct draft *draft, st
     size_t length = variable_name_length(name);
     if (*scan->at == '(' || (has_braces && (!length || name[length] != '}')))
         return fail(error, "only $NAME and ${NAME} expand; single quotes keep a $ as it is");
+    if (starts_with(name, "env:") && !draft_variable(draft, name, length))
+        return fail(error, "$env: is PowerShell's; write $NAME, or ~ for the home directory");
     if (!length) {
         add_typed(expansion, '$', false);
         return 0;
@@ -79,7 +83,7 @@ static int expand(struct expansion *expansion, const struct draft *draft, struct
         int result = 0;
         if (next == '~' && is_first && scan.quote != '\'' && strchr("/", scan_next(&ahead)))
             result = add_variable(expansion, draft, "HOME", strlen("HOME"), error);
-        else if (next == '$' && scan.quote != '\'' && !scan.is_literal)
+        else if (next == '$' && scan.quote != '\'' && !expansion->keeps_dollars)
             result = add_dollar(expansion, draft, &scan, error);
         else
             add_typed(expansion, next, !scan.quote && !scan.is_literal);
@@ -102,12 +106,12 @@ static const char *end_of_set(const char *open)
 }
 
 /* What other programs take for a glob, and nsbox does not. */
-static const char *doubt_about_glob(const char *typed)
+static const char *doubt_about_glob(const char *typed, bool may_hold_variables)
 {
     for (const char *at = typed; *at; at++) {
         if (*at == '[' && !(at = end_of_set(at)))
             return "its [ is not closed; write [[] for the character";
-        if (*at == '{')
+        if (*at == '{' && !(may_hold_variables && at > typed && at[-1] == '$'))
             return "a glob has no {a,b}; list each path, or write [{] for the character";
         if (strchr("@!+?*", *at) && at[1] == '(')
             return "a glob has no (a|b); list each path, or write [(] for the character";
@@ -140,11 +144,32 @@ static bool exists(const char *path)
     return lstat(path, &status) == 0;
 }
 
+static bool is_denial(const struct item *item)
+{
+    return item->key->type == VALUE_DENIED_PATHS;
+}
+
+/* What follows the last directory that exists. Up to there, odd characters are real names. */
+static const char *absent_part(struct draft *draft, const char *path)
+{
+    if (exists(path))
+        return "";
+    char *directory = arena_copy(&draft->policy->arena, path);
+    char *name = directory + 1;
+    for (char *slash; (slash = strchr(name, '/')); name = slash + 1) {
+        *slash = '\0';
+        if (!exists(directory))
+            break;
+        *slash = '/';
+    }
+    return path + (name - directory);
+}
+
 /* Several paths, given where one belongs: in a flag, or in one pair of double quotes. */
 static bool looks_like_list(struct draft *draft, const struct item *item, const char *path)
 {
     const char *comma = strchr(path, ',');
-    if (!comma || item->key->type != VALUE_DENIED_PATHS || (!item->is_flag && item->text[0] != '"'))
+    if (!comma || !is_denial(item) || (!item->is_flag && item->text[0] != '"'))
         return false;
     char next = comma[1 + strspn(comma + 1, BLANKS)];
     if (next && strchr("~/.*", next))
@@ -158,7 +183,7 @@ static const char *doubt_about(struct draft *draft, const struct expansion *expa
                                const struct item *item, const char *text)
 {
     const char *typed = expansion->typed.bytes;
-    const char *doubt = doubt_about_glob(typed);
+    const char *doubt = doubt_about_glob(typed, is_denial(item));
     if (!doubt && expansion->unquoted.length)
         doubt = doubt_about_unquoted(&draft->policy->arena, expansion->unquoted.bytes);
     if (doubt)
@@ -221,11 +246,34 @@ static struct path_rule literal_rule(struct draft *draft, const struct item *ite
                               .origin = item->origin};
 }
 
+/* An allowing rule that misses exposes nothing, so there quotes settle more. */
+static enum quoting quoting_of(const struct item *item, const char *text)
+{
+    if (item->is_flag || !strpbrk(text, "'\""))
+        return QUOTING_NONE;
+    return text[0] == '\'' || !is_denial(item) ? QUOTING_SINGLE : QUOTING_DOUBLE;
+}
+
+static int check_spelling(struct draft *draft, const struct item *item, const char *text,
+                          const char *path, struct error *error)
+{
+    struct arena *arena = &draft->policy->arena;
+    enum quoting quoting = quoting_of(item, text);
+    if (is_plainly_spelt(text) || (quoting == QUOTING_SINGLE && !is_denial(item)))
+        return 0;
+    const char *value = scan_rest((struct scan){.at = text, .is_literal = item->is_flag}, arena);
+    const char *doubt = doubt_about_spelling(arena, value, quoting, is_denial(item));
+    if (doubt && doubt_about_spelling(arena, absent_part(draft, path), quoting, is_denial(item)))
+        return fail(error, "no such path exists, and %s", doubt);
+    return 0;
+}
+
 static int read_expanded(struct draft *draft, const struct item *item, const char *text,
                          struct path_rule *rule, struct error *error)
 {
     __attribute__((cleanup(expansion_free))) struct expansion expansion = {0};
     struct scan scan = {.at = text, .is_literal = item->is_flag};
+    expansion.keeps_dollars = item->is_flag;
     if (expand(&expansion, draft, scan, error) < 0)
         return -1;
     if (!expansion.path.bytes || !expansion.typed.bytes)
@@ -236,7 +284,7 @@ static int read_expanded(struct draft *draft, const struct item *item, const cha
         return exists(rule->path) ? 0 : fail(error, "no such path exists, and %s", doubt);
     if (strpbrk(expansion.typed.bytes, "*?["))
         rule->pattern = absolute_pattern(draft, expansion.pattern.bytes);
-    return 0;
+    return check_spelling(draft, item, text, rule->path, error);
 }
 
 /* A flag's path is not expanded if it exists as it stands. */
@@ -266,6 +314,74 @@ int read_one_path(struct draft *draft, const struct item *item, const char *text
     return 0;
 }
 
+/* Reads a path in which ~, variables and globs all count, and quotes are ordinary characters. */
+static int read_respelled(struct draft *draft, const struct item *item, const char *text,
+                          struct path_rule *rule, struct error *error)
+{
+    __attribute__((cleanup(expansion_free))) struct expansion expansion = {0};
+    if (expand(&expansion, draft, (struct scan){.at = text, .is_literal = true}, error) < 0)
+        return -1;
+    if (!expansion.path.bytes || !expansion.typed.bytes)
+        return fail(error, "the path is empty");
+    *rule = literal_rule(draft, item, expansion.path.bytes);
+    if (strpbrk(expansion.typed.bytes, "*?[") && !doubt_about_glob(expansion.typed.bytes, false))
+        rule->pattern = absolute_pattern(draft, expansion.pattern.bytes);
+    return 0;
+}
+
+/* Adds a further reading of a denying item. An absent tmpfs would hide nothing, and be made. */
+static void add_reading(struct draft *draft, const struct item *item, struct path_rule rule)
+{
+    path_rules *rules = draft_field(draft, item);
+    const struct path_rule *last = &rules->items[rules->count - 1];
+    if (strcmp(rule.path, last->path) == 0 && (last->pattern || !rule.pattern))
+        return;
+    if (rules != &draft->policy->files.tmpfs || rule.pattern || exists(rule.path))
+        ARRAY_PUSH(rules, rule);
+}
+
+/*
+ * Denies what the item may have been meant as, besides what it says. This holds even if the literal
+ * name exists: or one run could create ./~/.ssh or a file named *.key, and lift the next one's
+ * rule.
+ */
+static int deny_respelled(struct draft *draft, const struct item *item, const char *literal,
+                          enum respelling respelling, struct error *error)
+{
+    struct arena *arena = &draft->policy->arena;
+    const char *meant = respell(arena, item_value(draft, item), respelling);
+    struct path_rule rule;
+    if (read_respelled(draft, item, meant, &rule, error) == 0) {
+        add_reading(draft, item, rule);
+        return 0;
+    }
+    /* A dollar sign is common in real names, such as $RECYCLE.BIN and Outer$Inner.class. */
+    bool has_variable = strstr(meant, "${") || (meant[0] == '$' && strchr(meant, '/'));
+    if (has_variable && strchr(respell(arena, absent_part(draft, literal), respelling), '$'))
+        return fail(error, "no such path exists, and %s; the home directory is ~", error->text);
+    return 0;
+}
+
+/* With a full-width comma or space in it, an absent name may be a list. Denies each part too. */
+static int deny_parts(struct draft *draft, const struct item *item, const char *literal,
+                      struct error *error)
+{
+    struct arena *arena = &draft->policy->arena;
+    if (quoting_of(item, item->text) != QUOTING_NONE || !has_wide_separator(item->text) ||
+        !has_wide_separator(absent_part(draft, literal)))
+        return 0;
+    char *rest = respell(arena, item->text, RESPELL_SEPARATORS);
+    for (const char *part; (part = strsep(&rest, "\n"));) {
+        struct path_rule rule;
+        if (read_respelled(draft, item, part, &rule, error) < 0)
+            continue;
+        if (exists(rule.path))
+            return fail(error, "no such path exists, and " WIDE_LIST);
+        add_reading(draft, item, rule);
+    }
+    return 0;
+}
+
 int read_paths(struct draft *draft, const struct item *item, struct error *error)
 {
     path_rules *rules = draft_field(draft, item);
@@ -273,11 +389,12 @@ int read_paths(struct draft *draft, const struct item *item, struct error *error
     if (read_path(draft, item, item->text, &rule, error) < 0)
         return -1;
     ARRAY_PUSH(rules, rule);
-    /* Or one run could create a file named *.key, and so lift --deny-read '*.key' for the next. */
-    if (item->key->type == VALUE_DENIED_PATHS && exists_as_typed(draft, item, item->text) &&
-        read_expanded(draft, item, item->text, &rule, error) == 0)
-        ARRAY_PUSH(rules, rule);
-    return 0;
+    if (!is_denial(item) || (!item->is_flag && is_plainly_spelt(item->text)))
+        return 0;
+    if (deny_respelled(draft, item, rule.path, RESPELL_SYNTAX, error) < 0 ||
+        deny_respelled(draft, item, rule.path, RESPELL_ALL, error) < 0)
+        return -1;
+    return deny_parts(draft, item, rule.path, error);
 }
 
 int read_unprotect(struct draft *draft, const struct item *item, struct error *error)

@@ -73,7 +73,7 @@ static const struct rule namespaces[] = {
      * The owner of a btrfs subvolume needs no capability to take a snapshot, which has no masks.
      */
     {"open_by_handle_at", REFUSE, ALWAYS},
-    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 1)}, /* SNAP_CREATE */
+    {"ioctl", REFUSE, IF_REQUEST(BTRFS, 1)},  /* SNAP_CREATE */
     {"ioctl", REFUSE, IF_REQUEST(BTRFS, 15)}, /* SNAP_DESTROY */
     {"ioctl", REFUSE, IF_REQUEST(BTRFS, 17)}, /* TREE_SEARCH and TREE_SEARCH_V2 */
     {"ioctl", REFUSE, IF_REQUEST(BTRFS, 18)}, /* INO_LOOKUP */
@@ -87,17 +87,17 @@ static const struct rule namespaces[] = {
     {"ioctl", REFUSE, IF_REQUEST(BTRFS, 61)}, /* GET_SUBVOL_ROOTREF */
     {"ioctl", REFUSE, IF_REQUEST(BTRFS, 62)}, /* INO_LOOKUP_USER */
     {"ioctl", REFUSE, IF_REQUEST(BTRFS, 63)}, /* SNAP_DESTROY_V2 */
-    {"ioctl", REFUSE, IF_REQUEST(XFS, 62)}, /* GETPARENTS */
-    {"ioctl", REFUSE, IF_REQUEST(XFS, 63)}, /* GETPARENTS_BY_HANDLE */
-    {"ioctl", REFUSE, IF_REQUEST(XFS, 101)}, /* FSBULKSTAT */
-    {"ioctl", REFUSE, IF_REQUEST(XFS, 102)}, /* FSBULKSTAT_SINGLE */
-    {"ioctl", REFUSE, IF_REQUEST(XFS, 103)}, /* FSINUMBERS */
-    {"ioctl", REFUSE, IF_REQUEST(XFS, 107)}, /* OPEN_BY_HANDLE */
-    {"ioctl", REFUSE, IF_REQUEST(XFS, 108)}, /* READLINK_BY_HANDLE */
-    {"ioctl", REFUSE, IF_REQUEST(XFS, 122)}, /* ATTRLIST_BY_HANDLE */
-    {"ioctl", REFUSE, IF_REQUEST(XFS, 123)}, /* ATTRMULTI_BY_HANDLE */
-    {"ioctl", REFUSE, IF_REQUEST(XFS, 127)}, /* BULKSTAT */
-    {"ioctl", REFUSE, IF_REQUEST(XFS, 128)}, /* INUMBERS */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 62)},   /* GETPARENTS */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 63)},   /* GETPARENTS_BY_HANDLE */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 101)},  /* FSBULKSTAT */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 102)},  /* FSBULKSTAT_SINGLE */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 103)},  /* FSINUMBERS */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 107)},  /* OPEN_BY_HANDLE */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 108)},  /* READLINK_BY_HANDLE */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 122)},  /* ATTRLIST_BY_HANDLE */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 123)},  /* ATTRMULTI_BY_HANDLE */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 127)},  /* BULKSTAT */
+    {"ioctl", REFUSE, IF_REQUEST(XFS, 128)},  /* INUMBERS */
     /* One request makes both subvolumes and snapshots here, and no other is for daily work. */
     {"ioctl", REFUSE, IF_REQUEST_TYPE(BCACHEFS)},
 };

@@ -6,6 +6,7 @@ from socket import (AF_INET, AF_NETLINK, AF_PACKET, AF_UNIX, AF_VSOCK, SOCK_CLOE
 from termios import TIOCGWINSZ, TIOCLINUX, TIOCSTI
 
 import calls
+import pytest
 from calls import each_abi, only_x86
 
 NEWNS, NEWUSER, THREAD, FILES = 0x20000, 0x10000000, 0x10000, 0x400
@@ -68,6 +69,73 @@ def test_namespaces(world, abi):
         ("ioctl", CLOSED, TIOCSTI | UPPER): "EPERM",
         ("ioctl", CLOSED, TIOCLINUX): "EPERM",
     })
+
+
+# With these arguments the kernel's own answer is never EPERM, whatever its settings.
+RARE_CALLS = [("quotactl_fd", CLOSED), ("pidfd_getfd", CLOSED), ("process_madvise", CLOSED),
+              ("quotactl", 0xff), ("perf_event_open", 0, 0, 0, 0, 1 << 30)]
+
+
+@each_abi
+def test_allow_syscalls_opens_just_the_named_calls(world, abi):
+    others = [("bpf", CLOSED), ("userfaultfd", 1), ("fanotify_init", 0x200), ("syslog", 10)]
+    check(world, abi, dict.fromkeys(RARE_CALLS + others, "EPERM"))
+    flag = world.policy("[process]\nallow_syscalls = " + ", ".join(c[0] for c in RARE_CALLS))
+    seen = calls.outcomes(world.sh(calls.script(world, abi, RARE_CALLS), flag).ok())
+    assert seen == calls.outcomes(world.host(calls.script(world, abi, RARE_CALLS)).ok())
+    assert "EPERM" not in seen
+    check(world, abi, dict.fromkeys(others + [("keyctl", CLOSED)], "EPERM"), flag)
+    assert "allowed system call: quotactl\n" in world.run(flag, "--plan").ok()
+
+
+@pytest.mark.only_as("user")
+@pytest.mark.parametrize("name, cause", [
+    *((name, "rests on") for name in "mount unshare clone3 io_uring_setup keyctl ioctl socket "
+                                     "open_by_handle_at".split()),
+    ("perf_event", "perf_event_open"),
+    ("321", "not one of the calls"),
+])
+def test_allow_syscalls_breaks_no_promise(world, name, cause):
+    flag = world.policy(f"[process]\nallow_syscalls = bpf, {name}\n")
+    world.sh("true", flag).refused("policy.ini:2", name, cause)
+
+
+@each_abi
+def test_requests_that_pass_beneath_the_mounts(world, abi):
+    snapshot, send, send_32, bcachefs_subvolume = 0x50009417, 0x40489426, 0x40449426, 0x4020bc10
+    bulkstat, bulkstat_32, reflink, subvolume = 0xc0205865, 0xc0105865, 0x40049409, 0x5000940e
+    refused = [snapshot, send, send_32, bcachefs_subvolume, bulkstat, bulkstat_32]
+    check(world, abi, {
+        **{("ioctl", CLOSED, request): "EPERM" for request in refused},
+        ("ioctl", CLOSED, reflink): "EBADF",
+        ("ioctl", CLOSED, subvolume): "EBADF",
+    })
+
+
+@pytest.mark.only_as("root")
+def test_a_btrfs_snapshot_shows_no_hidden_file(world):
+    """Root mounts the image, and an ordinary user owns the subvolumes."""
+    world.host("truncate -s 128M ../image; mkfs.btrfs -q ../image >/dev/null; mkdir disk").ok()
+    if world.host("unshare --mount mount -o loop ../image disk").code:
+        pytest.skip("needs a loop device and a kernel with btrfs")
+    world.write("script", """
+        btrfs -q subvolume create work
+        btrfs -q subvolume create work/old
+        cd work
+        echo key >secret; echo text >file; echo kept >old/file
+        try='btrfs -q subvolume snapshot . copy && cat copy/secret
+             btrfs -q subvolume delete old || cat old/file'
+        nsbox --allow-write=. --deny-read=secret --deny-write=old/file -- sh -c "$try
+            cp --reflink=always file twin && cat twin
+            btrfs -q subvolume create new && rmdir new && echo made"
+        echo outside
+        sh -c "$try"
+    """)
+    mount = "mount -o loop,user_subvol_rm_allowed ../image disk; chown 4242:4242 disk; cd disk"
+    result = world.spawn("setpriv", "--reuid=4242", "--regid=4242", "--clear-groups",
+                         "sh", "../script", through=world.mounting(mount)).finish()
+    assert result.out.split() == ["kept", "text", "made", "outside", "key"], result
+    assert "Operation not permitted" in result.err
 
 
 @only_x86

@@ -46,6 +46,25 @@ def test_a_bad_policy_runs_and_changes_nothing(world, text, phrases):
     assert world.snapshot() == before
 
 
+@pytest.mark.parametrize("path", ["'~/.ssh'", "'${HOME}/.ssh'", "\uff5e/.ssh", "'~\\.ssh'",
+                                  "%HOME%/.ssh", "~/.ssh\u2060"])
+def test_a_denied_path_in_another_spelling(world, path):
+    world.write("~/.ssh/key", "key\n")
+    world.write("./~/.ssh/key", "a name that an earlier run could have made\n")
+    assert world.sh("cat ~/.ssh/key").ok() == "key\n"
+    world.sh("cat ~/.ssh/key", world.policy(f"[filesystem]\ndeny_read = {path}\n")).fails("key")
+
+
+@pytest.mark.parametrize("name", ["a\uff0cb", "%TEMP%", "a\u3000b", "~a"])
+def test_a_name_that_only_looks_like_a_slip(world, name):
+    world.files("a b")
+    world.write(f"{name}/key", "key\n")
+    item = f"'{name}/*'" if name[0] == "~" else f"{name}/*"
+    flag = world.policy(f"[filesystem]\ndeny_read = {item}\n")
+    assert world.sh("cat */key").ok() == "key\n"
+    assert world.sh("cat a b; ! cat */key 2>/dev/null", flag).ok() == "ab"
+
+
 def test_an_endless_file_is_refused(world):
     world.sh("true", "--conf=/dev/zero").refused("4 MiB")
 

@@ -23,7 +23,8 @@ static void only_typed_characters_are_globs(void **state)
     CHECK_POLICIES(
         HIDE("**/*.key, '/a?', /[!]]/**", "hide <@/**/*.key>; hide </a?>; hide </[!]]/**>"),
         HIDE("$A, $A/*", "hide /[x]*{; hide </\\[x]\\*{/*>", .variables = {"A=/[x]*{"}),
-        HIDE("'/a\\*'", "hide </a\\\\*>"), CASE(PROCESS "chdir = app/[id]\n", "chdir @/app/[id]"),
+        HIDE("'/a\\*'", "hide </a\\\\*>; hide </a/*>"),
+        CASE(PROCESS "chdir = app/[id]\n", "chdir @/app/[id]"),
         CASE(PROCESS "chdir = a*\n", "!one path, not a glob"),
         CASE(FILESYSTEM "unprotect = '.vscode/', out/*\n",
              "unprotect .vscode or @/.vscode/; unprotect out/* or <@/out/*>"));
@@ -70,7 +71,7 @@ static void flags_are_literal(void **state)
 {
     (void)state;
     CHECK_POLICIES(
-        FLAGS("hide @/a, b #c; hide @/\"$HOME\"", "--deny-read", "a, b #c",
+        FLAGS("hide @/a, b #c; hide @/\"$HOME\"; hide /home/me", "--deny-read", "a, b #c",
               "--deny-read=\"$HOME\""),
         FLAGS("hide /home/me/.ssh; hide <@/**/*.key>", "--deny-read=~/.ssh",
               "--deny-read=**/*.key"),
@@ -86,17 +87,82 @@ static void a_planted_name_lifts_no_denying_flag(void **state)
                    FLAGS("keep @/app/[id]; keep <@/app/[id]>", "--deny-write=app/[id]"));
 }
 
+static void a_denial_also_covers_what_was_meant(void **state)
+{
+    (void)state;
+    CHECK_POLICIES(
+        HIDE("'~/.ssh'", "hide @/~/.ssh; hide /home/me/.ssh"),
+        HIDE("'~/x'", "hide @/~/x; hide /home/me/x"),
+        HIDE("'$HOME/*.key'", "hide <@/$HOME/*.key>; hide </home/me/*.key>"),
+        HIDE("'${HOME}/a'", "hide @/${HOME}/a; hide /home/me/a"),
+        HIDE("\uff5e\uff0fa", "hide @/\uff5e\uff0fa; hide /home/me/a"),
+        HIDE("\u301c/a\uff08", "hide @/\u301c/a\uff08; hide /home/me/a\uff08; hide /home/me/a("),
+        HIDE("\uff0a.key", "hide @/\uff0a.key; hide <@/*.key>"),
+        HIDE("/a\u2013b\u200e", "hide /a\u2013b\u200e; hide /a\u2013b; hide /a-b"),
+        HIDE("\u00ab/a\u00bb", "hide @/\u00ab/a\u00bb; hide /a"),
+        HIDE("\" /a \"", "hide @/ /a ; hide /a"), HIDE("/a\u3000", "hide /a\u3000; hide /a"),
+        HIDE("'~\\a\\b\\ c'", "hide @/~\\a\\b\\ c; hide /home/me/a/b c"),
+        HIDE("%HOME%/a", "hide @/%HOME%/a; hide /home/me/a"),
+        HIDE("'$env:HOME/a'", "hide @/$env:HOME/a; hide /home/me/a"),
+        HIDE("/\u79d8\uff0c\u9375", "hide /\u79d8\uff0c\u9375; hide /\u79d8,\u9375; "
+                                    "hide /\u79d8; hide @/\u9375"),
+        CASE(FILESYSTEM "deny_write = '~/a'\n", "keep @/~/a; keep /home/me/a"),
+        CASE(FILESYSTEM "tmpfs = '$A', '~/absent'\n", "tmpfs @/$A; tmpfs /tmp; tmpfs @/~/absent",
+             .variables = {"A=/tmp"}),
+        FLAGS("hide @/$HOME/a; hide /home/me/a", "--deny-read=$HOME/a"));
+}
+
+static void a_spelling_that_cannot_be_read_is_refused(void **state)
+{
+    (void)state;
+    CHECK_POLICIES(
+        HIDE("~/a\uff0c~/b", "!p.ini:2: deny_read = ~/a\uff0c~/b: no such path exists, and it "
+                             "looks like a list"),
+        HIDE("a\u3001b", "!like a list"), HIDE("a\uff1bb", "!like a list"),
+        HIDE("~/a\u3000\uff5e/b", "!like a list"), HIDE("*.key\uff0c*.pem", "!like a list"),
+        HIDE("\u79d8\uff0capp", "!like a list"), HIDE("\"/a;/b\"", "!like a list"),
+        HIDE("\"/a:/b\"", "!like a list"), HIDE("'~/a, ~/b'", "!like a list"),
+        HIDE("\"~/a ~/b\"", "!like a list"), FLAGS("!like a list", "--deny-read=/a;/b"),
+        HIDE("'$HOME/a, $HOME/b'", "!like a list"), HIDE("\"$HOME/a $HOME/b\"", "!like a list"),
+        HIDE("%USERPROFILE%/.ssh", "!the variable USERPROFILE is unset"),
+        HIDE("/mnt/c/Users/%USERNAME%", "!the variable USERNAME is unset"),
+        HIDE("'$SECRETS/key'", "!the variable SECRETS is unset"),
+        HIDE("$env:USERPROFILE/a", "!PowerShell"), HIDE("'C:\\Users\\me'", "!a Windows path"),
+        HIDE("'\\\\wsl$\\a'", "!a Windows path"), HIDE("'~alice/a'", "!another user's home"),
+        CASE(FILESYSTEM "deny_read \uff1d a\n", "!full-width"));
+}
+
+static void real_names_stay_as_they_are(void **state)
+{
+    (void)state;
+    CHECK_POLICIES(HIDE("'$RECYCLE.BIN', '~$a.doc'", "hide @/$RECYCLE.BIN; hide @/~$a.doc"),
+                   HIDE("%E6%97%A5, 50%, \"12:*\"", "hide @/%E6%97%A5; hide @/50%; hide <@/12:*>"),
+                   HIDE("'./$A/x', './~a/x'", "hide @/./$A/x; hide @/./~a/x"),
+                   HIDE("'a\uff0cb'", "hide @/a\uff0cb; hide @/a,b"));
+}
+
+static void no_reading_widens_an_allowing_rule(void **state)
+{
+    (void)state;
+    CHECK_POLICIES(CASE(FILESYSTEM "allow_write = '~', '$HOME', '\uff5e', a\uff0fb\n",
+                        "write @/~; write @/$HOME; write @/\uff5e; write @/a\uff0fb"),
+                   CASE(FILESYSTEM "allow_read = \uff5e/a\n", "!starts with a look-alike"),
+                   CASE(FILESYSTEM "allow_write = %HOME%/a/\n", "!a Windows variable"),
+                   CASE(FILESYSTEM "allow_write = a\uff0cb\n", "!like a list"),
+                   FLAGS("write @/$HOME", "--allow-write=$HOME"));
+}
+
 static void quoted_paths_read_back(void **state)
 {
     (void)state;
     static const char *const paths[][2] = {
-        {"/a/b-1.c", "hide /a/b-1.c"},       {"/a, b ;#c", "hide /a, b ;#c"},
-        {"/'a\"$HOME'", "hide /'a\"$HOME'"}, {"/[a]/**/{b}?", "hide </[[]a]/[*][*]/[{]b}[?]>"},
-        {"/c++(x)", "hide </c++[(]x)>"},
+        {"/a/b-1.c", "read /a/b-1.c"},       {"/a, b ;#c", "read /a, b ;#c"},
+        {"/'a\"$HOME'", "read /'a\"$HOME'"}, {"/[a]/**/{b}?", "read </[[]a]/[*][*]/[{]b}[?]>"},
+        {"/c++(x)", "read </c++[(]x)>"},
     };
     struct text text = {0};
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
-        text_add(&text, FILESYSTEM "deny_read = ");
+        text_add(&text, FILESYSTEM "allow_read = ");
         assert_true(quote_path(&text, paths[i][0]));
         CHECK_POLICIES(CASE(text.bytes, paths[i][1]));
         text_free(&text);
@@ -116,6 +182,10 @@ int main(void)
         cmocka_unit_test(a_path_has_a_longest_length),
         cmocka_unit_test(flags_are_literal),
         cmocka_unit_test(a_planted_name_lifts_no_denying_flag),
+        cmocka_unit_test(a_denial_also_covers_what_was_meant),
+        cmocka_unit_test(a_spelling_that_cannot_be_read_is_refused),
+        cmocka_unit_test(real_names_stay_as_they_are),
+        cmocka_unit_test(no_reading_widens_an_allowing_rule),
         cmocka_unit_test(quoted_paths_read_back),
     };
     return cmocka_run_group_tests(tests, enter_policy_folder, leave_policy_folder);
