@@ -172,6 +172,7 @@ void compile(struct program *program, const struct table *table, const struct ta
     append_recent_calls(program, table);
     append_exported(program, filter);
     ignore_upper_halves(program);
+    shorten(program);
     seccomp_release(filter);
 }
 

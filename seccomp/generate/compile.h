@@ -20,5 +20,7 @@ struct program {
 void compile(struct program *program, const struct table *table, const struct target *target);
 /* Instructions to put before a filter: they allow this call, and pass every other on. */
 void compile_exemption(struct program *program, const char *call, const struct target *target);
+/* Makes a whole filter shorter, and changes none of its answers. */
+void shorten(struct program *program);
 /* Negative if the ABI lacks the call. */
 int call_number(const char *call, uint32_t abi);
