@@ -350,7 +350,7 @@ static int deny_respelled(struct draft *draft, const struct item *item, const ch
 {
     struct arena *arena = &draft->policy->arena;
     const char *meant = respell(arena, item_value(draft, item), respelling);
-    struct path_rule rule;
+    struct path_rule rule = {.path = ""};
     if (read_respelled(draft, item, meant, &rule, error) == 0) {
         add_reading(draft, item, rule);
         return 0;
@@ -372,7 +372,7 @@ static int deny_parts(struct draft *draft, const struct item *item, const char *
         return 0;
     char *rest = respell(arena, item->text, RESPELL_SEPARATORS);
     for (const char *part; (part = strsep(&rest, "\n"));) {
-        struct path_rule rule;
+        struct path_rule rule = {.path = ""};
         if (read_respelled(draft, item, part, &rule, error) < 0)
             continue;
         if (exists(rule.path))
@@ -385,7 +385,7 @@ static int deny_parts(struct draft *draft, const struct item *item, const char *
 int read_paths(struct draft *draft, const struct item *item, struct error *error)
 {
     path_rules *rules = draft_field(draft, item);
-    struct path_rule rule;
+    struct path_rule rule = {.path = ""};
     if (read_path(draft, item, item->text, &rule, error) < 0)
         return -1;
     ARRAY_PUSH(rules, rule);

@@ -74,13 +74,14 @@ def test_namespaces(world, abi):
 # With these arguments the kernel's own answer is never EPERM, whatever its settings.
 RARE_CALLS = [("quotactl_fd", CLOSED), ("pidfd_getfd", CLOSED), ("process_madvise", CLOSED),
               ("quotactl", 0xff), ("perf_event_open", 0, 0, 0, 0, 1 << 30)]
+RARE_NAMES = "quotactl_fd, pidfd_getfd, process_madvise, quotactl, perf_event_open"
 
 
 @each_abi
 def test_allow_syscalls_opens_just_the_named_calls(world, abi):
     others = [("bpf", CLOSED), ("userfaultfd", 1), ("fanotify_init", 0x200), ("syslog", 10)]
     check(world, abi, dict.fromkeys(RARE_CALLS + others, "EPERM"))
-    flag = world.policy("[process]\nallow_syscalls = " + ", ".join(c[0] for c in RARE_CALLS))
+    flag = world.policy(f"[process]\nallow_syscalls = {RARE_NAMES}")
     seen = calls.outcomes(world.sh(calls.script(world, abi, RARE_CALLS), flag).ok())
     assert seen == calls.outcomes(world.host(calls.script(world, abi, RARE_CALLS)).ok())
     assert "EPERM" not in seen
