@@ -112,6 +112,12 @@ static void deliver_stop(int number)
     process_set_blocked(SIG_BLOCK, number);
 }
 
+static bool is_pending(int number)
+{
+    sigset_t pending;
+    return sigpending(&pending) == 0 && sigismember(&pending, number);
+}
+
 static bool is_closed(int stop_pipe)
 {
     return poll(&(struct pollfd){.fd = stop_pipe}, 1, 0) > 0;
@@ -138,8 +144,13 @@ static void stop(struct job *job, int number, int stop_pipe)
 
     job->state = JOB_STOPPED;
     (void)signal(number, SIG_DFL);
+    /*
+     * A stop signal discards a pending SIGCONT, and no call tests and sends at once. So look for
+     * the shell's at the last moment before, and for a close of the pipe afterwards.
+     */
+    if (is_pending(SIGCONT))
+        return;
     kill(target, number);
-    /* A stop signal discards a pending SIGCONT, so look for a close that came before it. */
     if (is_closed(stop_pipe))
         kill(target, SIGCONT);
     deliver_stop(number);
