@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -57,10 +58,23 @@ void foreground_lend(struct foreground *foreground)
     foreground->is_lent = true;
 }
 
+/* True if the group's leader is known to be in nsbox's own PID namespace. */
+static bool is_outside(pid_t group)
+{
+    char path[sizeof "/proc/2147483647/ns/pid"];
+    struct stat theirs, ours;
+    (void)snprintf(path, sizeof path, "/proc/%u/ns/pid", (unsigned)group);
+    return stat(path, &theirs) == 0 && stat("/proc/self/ns/pid", &ours) == 0 &&
+           is_same_file(&theirs, &ours);
+}
+
 bool foreground_save(struct foreground *foreground)
 {
     pid_t group = current_group(foreground);
     if (!foreground->is_lent || group <= 0 || group == getpgrp())
+        return false;
+    /* The shell takes the terminal when a script stops, which it can do before the command. */
+    if (group != foreground->init && is_outside(group))
         return false;
     foreground->inner_group = group;
     return true;

@@ -33,6 +33,11 @@ def processes_in(world: World) -> list[int]:
     return found
 
 
+def is_stopped(pid: int) -> bool:
+    with open(f"/proc/{pid}/status") as status:
+        return "\nState:\tT" in status.read()
+
+
 def is_dead(pid: int) -> bool:
     try:
         with open(f"/proc/{pid}/status") as status:

@@ -3,11 +3,10 @@
 import fcntl
 import os
 import signal
-from pathlib import Path
 
 import pytest
 
-from kernel import processes_in, without
+from kernel import is_stopped, processes_in, without
 from world import wait_until
 
 FORWARDED = ["TERM", "INT", "HUP", "QUIT", "USR1", "USR2"]
@@ -66,10 +65,6 @@ def test_signals_to_init_end_nothing(world):
 
 def test_a_stopped_command_still_times_out(world):
     assert world.sh("kill -STOP $$", "--timeout=0.2s").code == 124
-
-
-def is_stopped(pid):
-    return "\nState:\tT" in Path(f"/proc/{pid}/status").read_text()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from kernel import processes_in, without
+from kernel import is_stopped, processes_in, without
 from terminal import CTRL_BACKSLASH, CTRL_C, CTRL_D, CTRL_Z, Terminal
 from world import PYTHON, wait_until
 
@@ -106,6 +106,27 @@ def test_a_background_job_stops_when_it_reads_and_goes_on_after_fg(terminal, cal
     terminal.expect("got line")
 
 
+def test_a_background_pipeline_stops_while_the_sandbox_is_starting(terminal):
+    terminal.type("set -b\n")
+    for turn in range(10):
+        terminal.type(f"sh -c 'sleep 0.00{turn}; exec head -1' | {BOX} sed 's/^/got /' &\n")
+        terminal.expect("Stopped")
+        terminal.type("fg\nline\n")
+        terminal.expect("got line")
+
+
+def test_a_script_that_stops_before_the_command_gets_the_terminal_back(world, terminal):
+    listening(world, terminal, CALLS["script"].replace("trap", "echo $$ > script.pid; trap"))
+    script = int(world.read("script.pid"))
+    os.kill(script, signal.SIGTSTP)
+    terminal.expect("outer> ")
+    nsbox = int(world.host(f"pgrep -P {script}").ok())
+    os.kill(nsbox, signal.SIGTSTP)
+    wait_until(lambda: is_stopped(nsbox), "nsbox has stopped too")
+    terminal.type("fg\nagain\n")
+    terminal.expect("<again>")
+
+
 def test_a_job_that_ends_in_the_background_leaves_the_terminal_to_the_shell(world, terminal):
     terminal.type(f"set -b; mkfifo go; {BOX} -c 'echo up; : < go'\n")
     terminal.expect("up")
@@ -122,6 +143,17 @@ def test_a_running_job_that_is_brought_to_the_foreground_can_read(terminal):
     terminal.expect("up")
     terminal.type("touch go; fg\nline\n")
     terminal.expect("got line")
+
+
+def test_a_shell_inside_can_suspend_itself(terminal):
+    terminal.type(f"{BOX} env PS1='inner> ' {SHELLS['bash']}\n")
+    terminal.expect("inner> ")
+    terminal.type("suspend\n")
+    assert status(terminal) == 128 + signal.SIGTSTP
+    terminal.type("fg\n")
+    terminal.expect("bash")
+    terminal.type("echo $((6 * 7))$PS1\n")
+    terminal.expect("42inner>")
 
 
 def test_a_stopped_job_can_be_killed(world, terminal):
