@@ -239,6 +239,8 @@ static void parent_answers(struct relay *relay, uint32_t client_events, uint32_t
     (void)server_events;
     struct connection *connection = connection_of(relay);
     enum parent_step step = connection->parent_step;
+    if (step == AWAITS_NOTHING)
+        abort();
     enum reading reading =
         read_message(relay->server.fd, &connection->from_server, answers[step].measure);
     if (reading == READ_PART)
@@ -444,7 +446,8 @@ static void judge(struct connection *connection)
 static bool may_be_inside(const struct connection *connection)
 {
     const struct host *host = &connection->host;
-    return host_is_loopback(host) || strcmp(host->name, "0.0.0.0") == 0 ||
+    bool is_on_lo = memcmp(&host->address, &stand_in_range.first, sizeof host->address) == 0;
+    return host_is_loopback(host) || is_on_lo || strcmp(host->name, "0.0.0.0") == 0 ||
            strcmp(host->name, "::") == 0 ||
            strcmp(host->name, connection->bridge->own_name.name) == 0;
 }

@@ -31,7 +31,8 @@ enum parent_step {
 struct tail {
     int64_t moved_at; /* or when the command ended */
     uint64_t sent;
-    bool is_owed; /* some was seen waiting, so the user must hear if it is lost */
+    bool is_owed;   /* some was seen waiting, so the user must hear if it is lost */
+    bool was_reset; /* the command's socket was, which discards what it held */
 };
 
 struct connection {

@@ -173,12 +173,11 @@ static enum dns_result resolve(struct stub *stub, const struct dns_query *query,
     struct host name;
     if (!host_parse(&name, query->name, strlen(query->name)) || name.is_address)
         return refuse(stub, query, query->name, (struct decision){.reason = reason_malformed});
-    bool is_own =
-        strcmp(name.name, "localhost") == 0 || strcmp(name.name, stub->bridge->own_name.name) == 0;
+    bool is_own = host_is_localhost(&name) || strcmp(name.name, stub->bridge->own_name.name) == 0;
     struct decision decision = decide_name(stub->bridge, &name);
     if (!is_own && (decision.verdict == VERDICT_DENY || query->type == DNS_TYPE_PTR))
         return refuse(stub, query, name.name, decision);
-    if (is_own || host_is_localhost(&name))
+    if (is_own)
         *address = query->type == DNS_TYPE_A ? &loopback_ipv4 : &loopback_ipv6;
     else if (query->type == DNS_TYPE_A)
         *address = address_for(stub, &name);

@@ -23,6 +23,13 @@ static bool is_refused(const struct flow *flow)
     return flow->state == FLOW_RESET || flow->state == FLOW_UNWANTED;
 }
 
+/* Whether the stream has come to its proper end. */
+static bool is_whole(struct connection *connection)
+{
+    enum flow_state state = outgoing(connection)->state;
+    return state == FLOW_IDLE || (state == FLOW_ENDED && !connection->tail.was_reset);
+}
+
 /*
  * What the peer says is dropped. Passed on to the command's closed socket, it would make the kernel
  * reset that socket and discard what it still holds. Left unread, it could block the peer.
@@ -44,8 +51,11 @@ static void deliver(struct relay *relay, uint32_t client_events, uint32_t server
 static void start_delivering(struct connection *connection)
 {
     struct relay *relay = &connection->relay;
+    struct flow *incoming = connection->leads_in ? &relay->up : &relay->down;
     timer_stop(&connection->timer);
-    flow_clear(connection->leads_in ? &relay->up : &relay->down, relay->pipes);
+    /* After a whole stream, a reset shows as EPIPE instead. */
+    connection->tail.was_reset = incoming->state == FLOW_RESET;
+    flow_clear(incoming, relay->pipes);
     relay->ready = deliver;
     relay_wait(relay, connection->leads_in ? EPOLLIN : 0, connection->leads_in ? 0 : EPOLLIN);
 }
@@ -59,7 +69,7 @@ static int check_flow(struct connection *connection, size_t unsent, int64_t now)
         tail->moved_at = now;
     tail->sent = flow->sent - unsent;
     if (!flow_is_active(flow) && !unsent) {
-        tail->is_owed &= flow->state == FLOW_FAILED || flow->state == FLOW_MALFORMED;
+        tail->is_owed &= !is_whole(connection);
         return 0;
     }
     tail->is_owed |= unsent || flow->state == FLOW_WANTS_ROOM;
@@ -94,15 +104,14 @@ static int check(struct connection *connection, int64_t now)
     return check_request(connection);
 }
 
-static void end(struct connection *connection, bool is_whole, const char *reason)
+static void end(struct connection *connection, bool has_all_left, const char *reason)
 {
     if (connection->tail.is_owed)
         bridge_report_cut(connection->bridge, &connection->host, connection->port, reason);
     connection->tail.is_owed = false;
-    enum flow_state state = outgoing(connection)->state;
     if (connection->is_dialling) {
         list_remove(&connection->link); /* the dial points at it, and closes it if it succeeds */
-    } else if (is_whole && (state == FLOW_IDLE || state == FLOW_ENDED)) {
+    } else if (has_all_left && is_whole(connection)) {
         relay_close(&connection->relay);
     } else {
         relay_abort(&connection->relay);

@@ -1,13 +1,17 @@
 """The lab's small servers. They run until standard input ends, and log to the working directory.
 
     80, 8080, NAME.sock   HTTP; also passes for a parent proxy. /mirror answers with the request
+    1081, 1082            SOCKS5; the second wants the user "m:e" with the password "s3cret"
     5432                  greets with its side's name, near or far
     7000                  echoes
     7001                  logs how many bytes came, after a pause
     7002                  takes each connection, and never answers or closes it
+    7003                  like 7001, but reads slowly and talks meanwhile
+    7004                  like 7001, but first passes for a proxy and closes its side
     53                    DNS. It ignores slow*, and sends long* on to TCP
 """
 
+import contextlib
 import io
 import os
 import socket
@@ -20,11 +24,14 @@ from typing import cast
 
 SIDE = sys.argv[1]
 FAR, SILENT = "10.99.0.2", "10.99.0.9"
-RECORDS = {"two.test": [SILENT, FAR], "mixed.test": ["127.0.0.1", FAR], "six.test": ["fd99::2"]}
+RECORDS = {"two.test": [SILENT, FAR], "mixed.test": ["127.0.0.1", FAR], "six.test": ["fd99::2"],
+           "second.test": ["192.0.2.1", FAR]}
 CANNED = {
     b"/chunked": b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n"
                  b"0\r\n\r\n",
     b"/until-close": b"HTTP/1.0 200 OK\r\n\r\nall of it",
+    b"/sloppy": b"HTTP/1.1  200\nX-Folded : a\n b\nContent-Length: 9\nTransfer-Encoding: chunked\n\n"
+                b"2\na\n\n1\r\nc\n0\nSum: 1\n\n",
     b"/garbage": b"SSH-2.0-mock\r\n\r\n",
     b"/switch": b"HTTP/1.1 101 Switching Protocols\r\n\r\n",
 }
@@ -85,6 +92,67 @@ class Sink(socketserver.StreamRequestHandler):
         log("sink", len(self.rfile.read()))
 
 
+class SlowSink(socketserver.BaseRequestHandler):
+    def handle(self):
+        total = 0
+        while block := self.request.recv(1 << 16):
+            total += len(block)
+            time.sleep(len(block) / 500_000)
+            if 2_000_000 < total < 3_000_000:
+                self.request.sendall(b"go on")
+        log("sink", total)
+
+
+class MuteSink(Sink):
+    def handle(self):
+        while self.rfile.readline().strip():
+            pass
+        self.wfile.write(b"HTTP/1.0 200\n\n")
+        self.request.shutdown(socket.SHUT_WR)
+        super().handle()
+
+
+class Socks(socketserver.StreamRequestHandler):
+    def counted(self):
+        return self.rfile.read(self.rfile.read(1)[0])
+
+    def log_in(self):
+        self.rfile.read(1)
+        method = 2 if self.request.getsockname()[1] == 1082 else 0
+        if method not in self.counted():
+            self.wfile.write(b"\5\xff")
+            return False
+        self.wfile.write(bytes([5, method]))
+        if not method:
+            return True
+        is_right = (self.rfile.read(1), self.counted(), self.counted()) == (b"\1", b"m:e", b"s3cret")
+        self.wfile.write(bytes([1, not is_right]))
+        return is_right
+
+    def handle(self):
+        if not self.log_in():
+            return
+        is_name = self.rfile.read(4)[3] == 3
+        host = self.counted().decode() if is_name else socket.inet_ntoa(self.rfile.read(4))
+        port = int.from_bytes(self.rfile.read(2), "big")
+        log("socks", f"{host}:{port}")
+        try:
+            server = socket.create_connection((host, port))
+        except OSError:
+            self.wfile.write(b"\5\5\0\1" + bytes(6))
+            return
+        self.wfile.write(b"\5\0\0\3\4mock\0\0")
+        threading.Thread(target=self.pump, args=[self.request, server], daemon=True).start()
+        self.pump(server, self.request)
+
+    @staticmethod
+    def pump(source, target):
+        with contextlib.suppress(OSError):
+            while block := source.recv(1 << 16):
+                target.sendall(block)
+            target.shutdown(socket.SHUT_WR)
+
+
 class Hoarder(socketserver.BaseRequestHandler):
     def handle(self):
         threading.Event().wait()
@@ -133,7 +201,8 @@ def serve(kind, address, handler, **settings):
 
 family = socket.AF_INET6 if os.path.exists("/proc/net/if_inet6") else socket.AF_INET
 for port, handler in {53: DnsOverTcp, 80: Http, 8080: Http, 5432: Greeter, 7000: Echo, 7001: Sink,
-                      7002: Hoarder}.items():
+                      7002: Hoarder, 7003: SlowSink, 7004: MuteSink, 1081: Socks,
+                      1082: Socks}.items():
     serve(socketserver.ThreadingTCPServer, ("", port), handler, address_family=family)
 serve(socketserver.ThreadingUDPServer, ("", 53), Dns)
 serve(socketserver.ThreadingUnixStreamServer, f"{SIDE}.sock", Http)

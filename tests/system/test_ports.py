@@ -1,6 +1,9 @@
 """Bridged and published ports, parent proxies, and the modes."""
 
+import contextlib
+import ctypes
 import socket
+import threading
 
 import pytest
 
@@ -38,6 +41,65 @@ def test_a_link_made_inside_does_not_redirect_a_bridge(net):
             os.symlink("{net.lab.folder}/near.sock", "service.sock")
             assert outcome("127.0.0.1", 6000) == "ConnectionResetError"
             """, "--allow-write=.", "--bridge=6000 unix:service.sock").ok()
+
+
+def greet_at(net, name, word):
+    """Serves a Unix socket until the returned one is shut down."""
+    server = socket.socket(socket.AF_UNIX)
+    server.bind(str(net.path(name)))
+    net.own(net.path(name))
+    server.listen()
+
+    def serve():
+        with contextlib.suppress(OSError), server:
+            while True:
+                with server.accept()[0] as client:
+                    client.sendall(word)
+    threading.Thread(target=serve, daemon=True).start()
+    return server
+
+
+@as_user
+def test_a_socket_behind_a_symlink_can_be_made_anew(net):
+    net.files("run/keep")
+    net.symlink("link", "run")
+    running = net.start_client("""
+        for _ in range(3):
+            print(outcome("127.0.0.1", 6000))
+            input()""", "--bridge=6000 unix:link/db.sock")
+    assert running.line() == "ConnectionResetError"
+    for word in "first", "second":
+        server = greet_at(net, "run/db.sock", word.encode())
+        running.tell()
+        assert running.line() == word
+        server.shutdown(socket.SHUT_RDWR)
+        net.path("run/db.sock").unlink()
+    running.finish("\n").ok()
+
+
+@as_user
+def test_a_symlink_swapped_in_during_launch_reaches_no_hidden_socket(net):
+    net.files("../secret/keep " + " ".join(f"src/{i}/keep" for i in range(100)))
+    servers = greet_at(net, "db.sock", b"named"), greet_at(net, "../secret/db.sock", b"hidden")
+    net.symlink("link", "../secret/db.sock")
+    words = ("--allow-write=.", "--deny-read=../secret", "--bridge=6000 unix:db.sock", "--",
+             "bash", "-c", "cat </dev/tcp/127.0.0.1/6000")
+    assert net.run(*words).ok() == "named"
+    is_over = threading.Event()
+
+    def swap():
+        one, other, rename_exchange = bytes(net.path("link")), bytes(net.path("db.sock")), 2
+        while not is_over.wait(0.0005):
+            ctypes.CDLL(None).renameat2(-1, one, -1, other, rename_exchange)
+    swapper = threading.Thread(target=swap)
+    swapper.start()
+    try:
+        assert "hidden" not in [net.run(*words).out for _ in range(40)]
+    finally:
+        is_over.set()
+        swapper.join()
+        for server in servers:
+            server.shutdown(socket.SHUT_RDWR)
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"][:1 + HAS_IPV6])
@@ -125,6 +187,69 @@ def test_parents_from_the_environment_and_on_a_unix_socket(net):
     assert net.client(code, *flags, "--parent-proxy=none", env=env).ok() == "/mirror /mirror\n"
     on_socket = f"--parent-proxy=unix:{net.lab.folder}/near.sock"
     assert net.client(code, *flags, on_socket).ok().count("http://") == 2
+
+
+@as_user
+@pytest.mark.parametrize("scheme, asked", [("socks5", FAR), ("socks5h", "good.test")])
+def test_real_clients_behind_a_socks_parent(net, servers, scheme, asked):
+    script = f"""
+        cd "$TMPDIR"
+        export CURL_CA_BUNDLE={servers}/ca.pem
+        curl -sS http://good.test/
+        curl -sS --noproxy '*' https://good.test/page
+        GIT_SSL_CAINFO=$CURL_CA_BUNDLE git clone -q https://good.test/repo.git && cat repo/file
+        python3 -c "import urllib.request as r; print(r.urlopen('http://good.test/').status)"
+        node --no-warnings -e "fetch('http://good.test/').then(r => console.log('' + r.status))"
+        curl -s -o /dev/null -w '%{{http_code}}' http://bad.test/
+        ! grep -ls 's[3]cret' /proc/*/cmdline /proc/*/environ"""
+    env = {"ALL_PROXY": f"{scheme}://m%3Ae:s3cret@{FAR}:1082"}
+    assert net.sh(script, *GOOD, env=env).ok() == "hello good.test\nover TLS\ncloned\n200\n200\n403"
+    log = net.lab.log("socks").split()
+    assert set(log) == {f"{asked}:80", f"{asked}:443"} and log.count(f"{asked}:80") == 3
+    plan = net.run(*GOOD, "--plan", env=env).ok()
+    assert f"{scheme}://{FAR}:1082, with a password" in plan and "s3cret" not in plan
+
+
+@as_user
+def test_a_socks_parent_gets_only_guarded_addresses(net):
+    parent = f"--parent-proxy=socks5://{FAR}:1081"
+    net.client(r"""
+        assert "a loopback address" in get("http://loop.test/")[1]
+        assert "own addresses" in get("http://self.test/")[1]
+        assert "a denied address" in get("http://six.test/")[1]
+        assert get("http://unknown.test/")[0] == 502 and socks5(b"good.test", 81)[0] == 5
+        assert rest(tunnel("mixed.test:5432")) == rest(tunnel("second.test:5432")) == b"far\n"
+        """, *allow("*"), parent, "--denied-resolved-addresses=fd99::/64").ok()
+    assert set(net.lab.log("socks").split()) - {"192.0.2.1:5432"} == {f"{FAR}:81", f"{FAR}:5432"}
+
+
+@as_user
+@pytest.mark.parametrize("parent, reason", [
+    (f"{FAR}:1082", "wants a password"), (f"me:wrong@{FAR}:1082", "refused the user name"),
+    (f"{FAR}:5432", "does not speak SOCKS5"), (f"{FAR}:81", "Connection refused")])
+def test_a_socks_parent_that_fails_is_not_bypassed(net, parent, reason):
+    out = net.client('print(*get("http://good.test/"), outcome("good.test", 80))', *GOOD,
+                     env={"https_proxy": f"socks5h://{parent}",
+                          "all_proxy": f"socks5h://{parent}"}).ok()
+    assert out.startswith("502") and reason in out and "ConnectionResetError" in out
+    assert net.lab.log("http") == ""
+
+
+@as_user
+def test_all_proxy_is_the_fallback_and_an_unknown_scheme_stops_the_launch(net):
+    env = {"ALL_PROXY": "socks4://p:1"}
+    net.run(*GOOD, "true", env=env).refused("ALL_PROXY", "socks5://")
+    net.run(*GOOD, "true", env=env | {"http_proxy": "p:2", "https_proxy": "p:3"}).ok()
+
+
+@as_user
+def test_only_variables_that_name_a_proxy_are_dropped(net):
+    kept = {"TRUST_PROXY": "1", "API_PROXY": "http://a:1", "USE_HTTP_PROXY": "true", "PROXY": "x"}
+    dropped = ("ftp_proxy", "RSYNC_PROXY", "npm_config_proxy", "NPM_CONFIG_NOPROXY", "PIP_PROXY",
+               "npm_config_https_proxy", "CARGO_HTTP_PROXY", "Http_Proxy")
+    inside = net.run("env", env=kept | dict.fromkeys(dropped, "http://corp:1")).ok()
+    assert "corp:1" not in inside
+    assert {f"{name}={value}" for name, value in kept.items()} <= set(inside.splitlines())
 
 
 @as_user

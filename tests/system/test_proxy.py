@@ -1,8 +1,11 @@
 """The proxy ports: HTTP, CONNECT and SOCKS, the decision and the address guard."""
 
+import signal
+from pathlib import Path
+
 import pytest
 
-from lab import FAR, FAR6, HAS_IPV6, allow
+from lab import FAR, FAR6, HAS_IPV6, allow, bridge_of
 from world import wait_until
 
 pytest_plugins = ["lab"]
@@ -229,6 +232,72 @@ def test_what_is_sent_just_before_the_exit_arrives(net):
         os._exit(0)
         """, *allow("good.test:7001")).ok()
     assert wait_until(lambda: net.lab.log("sink"), "the upload ends") == "2000000\n"
+
+
+def upload(port):
+    """A client that sends more than the peer has room for, says so, and ends."""
+    return f"""
+        import os
+        c = dial("good.test", {port}, bytes(3_500_000))
+        print("sent")
+        os._exit(0)"""
+
+
+def test_a_slow_upload_outlasts_the_command(net):
+    assert net.client(upload(7003), *allow("good.test:7003")).err == ""
+    assert wait_until(lambda: net.lab.log("sink"), "the upload ends") == "3500000\n"
+
+
+@pytest.mark.parametrize("flags, reason", [([], "took nothing"), (["--timeout=4"], "had to end")])
+def test_an_upload_that_is_cut_is_named(net, flags, reason):
+    result = net.client(upload(7002), *allow("good.test:7002"), *flags)
+    assert result.code == 0 and "good.test:7002 was cut short" in result.err, result
+    assert reason in result.err
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_wait_for_an_upload(net, number):
+    running = net.start_client(upload(7002), *allow("good.test:7002"))
+    assert running.line() == "sent"
+    children = Path(f"/proc/{running.pid}/task/{running.pid}/children")
+    wait_until(lambda: all(is_zombie(child) or child == bridge_of(running).name
+                           for child in children.read_text().split()), "the sandbox is gone")
+    running.send_signal(number)
+    result = running.finish()
+    assert result.code == -number and "cut short" in result.err and "had to end" in result.err
+
+
+def is_zombie(pid):
+    return "State:\tZ" in Path("/proc", pid, "status").read_text()
+
+
+def test_sloppy_responses_reach_the_client_in_strict_form(net):
+    net.client(r"""
+        assert rest(proxy(request("GET http://good.test/sloppy"))) == (
+            b"HTTP/1.1 200 \r\nX-Folded: a b\r\nTransfer-Encoding: chunked\r\n"
+            b"Connection: close\r\n\r\n2\r\na\n\r\n1\r\nc\r\n0\r\nSum: 1\r\n\r\n")
+        assert response(proxy(request("head http://good.test/"))) == (200, "hello good.test\n")
+        """, *GOOD).ok()
+    assert net.sh("curl -sS http://good.test/sloppy", *GOOD).ok() == "a\nc"
+
+
+def test_a_server_inside_is_reached_at_any_of_its_addresses(net):
+    hosts = ["0.0.0.0", "127.0.0.2", "198.18.0.1", "app.localhost", *["[::]"] * HAS_IPV6]
+    net.client(f"""
+        import http.server, threading, urllib.request
+        class Server(http.server.ThreadingHTTPServer):
+            address_family = socket.AF_INET6 if {HAS_IPV6} else socket.AF_INET
+        class Handler(http.server.SimpleHTTPRequestHandler):
+            protocol_version, log_message = "HTTP/1.1", lambda *_: None
+        threading.Thread(target=Server(("", 8080), Handler).serve_forever, daemon=True).start()
+        for host in *{hosts}, socket.gethostname():
+            assert "Directory" in urllib.request.urlopen(f"http://{{host}}:8080/").read().decode()
+            c = proxy(request(f"GET http://{{host}}:8080/") * 2 + request("GET http://bad.test/"))
+            assert [response(c)[0] for _ in range(3)] == [200, 200, 403]
+            assert get(f"http://{{host}}:80/")[0] == 403  # only the host listens there
+        assert socks5(b"0.0.0.0", 8080)[0] == 0
+        """, *GOOD).ok()
+    assert net.lab.log("http") == ""
 
 
 def test_explain_host(net):

@@ -61,6 +61,14 @@ def test_standard_streams_through_a_proxy(net, socat, servers):
     assert "guess" not in refused.err
 
 
+def test_an_upload_goes_on_after_the_far_side_has_closed_its_own(net, socat):
+    socat("-", "PROXY:good.test:x.test:1,proxyport=7004").finish("x" * 20_000_000).ok()
+    assert wait_until(lambda: net.lab.log("sink"), "the upload ends") == "20000000\n"
+    idle = socat("-", "PROXY:good.test:x.test:1,proxyport=7004")
+    assert wait_until(lambda: idle.poll() is not None, "it ends though its input is open")
+    assert idle.returncode == 0
+
+
 @pytest.mark.parametrize("words, name", [
     (["TCP-LISTEN:3128", "EXEC:sh"], '"EXEC"'),
     (["TCP-LISTEN:3128,bind=127.0.0.1", "TCP:localhost:1"], '"bind"'),

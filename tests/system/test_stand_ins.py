@@ -74,6 +74,27 @@ def test_the_stub_knows_this_host_and_survives_bad_packets(net):
 
 
 @as_user
+def test_reverse_lookups_and_queries_over_tcp(net):
+    net.client(r"""
+        address = socket.gethostbyname("good.test")
+        assert socket.gethostbyaddr(address)[0] == "good.test"
+        assert socket.getnameinfo(("127.0.0.9", 0), 0)[0] == "localhost"
+        assert socket.getnameinfo(("198.18.9.9", 0), 0)[0] == "198.18.9.9"
+        def query(name, kind):
+            labels = b"".join(bytes([len(x)]) + x.encode() for x in name.split("."))
+            packet = b"id\1\0\0\1" + bytes(6) + labels + bytes([0, 0, kind, 0, 1])
+            return bytes([0, len(packet)]) + packet
+        c = dial("127.0.0.1", 53, query("good.test", 1) + query("bad.test", 1)
+                 + query("1." + "0." * 31 + "ip6.arpa", 12) + b"\0\1x")
+        good, bad, reverse = (read(c, read(c, 2)[1]) for _ in range(3))
+        assert good.endswith(socket.inet_aton(address)) and bad[3] & 15 == 3
+        assert reverse.endswith(b"\x09localhost\0") and rest(c) == b""
+        """, *allow("good.test")).ok()
+    assert net.lab.log("dns") == ""
+    net.client('assert outcome("127.0.0.1", 53) == "far"', "--bridge=53 good.test:5432").ok()
+
+
+@as_user
 def test_old_names_give_way_to_new_ones(net):
     net.client("""
         for i in [*range(40), 0]:
