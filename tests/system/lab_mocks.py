@@ -30,8 +30,8 @@ CANNED = {
     b"/chunked": b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n"
                  b"0\r\n\r\n",
     b"/until-close": b"HTTP/1.0 200 OK\r\n\r\nall of it",
-    b"/sloppy": b"HTTP/1.1  200\nX-Folded : a\n b\nContent-Length: 9\nTransfer-Encoding: chunked\n\n"
-                b"2\na\n\n1\r\nc\n0\nSum: 1\n\n",
+    b"/sloppy": b"HTTP/1.1  200\nX-Folded : a\n b\nContent-Length: 9\n"
+                b"Transfer-Encoding: chunked\n\n2\na\n\n1\r\nc\n0\nSum: 1\n\n",
     b"/garbage": b"SSH-2.0-mock\r\n\r\n",
     b"/switch": b"HTTP/1.1 101 Switching Protocols\r\n\r\n",
 }
@@ -125,7 +125,8 @@ class Socks(socketserver.StreamRequestHandler):
         self.wfile.write(bytes([5, method]))
         if not method:
             return True
-        is_right = (self.rfile.read(1), self.counted(), self.counted()) == (b"\1", b"m:e", b"s3cret")
+        login = self.rfile.read(1), self.counted(), self.counted()
+        is_right = login == (b"\1", b"m:e", b"s3cret")
         self.wfile.write(bytes([1, not is_right]))
         return is_right
 
