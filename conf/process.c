@@ -162,7 +162,7 @@ int read_name(struct draft *draft, const struct item *item, struct error *error)
         return 0; /* the way for a flag to say "keep nothing" */
     const char *set = strrchr(name, '[');
     if (!*name || *name == '!' || name[name_length(name, "_.-%*?[]!^")] ||
-        (set && !strchr(set, ']')))
+        (set && !strchr(set, ']')) || name[strlen(name) - 1] == '.')
         return fail(error, "expected one variable's name, or a glob such as *_TOKEN");
     ARRAY_PUSH(names, name);
     return 0;

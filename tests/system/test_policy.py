@@ -38,7 +38,9 @@ def test_a_file_as_people_type_it(world, secrets, text):
     (CLEAN + "deny_read = x\0, y\n", ["p.ini:4", "NUL"]),
     (CLEAN.encode("utf-16"), ["p.ini:1", "UTF-16"]),
     (CLEAN + "\x1b[2J = x\n", ["p.ini:4", "\\x1b[2J"]),
-], ids=["typo", "nul", "utf-16", "escape"])
+    (CLEAN + "[process]\nunset_env = *_TOKEN.\n", ["p.ini:5", "variable's name"]),
+    (CLEAN + "deny_read = %USERPROFILE%/.ssh\n", ["p.ini:4", "USERPROFILE is unset"]),
+], ids=["typo", "nul", "utf-16", "escape", "full stop", "windows"])
 def test_a_bad_policy_runs_and_changes_nothing(world, text, phrases):
     policy = world.write("../p.ini", text)
     before = world.snapshot()
