@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include "base/ids.h"
+#include "base/landlock.h"
 #include "base/memory.h"
 #include "conf/policy.h"
 
@@ -84,14 +85,6 @@ struct zone {
     bool is_held;    /* an absent name that cannot be created */
     bool is_private; /* writable, but nothing written there reaches the host's files */
     const char *origin;
-};
-
-/* The first version of Landlock's ABI to have each thing. */
-enum {
-    LANDLOCK_ABI_REFER = 2,
-    LANDLOCK_ABI_TRUNCATE = 3,
-    LANDLOCK_ABI_SCOPES = 6,
-    LANDLOCK_ABI_UNIX_SOCKETS = 9,
 };
 
 enum socket_rule { SOCKETS_NO_UNIX, SOCKETS_PRIVATE_UNIX, SOCKETS_ALL_UNIX };

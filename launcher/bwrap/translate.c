@@ -8,7 +8,7 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "launcher/sandbox/capabilities.h"
+#include "base/capabilities.h"
 
 /* Stands for a descriptor that is not open, whose own number nsbox may come to use. */
 enum { NEVER_OPEN = INT_MAX };

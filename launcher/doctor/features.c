@@ -9,9 +9,9 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/mount.h"
 #include "launcher/caller.h"
 #include "launcher/sandbox/fence.h"
-#include "launcher/sandbox/mount.h"
 #include "launcher/sandbox/tree.h"
 #include "launcher/supervise/supervisor.h"
 #include "netbridge/netbridge.h"
@@ -32,7 +32,9 @@ static int try_mounts(struct error *error)
 {
     if (build_bare_tree(&(struct tree){0}, error) < 0)
         return -1;
-    return mount_new("tmpfs", NULL, MOUNT_INERT) < 0 ? fail_errno(error, "cannot make a tmpfs") : 0;
+    return mount_new("tmpfs", NULL, MOUNT_NOSUID_NODEV) < 0
+               ? fail_errno(error, "cannot make a tmpfs")
+               : 0;
 }
 
 static int try_pivot_root(struct error *error)
@@ -47,7 +49,7 @@ static int try_pivot_root(struct error *error)
 
 static int try_proc(struct error *error)
 {
-    int proc = mount_new("proc", NULL, MOUNT_INERT | MOUNT_ATTR_NOEXEC);
+    int proc = mount_new("proc", NULL, MOUNT_NOSUID_NODEV | MOUNT_ATTR_NOEXEC);
     return proc < 0 ? fail_errno(error, "refused") : 0;
 }
 

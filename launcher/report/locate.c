@@ -1,15 +1,14 @@
 #include "launcher/report/locate.h"
 
 #include <errno.h>
-#include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/open.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "launcher/resolve/resolve.h"
@@ -115,8 +114,8 @@ bool spell_out(struct viewpoint *from, const struct named_path *path, char spelt
 
 bool has_no_link(const struct viewpoint *from, const char *spelt)
 {
-    struct open_how how = {.flags = HANDLE, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS};
-    SCOPED_FD found = (int)syscall(SYS_openat2, from->root, spelt, &how, sizeof how);
+    SCOPED_FD found =
+        open_resolved(from->root, spelt, HANDLE, 0, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
     return found >= 0 || errno == ENOENT;
 }
 

@@ -84,8 +84,8 @@ static int reopen(const struct tree *tree, const struct init *init, int fd, stru
         return fail_errno(error, "cannot examine descriptor %d", fd);
     if (!is_folder && (flags & (O_WRONLY | O_RDWR) || path[0] != '/' || !escapes_fence(init, path)))
         return 0;
-    SCOPED_FD twin =
-        is_folder ? open_within(tree->root, path) : mount_copy_path(tree->host, path, MOUNT_FROZEN);
+    SCOPED_FD twin = is_folder ? open_within(tree->root, path)
+                               : mount_copy_path(tree->host, path, MOUNT_RO_NOSUID_NODEV);
     if (replace(tree, fd, &status, twin) < 0)
         return fail_errno(error, "cannot hand over descriptor %d, %s, under the policy", fd, path);
     return 0;

@@ -18,12 +18,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/capabilities.h"
 #include "base/fd.h"
 #include "base/process.h"
 #include "launcher/sandbox/bwrap/child.h"
 #include "launcher/sandbox/bwrap/identity.h"
 #include "launcher/sandbox/bwrap/way.h"
-#include "launcher/sandbox/capabilities.h"
 #include "launcher/sandbox/fence.h"
 #include "launcher/sandbox/inherited.h"
 #include "launcher/sandbox/message.h"
@@ -71,7 +71,7 @@ static int ask_for_ids(struct setup *setup, struct error *error)
 {
     setup->self = open("/proc/self", O_PATH | O_CLOEXEC);
     if (setup->self < 0 && errno == ENOENT) {
-        SCOPED_FD proc = mount_new("proc", NULL, MOUNT_INERT);
+        SCOPED_FD proc = mount_new("proc", NULL, MOUNT_NOSUID_NODEV);
         setup->self = proc < 0 ? -1 : openat(proc, "self", O_PATH | O_CLOEXEC);
     }
     if (setup->self < 0) {
@@ -195,7 +195,7 @@ static int drop_privileges(struct setup *setup, struct error *error)
 {
     if (setup->init->plan->identity)
         return identity_settle(setup->init, setup->self, error);
-    if (capabilities_drop_all() < 0)
+    if (capabilities_drop_all_except(0) < 0)
         return fail_errno(error, "cannot drop the capabilities");
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return fail_errno(error, "cannot set no_new_privs");

@@ -35,7 +35,7 @@ static int open_pin_view(struct tree *tree)
 {
     if (mkdirat(tree->store, "pins", 0) < 0)
         return -1;
-    tree->pins = mount_copy_path(tree->host, tree->pinned_folder, MOUNT_FROZEN);
+    tree->pins = mount_copy_path(tree->host, tree->pinned_folder, MOUNT_RO_NOSUID_NODEV);
     return tree->pins < 0 ? -1 : mount_attach(tree->pins, tree->store, "pins");
 }
 
@@ -70,7 +70,7 @@ static int data_mask(const struct tree *tree, const struct step *step)
     SCOPED_FD file = openat(tree->store, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
     if (file < 0 ? errno != EEXIST : write_all(file, step->source, strlen(step->source)) < 0)
         return -1;
-    return mount_copy(tree->store, name, MOUNT_FROZEN);
+    return mount_copy(tree->store, name, MOUNT_RO_NOSUID_NODEV);
 }
 
 /* Prepared at its first use, so that each copy is born frozen: nodev keeps it from being opened. */
@@ -79,7 +79,7 @@ static int null_mask(const struct tree *tree)
     int copy = mount_copy(tree->store, "null", 0);
     if (copy >= 0 || errno != ENOENT)
         return copy;
-    SCOPED_FD source = mount_copy(tree->root, "dev/null", MOUNT_FROZEN);
+    SCOPED_FD source = mount_copy(tree->root, "dev/null", MOUNT_RO_NOSUID_NODEV);
     if (source < 0 || mknodat(tree->store, "null", S_IFREG, 0) < 0)
         return -1;
     if (mount_attach(source, tree->store, "null") == 0)
@@ -91,7 +91,8 @@ static int null_mask(const struct tree *tree)
 static int hiding_mask(const struct tree *tree, const struct step *step, mode_t type)
 {
     if (S_ISDIR(type))
-        return mount_copy(tree->store, step->mode == 0444 ? "closed" : "empty", MOUNT_FROZEN);
+        return mount_copy(tree->store, step->mode == 0444 ? "closed" : "empty",
+                          MOUNT_RO_NOSUID_NODEV);
     return null_mask(tree);
 }
 
@@ -99,12 +100,12 @@ static int hiding_mask(const struct tree *tree, const struct step *step, mode_t 
 static int read_only_copy(const struct tree *tree, const struct step *step, int target)
 {
     if (tree->host < 0)
-        return mount_copy(target, "", MOUNT_FROZEN);
+        return mount_copy(target, "", MOUNT_RO_NOSUID_NODEV);
     struct stat wanted, found;
     SCOPED_FD source = open_within(tree->host, step->path);
     if (source < 0 || fstat(source, &found) < 0 || fstat(target, &wanted) < 0)
         return -1;
-    return mount_copy(is_same_file(&found, &wanted) ? source : target, "", MOUNT_FROZEN);
+    return mount_copy(is_same_file(&found, &wanted) ? source : target, "", MOUNT_RO_NOSUID_NODEV);
 }
 
 static int make_mask(const struct tree *tree, const struct step *step, int target)
@@ -118,7 +119,7 @@ static int make_mask(const struct tree *tree, const struct step *step, int targe
         return -1;
     enum placeholder placeholder = placeholder_of(target, "", &status);
     if (placeholder == PLACEHOLDER_SOCKET || placeholder == PLACEHOLDER_LINK)
-        return mount_copy(tree->store, "absent", MOUNT_FROZEN);
+        return mount_copy(tree->store, "absent", MOUNT_RO_NOSUID_NODEV);
     if (S_ISLNK(status.st_mode)) {
         errno = ELOOP;
         return -1;

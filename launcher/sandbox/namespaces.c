@@ -10,10 +10,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/capabilities.h"
 #include "base/fd.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "launcher/sandbox/capabilities.h"
 
 enum { MAP_SIZE_LIMIT = 16 * 1024 };
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "launcher/sandbox/mount.h"
+#include "base/mount.h"
 
 /* The copy is as read-only as `proc` still is. */
 static int freeze(int proc, const char *name)
@@ -47,5 +47,5 @@ int proc_thaw_processes(int proc, bool shares_network)
     bool is_owner = status.st_uid == geteuid();
     if (is_owner && shares_network) /* whose knobs are in every process's folder */
         return 0;
-    return (is_owner ? freeze_all(proc) : freeze(proc, "sys")) < 0 ? -1 : mount_thaw(proc);
+    return (is_owner ? freeze_all(proc) : freeze(proc, "sys")) < 0 ? -1 : mount_make_writable(proc);
 }

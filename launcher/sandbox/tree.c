@@ -109,7 +109,7 @@ static int mount_tmpfs(struct tree *tree, const struct step *step)
 
 static int mount_proc(struct tree *tree, const struct step *step)
 {
-    SCOPED_FD mount = mount_new("proc", NULL, MOUNT_FROZEN | MOUNT_ATTR_NOEXEC);
+    SCOPED_FD mount = mount_new("proc", NULL, MOUNT_RO_NOSUID_NODEV | MOUNT_ATTR_NOEXEC);
     if (mount >= 0)
         return tree_attach(tree, step, &mount) < 0
                    ? -1
@@ -131,7 +131,7 @@ static int mount_devpts(struct tree *tree, const struct step *step)
 
 static int mount_store(struct tree *tree, const struct step *step)
 {
-    tree->store = mount_new("tmpfs", NULL, MOUNT_INERT);
+    tree->store = mount_new("tmpfs", NULL, MOUNT_NOSUID_NODEV);
     return tree_attach(tree, step, &tree->store) < 0 ? -1 : mask_fill_store(tree);
 }
 
@@ -164,7 +164,7 @@ static int make_node(struct tree *tree, const struct step *step)
 static int seal(struct tree *tree, const struct step *step)
 {
     SCOPED_FD mount = open_target(tree, step);
-    return mount < 0 ? -1 : mount_restrict(mount, MOUNT_FROZEN);
+    return mount < 0 ? -1 : mount_restrict(mount, MOUNT_RO_NOSUID_NODEV);
 }
 
 static int mask(struct tree *tree, const struct step *step)

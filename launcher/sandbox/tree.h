@@ -1,8 +1,9 @@
 /* The sandbox's file tree: the Plan's steps, taken in the new mount namespace. */
 #pragma once
 
+#include "base/mount.h"
+#include "base/open.h"
 #include "launcher/plan.h"
-#include "launcher/sandbox/mount.h"
 
 /* Every descriptor is -1 until it exists. */
 struct tree {

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/open.h"
 #include "base/path.h"
-#include "launcher/sandbox/mount.h"
 
 int folders_make(const struct plan *plan, struct error *error)
 {

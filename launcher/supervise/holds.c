@@ -20,9 +20,10 @@
 
 #include "base/fd.h"
 #include "base/loop.h"
+#include "base/mount.h"
+#include "base/open.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "launcher/sandbox/mount.h"
 
 enum {
     SWEEPING = 0,

@@ -3,15 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/landlock.h>
 #include <signal.h>
-#include <sys/capability.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/capabilities.h"
 #include "base/fd.h"
+#include "base/landlock.h"
 #include "base/path.h"
 #include "seccomp/filter.h"
 
@@ -46,24 +45,15 @@ int detach_from_nsbox(const struct bridge_setup *setup, struct error *error)
  */
 static int keep_only_low_ports(void)
 {
-    const cap_value_t low_ports = CAP_NET_BIND_SERVICE;
-    cap_flag_value_t is_held = CAP_CLEAR;
-    cap_t held = cap_get_proc();
-    bool has_failed =
-        !held || cap_get_flag(held, low_ports, CAP_EFFECTIVE, &is_held) < 0 ||
-        cap_clear(held) < 0 || cap_set_flag(held, CAP_PERMITTED, 1, &low_ports, is_held) < 0 ||
-        cap_set_flag(held, CAP_EFFECTIVE, 1, &low_ports, is_held) < 0 || cap_set_proc(held) < 0;
-    cap_free(held);
-    return has_failed ? -1 : 0;
+    return capabilities_keep(CAPABILITY_BIT(CAP_NET_BIND_SERVICE));
 }
 
 static int allow_reading(int ruleset, const char *folder)
 {
     SCOPED_FD fd = open(folder, O_PATH | O_CLOEXEC);
-    struct landlock_path_beneath_attr rule = {LANDLOCK_ACCESS_FS_READ_FILE, fd};
     if (fd < 0)
         return errno == ENOENT ? 0 : -1;
-    return (int)syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
+    return landlock_allow(ruleset, fd, LANDLOCK_READ_FILE);
 }
 
 /* The folder and not the file, which the host may replace. */
@@ -79,17 +69,15 @@ static int allow_reading_beside(int ruleset, const char *path)
 /* Where the kernel has Landlock, leaves readable only the folders in which lookups are set up. */
 static int fence_reading(void)
 {
-    struct landlock_ruleset_attr handled = {.handled_access_fs = LANDLOCK_ACCESS_FS_READ_FILE |
-                                                                 LANDLOCK_ACCESS_FS_READ_DIR |
-                                                                 LANDLOCK_ACCESS_FS_MAKE_SOCK};
-    SCOPED_FD ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+    SCOPED_FD ruleset =
+        landlock_create(LANDLOCK_READ_FILE | LANDLOCK_READ_DIR | LANDLOCK_MAKE_SOCK, 0);
     if (ruleset < 0)
-        return errno == ENOSYS || errno == EOPNOTSUPP || errno == EPERM ? 0 : -1;
+        return landlock_is_absent(errno) ? 0 : -1;
     if (allow_reading(ruleset, "/etc") < 0 || allow_reading(ruleset, "/run") < 0 ||
         allow_reading_beside(ruleset, "/etc/hosts") < 0 ||
         allow_reading_beside(ruleset, "/etc/resolv.conf") < 0)
         return -1;
-    return (int)syscall(SYS_landlock_restrict_self, ruleset, 0);
+    return landlock_enforce(ruleset);
 }
 
 static bool dials_unix_sockets(const struct network_policy *policy)

@@ -57,7 +57,8 @@ int graft_file_system(struct tree *tree, const struct step *step, struct error *
     bool is_proc = strcmp(step->source, "proc") == 0;
     if (way_make(tree, step, error) < 0)
         return -1;
-    SCOPED_FD mount = mount_new(step->source, NULL, is_proc ? MOUNT_INERT | MOUNT_ATTR_NOEXEC : 0);
+    SCOPED_FD mount =
+        mount_new(step->source, NULL, is_proc ? MOUNT_NOSUID_NODEV | MOUNT_ATTR_NOEXEC : 0);
     if (tree_attach(tree, step, &mount) < 0)
         return fail_errno(error, "cannot mount %s on %s", step->source, step->path);
     return 0;
@@ -124,7 +125,7 @@ static int make_overlay(struct overlay *overlay, struct tree *tree, const struct
         return -1;
     add_option(overlay, "userxattr", "");
     ARRAY_PUSH(&overlay->options, NULL);
-    return mount_new("overlay", overlay->options.items, MOUNT_INERT);
+    return mount_new("overlay", overlay->options.items, MOUNT_NOSUID_NODEV);
 }
 
 int graft_overlay(struct tree *tree, const struct step *step, struct error *error)
@@ -155,7 +156,7 @@ int graft_frozen(struct tree *tree, const struct step *step, struct error *error
     bool is_writable = faccessat(parent, name, W_OK, 0) == 0;
     if (!is_writable && (errno == ENOENT || errno == EACCES || errno == EROFS))
         return 0;
-    SCOPED_FD mount = mount_copy(parent, name, MOUNT_FROZEN);
+    SCOPED_FD mount = mount_copy(parent, name, MOUNT_RO_NOSUID_NODEV);
     if (tree_attach(tree, step, &mount) < 0)
         return fail_errno(error, "cannot make %s read-only", step->path);
     return 0;

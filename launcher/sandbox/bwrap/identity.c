@@ -5,8 +5,8 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/capabilities.h"
 #include "base/fd.h"
-#include "launcher/sandbox/capabilities.h"
 
 int identity_join(const struct identity *identity, struct error *error)
 {
@@ -71,7 +71,8 @@ int identity_settle(const struct init *init, int self, struct error *error)
     if (identity->expects_no_user_namespaces && unshare(CLONE_NEWUSER) == 0)
         return fail(error, "cannot rule out further user namespaces");
     if ((is_bounded && capabilities_bound(identity->capabilities) < 0) ||
-        (identity->hands_capabilities_on && capabilities_hand_on(identity->capabilities) < 0))
+        (identity->hands_capabilities_on &&
+         capabilities_keep_across_exec(identity->capabilities) < 0))
         return fail_errno(error, "cannot set the capabilities");
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return fail_errno(error, "cannot set no_new_privs");

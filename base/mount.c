@@ -1,52 +1,12 @@
-#include "launcher/sandbox/mount.h"
+#include "base/mount.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <linux/openat2.h>
 #include <linux/stat.h> /* not sys/stat.h: the statx of musl 1.2.5 has no mount id */
-#include <stdio.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/fd.h"
-#include "base/path.h"
-
-enum { ATTEMPTS = 8 };
-
-static int open_past_no_link(int root, const char *path, unsigned flags)
-{
-    struct open_how how = {.flags = O_PATH | O_CLOEXEC | flags,
-                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS};
-    /* EXDEV: the host has removed a mount point on the way in the middle of the walk. */
-    for (int attempt = 1;; attempt++) {
-        int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
-        if (fd >= 0 || errno != EXDEV || attempt == ATTEMPTS)
-            return fd;
-    }
-}
-
-int open_within(int root, const char *path)
-{
-    return open_past_no_link(root, path, O_NOFOLLOW);
-}
-
-int open_parent_within(int root, const char *path)
-{
-    char parent[PATH_MAX];
-    int length = snprintf(parent, sizeof parent, "%.*s", (int)path_parent_length(path), path);
-    if (length < 0 || length >= PATH_MAX) {
-        errno = ENAMETOOLONG;
-        return -1;
-    }
-    return open_past_no_link(root, parent, O_DIRECTORY);
-}
-
-int open_parent(const char *path)
-{
-    SCOPED_FD root = open("/", O_PATH | O_CLOEXEC);
-    return root < 0 ? -1 : open_parent_within(root, path);
-}
+#include "base/open.h"
 
 static int change(int mount, struct mount_attr attributes, int at_flags)
 {
@@ -54,10 +14,10 @@ static int change(int mount, struct mount_attr attributes, int at_flags)
                         sizeof attributes);
 }
 
-int mount_copy(int folder, const char *name, unsigned attributes)
+int mount_copy(int directory, const char *name, unsigned attributes)
 {
     int flags = OPEN_TREE_CLONE | O_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW;
-    SCOPED_FD mount = (int)syscall(SYS_open_tree, folder, name, flags);
+    SCOPED_FD mount = (int)syscall(SYS_open_tree, directory, name, flags);
     if (mount < 0 || (attributes &&
                       change(mount, (struct mount_attr){.attr_set = attributes}, AT_RECURSIVE) < 0))
         return -1;
@@ -66,7 +26,7 @@ int mount_copy(int folder, const char *name, unsigned attributes)
 
 int mount_copy_path(int root, const char *path, unsigned attributes)
 {
-    SCOPED_FD source = open_past_no_link(root, path, 0);
+    SCOPED_FD source = open_real_within(root, path);
     return source < 0 ? -1 : mount_copy(source, "", attributes);
 }
 
@@ -86,18 +46,24 @@ int mount_new(const char *type, const char *const *options, unsigned attributes)
     return (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, attributes);
 }
 
-int mount_attach(int mount, int folder, const char *name)
+int mount_new_devpts(void)
 {
-    return (int)syscall(SYS_move_mount, mount, "", folder, name,
+    static const char *const options[] = {"ptmxmode", "0666", "mode", "0620", NULL};
+    return mount_new("devpts", options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC);
+}
+
+int mount_attach(int mount, int directory, const char *name)
+{
+    return (int)syscall(SYS_move_mount, mount, "", directory, name,
                         MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
 }
 
-int mount_is_at(int mount, int folder, const char *name)
+int mount_is_at(int mount, int directory, const char *name)
 {
     struct statx top, found;
     const unsigned wanted = STATX_INO | STATX_MNT_ID;
     if (syscall(SYS_statx, mount, "", AT_EMPTY_PATH, wanted, &top) < 0 ||
-        syscall(SYS_statx, folder, name, AT_EMPTY_PATH, wanted, &found) < 0)
+        syscall(SYS_statx, directory, name, AT_EMPTY_PATH, wanted, &found) < 0)
         return -1;
     return found.stx_mnt_id == top.stx_mnt_id && found.stx_ino == top.stx_ino;
 }
@@ -115,7 +81,7 @@ int mount_restrict(int mount, unsigned attributes)
     return change(mount, (struct mount_attr){.attr_set = attributes}, 0);
 }
 
-int mount_thaw(int mount)
+int mount_make_writable(int mount)
 {
     return change(mount, (struct mount_attr){.attr_clr = MOUNT_ATTR_RDONLY}, 0);
 }

@@ -1,0 +1,104 @@
+#include "base/capabilities.h"
+
+#include <errno.h>
+#include <linux/securebits.h>
+#include <sys/capability.h>
+#include <sys/prctl.h>
+
+/* Linux 5.9 has 41 capabilities. A newer kernel shows where its own end by answering EINVAL. */
+enum { FEWEST_CAPABILITIES = 41, MOST_CAPABILITIES = 64 };
+
+struct capability_sets {
+    uint64_t effective, permitted, inheritable;
+};
+
+static int get_sets(struct capability_sets *sets)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct halves[2];
+    if (capget(&header, halves) < 0)
+        return -1;
+    sets->effective = halves[0].effective | (uint64_t)halves[1].effective << 32;
+    sets->permitted = halves[0].permitted | (uint64_t)halves[1].permitted << 32;
+    sets->inheritable = halves[0].inheritable | (uint64_t)halves[1].inheritable << 32;
+    return 0;
+}
+
+static int set_sets(struct capability_sets sets)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct halves[2];
+    for (int i = 0; i < 2; i++) {
+        halves[i].effective = (uint32_t)(sets.effective >> 32 * i);
+        halves[i].permitted = (uint32_t)(sets.permitted >> 32 * i);
+        halves[i].inheritable = (uint32_t)(sets.inheritable >> 32 * i);
+    }
+    return capset(&header, halves);
+}
+
+int capabilities_in_effect(uint64_t *mask)
+{
+    struct capability_sets sets;
+    if (get_sets(&sets) < 0)
+        return -1;
+    *mask = sets.effective;
+    return 0;
+}
+
+bool has_capability(int number)
+{
+    uint64_t held;
+    return capabilities_in_effect(&held) == 0 && (held & CAPABILITY_BIT(number));
+}
+
+int capability_set_effective(int number, bool is_raised)
+{
+    struct capability_sets sets;
+    if (get_sets(&sets) < 0)
+        return -1;
+    sets.effective &= ~CAPABILITY_BIT(number);
+    sets.effective |= is_raised ? CAPABILITY_BIT(number) : 0;
+    return set_sets(sets);
+}
+
+/* The kernel clears an ambient capability as soon as it is no longer inheritable. */
+int capabilities_keep(uint64_t mask)
+{
+    uint64_t held = 0;
+    if (mask && capabilities_in_effect(&held) < 0)
+        return -1;
+    return set_sets((struct capability_sets){held & mask, held & mask, 0});
+}
+
+int capabilities_keep_across_exec(uint64_t mask)
+{
+    uint64_t held;
+    if (capabilities_in_effect(&held) < 0)
+        return -1;
+    held &= mask;
+    if (set_sets((struct capability_sets){held, held, held}) < 0)
+        return -1;
+    for (int number = 0; number < MOST_CAPABILITIES; number++)
+        if ((held & CAPABILITY_BIT(number)) &&
+            prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, number, 0, 0) < 0)
+            return -1;
+    return 0;
+}
+
+int capabilities_bound(uint64_t mask)
+{
+    for (cap_value_t number = 0; number < MOST_CAPABILITIES; number++)
+        if (!(mask & CAPABILITY_BIT(number)) && cap_drop_bound(number) < 0)
+            return errno == EINVAL && number >= FEWEST_CAPABILITIES ? 0 : -1;
+    return 0;
+}
+
+int capabilities_drop_all_except(uint64_t mask)
+{
+    const unsigned locked = SECBIT_NOROOT | SECBIT_NOROOT_LOCKED | SECBIT_NO_SETUID_FIXUP |
+                            SECBIT_NO_SETUID_FIXUP_LOCKED | SECBIT_KEEP_CAPS_LOCKED |
+                            SECBIT_NO_CAP_AMBIENT_RAISE | SECBIT_NO_CAP_AMBIENT_RAISE_LOCKED;
+    if (cap_set_secbits(locked) < 0 || capabilities_bound(0) < 0)
+        return -1;
+    return capabilities_keep(mask);
+}
