@@ -17,7 +17,7 @@ struct foreground {
     pid_t watchdog;     /* gives a script its terminal back if nsbox is killed, or 0 */
     bool shares_group;  /* the sandbox stays in nsbox's group */
     bool serves_script; /* the sandbox takes the terminal from a group that nsbox does not lead */
-    bool is_lent;       /* nsbox gave the terminal to the sandbox and has not stopped since */
+    bool is_lent;       /* the sandbox got the terminal when the job last started or resumed */
 };
 
 /* Decides on the group, before init exists. */

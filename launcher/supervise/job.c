@@ -33,6 +33,9 @@
  *
  * 3. nsbox never runs on while that pipe is open. Whether the shell woke it, or the kernel
  *    discarded the stop because the group is orphaned, it resumes the command.
+ *
+ * Like any program that stops itself, nsbox loses a SIGCONT that comes during its own kill(2).
+ * Then both are stopped, the parent sees that, and the next SIGCONT resumes both.
  */
 #include "launcher/supervise/job.h"
 
@@ -77,8 +80,8 @@ static bool is_self_inflicted(const struct signalfd_siginfo *info)
 
 static void on_signal(struct job *job, int number, bool from_terminal)
 {
-    /* A Ctrl-Z just after fg has discarded the SIGCONT that woke nsbox. */
-    if (number == SIGTSTP && job->state == JOB_STOPPED)
+    /* A stop signal right after fg or bg has discarded the SIGCONT that woke nsbox. */
+    if (job->state == JOB_STOPPED && (number == SIGTSTP || is_terminal_access(number)))
         resume(job);
     if (number == SIGCONT) {
         resume(job);

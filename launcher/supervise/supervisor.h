@@ -13,6 +13,6 @@ struct launch {
 
 /*
  * Runs the Plan's command and returns the wait status to end with, once nothing of the run is left.
- * The error's text is empty unless there is something to tell. Leaves signals blocked.
+ * The error's text is empty unless there is something to report. Leaves signals blocked.
  */
 int supervise(const struct launch *launch, struct error *error);

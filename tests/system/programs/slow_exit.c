@@ -1,5 +1,6 @@
 /* Says "ready" and exits on SIGCONT. Its many mappings make the exit itself take a while. */
 #include <err.h>
+#include <errno.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -15,5 +16,8 @@ int main(void)
     sigprocmask(SIG_BLOCK, &resumed, NULL);
     if (write(STDOUT_FILENO, "<ready>\n", 8) < 0)
         err(1, "write");
-    _exit(sigwaitinfo(&resumed, NULL) < 0 && sigwaitinfo(&resumed, NULL) < 0);
+    while (sigwaitinfo(&resumed, NULL) < 0)
+        if (errno != EINTR)
+            err(1, "sigwaitinfo");
+    _exit(0);
 }
