@@ -140,8 +140,6 @@ static void pass_signal_on(struct reaper *reaper, const struct message *message)
     bool shares_group = reaper->init->shares_group;
     bool command_is_in_group = getpgid(reaper->command) == getpgrp();
     bool is_duplicate = came_to_group(reaper, message) && shares_group && command_is_in_group;
-    if (number == SIGCONT && current_stop(reaper))
-        is_duplicate = false;
     if (is_duplicate || reaper->is_over)
         return;
     forget_opposite_signals(reaper, number);

@@ -161,6 +161,8 @@ static void stop(struct job *job, int number, int stop_pipe)
 
 static void on_wake(struct job *job, int number, int stop_pipe)
 {
+    /* From here on, the pipe's SIGCONT could only discard a Ctrl-Z that has yet to be relayed. */
+    (void)fcntl(stop_pipe, F_SETFL, 0);
     if (is_closed(stop_pipe)) {
         foreground_lend(&job->foreground);
         job->state = JOB_RUNNING;

@@ -80,7 +80,10 @@ def test_ctrl_z_and_fg(world, terminal, call):
 @every_call
 def test_quick_rounds_of_ctrl_z_and_fg_never_hang(world, terminal, call):
     listening(world, terminal, call)
-    for _ in range(50):
+    # With a low priority, nsbox and init are often still at one key when the next one comes.
+    for pid in world.host(f"pgrep -s {terminal.process.pid} 'nsbox|init'").ok().split():
+        os.setpriority(os.PRIO_PROCESS, int(pid), 5)
+    for _ in range(100):
         terminal.type(CTRL_Z)
         assert status(terminal) == 128 + signal.SIGTSTP
         terminal.type("fg\nagain\n")
