@@ -26,32 +26,61 @@ format_message(struct error *message, const char *format, va_list arguments)
     errno = saved;
 }
 
+void error_set_text(struct error *error, const char *format, ...)
+{
+    struct error message;
+    FORMAT_INTO(&message, format);
+    memcpy(error->text, message.text, strlen(message.text) + 1);
+}
+
+int fail_as(struct error *error, enum error_code code)
+{
+    error->code = code;
+    return -1;
+}
+
 int fail(struct error *error, const char *format, ...)
 {
     struct error message;
     FORMAT_INTO(&message, format);
-    *error = message;
-    return -1;
+    error_set_text(error, "%s", message.text);
+    error->errno_value = 0;
+    return fail_as(error, ERROR_OTHER);
 }
 
 /* The first part is cut short if need be, since the second holds the cause. */
-static int join(struct error *error, const char *first, const char *cause)
+static void join(struct error *error, const char *first, const char *cause)
 {
-    return fail(error, "%.*s: %s", (int)sizeof error->text / 2, first, cause);
+    error_set_text(error, "%.*s: %s", (int)sizeof error->text / 2, first, cause);
+}
+
+static int record_errno(struct error *error, enum error_code code, const char *text)
+{
+    error->errno_value = errno;
+    join(error, text, strerror(errno));
+    return fail_as(error, code);
 }
 
 int fail_errno(struct error *error, const char *format, ...)
 {
     struct error message;
     FORMAT_INTO(&message, format);
-    return join(error, message.text, strerror(errno));
+    return record_errno(error, ERROR_OTHER, message.text);
+}
+
+int fail_refused(struct error *error, const char *format, ...)
+{
+    struct error message;
+    FORMAT_INTO(&message, format);
+    return record_errno(error, ERROR_HOST_REFUSED, message.text);
 }
 
 int fail_within(struct error *error, const char *format, ...)
 {
     struct error message;
     FORMAT_INTO(&message, format);
-    return join(error, message.text, error->text);
+    join(error, message.text, error->text);
+    return -1;
 }
 
 static void write_line(const char *program, const char *message)

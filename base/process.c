@@ -1,13 +1,17 @@
 #include "base/process.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "base/memory.h"
 
 void process_rename(char **arguments, const char *name)
 {
@@ -29,6 +33,45 @@ void process_set_blocked(int how, int number)
     sigemptyset(&only);
     sigaddset(&only, number);
     (void)sigprocmask(how, &only, NULL);
+}
+
+/* execvp also says EACCES when it merely met a directory in PATH that it may not search. */
+static bool is_in_path(const char *name)
+{
+    for (const char *directory = getenv("PATH"); directory; directory = strchr(directory, ':')) {
+        char path[PATH_MAX];
+        directory += *directory == ':';
+        int length = (int)strcspn(directory, ":");
+        (void)snprintf(path, sizeof path, "%.*s%s%s", length, directory, length ? "/" : "", name);
+        if (access(path, F_OK) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* glibc's execvp gives a script with no #! line to the shell, as POSIX asks. musl's does not. */
+static void execute_as_script(const char *program, const char *const *arguments)
+{
+    const char *const opening[] = {"sh", "-c", "exec \"$0\" \"$@\"", program};
+    string_array words = {0};
+    for (size_t i = 0; i < COUNT_OF(opening); i++)
+        ARRAY_PUSH(&words, opening[i]);
+    for (size_t i = 1; arguments[i]; i++)
+        ARRAY_PUSH(&words, arguments[i]);
+    ARRAY_PUSH(&words, NULL);
+    execv("/bin/sh", (char *const *)words.items);
+    ARRAY_FREE(&words);
+}
+
+void process_execute(const char *program, const char *const *arguments)
+{
+    execvp(program, (char *const *)arguments);
+    int reason = errno;
+    if (reason == ENOEXEC)
+        execute_as_script(program, arguments);
+    if (reason == EACCES && !strchr(program, '/') && !is_in_path(program))
+        reason = ENOENT;
+    errno = reason;
 }
 
 int process_wait(pid_t child)

@@ -10,6 +10,8 @@ void process_rename(char **arguments, const char *name);
 int process_signal_mask(sigset_t *mask);
 /* Blocks or unblocks one signal, as `how` tells sigprocmask. */
 void process_set_blocked(int how, int number);
+/* execvp as a shell does it, with any libc. Returns only if that fails, and then sets errno. */
+void process_execute(const char *program, const char *const *arguments);
 /* Waits for a child's end. Returns its wait status, or -1 and errno. */
 int process_wait(pid_t child);
 /* Ends this process as the wait status says, by the same signal if it was one. */

@@ -46,7 +46,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static char *const environment[] = {"HOME=/home/me", NULL};
     struct arena arena = {0};
     struct invocation invocation;
-    struct error error = {""};
+    struct error error = {0};
     word_array words = split(&arena, data, size);
     word_array originals = split(&arena, data, size);
     if (invocation_parse(&invocation, (int)words.count, words.items, environment, &error) < 0)

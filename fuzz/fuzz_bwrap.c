@@ -1,14 +1,13 @@
 /*
  * bubblewrap's arguments. The input is one word a line. Options mean the same on the command line
- * as in --args, the command arrives unchanged, and every step is fit for the sandbox code.
+ * as in --args, the command arrives unchanged, and every operation is fit for filesystem.c.
  */
 #include <assert.h>
 #include <errno.h>
 #include <string.h>
 
 #include "fuzz/harness.h"
-#include "launcher/bwrap/options.h"
-#include "launcher/bwrap/wording.h"
+#include "launcher/bwrap/internal.h"
 
 typedef ARRAY(char *) word_array;
 
@@ -31,22 +30,22 @@ static void list(char *const *words, size_t count)
         text_add_bytes(&listed, words[i], strlen(words[i]) + 1);
 }
 
-static int parse(struct request *request, char *const *words, struct error *error)
+static int parse(struct bwrap_request *request, char *const *words, struct error *error)
 {
     static char *const environment[] = {"HOME=/home/me", "PATH=/bin", NULL};
-    *request = (struct request){.read_words = read_words, .terminal = "/dev/pts/1"};
+    *request = (struct bwrap_request){.read_words = read_words, .terminal = "/dev/pts/1"};
     return request_parse(request, words, environment, error);
 }
 
-static void check_step(const struct step *step)
+static void check_op(const struct bwrap_op *op)
 {
-    size_t length = strlen(step->path);
-    assert((step->flags & STEP_AS_TYPED) && step->path[0] == '/');
-    assert(length == 1 || step->path[length - 1] != '/');
-    assert(step->mode <= 07777 && (step->parent_mode | 0055) == 0755 && step->fd >= 0);
-    assert(step->size <= INT64_MAX && (!step->size || step->kind == STEP_TMPFS));
-    assert(step->source || (step->kind != STEP_BIND && step->kind != STEP_HAVE_LINK));
-    assert((step->kind == STEP_OVERLAY) == (step->layers && step->layers->lower[0]));
+    size_t length = strlen(op->path);
+    assert(op->path[0] == '/');
+    assert(length == 1 || op->path[length - 1] != '/');
+    assert(op->mode <= 07777 && (op->parent_mode | 0055) == 0755 && op->fd >= 0);
+    assert(op->size <= INT64_MAX && (!op->size || op->kind == OP_TMPFS));
+    assert(op->source || (op->kind != OP_BIND && op->kind != OP_SYMLINK));
+    assert((op->kind == OP_OVERLAY) == (op->layers && op->layers->lower[0]));
 }
 
 static void check_variables(const string_array *variables)
@@ -59,23 +58,24 @@ static void check_variables(const string_array *variables)
     }
 }
 
-static void describe(struct text *text, const struct request *request)
+static void describe(struct text *text, const struct bwrap_request *request)
 {
     text_printf(text, "%x %x %d %d %llx %llx %zu %zu\n", request->unshared,
                 request->unshared_if_possible, request->uid, request->gid,
                 (unsigned long long)request->added_capabilities,
                 (unsigned long long)request->dropped_capabilities, request->filter_fds.count,
                 request->warnings.count);
-    FOR_EACH (step, &request->steps)
-        text_printf(text, "%d %x %o %d %s %s\n", step->kind, step->flags, step->mode, step->fd,
-                    step->path, step->source ? step->source : "");
+    FOR_EACH (op, &request->ops)
+        text_printf(text, "%d %x %o %d %s %s\n", op->kind, op->flags, op->mode, op->fd, op->path,
+                    op->source ? op->source : "");
     FOR_EACH (variable, &request->environment)
         text_printf(text, "%s\n", *variable);
 }
 
-static void check_same_when_listed(const struct request *direct, char *const *words, size_t count)
+static void check_same_when_listed(const struct bwrap_request *direct, char *const *words,
+                                   size_t count)
 {
-    struct request request;
+    struct bwrap_request request;
     struct error error;
     struct text expected = {0}, found = {0};
     list(words, count);
@@ -88,13 +88,13 @@ static void check_same_when_listed(const struct request *direct, char *const *wo
     request_free(&request);
 }
 
-static void check_request(const struct request *request, char *const *words, size_t count)
+static void check_request(const struct bwrap_request *request, char *const *words, size_t count)
 {
     size_t option_words = count - request->command.count;
     for (size_t i = 0; i < request->command.count; i++)
         assert(request->command.items[i] == words[option_words + i]);
-    FOR_EACH (step, &request->steps)
-        check_step(step);
+    FOR_EACH (op, &request->ops)
+        check_op(op);
     check_variables(&request->environment);
     assert(!(request->added_capabilities & request->dropped_capabilities));
     bool has_list = false;
@@ -108,8 +108,8 @@ static void check_request(const struct request *request, char *const *words, siz
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct arena arena = {0};
-    struct request request;
-    struct error error = {""};
+    struct bwrap_request request;
+    struct error error = {0};
     struct text help = {0};
     word_array words = {0};
     char *rest = arena_copy_part(&arena, (const char *)data, size);
@@ -122,9 +122,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     ARRAY_PUSH(&words, NULL);
 
     if (parse(&request, words.items, &error) < 0) {
-        struct error reworded = error;
-        reword_as_bubblewrap(&reworded);
-        assert(*error.text && strcmp(error.text, reworded.text) == 0);
+        assert(*error.text && error.code == ERROR_OTHER);
     } else if (request.action == REQUEST_HELP) {
         bwrap_help(&help);
         assert(starts_with(help.bytes, "usage: "));

@@ -21,7 +21,7 @@ static void check_complete(const struct socat_address *address)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct socat_address address;
-    struct error error = {""};
+    struct error error = {0};
     struct text longer = {0};
     char *text = strndup((const char *)data, size);
     text_printf(&longer, "%s,unknown=secret", text);

@@ -9,6 +9,7 @@
 #include "launcher/bwrap/bwrap.h"
 #include "launcher/caller.h"
 #include "launcher/describe.h"
+#include "launcher/doctor/diagnosis.h"
 #include "launcher/doctor/doctor.h"
 #include "launcher/supervise/supervisor.h"
 #include "netbridge/netbridge.h"
@@ -42,6 +43,7 @@ static int run_command(struct run *run, struct error *error)
     struct launch launch = {&run->plan, run->invocation.reports, run->caller.landlock_abi,
                             run->arguments};
     int wait_status = supervise(&launch, error);
+    diagnosis_append(error);
     if (error->text[0])
         say("%s", error->text);
     process_end_as(wait_status);

@@ -1,8 +1,6 @@
 #include "netbridge/inside.h"
 
 #include <errno.h>
-#include <net/if.h>
-#include <sys/ioctl.h>
 
 #include "base/fd.h"
 #include "netbridge/io/routing.h"
@@ -11,15 +9,6 @@
 
 /* The doors go in groups of MAX_PASSED_FDS. A packet's bits say which of its group are open. */
 typedef uint32_t door_bits;
-
-int loopback_up(struct error *error)
-{
-    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP};
-    SCOPED_FD fd = socket_open(AF_INET, SOCK_DGRAM);
-    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
-        return fail_errno(error, "cannot bring up the loopback interface");
-    return 0;
-}
 
 static int open_inside(struct door *door, int routing, struct error *error)
 {

@@ -32,10 +32,8 @@ struct network_listener {
  */
 struct netbridge *netbridge_open(const struct network_policy *policy, struct error *error);
 
-/* In init, while it holds its capabilities: brings `lo` up. For any new network namespace. */
-int loopback_up(struct error *error);
 /*
- * In init, after loopback_up: opens the listeners and passes them out. Returns the descriptor, the
+ * In init, once `lo` is up: opens the listeners and passes them out. Returns the descriptor, the
  * only one that init need keep, on which the bridge asks for sockets of this namespace.
  */
 int netbridge_enter(struct netbridge *bridge, struct error *error);

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -100,16 +99,4 @@ int filter_install_observer(struct error *error)
     if (listener < 0 && errno == EBUSY)
         return fail(error, "another program already listens to this process's system calls");
     return listener;
-}
-
-int filter_install_program(const void *program, size_t size, struct error *error)
-{
-    size_t length = size / sizeof(struct sock_filter);
-    if (size % sizeof(struct sock_filter) != 0 || length > BPF_MAXINSNS)
-        return fail(error, "a seccomp filter is at most %d instructions of 8 bytes", BPF_MAXINSNS);
-    /* By prctl, which is all that a filter installed before this one is expected to allow. */
-    struct sock_fprog described = {(unsigned short)length, (struct sock_filter *)program};
-    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &described) < 0)
-        return fail_errno(error, "cannot install the seccomp filter");
-    return 0;
 }

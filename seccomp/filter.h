@@ -21,5 +21,3 @@ const char *filter_optional_call(const char *name, struct error *error);
 int filter_install_namespaces(const string_array *allowed_calls, struct error *error);
 /* Installs FILTER_OBSERVER and returns its listener. Allocates nothing. */
 int filter_install_observer(struct error *error);
-/* Installs BPF that came from elsewhere. */
-int filter_install_program(const void *program, size_t size, struct error *error);

@@ -221,7 +221,7 @@ static bool fails_without(const struct scenario *scenario, size_t index, scenari
 
 void report_failure(struct scenario *scenario, scenario_check *check, const void *context)
 {
-    struct error error = {"it failed once, and passed when it was tried again"};
+    struct error error = {.text = "it failed once, and passed when it was tried again"};
     (void)check(scenario, context, &error);
     for (size_t before = 0; before != scenario->lines.count;) {
         before = scenario->lines.count;

@@ -1,5 +1,5 @@
-/* nsbox in place of bubblewrap 0.12: arguments -> request -> Plan -> kernel. */
+/* nsbox in place of bubblewrap 0.12. It shares only base/ with the sandbox that a policy builds. */
 #pragma once
 
-/* Passes over argv[0], and returns the exit status. */
+/* Skips argv[0], and returns the exit status. */
 int bwrap_main(int argc, char **argv);

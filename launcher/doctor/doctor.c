@@ -1,16 +1,177 @@
+/*
+ * --doctor tries each kernel feature that nsbox uses, and then a whole sandbox. A trial may change
+ * its process for good, so each runs in a child, whose exit also closes whatever the trial opened.
+ */
 #include "launcher/doctor/doctor.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <string.h>
+#include <sys/inotify.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/mount.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "launcher/doctor/features.h"
+#include "launcher/caller.h"
+#include "launcher/doctor/diagnosis.h"
+#include "launcher/sandbox/fence.h"
 #include "launcher/sandbox/message.h"
 #include "launcher/sandbox/namespaces.h"
+#include "launcher/sandbox/tree.h"
+#include "launcher/supervise/supervisor.h"
+#include "seccomp/filter.h"
+
+struct feature {
+    const char *name;
+    int (*try)(struct error *error);
+    bool needs_namespaces;
+    const char *effect; /* of its absence; NULL if no sandbox starts without it */
+    const char *fix;    /* NULL if the host probe has to find it, or none is needed */
+};
+
+static int build_bare_tree(struct tree *tree, struct error *error)
+{
+    const struct step root = {.kind = STEP_BIND, .path = "/", .source = "/"};
+    const struct plan plan = {.network = &(struct network_policy){.mode = NETWORK_NONE}};
+    if (tree_begin(tree, &plan, open("/proc/self", O_PATH | O_CLOEXEC), error) < 0)
+        return -1;
+    return tree_take_step(tree, &root, error);
+}
+
+static int try_mounts(struct error *error)
+{
+    if (build_bare_tree(&(struct tree){0}, error) < 0)
+        return -1;
+    return mount_new("tmpfs", NULL, MOUNT_NOSUID_NODEV) < 0
+               ? fail_errno(error, "cannot make a tmpfs")
+               : 0;
+}
+
+static int try_pivot_root(struct error *error)
+{
+    struct tree tree;
+    if (build_bare_tree(&tree, error) < 0)
+        return -1;
+    if (fchdir(tree.root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0)
+        return fail_errno(error, "refused");
+    return 0;
+}
+
+static int try_proc(struct error *error)
+{
+    int proc = mount_new("proc", NULL, MOUNT_NOSUID_NODEV | MOUNT_ATTR_NOEXEC);
+    return proc < 0 ? fail_errno(error, "refused") : 0;
+}
+
+static int forgo_privileges(struct error *error)
+{
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? fail_errno(error, "no_new_privs") : 0;
+}
+
+static int try_filters(struct error *error)
+{
+    if (forgo_privileges(error) < 0 || filter_install(FILTER_SOCKETS, error) < 0)
+        return -1;
+    return filter_install(FILTER_NAMESPACES, error);
+}
+
+static int try_observer(struct error *error)
+{
+    char byte = 0;
+    const struct iovec place = {&byte, sizeof byte};
+    if (process_vm_readv(getpid(), &place, 1, &place, 1, 0) < 0)
+        return fail_errno(error, "process_vm_readv");
+    return forgo_privileges(error) < 0 || filter_install_observer(error) < 0 ? -1 : 0;
+}
+
+/* Only a seccomp profile answers before the kernel has looked at the descriptor. */
+static int try_setns(struct error *error)
+{
+    return setns(-1, CLONE_NEWNS) < 0 && errno != EBADF ? fail_errno(error, "refused") : 0;
+}
+
+static int try_inotify(struct error *error)
+{
+    return inotify_init1(IN_CLOEXEC) < 0 ? fail_errno(error, "refused") : 0;
+}
+
+static int need_landlock(int wanted, struct error *error)
+{
+    int abi = fence_abi(error);
+    if (abi < 0)
+        return -1;
+    if (abi == 0)
+        return fail(error, "Landlock is absent or turned off");
+    return abi < wanted ? fail(error, "needs ABI %d, and this kernel has %d", wanted, abi) : 0;
+}
+
+static int try_landlock_writes(struct error *error)
+{
+    return need_landlock(LANDLOCK_ABI_REFER, error);
+}
+
+static int try_landlock_signals(struct error *error)
+{
+    return need_landlock(LANDLOCK_ABI_SCOPES, error);
+}
+
+static int try_landlock_sockets(struct error *error)
+{
+    return need_landlock(LANDLOCK_ABI_UNIX_SOCKETS, error);
+}
+
+static const struct feature features[] = {
+    {"the mount API", try_mounts, true, NULL, NULL},
+    {"loopback in a network namespace", namespaces_set_up_loopback, true, NULL, NULL},
+    {"pivot_root", try_pivot_root, true, "nsbox enters its root another way that is as tight",
+     NULL},
+    {"a fresh /proc", try_proc, true, "/proc is empty inside",
+     "proc = host shows the surrounding one; or leave no part of a container's /proc masked"},
+    {"seccomp filters", try_filters, false, NULL, "boot a kernel with CONFIG_SECCOMP_FILTER"},
+    {"observing system calls", try_observer, false, "reports list no refused writes",
+     "allow process_vm_readv, and run outside any other program that intercepts system calls"},
+    {"setns", try_setns, false, "the sandbox stops when the host replaces a masked file",
+     "allow it in the seccomp profile"},
+    {"inotify", try_inotify, false, "a mask that the host displaces is found by polling",
+     "raise fs.inotify.max_user_instances, or boot a kernel with CONFIG_INOTIFY_USER"},
+    {"Landlock for writes", try_landlock_writes, false, "mounts alone keep writes in",
+     "boot Linux 5.19 or later with landlock in lsm="},
+    {"Landlock for signals", try_landlock_signals, false, "in a pipeline, kill 0 fails inside",
+     "boot Linux 6.12 or later with landlock in lsm="},
+    {"Landlock for Unix sockets", try_landlock_sockets, false,
+     "unix_sockets = private is an error, and auto means none",
+     "boot Linux 7.1 or later with landlock in lsm="},
+};
+
+/* Builds a sandbox from the default policy, up to the moment at which a command would run. */
+static int try_empty_sandbox(struct error *error)
+{
+    struct policy policy;
+    struct caller caller;
+    struct plan plan = {0};
+    policy_init(&policy);
+    policy.files.proc = PROC_NONE; /* it has a line of its own, and is never a reason to refuse */
+    if (setsid() < 0)              /* so that the terminal stays where it is */
+        return fail_errno(error, "cannot start a session");
+    if (caller_describe(&caller, "/", &plan.arena, error) < 0 ||
+        resolve(&plan, &policy, &caller, &host_view, error) < 0)
+        return -1;
+
+    /* Nothing can have this path, and only a finished sandbox gets as far as not finding it. */
+    ARRAY_PUSH(&plan.command, "/dev/null/nothing");
+    ARRAY_PUSH(&plan.command, NULL);
+    struct launch launch = {.plan = &plan,
+                            .reports = {.events_fd = -1, .control_fd = -1},
+                            .landlock_abi = caller.landlock_abi,
+                            .own_arguments = (char *[]){(char[]){"nsbox"}, NULL}};
+    return supervise(&launch, error) == EXIT_NOT_FOUND << 8 ? 0 : -1;
+}
 
 enum place { OUTSIDE, IN_ALL_NAMESPACES, WITHOUT_USER_NAMESPACE };
 
@@ -22,7 +183,7 @@ static _Noreturn void child_main(int (*try)(struct error *), int channel)
         message_await(channel, MESSAGE_GO) < 0)
         _exit(EXIT_SETUP);
     if (try && try(&error) < 0)
-        _exit(message_send_error(channel, MESSAGE_FAILED, errno, &error) < 0);
+        _exit(message_send_error(channel, MESSAGE_FAILED, EXIT_SETUP, &error) < 0);
     _exit(message_send(channel, MESSAGE_ENDED, 0) < 0);
 }
 
@@ -40,11 +201,10 @@ static int hear_child(int channel, enum place place, struct error *error)
     if (message_send(channel, MESSAGE_GO, 0) < 0 || message_receive(channel, &message, NULL, 0) < 0)
         return fail_errno(error, "the trial ended early");
     *error = message.error;
-    errno = message.value;
     return message.kind == MESSAGE_ENDED ? 0 : -1;
 }
 
-/* With no `try`, only getting to the place is tried. Sets errno. */
+/* With no `try`, only getting to the place is tried. */
 static int try_in_child(int (*try)(struct error *), enum place place, struct error *error)
 {
     const struct plan plan = {.network = &(struct network_policy){.mode = NETWORK_NONE}};
@@ -56,31 +216,20 @@ static int try_in_child(int (*try)(struct error *), enum place place, struct err
     if (child == 0)
         child_main(try, ends[1]);
     int result = child < 0 ? fail_errno(error, "refused") : hear_child(ends[0], place, error);
-    int reason = errno;
     close_fd(&ends[0]);
     if (child > 0)
         process_wait(child);
-    errno = reason;
     return result;
 }
 
-/* Gives the cause and the cure a line each. */
+/* Gives the cause and the fix a line each. */
 static void add_error(struct text *report, const struct error *error)
 {
-    static const char *const labels[] = {". Cause: ", ". Cure: "};
-    struct error rest = *error;
-    char *part = rest.text;
-    for (size_t i = 0; i < COUNT_OF(labels); i++) {
-        char *end = strstr(part, labels[i]);
-        if (!end)
-            continue;
-        *end = '\0';
-        text_add_escaped(report, part, "");
-        text_add(report, "\n     ");
-        part = end + strlen(". ");
-    }
-    text_add_escaped(report, part, "");
+    struct diagnosis diagnosis;
+    text_add_escaped(report, error->text, "");
     text_add(report, "\n");
+    if (diagnose_error(error, &diagnosis))
+        text_printf(report, "     Cause: %s\n     Cure: %s\n", diagnosis.cause, diagnosis.fix);
 }
 
 static bool examine(struct text *report, const struct feature *feature, enum place place)
@@ -90,14 +239,13 @@ static bool examine(struct text *report, const struct feature *feature, enum pla
         text_printf(report, "yes  %s\n", feature->name);
         return true;
     }
-    if (!feature->effect && !feature->cure)
-        doctor_explain_refusal(&error, errno);
+    error.code = feature->effect || feature->fix ? ERROR_OTHER : ERROR_HOST_REFUSED;
     text_printf(report, "no   %s: ", feature->name);
     add_error(report, &error);
     if (feature->effect)
         text_printf(report, "     Effect: %s\n", feature->effect);
-    if (feature->cure)
-        text_printf(report, "     Cure: %s\n", feature->cure);
+    if (feature->fix)
+        text_printf(report, "     Cure: %s\n", feature->fix);
     return false;
 }
 
@@ -118,7 +266,8 @@ int doctor_main(void)
     struct text report = {0};
     struct error error;
     enum place inside = examine_namespaces(&report);
-    for (const struct feature *feature = features; feature < features + feature_count; feature++) {
+    for (const struct feature *feature = features; feature < features + COUNT_OF(features);
+         feature++) {
         if (feature->needs_namespaces && inside == OUTSIDE)
             text_printf(&report, "?    %s: not tried\n", feature->name);
         else

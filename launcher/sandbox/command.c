@@ -1,12 +1,10 @@
 #include "launcher/sandbox/command.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/process.h"
 #include "launcher/sandbox/message.h"
 #include "seccomp/filter.h"
 
@@ -41,21 +39,7 @@ static int announce(const struct init *init, struct error *error)
     return 0;
 }
 
-/* execvp also says EACCES when it merely met a folder in PATH that it may not search. */
-static bool is_in_path(const char *name)
-{
-    for (const char *folder = getenv("PATH"); folder; folder = strchr(folder, ':')) {
-        char path[PATH_MAX];
-        folder += *folder == ':';
-        int length = (int)strcspn(folder, ":");
-        (void)snprintf(path, sizeof path, "%.*s%s%s", length, folder, length ? "/" : "", name);
-        if (access(path, F_OK) == 0)
-            return true;
-    }
-    return false;
-}
-
-int command_prepare(const struct init *init, struct error *error)
+static int prepare(const struct init *init, struct error *error)
 {
     if (announce(init, error) < 0)
         return -1;
@@ -65,29 +49,13 @@ int command_prepare(const struct init *init, struct error *error)
     return restore_signals(&init->signals, error);
 }
 
-/* glibc's execvp gives a script with no #! line to the shell, as POSIX asks. musl's does not. */
-static void execute_as_script(const char *program, const struct plan *plan)
+/* Returns only if execve fails, and then the exit status for that. */
+static int execute(const struct plan *plan, struct error *error)
 {
-    const char *const opening[] = {"sh", "-c", "exec \"$0\" \"$@\"", program};
-    const char **words = allocate(sizeof opening + plan->command.count * sizeof *words);
-    memcpy((void *)words, (const void *)opening, sizeof opening);
-    for (size_t i = 1; i < plan->command.count; i++)
-        words[COUNT_OF(opening) + i - 1] = plan->command.items[i];
-    execv("/bin/sh", (char *const *)words);
-    free((void *)words);
-    errno = ENOEXEC;
-}
-
-int command_execute(const char *program, const struct plan *plan, struct error *error)
-{
-    execvp(program, (char *const *)plan->command.items);
-    if (errno == ENOEXEC)
-        execute_as_script(program, plan);
-    int reason = errno;
-    if (reason == EACCES && !strchr(program, '/') && !is_in_path(program))
-        reason = ENOENT;
-    fail(error, "cannot run %s: %s", program, strerror(reason));
-    return reason == ENOENT || reason == ENOTDIR ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
+    const char *program = plan->command.items[0];
+    process_execute(program, plan->command.items);
+    fail_errno(error, "cannot run %s", program);
+    return errno == ENOENT || errno == ENOTDIR ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
 }
 
 static volatile sig_atomic_t stop_is_owed;
@@ -119,8 +87,8 @@ static _Noreturn __attribute__((noinline)) void become_command(const struct init
 {
     struct error error;
     int status = EXIT_SETUP;
-    if (catch_stops(init, &error) == 0 && command_prepare(init, &error) == 0)
-        status = command_execute(init->plan->command.items[0], init->plan, &error);
+    if (catch_stops(init, &error) == 0 && prepare(init, &error) == 0)
+        status = execute(init->plan, &error);
     (void)message_send_error(init->channel, MESSAGE_FAILED, status, &error);
     _exit(status);
 }

@@ -1,5 +1,6 @@
 /*
- * The order of set-up:
+ * `stages`, at the end of this file, is the whole set-up. Every launch runs all of them, and no
+ * Plan can skip drop_privileges or install_filters. Their order follows from these facts:
  *
  *   - What needs no ids comes first, while nsbox writes the id maps.
  *   - The listeners and the mounts need capabilities, and a fresh /proc needs the old one in sight.
@@ -12,7 +13,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -20,13 +20,12 @@
 
 #include "base/capabilities.h"
 #include "base/fd.h"
+#include "base/namespaces.h"
 #include "base/process.h"
-#include "launcher/sandbox/bwrap/child.h"
-#include "launcher/sandbox/bwrap/identity.h"
-#include "launcher/sandbox/bwrap/way.h"
 #include "launcher/sandbox/fence.h"
 #include "launcher/sandbox/inherited.h"
 #include "launcher/sandbox/message.h"
+#include "launcher/sandbox/namespaces.h"
 #include "launcher/sandbox/reaper.h"
 #include "launcher/sandbox/tree.h"
 #include "seccomp/filter.h"
@@ -40,13 +39,6 @@ struct setup {
     bool names_are_held;
 };
 
-/* For the first use of each privilege, where the surroundings refuse. nsbox adds the cause. */
-static _Noreturn void refused(const struct setup *setup, int reason, const struct error *error)
-{
-    (void)message_send_error(setup->init->channel, MESSAGE_REFUSED, reason, error);
-    _exit(EXIT_SETUP);
-}
-
 /* If nsbox died before this, await_go finds the channel closed. */
 static int die_with_nsbox(struct setup *setup, struct error *error)
 {
@@ -55,28 +47,13 @@ static int die_with_nsbox(struct setup *setup, struct error *error)
     return prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ? fail_errno(error, "cannot tie init to nsbox") : 0;
 }
 
-/* Their reader may wait for the end of the stream before it lets the set-up go on. */
-static int leave_reports(struct setup *setup, struct error *error)
-{
-    (void)error;
-    const struct plain_child *child = setup->init->plan->plain_child;
-    if (child && child->info_fd >= 0)
-        close(child->info_fd);
-    if (child && child->status_fd >= 0)
-        close(child->status_fd);
-    return 0;
-}
-
 static int ask_for_ids(struct setup *setup, struct error *error)
 {
-    setup->self = open("/proc/self", O_PATH | O_CLOEXEC);
-    if (setup->self < 0 && errno == ENOENT) {
-        SCOPED_FD proc = mount_new("proc", NULL, MOUNT_NOSUID_NODEV);
-        setup->self = proc < 0 ? -1 : openat(proc, "self", O_PATH | O_CLOEXEC);
-    }
+    setup->self = open_proc_self();
     if (setup->self < 0) {
-        fail_errno(error, "cannot open /proc/self");
-        refused(setup, ENOENT, error);
+        fail_refused(error, "cannot open /proc/self");
+        error->errno_value = ENOENT; /* The cause is that /proc is missing, whatever failed last. */
+        return -1;
     }
     if (message_send_fds(setup->init->channel, MESSAGE_NEEDS_IDS, &setup->self, 1) < 0)
         return fail_errno(error, "init cannot reach nsbox");
@@ -85,16 +62,12 @@ static int ask_for_ids(struct setup *setup, struct error *error)
 
 static int begin_tree(struct setup *setup, struct error *error)
 {
-    if (tree_begin(&setup->tree, setup->init->plan, setup->self, error) < 0)
-        refused(setup, errno, error);
-    return 0;
+    return tree_begin(&setup->tree, setup->init->plan, setup->self, error);
 }
 
 static int raise_loopback(struct setup *setup, struct error *error)
 {
-    if (setup->init->plan->network->mode != NETWORK_HOST && loopback_up(error) < 0)
-        refused(setup, errno, error);
-    return 0;
+    return setup->init->plan->network->mode == NETWORK_HOST ? 0 : namespaces_set_up_loopback(error);
 }
 
 static int await_go(struct setup *setup, struct error *error)
@@ -104,14 +77,6 @@ static int await_go(struct setup *setup, struct error *error)
         message.kind != MESSAGE_GO)
         return fail_errno(error, "init cannot hear from nsbox");
     return 0;
-}
-
-static int take_names(struct setup *setup, struct error *error)
-{
-    const struct plan *plan = setup->init->plan;
-    if (plan->host_name && sethostname(plan->host_name, strlen(plan->host_name)) < 0)
-        return fail_errno(error, "cannot set hostname to %s", plan->host_name);
-    return plan->identity ? identity_assume(plan->identity, setup->self, error) : 0;
 }
 
 static int await_keeper(const struct setup *setup, enum message_kind kind, struct error *error)
@@ -140,16 +105,14 @@ static int await_placeholders(struct setup *setup, struct error *error)
 
 static int build_tree(struct setup *setup, struct error *error)
 {
-    if (way_find_sources(setup->init->plan, error) < 0)
-        return -1;
     mode_t callers_umask = umask(0);
     FOR_EACH (step, &setup->init->plan->steps) {
         if (step->kind == STEP_HOLD && await_placeholders(setup, error) < 0)
             return -1;
         if (tree_take_step(&setup->tree, step, error) == 0)
             continue;
-        if (step == setup->init->plan->steps.items)
-            refused(setup, errno, error);
+        if (step == setup->init->plan->steps.items) /* This is the first use of the mount API. */
+            error->code = ERROR_HOST_REFUSED;
         return -1;
     }
     umask(callers_umask);
@@ -158,14 +121,14 @@ static int build_tree(struct setup *setup, struct error *error)
 
 static int reopen_inherited(struct setup *setup, struct error *error)
 {
-    return setup->init->plan->plain_child ? 0 : inherited_reopen(&setup->tree, setup->init, error);
+    return inherited_reopen(&setup->tree, setup->init, error);
 }
 
 static int enter_tree(struct setup *setup, struct error *error)
 {
     const char *folder = setup->init->plan->working_folder;
     if (tree_enter(&setup->tree, error) < 0)
-        refused(setup, errno, error);
+        return -1;
     return chdir(folder) < 0 ? fail_errno(error, "cannot enter the working folder %s", folder) : 0;
 }
 
@@ -193,8 +156,7 @@ static int equip_keeper(struct setup *setup, struct error *error)
 
 static int drop_privileges(struct setup *setup, struct error *error)
 {
-    if (setup->init->plan->identity)
-        return identity_settle(setup->init, setup->self, error);
+    (void)setup;
     if (capabilities_drop_all_except(0) < 0)
         return fail_errno(error, "cannot drop the capabilities");
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
@@ -216,8 +178,6 @@ static int await_guard(struct setup *setup, struct error *error)
 
 static int close_descriptors(struct setup *setup, struct error *error)
 {
-    if (setup->init->plan->plain_child)
-        return 0;
     int_array keep = {0};
     ARRAY_PUSH(&keep, setup->init->channel);
     ARRAY_PUSH(&keep, setup->socket_requests);
@@ -232,8 +192,6 @@ static int close_descriptors(struct setup *setup, struct error *error)
 static int install_filters(struct setup *setup, struct error *error)
 {
     const struct init *init = setup->init;
-    if (init->plan->is_unfiltered)
-        return 0;
     bool has_unix = init->plan->sockets != SOCKETS_NO_UNIX;
     if (filter_install(has_unix ? FILTER_SOCKETS_WITH_UNIX : FILTER_SOCKETS, error) < 0 ||
         filter_install_namespaces(&init->plan->allowed_syscalls, error) < 0)
@@ -245,19 +203,15 @@ static int install_filters(struct setup *setup, struct error *error)
 
 static int run_command(struct setup *setup, struct error *error)
 {
-    if (setup->init->plan->plain_child)
-        return child_run(setup->init, error);
     return reaper_run(setup->init, setup->socket_requests, setup->keeper, error);
 }
 
 static int (*const stages[])(struct setup *setup, struct error *error) = {
     die_with_nsbox,     //
-    leave_reports,      //
     ask_for_ids,        //
     begin_tree,         //
     raise_loopback,     //
     await_go,           //
-    take_names,         //
     open_listeners,     //
     build_tree,         //
     reopen_inherited,   //

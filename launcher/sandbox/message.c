@@ -6,7 +6,7 @@
 
 #include "base/fd.h"
 
-static const size_t header_size = offsetof(struct message, error);
+static const size_t header_size = offsetof(struct message, error.text);
 
 int message_channel(int ends[2])
 {
@@ -33,13 +33,6 @@ int message_send_error(int channel, enum message_kind kind, int value, const str
 {
     struct message message = {kind, value, *error};
     return send_with_fds(channel, &message, header_size + strlen(error->text), NULL, 0);
-}
-
-int message_write(int channel, enum message_kind kind, int value, const char *text)
-{
-    struct message message = {.kind = kind, .value = value};
-    fail(&message.error, "%s", text);
-    return write_all(channel, &message, header_size + strlen(message.error.text));
 }
 
 int message_receive(int channel, struct message *message, int *fds, size_t count)

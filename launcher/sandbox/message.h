@@ -8,7 +8,6 @@
 enum message_kind {
     /* init to nsbox */
     MESSAGE_NEEDS_IDS, /* with init's folder in /proc */
-    MESSAGE_REFUSED,   /* text; value: the errno with which the namespaces proved useless */
     MESSAGE_READY,     /* to start the command; with the observer's listener, if there is one */
     MESSAGE_STOPPED,   /* value: the signal that stopped the command; with the stop pipe (job.c) */
     MESSAGE_RESUMED,   /* answers each request to pass SIGCONT on */
@@ -24,7 +23,7 @@ enum message_kind {
     MESSAGE_BUILT,    /* init to keeper, with enum keeper_fd */
     MESSAGE_GUARDING, /* keeper to init, in answer */
     MESSAGE_REMASKED, /* keeper to nsbox; value: the index of the step */
-    MESSAGE_FAILED,   /* text; value: the exit status */
+    MESSAGE_FAILED,   /* with an error; value: the exit status */
 };
 
 /* In the order of passing. Only the last ones may be missing. */
@@ -50,8 +49,6 @@ int message_send(int channel, enum message_kind kind, int value);
 int message_send_with_fd(int channel, enum message_kind kind, int value, int fd);
 int message_send_fds(int channel, enum message_kind kind, const int *fds, size_t count);
 int message_send_error(int channel, enum message_kind kind, int value, const struct error *error);
-/* With write alone, for a process under a filter that is not nsbox's. It can raise SIGPIPE. */
-int message_write(int channel, enum message_kind kind, int value, const char *text);
 /* The end of the channel is a failure too: EPIPE. */
 int message_receive(int channel, struct message *message, int *fds, size_t count);
 int message_await(int channel, enum message_kind kind);

@@ -6,11 +6,10 @@
 
 #include "launcher/plan.h"
 
-/* The CLONE_NEW... flags of those that the Plan makes, the user namespace aside. */
-unsigned namespaces_of(const struct plan *plan);
 /* Like fork, into all the Plan's namespaces in one step. Failure is -1 and errno. */
 pid_t namespaces_fork(const struct plan *plan, bool with_user_namespace);
+int namespaces_set_up_loopback(struct error *error);
 /* Whether this process may make the other namespaces without a user namespace. */
 bool namespaces_need_no_user(void);
-/* Gives the process whose folder in /proc is `process` the caller's own ids. */
+/* Gives the process whose directory in /proc is `process` the caller's own ids. */
 int namespaces_map_ids(int process, struct error *error);

@@ -201,7 +201,6 @@ int guard_run(const struct guard *guard, struct error *error)
                  .root = guard->fds[KEEPER_ROOT],
                  .store = guard->fds[KEEPER_STORE],
                  .pins = -1,
-                 .target = -1,
                  .parent = -1,
                  .self = -1},
         .changes.fd = -1,

@@ -6,7 +6,6 @@
 struct spawned {
     pid_t pid;
     int channel; /* nsbox's end */
-    int folder;  /* init's, in /proc */
 };
 
 int spawn_init(struct init *init, struct spawned *spawned, struct error *error);

@@ -9,7 +9,6 @@
 #include "base/fd.h"
 #include "base/loop.h"
 #include "base/process.h"
-#include "launcher/doctor/doctor.h"
 #include "launcher/report/report.h"
 #include "launcher/sandbox/message.h"
 #include "launcher/supervise/folders.h"
@@ -127,10 +126,6 @@ static void handle_message(struct supervisor *supervisor, struct message *messag
         (void)loop_watch(&supervisor->loop, &supervisor->signals, 0);
         job_receive_message(&supervisor->job, message, -1);
         break;
-    case MESSAGE_REFUSED:
-        doctor_explain_refusal(&message->error, message->value);
-        give_up(supervisor, &message->error, EXIT_SETUP);
-        break;
     case MESSAGE_FAILED:
         give_up(supervisor, &message->error, message->value);
         break;
@@ -237,8 +232,7 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
     supervisor->from_init.fd = spawned.channel;
     supervisor->job.channel = spawned.channel;
     supervisor->job.signals = supervisor->signals.fd;
-    close_fd(&spawned.folder);
-    error->text[0] = '\0'; /* of a first try */
+    *error = (struct error){0}; /* of a first try */
     if (foreground_begin(foreground, spawned.pid, error) < 0 ||
         keeper_open(&supervisor->keeper, launch->plan, error) < 0 || send_go(supervisor) < 0 ||
         keeper_start(&supervisor->keeper, launch->plan, launch->own_arguments, error) < 0)
@@ -291,7 +285,7 @@ int supervise(const struct launch *launch, struct error *error)
         .from_keeper.ready = on_keeper_message,
         .wait_status = EXIT_SETUP << 8,
     };
-    error->text[0] = '\0';
+    *error = (struct error){0};
     supervisor.is_over = start(&supervisor, launch) < 0;
     while (!supervisor.is_over)
         if (loop_wait(&supervisor.loop, -1) < 0)

@@ -5,13 +5,12 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "base/text.h"
-#include "launcher/doctor/refusal.h"
+#include "launcher/doctor/diagnosis.h"
 
 #include <cmocka.h>
 
 static const struct {
-    struct surroundings found;
+    struct host_probe found;
     int errno_value;
     const char *phrase;
 } cases[] = {
@@ -43,15 +42,16 @@ static const struct {
     {{.apparmor_restricts_userns = true}, ENOSPC, "used up"},
 };
 
-static void each_cause_is_named_with_a_cure(void **state)
+static void each_cause_is_named_with_a_fix(void **state)
 {
     (void)state;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct error error = {"the step"};
-        refusal_explain(&error, cases[i].errno_value, &cases[i].found);
-        if (!starts_with(error.text, "the step. Cause: ") || !strstr(error.text, ". Cure: ") ||
-            !strstr(error.text, cases[i].phrase))
-            fail_msg("expected \"%s\" in \"%s\"", cases[i].phrase, error.text);
+        struct diagnosis diagnosis;
+        assert_true(diagnose(cases[i].errno_value, &cases[i].found, &diagnosis));
+        assert_true(*diagnosis.cause && *diagnosis.fix);
+        if (!strstr(diagnosis.cause, cases[i].phrase) && !strstr(diagnosis.fix, cases[i].phrase))
+            fail_msg("expected \"%s\" in \"%s; %s\"", cases[i].phrase, diagnosis.cause,
+                     diagnosis.fix);
     }
 }
 
@@ -60,17 +60,36 @@ static void other_failures_get_no_guess(void **state)
     (void)state;
     const int errnos[] = {0, ENOMEM, EAGAIN, EINVAL, ENOENT};
     for (size_t i = 0; i < COUNT_OF(errnos); i++) {
-        struct error error = {"the step"};
-        refusal_explain(&error, errnos[i], &(struct surroundings){.root_lacks_setfcap = true});
-        assert_string_equal(error.text, "the step");
+        const struct host_probe found = {.root_lacks_setfcap = true};
+        assert_false(diagnose(errnos[i], &found, &(struct diagnosis){0}));
     }
+}
+
+static void only_a_refusal_is_explained(void **state)
+{
+    (void)state;
+    struct error error;
+    errno = ENOSPC;
+    fail_errno(&error, "the step");
+    diagnosis_append(&error);
+    assert_null(strstr(error.text, "Cause"));
+
+    errno = ENOSPC;
+    fail_refused(&error, "the step");
+    errno = 0;
+    fail_within(&error, "the rule");
+    diagnosis_append(&error);
+    assert_int_equal(error.errno_value, ENOSPC);
+    assert_non_null(strstr(error.text, "the rule: the step: No space left on device. Cause: "));
+    assert_non_null(strstr(error.text, ". Cure: raise "));
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_cause_is_named_with_a_cure),
+        cmocka_unit_test(each_cause_is_named_with_a_fix),
         cmocka_unit_test(other_failures_get_no_guess),
+        cmocka_unit_test(only_a_refusal_is_explained),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,159 @@
+/*
+ * The parts of the bubblewrap front end, in the order in which they run:
+ *
+ *   options.c     the command line -> struct bwrap_request; touches nothing else
+ *   bwrap.c       the request and the caller's ids and descriptors -> struct bwrap_sandbox
+ *   parent.c      creates the child, writes its id maps, reports on it and waits for it
+ *   child.c       the stages that lead from the new namespaces to the command
+ *   filesystem.c  the stage that builds the new root
+ *
+ * As in bubblewrap, the caller's options are the whole policy: no Landlock rule or seccomp filter
+ * of nsbox's own applies. Scripts match bubblewrap's error messages, so these files use its words.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/ids.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+enum {
+    MAX_WORDS = 9000, /* bubblewrap's limit, for the command line and --args together */
+    UNSET = -1,       /* a descriptor, id or mode that no option gave */
+};
+
+/* One operation on the new root. An option such as --dev expands to several. */
+enum bwrap_op_kind {
+    OP_BIND,        /* the host's `source`, with every mount beneath it */
+    OP_BIND_FD,     /* the same, where `source` must be the file that `fd` has open */
+    OP_BIND_DATA,   /* a new file with `mode` that holds the contents of `fd` */
+    OP_TMPFS,       /* with `mode` and `size` */
+    OP_DEVPTS,      /* private pseudo-terminals */
+    OP_FILE_SYSTEM, /* a new one of the type `source` */
+    OP_OVERLAY,     /* of `layers` */
+    OP_REMOUNT_RO,  /* makes one mount read-only */
+    OP_COVER_RO,    /* binds the path onto itself read-only, if it exists and is writable */
+    OP_DIR,         /* makes a directory with `mode`, unless there is one */
+    OP_SYMLINK,     /* makes a symlink to `source`, unless the same one is there */
+    OP_FILE,        /* writes the contents of `fd` to a file, which gets `mode` if it is new */
+    OP_CHMOD,
+};
+
+enum bwrap_op_flag {
+    OP_READ_ONLY = 1 << 0,
+    OP_DEVICES = 1 << 1,  /* Device nodes can be opened. */
+    OP_OPTIONAL = 1 << 2, /* A missing source is no error. */
+};
+
+struct overlay_layers {
+    const char **lower;       /* the topmost first, then NULL */
+    const char *upper, *work; /* NULL if writes are refused or thrown away */
+};
+
+struct bwrap_op {
+    enum bwrap_op_kind kind;
+    unsigned flags;
+    const char *path; /* in the new root; absolute, with no final slash, but not canonical */
+    const char *source;
+    int fd;
+    mode_t mode;
+    mode_t parent_mode; /* for the missing ancestors of `path` */
+    uint64_t size;      /* 0 leaves it to the kernel */
+    struct overlay_layers *layers;
+};
+
+enum request_action { REQUEST_RUN, REQUEST_HELP, REQUEST_VERSION, REQUEST_NO_COMMAND };
+
+struct bwrap_warning {
+    const char *text;
+    bool has_level; /* --level-prefix came before it. */
+};
+
+/* What the options ask for. */
+struct bwrap_request {
+    /* The caller sets these two. read_words appends the contents of `fd`, and closes it. */
+    int (*read_words)(int fd, struct text *words);
+    const char *terminal; /* that of standard output, or NULL */
+
+    enum request_action action;
+    ARRAY(struct bwrap_warning) warnings;
+    bool has_level_prefix;
+
+    unsigned unshared, unshared_if_possible; /* CLONE_NEW* flags */
+    int userns_fd, userns2_fd, pidns_fd, userns_block_fd;
+    int uid, gid;
+    bool disables_userns, asserts_userns_disabled;
+    uint64_t added_capabilities, dropped_capabilities;
+    const char *host_name, *exec_label, *file_label;
+
+    ARRAY(struct bwrap_op) ops;
+
+    string_array command, environment; /* The parser adds no final NULL. */
+    const char *argv0, *chdir;
+    string_array lock_files;
+    int_array filter_fds;
+    bool filters_are_added; /* by --add-seccomp-fd */
+    int info_fd, status_fd, block_fd, sync_fd;
+    bool has_new_session, dies_with_parent, is_pid_1;
+
+    /* --perms, --size and --overlay-src, until the option that they belong to takes them. */
+    int next_mode;
+    uint64_t next_size;
+    string_array next_layers;
+
+    size_t word_count;
+    bool is_in_args;
+    struct arena arena;
+};
+
+/* `words` leaves out the program's name. Both lists end in NULL and must outlive the request. */
+int request_parse(struct bwrap_request *request, char *const *words, char *const *environment,
+                  struct error *error);
+void request_free(struct bwrap_request *request);
+void bwrap_help(struct text *text);
+
+/* What follows from a request, given who makes it. */
+struct bwrap_sandbox {
+    const struct bwrap_request *request;
+
+    unsigned namespaces;       /* the CLONE_NEW* flags of those to create */
+    bool needs_user_namespace; /* Otherwise a caller with CAP_SYS_ADMIN may go without. */
+    struct ids mapped;         /* the caller's ids in the new user namespace */
+    struct ids final;          /* the command's ids */
+    bool nests;                /* The command gets a second user namespace, with the final ids. */
+
+    uint64_t capabilities;  /* the bounding set, in a new or joined user namespace */
+    bool sets_capabilities; /* The command has exactly those, not what execve gives its uid. */
+
+    bool has_reaper; /* The child stays to reap and to hold locks, and forks the command. */
+    const char *program;
+    string_array command;             /* ends in NULL */
+    string_array working_directories; /* The first that can be entered is used. */
+};
+
+/*
+ * The child reports its progress on a SOCK_SEQPACKET socket. The parent answers the first two
+ * reports with one byte each, and the child waits for that.
+ */
+enum child_event {
+    CHILD_CREATED, /* with the child's directory in /proc, for the id maps */
+    CHILD_READY,   /* The next step is execve. */
+    CHILD_FAILED,  /* with `error` */
+    CHILD_REAPED,  /* The command has ended with `wait_status`. Only a reaper says so. */
+};
+
+struct child_report {
+    enum child_event event;
+    int wait_status;
+    struct error error;
+};
+
+/* Returns the command's exit status as a shell gives it, or -1 if the command never ran. */
+int bwrap_run_parent(struct bwrap_sandbox *sandbox, struct error *error);
+_Noreturn void bwrap_run_child(const struct bwrap_sandbox *sandbox, int channel);
+/* Maps one uid and one gid. `process` is the directory in /proc of a member of the namespace. */
+int bwrap_map_ids(int process, struct ids inside, struct ids outside, struct error *error);
+/* Builds the new root and enters it. `self` is this process's directory in /proc. */
+int bwrap_build_root(const struct bwrap_request *request, int self, struct error *error);
