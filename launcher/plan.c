@@ -9,6 +9,7 @@ void plan_free(struct plan *plan)
     ARRAY_FREE(&plan->zones);
     ARRAY_FREE(&plan->fixed_paths);
     ARRAY_FREE(&plan->folders_to_make);
+    ARRAY_FREE(&plan->unreserved_names);
     ARRAY_FREE(&plan->absent_rules);
     ARRAY_FREE(&plan->warnings);
     ARRAY_FREE(&plan->host_sockets);

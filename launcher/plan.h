@@ -73,6 +73,9 @@ struct plan {
     path_rules folders_to_make; /* on the host before anything else, parents first; canonical */
     path_rules absent_rules;    /* with nothing to hide or show */
     string_array warnings;
+    size_t private_folder_count; /* so many of folders_to_make, at the end, get mode 0700 */
+    /* Protected names whose parent is absent and must stay free. See supervise/unreserved.h. */
+    string_array unreserved_names;
 
     const struct network_policy *network;
     enum socket_rule sockets;

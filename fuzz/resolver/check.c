@@ -108,6 +108,9 @@ static int check_absent_rules(struct trial *trial, struct error *error)
     FOR_EACH (node, &trial->tree.nodes)
         if ((*node)->is_new && !leads_to_any(*node, &verdict->may_make))
             return fail(error, "%s is made, though no rule asks for it", (*node)->path);
+    FOR_EACH (node, &trial->tree.nodes)
+        if ((*node)->is_shared_parent && !oracle_was_granted(*node))
+            return fail(error, "%s is made outside the writable trees", (*node)->path);
     FOR_EACH (node, &verdict->must_make)
         if ((*node)->type == NODE_ABSENT)
             return fail(error, "%s is not made", (*node)->path);

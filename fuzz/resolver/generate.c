@@ -33,7 +33,9 @@ static const char *protected_name(struct dice *dice)
     return ONE_OF(dice, ".bashrc", ".bash_profile", ".zshrc", ".zprofile", ".profile", ".gitconfig",
                   ".gitmodules", ".ripgreprc", ".mcp.json", ".vscode", ".idea", ".claude/commands",
                   ".claude/agents", ".claude/settings.json", ".claude/settings.local.json",
-                  ".git/hooks", ".git/config", ".git", ".claude", ".bashrc");
+                  ".git/hooks", ".git/config", ".git", ".claude", ".bashrc", ".envrc", ".zshenv",
+                  ".config", ".config/git/config", ".ssh", ".codex/config.toml", ".github",
+                  ".github/hooks");
 }
 
 static const char *name(struct dice *dice)
@@ -154,6 +156,26 @@ static void add_link(struct dice *dice, const char *path)
     add(dice, LINE_LINK, path, target);
 }
 
+/* A file that sends git to a path. An include may get such a file of its own. */
+static void add_git_reference(struct dice *dice, const char *file, const char *start)
+{
+    const char *path =
+        one_in(dice, 2) ? any_path(dice) : ONE_OF(dice, "a", "../a", "b/_", "a/b/c", "..");
+    if (strspn(path, "abcdefghijklmnopqrstuvwxyz./_-") != strlen(path))
+        return;
+    add(dice, LINE_FILE, file, arena_printf(dice->arena, "%s%s\n", start, path));
+    if (starts_with(start, "[include]") && *path == '/' && !strstr(path, "/.") && one_in(dice, 2))
+        add_git_reference(dice, path, ONE_OF(dice, "[include]\npath = ", "[core]\nhooksPath = "));
+}
+
+static void add_git_config(struct dice *dice, const char *file)
+{
+    add_git_reference(
+        dice, file,
+        ONE_OF(dice, "[include]\npath = ", "[include]\npath = ", "[core]\nhooksPath = ",
+               "[core]\nhooksPath = ", "[core]\nfsmonitor = ", "[init]\ntemplateDir = "));
+}
+
 static void add_git_directory(struct dice *dice, const char *path)
 {
     add(dice, LINE_FILE, join(dice, path, "HEAD"), "");
@@ -161,7 +183,9 @@ static void add_git_directory(struct dice *dice, const char *path)
         add(dice, LINE_FOLDER, join(dice, path, "objects"), "");
         add(dice, LINE_FOLDER, join(dice, path, "refs"), "");
     }
-    if (one_in(dice, 2))
+    if (one_in(dice, 4))
+        add_git_config(dice, join(dice, path, "config"));
+    else if (one_in(dice, 2))
         add(dice, LINE_FILE, join(dice, path, "config"),
             ONE_OF(dice, "", "[extensions]\n\tworktreeConfig = true\n", "worktreeConfig = off\n",
                    "[core]\n\tworktree = \"..\" ; a\n", "[core]\nworktree=\\b\n"));
@@ -176,7 +200,9 @@ static void add_git_directory(struct dice *dice, const char *path)
 
 static void add_git(struct dice *dice)
 {
-    const char *path = join(dice, some_path(dice, NODE_FOLDER), ".git");
+    const char *top = some_path(dice, NODE_FOLDER), *path = join(dice, top, ".git");
+    if (one_in(dice, 6))
+        add_git_reference(dice, join(dice, top, ".gitmodules"), "[submodule \"a\"]\npath = ");
     if (one_in(dice, 4)) {
         const char *target = any_path(dice);
         target = one_in(dice, 2) ? relative_path(dice, path, target) : target;
@@ -267,6 +293,20 @@ static void add_rare_line(struct dice *dice)
             "");
 }
 
+static void add_home(struct dice *dice)
+{
+    const char *home = some_path(dice, NODE_FOLDER);
+    add(dice, LINE_HOME, home, "");
+    if (one_in(dice, 4))
+        add_git_config(dice, join(dice, home, ONE_OF(dice, ".gitconfig", ".config/git/config")));
+    if (one_in(dice, 4))
+        add(dice, LINE_ENV,
+            arena_printf(dice->arena, "%s=%s",
+                         ONE_OF(dice, "XDG_CONFIG_HOME", "ZDOTDIR", "CODEX_HOME", "BASH_ENV"),
+                         any_path(dice)),
+            "");
+}
+
 static void add_setting(struct dice *dice)
 {
     switch (roll(dice, 12)) {
@@ -275,7 +315,7 @@ static void add_setting(struct dice *dice)
         add(dice, LINE_CWD, some_path(dice, NODE_FOLDER), "");
         break;
     case 2:
-        add(dice, LINE_HOME, some_path(dice, NODE_FOLDER), "");
+        add_home(dice);
         break;
     case 3:
         add(dice, one_in(dice, 2) ? LINE_BINARY : LINE_CONF, new_path(dice), "");

@@ -55,6 +55,11 @@ bool oracle_may_rebuild(const struct node *node)
     return node->marks[STRICT] & MARK_REBUILT && is_readable(node, LOOSE);
 }
 
+bool oracle_was_granted(const struct node *node)
+{
+    return marked_above(node, LOOSE, MARK_ALLOW_WRITE) != NULL;
+}
+
 bool oracle_may_write(const struct node *node)
 {
     return is_writable(node, LOOSE) || is_writable(node, STRICT);

@@ -11,16 +11,17 @@ enum mark {
     MARK_DENY_READ = 1 << 3,
     MARK_DENY_WRITE = 1 << 4, /* or protected */
     MARK_TMPFS = 1 << 5,
-    MARK_FIXED = 1 << 6,    /* cannot be removed or, if it is absent, created */
-    MARK_WAY = 1 << 7,      /* leads to an allowed path */
-    MARK_LIFTED = 1 << 8,   /* by unprotect */
-    MARK_VOUCHED = 1 << 9,  /* allowed by a rule that no link in a writable tree carries */
-    MARK_TRUSTED = 1 << 10, /* and that rule is an allow_write */
-    MARK_OPEN = 1 << 11,    /* the manual does not say what happens here and beneath */
-    MARK_GIT = 1 << 12,     /* its names are protected as a git directory's */
-    MARK_ROOM = 1 << 13,    /* an absent tmpfs folder, or the way to one */
-    MARK_REBUILT = 1 << 14, /* the folder that must make that room, and so may be a stand-in */
-    MARK_CARRIES = 1 << 15, /* a link that an allow_write passes */
+    MARK_FIXED = 1 << 6,      /* cannot be removed or, if it is absent, created */
+    MARK_WAY = 1 << 7,        /* leads to an allowed path */
+    MARK_LIFTED = 1 << 8,     /* by unprotect */
+    MARK_VOUCHED = 1 << 9,    /* allowed by a rule that no link in a writable tree carries */
+    MARK_TRUSTED = 1 << 10,   /* and that rule is an allow_write */
+    MARK_OPEN = 1 << 11,      /* the manual does not say what happens here and beneath */
+    MARK_GIT = 1 << 12,       /* its names are protected as a git directory's */
+    MARK_ROOM = 1 << 13,      /* an absent tmpfs folder, or the way to one */
+    MARK_REBUILT = 1 << 14,   /* the folder that must make that room, and so may be a stand-in */
+    MARK_CARRIES = 1 << 15,   /* a link that an allow_write passes */
+    MARK_WORK_TREE = 1 << 16, /* its repository's config has been followed */
     MARK_ALLOW = MARK_ALLOW_WRITE | MARK_ALLOW_READ,
 };
 

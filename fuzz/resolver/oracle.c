@@ -68,6 +68,24 @@ static void found(struct visitor *visitor, const struct trail *trail)
         deny_closed_folders(visit, *trail);
 }
 
+/* A denying rule also covers the path that a backslash was meant for. */
+static bool has_second_reading(const struct judge *judge, const struct line *line)
+{
+    if (judge->reading == LOOSE && strchr(line->subject, '$')) /* it may name an unset variable */
+        return false;
+    bool is_denial = line->kind == LINE_DENY_READ || line->kind == LINE_DENY_WRITE ||
+                     (line->kind == LINE_TMPFS && is_glob(line->subject));
+    return is_denial && strchr(line->subject, '\\');
+}
+
+static const char *with_slashes(const struct judge *judge, const char *path)
+{
+    char *copy = arena_copy(&judge->tree->arena, path);
+    for (char *at = copy; (at = strchr(at, '\\'));)
+        *at = '/';
+    return copy;
+}
+
 static void each_match(const struct judge *judge, enum line_kind kind,
                        void (*apply)(const struct judge *, const struct line *,
                                      const struct trail *))
@@ -77,6 +95,8 @@ static void each_match(const struct judge *judge, enum line_kind kind,
             continue;
         struct rule_visit visit = {{.tree = judge->tree, .found = found}, judge, line, apply};
         visit_rule(&visit.visitor, line->subject);
+        if (has_second_reading(judge, line))
+            visit_rule(&visit.visitor, with_slashes(judge, line->subject));
         judge->verdict->differs_on_disk |= visit.visitor.met_system || visit.visitor.met_literal;
         judge->verdict->may_fail |= visit.visitor.met_system;
     }
@@ -371,7 +391,9 @@ static void judge_other_lines(const struct judge *judge)
     FOR_EACH (line, &judge->scenario->lines) {
         bool is_beyond = line->kind == LINE_BROKEN;
         /* A repository whose work tree is elsewhere is refused. */
-        judge->verdict->may_fail |= line->kind == LINE_FILE && starts_with(line->detail, "[core]");
+        judge->verdict->may_fail |= line->kind == LINE_FILE &&
+                                    starts_with(line->detail, "[core]") &&
+                                    strstr(line->detail, "worktree");
         for (size_t i = 0; i < COUNT_OF(flags); i++)
             is_beyond |= line->kind == LINE_FLAG && starts_with(line->subject, flags[i]);
         judge->verdict->may_fail |= is_beyond;

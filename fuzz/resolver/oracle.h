@@ -31,5 +31,7 @@ void oracle_rights(const struct tree *tree, unsigned *owed, unsigned *allowed);
 bool oracle_is_silent(const struct node *node);
 /* Whether a stand-in that hides nothing may be there, to make room for an absent tmpfs. */
 bool oracle_may_rebuild(const struct node *node);
+/* Whether an allow_write lies at or above the node, whatever is denied. */
+bool oracle_was_granted(const struct node *node);
 /* Whether the node lies in a writable tree, by either reading. */
 bool oracle_may_write(const struct node *node);

@@ -1,27 +1,11 @@
-/* The oracle's reading of the protected list. */
+/* The oracle's reading of the protected list. It shares the table of names, and no logic. */
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/path.h"
 #include "fuzz/resolver/marks.h"
-
-static const char *const protected_names[] = {
-    ".bashrc",
-    ".bash_profile",
-    ".zshrc",
-    ".zprofile",
-    ".profile",
-    ".gitconfig",
-    ".gitmodules",
-    ".ripgreprc",
-    ".mcp.json",
-    ".vscode",
-    ".idea",
-    ".claude/commands",
-    ".claude/agents",
-    ".claude/settings.json",
-    ".claude/settings.local.json",
-};
+#include "launcher/resolve/names.h"
 
 /* Which of a folder's protected names count. */
 enum scope { EXISTING, ABSENT_TOO };
@@ -78,6 +62,20 @@ static bool follows_links_in(const struct judge *judge, const struct node *folde
            folder == judge->tree->cwd || (first && first->marks[STRICT] & MARK_CARRIES);
 }
 
+static bool holds_a_top(const struct tree *tree, const struct trail *trail)
+{
+    FOR_EACH (node, &tree->nodes) {
+        if (!((*node)->marks[LOOSE] & MARK_ALLOW_WRITE) && *node != tree->cwd)
+            continue;
+        if (node_is_within(*node, trail->end))
+            return true;
+        for (const struct closed_folder *closed = trail->blind_at; closed; closed = closed->earlier)
+            if (node_is_within(*node, closed->node))
+                return true;
+    }
+    return false;
+}
+
 /* `name` is what the list calls the file at `path`. */
 static void protect(const struct judge *judge, const struct trail *at, const char *path,
                     const char *name)
@@ -93,6 +91,9 @@ static void protect(const struct judge *judge, const struct trail *at, const cha
     bool is_found = !trail.is_sealed && (!trail.links || follows_links_in(judge, at->end, path));
     if (!is_lifted && (is_strict(judge) || is_found))
         deny_writes(judge, &trail);
+    /* A symlink or a config value, which has no name, that would freeze a writable tree. */
+    if ((trail.links || !*name) && is_strict(judge))
+        judge->verdict->may_fail |= holds_a_top(judge->tree, &trail);
     judge->verdict->differs_on_disk |= trail.end->is_system;
     judge->verdict->may_fail |= trail.end->is_system || (trail.blind_at && !trail.is_sealed);
     trail_free(&trail);
@@ -240,10 +241,75 @@ static void protect_git(const struct judge *judge, const struct trail *at, enum 
     protect_inner_gits(judge, at, "worktrees", protect_worktree);
 }
 
+/* The value that follows `start` in a file, in the few forms that the generator writes. */
+static const char *value_of(const struct judge *judge, const struct node *file, const char *start)
+{
+    const char *at = file && file->type == NODE_FILE ? strstr(file->text, start) : NULL;
+    if (!at)
+        return NULL;
+    at += strlen(start);
+    at += *at == '"';
+    return arena_copy_part(&judge->tree->arena, at, strcspn(at, "\"\n"));
+}
+
+/* `folder` is where the file lies, and `top` is the work tree. */
+static void follow_config(const struct judge *judge, const struct trail *top,
+                          const struct trail *folder, const char *name, int depth)
+{
+    const struct node *file = node_child(folder->end, name);
+    const char *hooks = value_of(judge, file, "[core]\nhooksPath = ");
+    const char *include = value_of(judge, file, "[include]\npath = ");
+    if (folder->blind_at || scenario_value(judge->scenario, LINE_UNPROTECT, NULL))
+        return;
+    if (hooks)
+        protect(judge, top, hooks, ".git/hooks");
+    if (!include || depth == 3)
+        return;
+    protect(judge, folder, include, ".git/config");
+    struct trail next = trail_copy(folder);
+    trail_follow(judge->tree, &next, include);
+    if (next.links == folder->links && !next.has_obstacle && next.end->type == NODE_FILE) {
+        name = next.end->name;
+        next.end = next.end->parent;
+        follow_config(judge, top, &next, name, depth + 1);
+    }
+    trail_free(&next);
+}
+
+static void protect_dot_git(const struct judge *judge, const struct trail *at);
+
+/* The loose reading knows what the config and .gitmodules of an ordinary repository name. */
+static void follow_plain_repository(const struct judge *judge, const struct trail *at)
+{
+    struct tree *tree = judge->tree;
+    struct node *git = node_child(at->end, ".git");
+    if (!git || git->type != NODE_FOLDER || node_child(git, "commondir") || at->blind_at ||
+        at->end->marks[LOOSE] & MARK_WORK_TREE)
+        return;
+    at->end->marks[LOOSE] |= MARK_WORK_TREE;
+    if (!tree_allows(tree, at->end, X_OK) || !tree_allows(tree, git, X_OK))
+        return;
+    follow_config(judge, at, &(struct trail){.end = git}, "config", 0);
+
+    const char *path =
+        value_of(judge, node_child(at->end, ".gitmodules"), "[submodule \"a\"]\npath = ");
+    if (!path || strstr(path, ".."))
+        return;
+    struct trail submodule = {.end = at->end};
+    trail_follow(tree, &submodule, path);
+    if (!submodule.links && !submodule.blind_at && is_writable(submodule.end, LOOSE))
+        protect_dot_git(judge, &submodule);
+    trail_free(&submodule);
+}
+
 static void protect_dot_git(const struct judge *judge, const struct trail *at)
 {
     if (!node_child(at->end, ".git"))
         return;
+    if (!is_strict(judge))
+        follow_plain_repository(judge, at);
+    else if (node_child(at->end, ".gitmodules"))
+        protect(judge, at, ".gitmodules", ".gitmodules");
     struct trail git = trail_copy(at);
     trail_follow(judge->tree, &git, ".git");
     bool is_pointer = git.end->type == NODE_FILE;
@@ -255,17 +321,56 @@ static void protect_dot_git(const struct judge *judge, const struct trail *at)
     trail_free(&git);
 }
 
-static void protect_names(const struct judge *judge, const struct trail *at, enum scope scope)
+static const struct node *first_part(const struct judge *judge, const struct node *folder,
+                                     const char *path)
 {
-    for (size_t i = 0; i < COUNT_OF(protected_names); i++) {
-        const char *name = protected_names[i];
-        const char *first = strchr(name, '/') ? ".claude" : name;
-        bool is_begun = node_child(at->end, first) != NULL;
-        if (scope == ABSENT_TOO ||
-            (is_begun && (is_strict(judge) || exists(judge->tree, at, name))))
-            protect(judge, at, name, name);
+    return node_child(folder, arena_copy_part(&judge->tree->arena, path, strcspn(path, "/")));
+}
+
+/* `reserved` has the places whose absent names count. An absent .github stays free. */
+static void protect_names(const struct judge *judge, const struct trail *at, unsigned reserved)
+{
+    for (const struct protected_name *name = protected_names; name->path; name++) {
+        const char *path = name->path;
+        if (!(name->places & (IN_ANY_DIRECTORY | IN_PROJECT)))
+            continue;
+        bool is_begun = first_part(judge, at->end, path) != NULL;
+        bool is_reserved = name->places & reserved && (is_begun || !starts_with(path, ".github/"));
+        if (is_reserved || (is_begun && (is_strict(judge) || exists(judge->tree, at, path))))
+            protect(judge, at, path, path);
     }
     protect_dot_git(judge, at);
+}
+
+static bool has_git(const struct judge *judge, const struct node *folder)
+{
+    const struct node *git = node_child(folder, ".git");
+    return git && (is_strict(judge) || git->type != NODE_PLACEHOLDER);
+}
+
+static unsigned places_of_top(const struct judge *judge, const struct node *folder)
+{
+    bool is_project = folder == judge->tree->cwd || has_git(judge, folder);
+    return IN_ANY_DIRECTORY | (is_project ? IN_PROJECT : 0);
+}
+
+/* The top of a work tree must not become a git directory. */
+static void forbid_bare_layout(const struct judge *judge, const struct trail *at)
+{
+    const struct node *refs = node_child(at->end, "refs");
+    if (!has_git(judge, at->end) ||
+        (!is_strict(judge) && scenario_value(judge->scenario, LINE_UNPROTECT, NULL)))
+        return;
+    protect(judge, at, "commondir", ".git/commondir");
+    if (!refs)
+        protect(judge, at, "refs", ".git/config");
+    if (!refs || !is_strict(judge))
+        return;
+    protect(judge, at, "objects", ".git/config");
+    if (node_child(at->end, "objects")) {
+        protect(judge, at, "config", ".git/config");
+        protect(judge, at, "hooks", ".git/config");
+    }
 }
 
 /* `depth` counts the folder's own entries as 1. */
@@ -273,7 +378,7 @@ static void scan(const struct judge *judge, const struct trail *at, long depth)
 {
     if (depth < 1 || (!is_strict(judge) && !is_writable(at->end, LOOSE)))
         return;
-    protect_names(judge, at, EXISTING);
+    protect_names(judge, at, 0);
     if (is_strict(judge) && is_git_directory(judge, at->end))
         protect_git(judge, at, ABSENT_TOO);
     bool is_unlistable = at->end->is_foreign && !tree_allows(judge->tree, at->end, R_OK);
@@ -292,7 +397,7 @@ static bool meets_name(const struct judge *judge, const struct node *writable,
                        const struct node *folder, const char *name)
 {
     const char *slash = strchr(name, '/');
-    const struct node *holder = slash ? node_child(folder, ".claude") : folder;
+    const struct node *holder = slash ? first_part(judge, folder, name) : folder;
     const struct node *node = holder ? node_child(holder, slash ? slash + 1 : name) : NULL;
     if (node && node_is_within(writable, node))
         return true;
@@ -306,9 +411,10 @@ static void protect_from_above(const struct judge *judge, const struct node *wri
     for (const struct node *folder = writable->parent; folder; folder = folder->parent) {
         struct trail at = {0};
         trail_follow(judge->tree, &at, folder->path);
-        for (size_t i = 0; i < COUNT_OF(protected_names); i++)
-            if (meets_name(judge, writable, folder, protected_names[i]))
-                protect(judge, &at, protected_names[i], protected_names[i]);
+        for (const struct protected_name *name = protected_names; name->path; name++)
+            if (name->places & (IN_ANY_DIRECTORY | IN_PROJECT) &&
+                meets_name(judge, writable, folder, name->path))
+                protect(judge, &at, name->path, name->path);
         const struct node *git = node_child(folder, ".git");
         if (git && node_is_within(writable, git))
             protect_dot_git(judge, &at);
@@ -336,7 +442,8 @@ static void protect_top(const struct judge *judge, const struct node *folder, lo
     bool is_shared = folder->mode & S_ISVTX && folder != judge->tree->cwd && !is_personal;
     if (!is_shared ||
         (is_strict(judge) && (folder == judge->tree->home || git || !(folder->mode & S_IWOTH))))
-        protect_names(judge, &at, ABSENT_TOO);
+        protect_names(judge, &at, places_of_top(judge, folder));
+    forbid_bare_layout(judge, &at);
     if (is_git_directory(judge, folder) &&
         (is_strict(judge) || folder->marks[STRICT] & MARK_ALLOW_WRITE))
         protect_git(judge, &at, ABSENT_TOO);
@@ -354,8 +461,94 @@ static void protect_callers_folder(const struct judge *judge, const struct node 
     struct trail at = {0};
     trail_follow(judge->tree, &at, folder->path);
     if (is_strict(judge) || !at.is_opaque)
-        protect_names(judge, &at, ABSENT_TOO);
+        protect_names(judge, &at,
+                      is_strict(judge) || !(folder->mode & S_ISVTX) ? places_of_top(judge, folder)
+                                                                    : 0);
     trail_free(&at);
+}
+
+/* A repository counts though its top lies above the writable tree or the working directory. */
+static void protect_repositories_above(const struct judge *judge, const struct node *node)
+{
+    for (const struct node *folder = node->parent; folder; folder = folder->parent) {
+        if (!has_git(judge, folder) || (!is_strict(judge) && folder->mode & S_ISVTX))
+            continue;
+        struct trail at = {0};
+        trail_follow(judge->tree, &at, folder->path);
+        if (is_strict(judge)) {
+            protect_top(judge, folder, 1);
+            protect_dot_git(judge, &at);
+        } else if (!at.is_opaque) {
+            follow_plain_repository(judge, &at);
+        }
+        trail_free(&at);
+    }
+}
+
+static const char *variable(const struct judge *judge, const char *name)
+{
+    size_t length = strlen(name);
+    FOR_EACH (line, &judge->scenario->lines)
+        if (line->kind == LINE_ENV && starts_with(line->subject, name) &&
+            line->subject[length] == '=')
+            return line->subject + length + 1;
+    return "";
+}
+
+static void protect_home_names(const struct judge *judge)
+{
+    struct tree *tree = judge->tree;
+    struct trail home = {0}, top = {.end = tree->top};
+    if (tree->home)
+        trail_follow(tree, &home, tree->home->path);
+    bool counts = tree->home && tree->home->type == NODE_FOLDER && !tree->home->is_system &&
+                  (is_strict(judge) || !(home.is_opaque || tree->home->mode & S_ISVTX));
+    for (const struct protected_name *name = protected_names; counts && name->path; name++)
+        if (name->places & IN_HOME)
+            protect(judge, &home, name->path, name->path);
+    trail_free(&home);
+
+    for (const struct relocation *moved = relocations; moved->variable; moved++) {
+        const char *value = variable(judge, moved->variable);
+        for (const struct protected_name *name = protected_names; *value == '/' && name->path;
+             name++) {
+            const char *rest = relocated_path(moved, name);
+            if (rest)
+                protect(judge, &top, arena_printf(&tree->arena, "%s/%s", value + 1, rest),
+                        name->path);
+        }
+    }
+}
+
+/* The strict reading takes any file for a config of any repository. */
+static void follow_any_config(const struct judge *judge, const struct node *file)
+{
+    struct tree *tree = judge->tree;
+    const char *include = value_of(judge, file, "[include]\npath = ");
+    const char *program = value_of(judge, file, "[core]\nhooksPath = ");
+    program = program ? program : value_of(judge, file, "[core]\nfsmonitor = ");
+    program = program ? program : value_of(judge, file, "[init]\ntemplateDir = ");
+    const char *work_tree = value_of(judge, file, "worktree = ");
+    work_tree = work_tree ? work_tree : value_of(judge, file, "[submodule \"a\"]\npath = ");
+    if (!include && !program && !work_tree)
+        return;
+    for (size_t i = 0, count = tree->nodes.count; i < count; i++) {
+        struct node *base = tree->nodes.items[i];
+        if (base->type != NODE_FOLDER || base->is_system)
+            continue;
+        struct trail at = {.end = base};
+        if (include || program)
+            protect(judge, &at, include ? include : program, "");
+        if (program && strcmp(path_last_name(program), "_") == 0)
+            protect(judge, &at, arena_printf(&tree->arena, "%s/..", program), "");
+        if (work_tree) {
+            trail_follow(tree, &at, work_tree);
+            protect_dot_git(judge, &at);
+            if (at.blind_at)
+                deny_writes(judge, &at);
+        }
+        trail_free(&at);
+    }
 }
 
 static void protect_file(const struct judge *judge, const struct node *file)
@@ -385,9 +578,15 @@ void apply_protected_list(const struct judge *judge)
         if (marks & MARK_ALLOW_WRITE && node->type != NODE_PLACEHOLDER) {
             protect_from_above(judge, node);
             protect_top(judge, node, depth);
+            protect_repositories_above(judge, node);
         }
     }
     protect_callers_folder(judge, tree->cwd, depth);
     if (tree->home)
         protect_callers_folder(judge, tree->home, depth);
+    protect_repositories_above(judge, tree->cwd);
+    protect_home_names(judge);
+    for (size_t i = 0; is_strict(judge) && i < tree->nodes.count; i++)
+        if (tree->nodes.items[i]->type == NODE_FILE)
+            follow_any_config(judge, tree->nodes.items[i]);
 }

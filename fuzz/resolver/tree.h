@@ -25,6 +25,7 @@ struct node {
     bool is_foreign, is_mount, is_broken;
     bool is_system; /* at or under /dev, /proc or TOOLS_FOLDER, which the oracle leaves out */
     bool is_new;    /* a folder that the launch makes */
+    bool is_shared_parent; /* one that an earlier launch made, to reserve names in it */
     struct node *leads_to; /* once links are followed, if the oracle is sure of it */
     unsigned marks[2];     /* the oracle's, for each of its readings */
 };

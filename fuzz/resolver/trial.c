@@ -149,6 +149,30 @@ static int build_model(struct trial *trial, enum form form, struct error *error)
     return 0;
 }
 
+/*
+ * A launch makes the shared parents of the home's names after it has followed the rules, which so
+ * do not see them. The trial is of the launch after that one.
+ */
+static int make_shared_parents(struct trial *trial, struct error *error)
+{
+    struct launch *launch = &trial->launches[AS_WRITTEN];
+    const path_rules *folders = &launch->plan.folders_to_make;
+    while (launch->starts && launch->plan.private_folder_count) {
+        size_t first = folders->count - launch->plan.private_folder_count;
+        if (make_folders(&trial->tree, &launch->plan, error) < 0)
+            return -1;
+        for (size_t i = 0; i < folders->count; i++) {
+            struct node *node = tree_node(&trial->tree, folders->items[i].path);
+            node->is_new = false;
+            node->is_shared_parent = i >= first;
+        }
+        plan_free(&launch->plan);
+        launch->plan = (struct plan){0};
+        resolve_form(trial, AS_WRITTEN);
+    }
+    return 0;
+}
+
 int trial_run(struct trial *trial, const struct scenario *scenario, struct error *error)
 {
     *trial = (struct trial){.scenario = scenario};
@@ -160,6 +184,8 @@ int trial_run(struct trial *trial, const struct scenario *scenario, struct error
         if (read_flags(trial, form) < 0)
             return 0;
         resolve_form(trial, form);
+        if (form == AS_WRITTEN && make_shared_parents(trial, error) < 0)
+            return -1;
     }
     trial->is_valid = true;
     const struct plan *plan = &launches[AS_WRITTEN].plan;

@@ -2,14 +2,22 @@
 #include "base/path.h"
 #include "launcher/resolve/resolver.h"
 
-static void plan_folder(struct resolver *resolver, struct node *node, const struct path_rule *rule)
+static void plan_folder(struct resolver *resolver, struct node *node, const char *origin)
 {
     if (node->parent->presence == ABSENT)
-        plan_folder(resolver, node->parent, rule);
+        plan_folder(resolver, node->parent, origin);
     tree_assume_folder(&resolver->tree, node);
     const char *path = arena_copy(&resolver->plan->arena, node->path);
     ARRAY_PUSH(&resolver->plan->folders_to_make,
-               (struct path_rule){path, NULL, true, rule->origin});
+               (struct path_rule){.path = path, .names_folder = true, .origin = origin});
+}
+
+void plan_private_folder(struct resolver *resolver, struct node *node, const char *origin)
+{
+    struct plan *plan = resolver->plan;
+    size_t count = plan->folders_to_make.count;
+    plan_folder(resolver, node, origin);
+    plan->private_folder_count += plan->folders_to_make.count - count;
 }
 
 static void plan_absent_folders(struct resolver *resolver)
@@ -22,7 +30,7 @@ static void plan_absent_folders(struct resolver *resolver)
             continue;
         struct node *first = node_first_absent(route.end);
         if (node_is(first->parent, FILE_FOLDER) && !is_system_path(first->parent))
-            plan_folder(resolver, route.end, rule);
+            plan_folder(resolver, route.end, rule->origin);
     }
 }
 

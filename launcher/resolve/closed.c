@@ -45,8 +45,10 @@ static int adopt_denials(struct resolver *resolver, const struct node *found)
         if (found->marks[denials[i].mark])
             adopt_mark(resolver, route, is_blind ? denials[i].on_closed_folder : denials[i].mark,
                        found->marks[denials[i].mark]);
-    if (route.outcome == ROUTE_ARRIVED) /* which decides the form of a placeholder in it */
+    if (route.outcome == ROUTE_ARRIVED) { /* these decide the form of a placeholder */
         route.end->is_git_directory |= found->is_git_directory;
+        route.end->needs_symlink |= found->needs_symlink;
+    }
     FOR_EACH (child, &found->children)
         if (adopt_denials(resolver, *child) < 0)
             return -1;

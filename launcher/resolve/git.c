@@ -37,8 +37,7 @@ static bool has(struct resolver *resolver, struct node *folder, const char *name
     return tree_child(&resolver->tree, folder, name)->presence != ABSENT;
 }
 
-static void add_git_directory(struct resolver *resolver, struct route route,
-                              const struct node *work_tree)
+static void add_git_directory(struct resolver *resolver, struct route route, struct node *work_tree)
 {
     if (route.outcome == ROUTE_BLIND)
         protect_unseen(resolver, route.end);
@@ -50,7 +49,7 @@ static void add_git_directory(struct resolver *resolver, struct route route,
 static struct node *protect_pointer(struct resolver *resolver, struct node *folder,
                                     const char *file, const char *name, const char *prefix)
 {
-    bool is_protected = protect_name(resolver, folder, file, name, HOLD_IF_ABSENT);
+    bool is_protected = protect_name(resolver, folder, file, name, HOLD_IF_ABSENT) != NULL;
     struct route pointer = route_walk(&resolver->tree, folder, file);
     /* With no prefix, a link to a hidden file would make its text the name of a placeholder. */
     const char *text = pointer.trail && !*prefix ? NULL : tree_read(&resolver->tree, pointer.end);
@@ -91,6 +90,33 @@ void find_bare_git_directory(struct resolver *resolver, struct node *folder)
         node_mark_way(tree_child(&resolver->tree, folder, "refs"), MARK_PIN, origin);
     } else if (has(resolver, folder, "commondir") && has(resolver, folder, "HEAD")) {
         add_git_directory(resolver, route_at(folder), NULL);
+    }
+}
+
+/*
+ * Git must be able to replace .git/HEAD, so the command can spoil it. Git then tries the work tree
+ * itself as a git directory, which takes a HEAD and either a commondir or both objects and refs.
+ * HEAD cannot be the reserved one: beside a file of that name, `git diff HEAD` is ambiguous.
+ */
+void forbid_bare_layout(struct resolver *resolver, struct node *top)
+{
+    static const char origin[] = "would turn the work tree into a git directory";
+    const char *names[] = {"commondir", "refs", NULL, NULL};
+    if (is_lifted(resolver, top, ".git/config", ".git/config"))
+        return;
+    if (has(resolver, top, "refs"))
+        names[1] = "objects";
+    if (has(resolver, top, names[1])) {
+        names[1] = "config";
+        names[2] = "hooks";
+    }
+    for (const char **name = names; *name; name++) {
+        if (is_lifted(resolver, top, *name, name == names ? ".git/commondir" : ".git/config"))
+            continue;
+        struct route route = route_walk(&resolver->tree, top, *name);
+        check_reach(resolver, route, route_last_link(route), *name, origin);
+        ban_writing(resolver, route, MARK_PROTECT, origin);
+        route_mark(route, MARK_LASTING, origin);
     }
 }
 
@@ -140,12 +166,12 @@ static void find_members(struct resolver *resolver, struct route folder, bool is
 static void protect_git_directory(struct resolver *resolver, struct node *directory)
 {
     static const char *const nests[] = {"modules", "worktrees"};
-    bool is_guarded = protect_name(resolver, directory, "hooks", ".git/hooks", HOLD_IF_ABSENT);
-    is_guarded |= protect_name(resolver, directory, "config", ".git/config", HOLD_IF_ABSENT);
+    struct node *hooks = protect_name(resolver, directory, "hooks", ".git/hooks", HOLD_IF_ABSENT);
+    struct node *config =
+        protect_name(resolver, directory, "config", ".git/config", HOLD_IF_ABSENT);
+    bool is_guarded = hooks || config;
     struct node *common = protect_pointer(resolver, directory, "commondir", ".git/commondir", "");
-    if (reads_worktree_config(resolver, common ? common : directory))
-        protect_name(resolver, directory, "config.worktree", ".git/config.worktree",
-                     HOLD_IF_ABSENT);
+    directory->common_directory = common ? common : directory;
 
     for (size_t i = 0; i < COUNT_OF(nests); i++) {
         struct route nest = route_walk(&resolver->tree, directory, nests[i]);
@@ -158,15 +184,40 @@ static void protect_git_directory(struct resolver *resolver, struct node *direct
     }
 }
 
+/* A planted .git can have a project's own `config` and `hooks` taken for git's. */
+static void check_git_entry(struct resolver *resolver, struct node *work_tree,
+                            struct node *directory)
+{
+    struct tree *tree = &resolver->tree;
+    const struct node *entry = tree_child(tree, work_tree, ".git");
+    if (entry == directory || has(resolver, directory, "HEAD") ||
+        !state_is_writable(state_of(directory)))
+        return;
+    add_warning(resolver,
+                "%s leads to %s, which is no git directory; config and hooks are read-only there "
+                "until you remove it",
+                entry->path, directory->path);
+}
+
 /* A work list, not recursion, since one git directory can point to the next without end. */
 void protect_git_directories(struct resolver *resolver)
 {
     for (size_t i = 0; i < resolver->git_directories.count; i++) {
-        struct node *directory = resolver->git_directories.items[i].route.end;
-        if (!directory->is_git_directory) {
+        struct git_directory found = resolver->git_directories.items[i];
+        struct node *directory = found.route.end;
+        bool is_new = !directory->is_git_directory;
+        if (is_new) {
             directory->is_git_directory = true;
             protect_git_directory(resolver, directory);
         }
+        bool is_new_work_tree = found.work_tree && !found.work_tree->is_work_tree;
+        if (is_new_work_tree) {
+            found.work_tree->is_work_tree = true;
+            check_git_entry(resolver, found.work_tree, directory);
+            find_submodules(resolver, found.work_tree);
+        }
+        if (is_new || is_new_work_tree)
+            follow_git_config(resolver, directory, found.work_tree);
     }
     /* All are judged before any route is fixed, since one route can pass another's directory. */
     FOR_EACH (found, &resolver->git_directories)

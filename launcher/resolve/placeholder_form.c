@@ -15,14 +15,15 @@ static bool is_in_work_tree(struct tree *tree, struct node *folder)
     return folder != NULL;
 }
 
-/* Bash stops at the first profile that is there. Git skips a config only if it may not read it. */
+/* Bash stops at the first profile that is there. */
 static bool socket_would_break_home(struct resolver *resolver, const char *name)
 {
     struct tree *tree = &resolver->tree;
     if (strcmp(name, ".bash_profile") == 0)
         return holds(tree, resolver->home, ".bash_login") ||
                holds(tree, resolver->home, ".profile");
-    return strcmp(name, ".gitconfig") == 0 && resolver->caller->uid == 0;
+    return strcmp(name, ".bash_login") == 0 && holds(tree, resolver->home, ".profile") &&
+           !holds(tree, resolver->home, ".bash_profile");
 }
 
 enum placeholder choose_placeholder(struct resolver *resolver, const struct node *node)
@@ -32,8 +33,11 @@ enum placeholder choose_placeholder(struct resolver *resolver, const struct node
         return node->status.placeholder;
     if (folder->is_git_directory)
         return strcmp(node->name, "commondir") == 0 ? PLACEHOLDER_COMMONDIR : PLACEHOLDER_LINK;
-    if (folder == resolver->home && (!is_in_work_tree(&resolver->tree, folder) ||
-                                     socket_would_break_home(resolver, node->name)))
+    if (node->needs_symlink ||
+        (folder == resolver->home && socket_would_break_home(resolver, node->name)))
+        return PLACEHOLDER_LINK;
+    if ((folder == resolver->home || node->is_users_setting) &&
+        !is_in_work_tree(&resolver->tree, folder))
         return PLACEHOLDER_LINK;
     return PLACEHOLDER_SOCKET;
 }

@@ -80,6 +80,7 @@ void resolver_free(struct resolver *resolver)
     ARRAY_FREE(&resolver->grants);
     ARRAY_FREE(&resolver->lifted_paths);
     ARRAY_FREE(&resolver->git_directories);
+    ARRAY_FREE(&resolver->global_git_references);
     tree_free(&resolver->tree);
 }
 

@@ -21,9 +21,17 @@ struct lifted_path {
 
 struct git_directory {
     struct route route;
-    const struct node *work_tree; /* the folder whose .git led here, or NULL */
-    const char *origin;           /* of a protection in it; NULL if all its names are lifted */
+    struct node *work_tree; /* the folder whose .git led here, or NULL */
+    const char *origin;     /* of a protection in it; NULL if all its names are lifted */
 };
+
+/* A value in git's configuration that names something to run. It may be a relative path. */
+struct git_reference {
+    enum git_reference_kind { GIT_HOOKS, GIT_TEMPLATE, GIT_FSMONITOR } kind;
+    const char *value;
+    const struct node *source; /* NULL for the environment */
+};
+typedef ARRAY(struct git_reference) git_references;
 
 struct resolver {
     const struct policy *policy;
@@ -40,6 +48,8 @@ struct resolver {
     ARRAY(struct git_directory) git_directories; /* once for each way to it */
     const char *proc_seal;                       /* the origin of a deny_write in /proc, or NULL */
     const char *temporary_folder;
+    git_references global_git_references; /* those that hold for every repository */
+    bool is_refused;                      /* a protection has filled `error` */
 };
 
 /* resolve.c */
@@ -51,6 +61,8 @@ void note_absent(struct resolver *resolver, const struct path_rule *rule);
 
 /* allow.c */
 int find_grants(struct resolver *resolver);
+/* Has an absent directory made on the host with mode 0700, and those on the way to it. */
+void plan_private_folder(struct resolver *resolver, struct node *node, const char *origin);
 int mark_grants(struct resolver *resolver);
 int show_grants(struct resolver *resolver);
 
@@ -90,13 +102,22 @@ enum if_absent {
     HOLD_IF_ABSENT,
     HOLD_WITH_ITS_WAY, /* also if the host removes a folder above it during the run */
 };
-/* Protects `path` within `folder`. It is `name` on the protected list. False if it is lifted. */
-bool protect_name(struct resolver *resolver, struct node *folder, const char *path,
-                  const char *name, enum if_absent if_absent);
+/* Protects `path` within `folder`. It is `name` on the protected list. Returns where it leads, or
+ * NULL if it is lifted. */
+struct node *protect_name(struct resolver *resolver, struct node *folder, const char *path,
+                          const char *name, enum if_absent if_absent);
 /* For a folder that cannot be searched or listed. */
 void protect_unseen(struct resolver *resolver, struct node *folder);
 
+/* reach.c */
+/* Warns or refuses before the end of a route is protected, if that takes more than the user would
+ * expect. `pointer` is the symlink or config file that led there, or NULL. A target that is meant
+ * for it has `purpose` in its path. */
+void check_reach(struct resolver *resolver, struct route route, const struct node *pointer,
+                 const char *purpose, const char *origin);
+
 /* git.c */
+void forbid_bare_layout(struct resolver *resolver, struct node *top);
 void find_git_entry(struct resolver *resolver, struct node *folder);
 void find_bare_git_directory(struct resolver *resolver, struct node *folder);
 bool is_git_directory_name(const char *name);
@@ -105,8 +126,10 @@ bool is_protected_in_git(const char *path);
 void protect_git_directories(struct resolver *resolver);
 
 /* git_config.c */
-/* Whether extensions.worktreeConfig may be on. In doubt, it is. */
-bool reads_worktree_config(struct resolver *resolver, struct node *common);
+void read_global_git_config(struct resolver *resolver);
+/* Protects what a repository's configuration names. `work_tree` may be NULL. */
+void follow_git_config(struct resolver *resolver, struct node *directory, struct node *work_tree);
+void find_submodules(struct resolver *resolver, struct node *work_tree);
 int check_work_trees(struct resolver *resolver);
 
 /* unprotect.c */

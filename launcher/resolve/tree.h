@@ -61,12 +61,15 @@ struct node {
     bool is_shown;                 /* exists inside, even if its folder is a tmpfs */
     bool is_way;                   /* something beneath it is shown */
     bool is_rebuilt;               /* a tmpfs of binds, to make room for a name the host lacks */
-    bool is_git_directory;
+    bool is_git_directory, is_work_tree;
+    struct node *common_directory; /* of a git directory: the one that has its config */
+    bool is_users_setting;         /* its placeholder takes the form that suits a home directory */
+    bool needs_symlink;            /* no other placeholder would pass for an absent file */
     bool is_above_writable;
     bool may_be_writable; /* an allow_write leads here, perhaps through a planted link */
 
     /* What keeps searches from doing their work twice. */
-    unsigned member_search, scanned_depth, glob_round;
+    unsigned member_search, scanned_depth, reserved_places, glob_round;
     const struct trail *glob_trail;
 };
 

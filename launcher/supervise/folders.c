@@ -11,10 +11,13 @@
 
 int folders_make(const struct plan *plan, struct error *error)
 {
-    FOR_EACH (folder, &plan->folders_to_make) {
+    size_t count = plan->folders_to_make.count;
+    for (size_t i = 0; i < count; i++) {
+        const struct path_rule *folder = &plan->folders_to_make.items[i];
+        mode_t mode = i < count - plan->private_folder_count ? 0777 : 0700;
         SCOPED_FD parent = open_parent(folder->path);
         if (parent < 0 ||
-            (mkdirat(parent, path_last_name(folder->path), 0777) < 0 && errno != EEXIST))
+            (mkdirat(parent, path_last_name(folder->path), mode) < 0 && errno != EEXIST))
             return fail_errno(error, "%s: cannot create %s", folder->origin, folder->path);
     }
     return 0;

@@ -56,7 +56,10 @@ def test_a_host_with_no_proc_folder_gets_one(world):
 
 
 def test_a_home_that_git_tracks_stays_clean(world):
-    world.host("cd; git init -q; touch .gitconfig; git add -A; git commit -qm one").ok()
+    if world.is_root:  # git would trip on a socket there, so the placeholder is a symlink
+        world.write("~/.config/git/config")
+    world.write("~/.gitconfig")
+    world.host("cd; git init -q; git add -A; git commit -qm one").ok()
     running = world.start("--allow-write=~", "--chdir=~", "-c", "git status -s; echo up; read _")
     assert running.line() == "up"
     assert world.host("cd; git status -s").ok() == ""

@@ -58,7 +58,8 @@ def test_a_folder_closed_by_an_earlier_run_hides_nothing_from_the_scan(world):
 BEYOND_A_CLOSED_FOLDER = {
     "repository": ("git init -q --bare a/repo; ln -s a/repo .git", [], "a", "rm .git"),
     "hooks": ("git init -q --template= .; ln -s ../b .git/hooks", [], ".git", "touch b/x"),
-    "protected link": ("ln -s ../b a/.vscode", [], "a", "touch b/tasks.json"),
+    "protected link": ("mkdir vscode; ln -s ../vscode a/.vscode", [], "a",
+                       "touch vscode/tasks.json"),
     "hidden link": ("touch key; ln -s ../key a/.env", ["--deny-read=**/.env"], "a", "cat key"),
     "writable folder": ("mkdir -p a/b/c/d/e", ["--allow-write=a/b/c/d/e"], "a/b/c/d",
                         "touch a/b/c/d/e/.bashrc"),
@@ -185,11 +186,13 @@ def test_the_git_directory_that_a_pointer_file_names_is_protected(world):
 def test_a_writable_folder_that_is_a_git_directory_or_lies_in_a_protected_one(world):
     world.host("git init -q --bare bare").ok()
     world.files(".vscode/sub/file")
-    expect_inside(world, "--allow-write bare --allow-write .vscode/sub", """
+    inside = Inside(world, "--allow-write=bare", "--allow-write=.vscode/sub")
+    inside.expect("""
         create bare/refs/new        ok
         write bare/config           EROFS
         create bare/hooks/update    EROFS
         write .vscode/sub/file      EROFS""")
+    assert ".vscode/sub stays read-only (protected name .vscode)" in inside.process.finish().err
 
 
 def test_the_policy_files_and_the_program_are_protected(world):
@@ -263,3 +266,160 @@ def test_a_repository_whose_work_tree_is_elsewhere_needs_unprotect(world):
     world.sh("true", "--allow-write=.").refused(".git/commondir", "core.worktree", "unprotect")
     flags = "--allow-write=.", f"--unprotect={world.project}/.git/commondir"
     assert world.sh("git rev-parse --show-toplevel", *flags).ok() == f"{world.home}\n"
+
+
+HOME_NAMES = """.bash_login .bash_logout .bash_aliases .zshenv .zlogin .zlogout .vimrc .vim/vimrc
+    .config/fish/config.fish .config/fish/conf.d/a.fish .config/git/config .config/nvim/init.lua
+    .config/autostart/a.desktop .config/systemd/user/a.service .config/environment.d/a.conf
+    .local/share/systemd/user/a.service .ssh/config .ssh/rc .claude.json .claude/plugins/a
+    .copilot/mcp-config.json""".split()
+AGENT_NAMES = """.envrc .claude/hooks/a .claude/skills/a/SKILL.md .agents/skills/a/SKILL.md
+    .codex/config.toml .codex/hooks.json .cursor/mcp.json .cursor/hooks.json .gemini/settings.json
+    .gemini/commands/a.toml""".split()
+
+
+def written(world, names, *flags, **options):
+    """Which of these files a command can append to, once it has made their directories."""
+    script = f"""
+        for name in {" ".join(names)}; do
+            if (mkdir -p "$(dirname "$name")" && echo >> "$name") 2>/dev/null; then echo $name; fi
+        done"""
+    return world.sh(script, *flags, **options).ok().split()
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_start_up_files_are_protected_in_the_home_and_nowhere_else(world, exists):
+    at_home = [f"{world.home}/{name}" for name in HOME_NAMES + AGENT_NAMES]
+    elsewhere = [name for name in HOME_NAMES if not name.startswith(".claude/")]
+    if exists:
+        world.files(" ".join(at_home + elsewhere))
+    assert written(world, at_home + elsewhere, "--allow-write=~", "--allow-write=.") == elsewhere
+    assert written(world, at_home, "--allow-write=~", "--unprotect=~") == at_home
+
+
+def test_the_parents_of_reserved_names_stay_usable(world):
+    names = [f"{world.home}/{name}" for name in
+             (".config/tool/a", ".config/git/ignore", ".local/bin/a", ".local/share/tool/a",
+              ".ssh/known_hosts")] + [".github/workflows/ci.yml"]
+    assert written(world, names, "--allow-write=~", "--allow-write=.") == names
+    assert world.path("~/.ssh").stat().st_mode & 0o777 == 0o700
+    assert sorted(os.listdir(world.home)) == [".config", ".local", ".ssh"]
+
+
+def test_git_and_a_login_work_while_the_names_of_the_home_are_reserved(world):
+    world.write("~/.profile", "echo profile")
+    script = "bash -lc true; git config --global --list 2>/dev/null || true; git init -q /$TMPDIR/r"
+    inside = Inside(world, "--allow-write=~")
+    assert world.host(script, env={"TMPDIR": str(world.outside)}).ok() == "profile\n"
+    assert world.sh(script, "--allow-write=~").ok() == "profile\n"
+    inside.leave()
+
+
+@pytest.mark.parametrize("variable, name", [
+    ("XDG_CONFIG_HOME", "/git/config"), ("XDG_CONFIG_HOME", "/autostart/a.desktop"),
+    ("XDG_DATA_HOME", "/systemd/user/a.service"), ("ZDOTDIR", "/.zshenv"), ("BASH_ENV", ""),
+    ("CLAUDE_CONFIG_DIR", "/settings.json"), ("CLAUDE_CONFIG_DIR", "/.claude.json"),
+    ("CODEX_HOME", "/config.toml"), ("GEMINI_CLI_HOME", "/.gemini/settings.json"),
+    ("COPILOT_HOME", "/hooks/a.json"), ("GIT_CONFIG_GLOBAL", "")])
+def test_a_variable_moves_a_protected_name(world, variable, name):
+    names, env = [f"moved{name}"], {variable: str(world.project / "moved")}
+    assert written(world, names, "--allow-write=.", env=env) == []
+    assert written(world, names, "--allow-write=.") == names
+
+
+def test_the_settings_of_agents_are_reserved_only_at_the_top_of_a_project(world):
+    world.files(".github/workflows/")
+    assert written(world, AGENT_NAMES + [".github/hooks/a.json"], "--allow-write=.") == []
+    beside = ["../outside/.cursor/mcp.json", "below/.cursor/mcp.json"]
+    assert written(world, beside, "--allow-write=.", "--allow-write=../outside") == beside
+    assert written(world, beside, "--allow-write=.", "--allow-write=../outside") == []
+
+
+# How git is configured, and a file that it would then read or run.
+SENT_TO = {
+    "hooks": ("git config core.hooksPath tools/hooks; mkdir tools", "tools/hooks/pre-commit"),
+    "husky": ("git config core.hooksPath .husky/_; mkdir -p .husky/_", ".husky/pre-commit"),
+    "global hooks": ("git config --global core.hooksPath .githooks", ".githooks/pre-commit"),
+    "global hooks, below": ("git config --global core.hooksPath .githooks; git init -q a",
+                            "a/.githooks/pre-commit"),
+    "absent include": ("git config include.path ../team.conf", "team.conf"),
+    "conditional include": ("git config includeIf.onbranch:x.path ../team.conf", "team.conf"),
+    "nested include": ("mkdir a; git config include.path ../a/one; git config -f a/one include.path"
+                       " two; git config -f a/two core.hooksPath mine", "mine/pre-commit"),
+    "XDG include": ("mkdir -p ~/.config/git; git config -f ~/.config/git/config include.path"
+                    " '~/../project/mine'", "mine"),
+    "worktree config": ("git config extensions.worktreeConfig true;"
+                        "git config --worktree core.hooksPath mine", "mine/pre-commit"),
+    "template": ("git config --global init.templateDir $PWD/template", "template/hooks/pre-commit"),
+    "fsmonitor": ("echo exit 1 > w.sh; git config core.fsmonitor 'sh \"w.sh\"'", "w.sh"),
+}
+
+
+@pytest.mark.parametrize("case", SENT_TO)
+def test_what_the_configuration_sends_git_to_is_protected(world, case):
+    setup, name = SENT_TO[case]
+    world.host(f"git init -q .; {setup}").ok()
+    inside = Inside(world, "--allow-write=.")
+    world.host("git status --short").ok()
+    inside.leave()
+    assert written(world, [name, "other"], "--allow-write=.") == ["other"]
+    assert written(world, [name], "--allow-write=.", "--unprotect=.") == [name]
+
+
+def test_settings_in_the_environment_count(world):
+    world.host("git init -q .").ok()
+    env = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.hooksPath", "GIT_CONFIG_VALUE_0": "h"}
+    assert written(world, ["h/pre-commit"], "--allow-write=.", env=env) == []
+    assert written(world, ["h/pre-commit"], "--allow-write=.") == ["h/pre-commit"]
+
+
+def test_a_repository_above_the_writable_tree_counts(world):
+    world.host("git init -q .; mkdir -p web/hooks; git config core.hooksPath web/hooks").ok()
+    assert written(world, ["hooks/pre-commit", "a"], "--allow-write=.", cwd=world.path("web")) == ["a"]
+
+
+def test_submodules_beyond_the_search_depth_are_protected(world):
+    add = "git -c protocol.file.allow=always submodule -q"
+    world.host(f"""
+        cd ../outside; git init -q inner; (cd inner; {COMMIT})
+        git init -q outer; cd outer; {add} add ../inner d/e/f/inner; {COMMIT}
+        cd ../../project; git init -q .; {add} add ../outside/outer a/b/c/outer
+        {add} update --init --recursive
+        git init -q a/b/c/own; (cd a/b/c/own; {COMMIT}); {add} add ./a/b/c/own a/b/c/own""").ok()
+    inside = Inside(world, "--allow-write=.")
+    inside.expect_protected("a/b/c/outer/.git", "a/b/c/outer/.gitmodules",
+                            "a/b/c/outer/d/e/f/inner/.git", "a/b/c/own/.git/config")
+    inside.expect("create a/b/c/outer/d/e/f/inner/file ok")
+
+
+@pytest.mark.parametrize("own", ["", "refs/", "refs/ objects/"])
+def test_the_work_tree_cannot_become_a_git_directory(world, own):
+    world.host(f"git init -q .; {COMMIT}").ok()
+    world.files(own)
+    running = world.start("--allow-write=.", "-c", """
+        git diff HEAD; mv .git/HEAD .; mkdir -p store/refs store/objects
+        for config in store/config config; do
+            (printf '[a]\\nb = planted\\n' > $config) 2>/dev/null
+        done
+        (mkdir objects; mkdir refs; echo store > commondir) 2>/dev/null; echo up; read _""")
+    assert running.line() == "up"
+    assert "planted" not in world.host("git config a.b").out
+    running.finish("\n")
+
+
+@pytest.mark.parametrize("plant, pointer", [
+    ("ln -s .. x/.vscode", "x/.vscode"), ("ln -s / x/.idea", "x/.idea"),
+    ("git init -q --template= x; ln -s ../.. x/.git/hooks", "x/.git/hooks"),
+    ("git init -q x; git -C x config core.hooksPath ..", "x/.git/config")])
+def test_a_planted_pointer_to_the_writable_tree_is_named(world, plant, pointer):
+    world.host(f"mkdir x; {plant}").ok()
+    world.sh("touch a", "--allow-write=.").refused(f"{pointer} leads to", "unprotect")
+    world.sh("touch a", "--allow-write=.", "--unprotect=x").ok()
+
+
+def test_a_planted_symlink_to_an_unrelated_directory_is_named(world):
+    world.files("src/ shared/vscode/")
+    world.symlink("y/.vscode", "../shared/vscode")
+    world.sh("touch src/a", "--allow-write=.").ok()
+    world.symlink("x/.vscode", "../src")
+    world.sh("touch src/a", "--allow-write=.").fails("src is read-only, since", "x/.vscode")

@@ -18,7 +18,7 @@ static void the_scan_stops_at_its_depth(void **state)
 static void absent_names_are_held_at_each_top(void **state)
 {
     (void)state;
-    CHECK_PLAN("", WRITE, "hold /p/.bashrc; hold /p/.claude; hold /p/.gitconfig; |!/p/.git;");
+    CHECK_PLAN("", WRITE, "hold /p/.bashrc; hold /p/.claude; |hold /p/.gitconfig; |!/p/.git;");
     CHECK_PLAN("/p/.claude/", WRITE, "hold /p/.claude/settings.json|pin /p/.claude");
     CHECK_PLAN("/home/w/", "--allow-write=/home --chdir=/home/w",
                "hold /home/w/.idea;|hold /home/me/.idea link");
@@ -56,7 +56,7 @@ static void a_protected_link_counts_outside_the_writable_folders_too(void **stat
     (void)state;
     CHECK_PLAN("/u/.claude>../d /d/settings.json", "--allow-write=/u/.claude",
                "bind /d rw|protect /d/settings.json|hold /d/agents");
-    CHECK_PLAN("/u/.bashrc>../rc /rc /u/a/", "--allow-write=/u/*", "bind /u/a rw|!/rc");
+    CHECK_PLAN("/u/.bashrc>../rc /rc /u/a/", "--allow-write=/u/*", "bind /u/a rw|!bind /rc");
     CHECK_PLAN("/home/me/.zshrc>/p/rc /p/rc /home/me/.claude>/p/c /p/c/", WRITE,
                "protect /p/rc|hold /p/c/settings.json|!pin /home");
     CHECK_PLAN("/p/.git/hooks>../s/hooks /p/s/hooks/", "--allow-write=/p/s", "protect /p/s/hooks");
@@ -93,7 +93,8 @@ static void a_placeholder_never_moves_a_work_tree(void **state)
     (void)state;
     const char *moved = "/p/.git/config=[Core]\n\tworktree_=_/home/me\n";
     CHECK_PLAN(moved, WRITE, "error|/p/.git/commondir|core.worktree");
-    CHECK_PLAN(moved, WRITE "--unprotect=/p/.git/commondir", "protect /p/.git/config|!commondir");
+    CHECK_PLAN(moved, WRITE "--unprotect=/p/.git/commondir",
+               "protect /p/.git/config|!.git/commondir");
     CHECK_PLAN(moved, "--allow-write=/home/me", "!error");
     CHECK_PLAN("/p/.git/config=[a]\nworktree=/ /p/s#/.git=gitdir:_../.git/modules/s "
                "/p/.git/modules/s/config=[core]\nworktree_=_\"../../../s#\"_;a\r\n "
@@ -153,9 +154,10 @@ static void git_cannot_be_pointed_elsewhere(void **state)
 static void the_worktree_config_is_protected_only_if_git_reads_it(void **state)
 {
     (void)state;
-    CHECK_PLAN("/p/.git/config=worktreeConfig_=_true /p/.git/worktrees/w/commondir=../..", WRITE,
+    CHECK_PLAN("/p/.git/config=[extensions]\nworktreeConfig /p/.git/worktrees/w/commondir=../..",
+               WRITE,
                "hold /p/.git/config.worktree link|hold /p/.git/worktrees/w/config.worktree link");
-    CHECK_PLAN("/p/.git/config=worktreeConfig_=_false", WRITE, "!config.worktree");
+    CHECK_PLAN("/p/.git/config=[extensions]\nworktreeConfig_=_false", WRITE, "!config.worktree");
 }
 
 static void a_writable_path_may_lie_in_a_protected_one(void **state)
@@ -170,6 +172,39 @@ static void a_writable_path_may_lie_in_a_protected_one(void **state)
     const char *bare = "/b/HEAD /b/objects/ /b/refs/ /b/hooks/";
     CHECK_PLAN(bare, "--allow-write=/b", "hold /b/config|protect /b/hooks|pin /b/refs");
     CHECK_PLAN(bare, "--allow-write=/b/hooks", "! rw");
+}
+
+static void a_shared_parent_is_made_only_in_a_writable_home(void **state)
+{
+    (void)state;
+    CHECK_PLAN("", "--allow-write=/home/me",
+               "create /home/me/.ssh|hold /home/me/.ssh/config link|hold /home/me/.codex link");
+    CHECK_PLAN("", WRITE, "!create|!.github|!.zshenv");
+    CHECK_PLAN("", "--allow-write=/home/me --deny-write=/home/me/.ssh",
+               "!create /home/me/.ssh|hold /home/me/.ssh link");
+    CHECK_PLAN("", "--allow-write=/home/me --unprotect=.ssh", "!.ssh");
+}
+
+static void includes_may_form_a_cycle(void **state)
+{
+    (void)state;
+    CHECK_PLAN(
+        "/p/.git/config=[include]\npath=../a /p/a=[include]\npath=.git/config\npath=a\npath=b",
+        WRITE, "protect /p/a;|hold /p/b link");
+}
+
+static void a_linked_worktree_is_found_at_any_depth(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/p/.git/config=[core]\nhooksPath=h /p/.git/worktrees/w/commondir=../.. "
+               "/p/.git/worktrees/w/gitdir=/p/a/b/c/.git /p/a/b/c/.git=gitdir:_/p/.git/worktrees/w",
+               WRITE, "protect /p/a/b/c/.git;|hold /p/a/b/c/h;|hold /p/h;");
+}
+
+static void a_planted_git_pointer_is_named(void **state)
+{
+    (void)state;
+    CHECK_PLAN("/p/config/ /p/x/.git=gitdir:_..", WRITE, "warning /p/x/.git leads to /p,");
 }
 
 static void unprotect(void **state)
@@ -224,6 +259,10 @@ int main(void)
         cmocka_unit_test(git_cannot_be_pointed_elsewhere),
         cmocka_unit_test(the_worktree_config_is_protected_only_if_git_reads_it),
         cmocka_unit_test(a_writable_path_may_lie_in_a_protected_one),
+        cmocka_unit_test(a_shared_parent_is_made_only_in_a_writable_home),
+        cmocka_unit_test(includes_may_form_a_cycle),
+        cmocka_unit_test(a_linked_worktree_is_found_at_any_depth),
+        cmocka_unit_test(a_planted_git_pointer_is_named),
         cmocka_unit_test(unprotect),
         cmocka_unit_test(the_program_is_protected_unless_it_is_named),
         cmocka_unit_test(protected_paths_are_known_by_name),

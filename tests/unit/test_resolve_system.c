@@ -49,7 +49,7 @@ static void a_writable_root_stops_at_dev_proc_and_sys(void **state)
     CHECK_PLAN(DEV PROC "/sys/fs/", "--allow-write=/",
                "bind / rw|tmpfs /dev/shm|proc /proc|protect /sys");
     CHECK_PLAN(DEV PROC "/sys/fs/", "--allow-write=/*",
-               "bind /p rw|!bind /dev rw|!bind /proc|!/sys");
+               "bind /p rw|!bind /dev rw|!bind /proc|! /sys");
     CHECK_PLAN("/sys/fs/", "--allow-write=/sys/fs", "bind /sys/fs rw");
 }
 
