@@ -3,8 +3,11 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/stat.h>
 
 #include "base/memory.h"
+#include "base/text.h"
+#include "launcher/plan.h"
 
 /* config.c: the syntax of git-config(1). Pure. */
 
@@ -31,3 +34,119 @@ const struct git_setting *git_config_find(const struct git_config *config, const
                                           const char *subsection, const char *key);
 /* 1 or 0 as git reads a value, which may be NULL, as a boolean; -1 if git would die on it. */
 int git_boolean(const char *value);
+
+/* harmless.c: whether a setting or a text can make git run a program. Pure. */
+
+enum git_verdict {
+    GIT_HARMLESS,
+    GIT_NAMES_WORK_TREE, /* core.worktree, which is as harmless as the place that it leads to */
+    GIT_HARMFUL,         /* or merely not known to be harmless */
+};
+
+typedef ARRAY(const struct git_setting *) git_settings;
+
+enum git_verdict git_judge_setting(const struct git_setting *setting);
+/* The worst verdict; a malformed config is harmful. Adds each setting that is not harmless. */
+enum git_verdict git_judge_config(const struct git_config *config, git_settings *offending);
+/* Adds a rebase's or the sequencer's todo list, less its exec lines. Returns how many it had. */
+size_t git_todo_without_exec(struct text *kept, const char *todo, size_t length);
+/* Whether the text is the hook of that name that Git LFS installs by itself during a clone. */
+bool git_is_lfs_hook(const char *name, const char *text);
+
+/* index.c: gitformat-index(5), versions 2 to 4. Pure. */
+
+struct git_index_entry {
+    const char *path;
+    const unsigned char *id; /* points into the bytes that were parsed */
+    uint32_t mode, size, mtime;
+    bool is_checked_out; /* not in conflict, and not left out by a sparse checkout */
+};
+
+/* A zeroed index is empty. */
+struct git_index {
+    ARRAY(struct git_index_entry) entries;
+    size_t id_size;
+    bool matches_a_tree; /* its cached tree is valid, as it is while nothing is staged */
+    struct arena arena;
+};
+
+/* Keeps the entries that `is_wanted`. False for a malformed or a split index. */
+bool git_index_parse(struct git_index *index, const void *bytes, size_t length,
+                     bool (*is_wanted)(const void *context, const char *path), const void *context);
+void git_index_free(struct git_index *index);
+
+/* audit.c: the check of what a run has left in the writable trees. */
+
+struct git_tree {
+    const char *path;
+    int fd; /* O_PATH */
+};
+
+struct git_work_tree {
+    const char *path;
+    int directory, index; /* its git directory, and the index as it was before the run */
+    off_t log_size;       /* of HEAD's reflog before the run; -1 if there was none */
+};
+
+struct git_audit {
+    const struct plan *plan;
+    /* Whether `unprotect` covers a path, which is `name` on the list of protected names. */
+    bool (*is_exempt)(const struct plan *plan, const char *path, const char *name);
+    struct timespec start; /* nothing that the command changes has an earlier ctime */
+    int notices;           /* a memfd of lines for the user */
+    ARRAY(struct git_tree) trees;
+    ARRAY(struct git_work_tree) work_trees;
+    struct arena arena;
+};
+
+bool git_audit_is_needed(const struct plan *plan);
+/* Sets `start` and `notices`. A process that is forked afterwards can do the next two steps. */
+int git_audit_open(struct git_audit *audit, struct error *error);
+/* Opens the trees and indexes, before the command can move them or close the way to them. */
+int git_audit_prepare(struct git_audit *audit, struct error *error);
+/* Once nothing runs in the sandbox any more. */
+void git_audit_run(const struct git_audit *audit);
+/* Prints the notices on standard error, and releases everything. */
+void git_audit_close(struct git_audit *audit);
+
+/* The rest is shared by the audit's own files. */
+
+/* files.c */
+
+enum { GIT_MAX_TEXT = 16 << 20 };
+
+void git_notice(const struct git_audit *audit, const char *format, ...) PRINTF_LIKE(2);
+/* Adds one word, quoted for a shell if it needs that. */
+void git_add_word(struct text *command, const char *word);
+/* Whether the file was made, written, renamed, linked or given another mode during the run. */
+bool git_is_fresh(const struct git_audit *audit, const struct stat *status);
+bool git_zone_is_writable(const struct zone *zone);
+/* The first zone at or beneath a path, or NULL. */
+const struct zone *git_zone_within(const struct plan *plan, const char *path);
+/* Reads a regular file without blocking; `flags` may be O_NOFOLLOW. The text ends in a NUL. */
+int git_read(int directory, const char *path, int flags, struct text *text);
+/* An O_PATH descriptor of the directory that any process would find there. */
+int git_find_directory(int directory, const char *path);
+/* The same for the path that follows `prefix` in a file, such as .git or commondir. */
+int git_follow_pointer(int directory, const char *name, const char *prefix);
+/* Opens a directory for listing. If that takes a chmod, *mode is what to restore; else -1. */
+int git_open_directory(int parent, const char *name, int *mode);
+void git_close_directory(int *fd, int mode);
+
+/* walk.c */
+void git_walk(const struct git_audit *audit);
+
+/* vet.c */
+/* Whether an entry of this name can make its directory worth vetting. */
+bool git_is_telling_name(const char *name);
+/* Sets aside what the command has left in the directory for git to run. */
+void git_vet(const struct git_audit *audit, int directory, const char *path);
+
+/* template.c: what `git init` copies into each of the user's repositories. */
+bool git_template_has_hook(const struct git_audit *audit, int hooks, const char *name);
+void git_template_config(const struct git_audit *audit, struct git_config *config);
+
+/* stale.c */
+void git_remember_work_trees(struct git_audit *audit);
+/* Tells of protected files that the index has left behind. */
+void git_report_stale_files(const struct git_audit *audit, const struct git_work_tree *work_tree);
