@@ -129,7 +129,7 @@ int git_follow_pointer(int directory, const char *name, const char *prefix)
 /* With an empty name, `parent` is the directory itself. chmod goes by descriptor, not by name. */
 int git_open_directory(int parent, const char *name, int *mode)
 {
-    const int needed = S_IRUSR | S_IXUSR;
+    const mode_t needed = S_IRUSR | S_IXUSR;
     const int flags = O_DIRECTORY | O_CLOEXEC;
     struct stat status;
     *mode = -1;
