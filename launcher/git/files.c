@@ -26,7 +26,8 @@ void git_notice(const struct git_audit *audit, const char *format, ...)
 
 void git_add_word(struct text *command, const char *word)
 {
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-";
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-";
     struct text shown = {0};
     text_add_escaped(&shown, word, "");
     if (*word && !word[strspn(word, plain)]) {
@@ -47,7 +48,8 @@ void git_add_word(struct text *command, const char *word)
     text_free(&shown);
 }
 
-/* No call sets a ctime, as utimensat sets an mtime. Some file systems round it down, by up to 2 s. */
+/* No call sets a ctime, as utimensat sets an mtime. Some file systems round it down, by up to 2 s.
+ */
 bool git_is_fresh(const struct git_audit *audit, const struct stat *status)
 {
     struct timespec changed = status->st_ctim;

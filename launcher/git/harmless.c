@@ -109,8 +109,8 @@ static bool is_null_device(const char *value)
 
 static const struct allowed {
     const char *section;
-    const char *subsection;               /* NULL for none, "*" for any */
-    const char *keys;                     /* NULL for any */
+    const char *subsection;                /* NULL for none, "*" for any */
+    const char *keys;                      /* NULL for any */
     bool (*is_allowed)(const char *value); /* NULL for any */
 } allow_list[] = {
     {"core", NULL,

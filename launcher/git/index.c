@@ -116,7 +116,8 @@ bool git_index_parse(struct git_index *index, const void *bytes, size_t length,
     if (length < 12 || memcmp(head, "DIRC", 4) != 0)
         return false;
     for (size_t i = 0; i < COUNT_OF(id_sizes); i++) {
-        struct reader reader = {head + 12, head + length, big_endian(head + 4, 4), id_sizes[i], "", 0};
+        struct reader reader = {head + 12, head + length, big_endian(head + 4, 4), id_sizes[i], "",
+                                0};
         struct git_index_entry entry;
         uint32_t left = big_endian(head + 8, 4);
         for (; left > 0 && read_entry(&reader, &entry); left--) {

@@ -171,7 +171,8 @@ static void tell(const struct comparison *comparison, const string_array *paths,
         } while (i < paths->count && command.length < MAX_WORDS);
         /* A command that is cut short could name a whole directory. */
         bool fits = command.length < sizeof(struct error) - 200;
-        git_notice(comparison->audit, "git's index has moved on, but %s; to catch up: %s", state,
+        git_notice(comparison->audit,
+                   "git's index has moved on, but %s (see git diff); to catch up: %s", state,
                    fits ? command.bytes : "see git status");
         text_free(&command);
     }

@@ -23,7 +23,7 @@
 #include "launcher/git/git.h"
 
 #define ASIDE ".nsbox-aside"
-#define SAMPLE_HOOK "pre-commit.sample"
+#define SAMPLE_HOOK "pre-applypatch.sample"
 
 enum { MAX_LISTED = 400, MAX_COMMAND = 900, MAX_SHOWN_PATH = 500 };
 
@@ -89,9 +89,11 @@ static bool find_item(struct vetting *vetting, int parent, const char *path, str
     *item = (struct item){.parent = parent, .name = slash ? slash + 1 : path, .path = path};
     if (!look(parent, item->name, &item->status) || S_ISSOCK(item->status.st_mode))
         return false;
-    const char *whole = arena_printf(&vetting->arena, "%s/%s", vetting->path[1] ? vetting->path : "",
-                                     path + (starts_with(path, "./") ? 2 : 0));
-    const char *name = arena_printf(&vetting->arena, ".git/%s", path);
+    bool is_loose_hook = starts_with(path, "./");
+    const char *whole =
+        arena_printf(&vetting->arena, "%s/%s", vetting->path[1] ? vetting->path : "",
+                     is_loose_hook ? item->name : path);
+    const char *name = arena_printf(&vetting->arena, ".git/%s", is_loose_hook ? "hooks" : path);
     /* No zone's path is longer, and plan_zone takes a search for each name. */
     const char *start = arena_copy_part(&vetting->arena, whole, strnlen(whole, 2 * PATH_MAX));
     return git_zone_is_writable(plan_zone(audit->plan, start)) &&
@@ -122,7 +124,8 @@ static const char *free_suffix(struct vetting *vetting, const struct item *item)
 /* A new file, since the old one may be a hard link to any other. */
 static int write_anew(const struct item *item, const struct text *text)
 {
-    SCOPED_FD file = openat(item->parent, item->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    SCOPED_FD file =
+        openat(item->parent, item->name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file < 0 || write_all(file, text->bytes, text->length) < 0)
         return -1;
     (void)fchmod(file, item->status.st_mode & 0666); /* Not every file system has modes. */
@@ -308,11 +311,19 @@ static bool is_expected_hook(const struct vetting *vetting, const struct item *h
     return is_lfs || git_template_has_hook(vetting->audit, hook->parent, hook->name);
 }
 
-/* Git runs only executable files with no dot in their name. The others matter to those. */
+/* Each name in githooks(5) starts with one of these, and has no dot. */
 static bool could_run(const struct item *hook)
 {
-    return !strchr(hook->name, '.') && !S_ISDIR(hook->status.st_mode) &&
-           (hook->status.st_mode & 0111);
+    static const char *const prefixes[] = {
+        "pre-",  "post-", "prepare-", "applypatch-", "commit-",    "update",
+        "push-", "proc-", "p4-",      "reference-",  "sendemail-", "fsmonitor-",
+    };
+    if (strchr(hook->name, '.') || S_ISDIR(hook->status.st_mode) || !(hook->status.st_mode & 0111))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (strncasecmp(hook->name, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
 }
 
 static void vet_hooks(struct vetting *vetting, int hooks, const char *path, bool is_trusted)
@@ -321,15 +332,18 @@ static void vet_hooks(struct vetting *vetting, int hooks, const char *path, bool
     struct stat sample;
     if (look(hooks, SAMPLE_HOOK, &sample) && !git_is_fresh(vetting->audit, &sample))
         is_trusted = true;
-    if (lseek(hooks, 0, SEEK_SET) < 0 || list_folder(hooks, may_be_hook, &names, &vetting->arena) < 0)
+    if (lseek(hooks, 0, SEEK_SET) < 0 ||
+        list_folder(hooks, may_be_hook, &names, &vetting->arena) < 0)
         git_notice(vetting->audit, "cannot list the hooks in %.1024s: %s", vetting->path,
                    strerror(errno));
     FOR_EACH (name, &names) {
         struct item hook;
         if (!find_item(vetting, hooks, arena_printf(&vetting->arena, "%s/%s", path, *name), &hook))
             continue;
-        bool matters = could_run(&hook) || (is_trusted && vetting->is_git_directory);
-        if (matters && (!is_trusted || is_fresh(vetting, &hook)) && !is_expected_hook(vetting, &hook))
+        /* A hook of the user's may run or read any file beside it. */
+        bool matters = could_run(&hook) || vetting->is_git_directory;
+        if (matters && (!is_trusted || is_fresh(vetting, &hook)) &&
+            !is_expected_hook(vetting, &hook))
             set_aside_whole(vetting, &hook);
     }
     ARRAY_FREE(&names);

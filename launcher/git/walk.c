@@ -26,7 +26,7 @@
 #include "launcher/git/git.h"
 
 enum {
-    MAX_OPEN_LEVELS = 64, /* Deeper ones are closed on the way down and found again by "..". */
+    MAX_OPEN_LEVELS = 64,  /* Deeper ones are closed on the way down and found again by "..". */
     VISITS_PER_FORK = 400, /* A fork costs about as much as a hundred. */
     MAX_PROCESSES = 8,
 };

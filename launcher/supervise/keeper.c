@@ -11,17 +11,18 @@
 
 #include "base/fd.h"
 #include "base/process.h"
+#include "launcher/resolve/resolve.h"
 #include "launcher/supervise/guard.h"
 
 /* From here on, neither a signal to nsbox's group nor a reader of its streams meets the keeper. */
-static int detach(int channel, int init_channel, struct error *error)
+static int detach(int channel, int init_channel, int notices, struct error *error)
 {
     sigset_t all;
     sigfillset(&all);
     umask(0);
     raise_fd_limit();
     if (sigprocmask(SIG_SETMASK, &all, NULL) < 0 || setsid() < 0 ||
-        close_other_fds(0, (int[]){channel, init_channel}, 2) < 0 ||
+        close_other_fds(0, (int[]){channel, init_channel, notices}, 3) < 0 ||
         fcntl(channel, F_SETFL, O_NONBLOCK) < 0) /* nsbox may be stopped */
         return fail_errno(error, "cannot set the keeper apart");
     return 0;
@@ -38,40 +39,46 @@ static void stop_sandbox(const struct guard *guard, struct error *error)
         continue;
 }
 
-static void serve(struct guard *guard)
+/* Returns whether the command may have run. */
+static bool serve(struct guard *guard, struct git_audit *audit)
 {
     int init_channel = guard->init_channel;
     struct error error;
     struct message message;
-    if (detach(guard->channel, init_channel, &error) < 0 ||
-        holds_take(guard->holds, guard->plan, &error) < 0) {
+    if (detach(guard->channel, init_channel, audit->notices, &error) < 0 ||
+        holds_take(guard->holds, guard->plan, &error) < 0 || git_audit_prepare(audit, &error) < 0) {
         (void)message_send_error(guard->channel, MESSAGE_FAILED, EXIT_SETUP, &error);
-        return;
+        return false;
     }
     /* Init starts nothing without the last of these, and tells nsbox if it does not come. */
     if (message_send(init_channel, MESSAGE_HELD, 0) < 0 ||
         message_receive(init_channel, &message, guard->fds, KEEPER_FD_COUNT) < 0 ||
         message_send(init_channel, MESSAGE_GUARDING, 0) < 0)
-        return;
+        return false;
     if (guard_run(guard, &error) < 0)
         stop_sandbox(guard, &error);
+    return true;
 }
 
-static _Noreturn void keeper_main(const struct plan *plan, int channel, int init_channel)
+static _Noreturn void keeper_main(const struct plan *plan, struct git_audit *audit, int channel,
+                                  int init_channel)
 {
     struct holds holds = {0};
     struct guard guard = {plan, &holds, {-1, -1, -1, -1, -1, -1}, channel, init_channel};
     struct error error;
-    serve(&guard);
+    bool has_run = serve(&guard, audit);
     int init = take_fd(&guard.fds[KEEPER_INIT]);
     for (int i = 0; i < KEEPER_FD_COUNT; i++) /* so that the mounts go with init */
         close_fd(&guard.fds[i]);
+    if (has_run) /* while the kernel takes the mounts down */
+        git_audit_run(audit);
     _exit(holds_release(&holds, init, &error) < 0 ? EXIT_SETUP : 0);
 }
 
 int keeper_open(struct keeper *keeper, const struct plan *plan, struct error *error)
 {
-    if (guard_is_needed(plan) && message_channel(keeper->to_init) < 0)
+    if ((guard_is_needed(plan) || git_audit_is_needed(plan)) &&
+        message_channel(keeper->to_init) < 0)
         return fail_errno(error, "cannot make a channel to the keeper");
     return 0;
 }
@@ -83,10 +90,13 @@ int keeper_start(struct keeper *keeper, const struct plan *plan, char **own_argu
     SCOPED_FD to_init = take_fd(&keeper->to_init[1]);
     if (to_init < 0)
         return 0;
+    keeper->audit = (struct git_audit){.plan = plan, .is_exempt = path_is_exempt};
+    if (git_audit_open(&keeper->audit, error) < 0)
+        return -1;
     pid_t pid = message_channel(to_nsbox) < 0 ? -1 : fork();
     if (pid == 0) {
         process_rename(own_arguments, "keeper");
-        keeper_main(plan, to_nsbox[1], to_init);
+        keeper_main(plan, &keeper->audit, to_nsbox[1], to_init);
     }
     close_fd(&to_nsbox[1]);
     keeper->pid = pid < 0 ? 0 : pid;
@@ -94,9 +104,22 @@ int keeper_start(struct keeper *keeper, const struct plan *plan, char **own_argu
     return pid < 0 ? fail_errno(error, "cannot start the keeper") : 0;
 }
 
+/* nsbox does the audit itself for a keeper that was killed. */
+static void finish_audit(struct git_audit *audit, bool was_killed)
+{
+    struct error error;
+    if (was_killed && git_audit_prepare(audit, &error) < 0)
+        git_notice(audit, "cannot check for new git repositories: %s", error.text);
+    if (was_killed)
+        git_audit_run(audit);
+    git_audit_close(audit);
+}
+
 int keeper_finish(struct keeper *keeper, const struct plan *plan, struct error *error)
 {
     int status = keeper->pid ? process_wait(keeper->pid) : 0;
+    if (keeper->pid)
+        finish_audit(&keeper->audit, status < 0 || WIFSIGNALED(status));
     if (status != 0 && holds_sweep(plan, error) < 0)
         return -1;
     if (status > 0 && WIFSIGNALED(status))

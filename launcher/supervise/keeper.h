@@ -1,9 +1,10 @@
 /*
  * The keeper: a process in a session of its own that makes the placeholders, guards the masks, and
- * cleans up once the sandbox has ended, even if nsbox was killed.
+ * cleans up and audits git repositories once the sandbox has ended, even if nsbox was killed.
  */
 #pragma once
 
+#include "launcher/git/git.h"
 #include "launcher/plan.h"
 
 struct keeper {
@@ -11,6 +12,7 @@ struct keeper {
     int channel;    /* nsbox's end */
     int to_init[2]; /* init's end, then its own. It cleans up if init's closes with nothing built.
                      */
+    struct git_audit audit;
 };
 
 /* Makes `to_init`, if the Plan needs a keeper. Init's end must be given away before the start. */

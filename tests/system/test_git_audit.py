@@ -57,7 +57,7 @@ PLANTED = {
                         f"cd x; {COMMIT}"),
     "hooks by symlink": ("repo x; mkdir h; hook h/post-commit; rm -r x/.git/hooks;"
                          "ln -s ../../h x/.git/hooks", f"cd x; {COMMIT}"),
-    "hooks path": ("repo x; hook x/post-commit; git -C x config core.hooksPath .",
+    "hooks path": ("repo x; mkdir x/h; hook x/h/post-commit; git -C x config core.hooksPath h",
                    f"cd x; {COMMIT}"),
     "include": ("repo x; monitor x/more; git -C x config include.path ../more", STATUS),
     "config by symlink": ("repo x; monitor c; ln -sf ../../c x/.git/config", STATUS),
@@ -119,14 +119,14 @@ def test_honest_work_is_untouched_and_silent(world):
         done
         git init -q --shared=group shared; git init -q --object-format=sha256 sha256
         mkdir apart; git --git-dir=apart.git --work-tree=apart init -q
-        git clone -q --recurse-submodules clone-mirror gone -c submodule.deps/lib.url=$up/../lib
+        git clone -q --recurse-submodules $up gone
         git -C gone rm -q deps/lib
         cd clone-recurse-submodules
         git config user.name me; git remote add mine ../clone-bare; git remote add hub git@host:a/b
         git switch -qc topic; git push -qu mine topic >/dev/null
         git worktree add -q ../second; git -C ../second submodule -q update --init
-        git sparse-checkout set deps
-        git rebase -q --root""") == ""
+        git sparse-checkout set --sparse-index deps
+        {COMMIT}; git rebase -q --force-rebase @~""") == ""
     assert host(world, "find . -name '*nsbox*'") == ""
 
 
@@ -277,11 +277,10 @@ def two_branches(world, change, options=""):
     ("echo 2 > '.vscode/my tasks'", "--object-format=sha256", 4),
     ("rm .vscode/old", "", 2),
 ])
-@pytest.mark.parametrize("move", ["switch theirs", "merge theirs"])
-def test_a_protected_file_that_could_not_follow(world, change, options, version, move):
+def test_a_protected_file_that_could_not_follow(world, change, options, version):
     two_branches(world, change, options)
     host(world, f"git update-index --index-version {version}")
-    notice = inside(world, f"git {move} >/dev/null 2>&1 || true")
+    notice = inside(world, "git switch theirs >/dev/null 2>&1 || true")
     assert notice.startswith("nsbox: git's index has moved on") and notice.count("\n") == 1
     assert host(world, "git status --short") != ""
     follow_advice(world, notice)

@@ -58,7 +58,7 @@ static void booleans(void **state)
     static const struct {
         const char *value;
         int meaning;
-    } cases[] = {{NULL, 1}, {"", 0},    {"YES", 1}, {"Off", 0}, {"0x0", 0},
+    } cases[] = {{NULL, 1}, {"", 0},   {"YES", 1}, {"Off", 0}, {"0x0", 0},
                  {"-2", 1}, {"0k", 0}, {"2g", -1}, {"y", -1},  {"1 ", -1}};
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_int_equal(git_boolean(cases[i].value), cases[i].meaning);
@@ -128,12 +128,13 @@ static void todo_lists(void **state)
 {
     (void)state;
     struct text kept = {0};
-    assert_int_equal(git_todo_without_exec(&kept, BYTES("exec a\nedit 1\n \tx b\n# x\nexec\tc")), 3);
+    assert_int_equal(git_todo_without_exec(&kept, BYTES("exec a\nedit 1\n \tx b\n# x\nexec\tc")),
+                     3);
     assert_string_equal(kept.bytes, "edit 1\n# x\n");
     text_free(&kept);
 }
 
-#define LFS_HOOK(complaint)                                              \
+#define LFS_HOOK(complaint)                                                    \
     "#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 || { echo >&2 \"" complaint \
     "\"; exit 2; }\ngit lfs pre-push \"$@\"\n"
 
