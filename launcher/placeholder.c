@@ -22,7 +22,7 @@ static bool is_marked_link(int folder, const char *name)
 
 enum placeholder placeholder_of(int folder, const char *name, const struct stat *status)
 {
-    if (status->st_mode == PLACEHOLDER_SOCKET_MODE)
+    if ((status->st_mode | 0222) == PLACEHOLDER_SOCKET_MODE) /* a default ACL may clear those */
         return PLACEHOLDER_SOCKET;
     if (S_ISLNK(status->st_mode) && is_marked_link(folder, name))
         return PLACEHOLDER_LINK;
@@ -70,8 +70,10 @@ static int make_commondir(int folder, const char *name)
     struct spare_name spare;
     const mode_t mode = PLACEHOLDER_COMMONDIR_MODE & ~(mode_t)S_IFMT;
     bool is_ours = placeholder_at(folder, name, &status) == PLACEHOLDER_COMMONDIR;
-    if (is_ours && status.st_size > 0)
-        return 0;
+    if (is_ours && status.st_size > 0) {
+        errno = EEXIST;
+        return -1;
+    }
     if (pick_spare_name(&spare) < 0)
         return -1;
     SCOPED_FD file = openat(folder, spare.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
@@ -99,12 +101,23 @@ int placeholder_make(int folder, const char *name, enum placeholder form)
 {
     /* ENOENT: a run that is leaving has swept the spare name away. */
     for (int attempt = 0; attempt < 8; attempt++) {
-        if (make(folder, name, form) == 0 || errno == EEXIST)
+        if (make(folder, name, form) == 0)
+            return 1;
+        if (errno == EEXIST)
             return 0;
         if (errno != ENOENT)
             break;
     }
     return -1;
+}
+
+int rename_to_spare(int folder, const char *name, struct spare_name *spare)
+{
+    if (pick_spare_name(spare) < 0)
+        return -1;
+    if (renameat(folder, name, folder, spare->text) < 0)
+        return errno == ENOENT ? 0 : -1;
+    return 1;
 }
 
 /*
@@ -117,12 +130,15 @@ int placeholder_set_aside(int folder, const char *name, struct spare_name *spare
     struct stat status;
     if (placeholder_at(folder, name, &status) == PLACEHOLDER_NONE)
         return errno && errno != ENOENT ? -1 : 0;
-    if (pick_spare_name(spare) < 0)
-        return -1;
-    if (renameat(folder, name, folder, spare->text) < 0)
-        return errno == ENOENT ? 0 : -1;
+    int is_moved = rename_to_spare(folder, name, spare);
+    if (is_moved <= 0)
+        return is_moved;
     if (placeholder_at(folder, spare->text, &status) != PLACEHOLDER_NONE)
         return 1;
     long result = syscall(SYS_renameat2, folder, spare->text, folder, name, NO_REPLACE);
+    if (result < 0 && errno == EINVAL) /* NFS takes no flags */
+        result = linkat(folder, spare->text, folder, name, 0) < 0
+                     ? -1
+                     : unlinkat(folder, spare->text, 0);
     return result < 0 && errno != ENOENT ? -1 : 0;
 }

@@ -1,6 +1,8 @@
 /* Programs on the host pass over a dangling link but trip on a socket; git lists only the link. */
 #include <string.h>
 
+#include "base/text.h"
+#include "launcher/git/git.h"
 #include "launcher/resolve/resolver.h"
 
 static bool holds(struct tree *tree, struct node *folder, const char *name)
@@ -26,13 +28,38 @@ static bool socket_would_break_home(struct resolver *resolver, const char *name)
            !holds(tree, resolver->home, ".bash_profile");
 }
 
+/* The config decides, as it does for git: the command can make a directory called reftable. */
+static bool uses_reftable(struct tree *tree, struct node *directory)
+{
+    struct git_config config = {0};
+    if (!holds(tree, directory, "reftable"))
+        return false;
+    const char *text = tree_read(tree, route_walk(tree, directory, "config").end);
+    if (!text)
+        return false;
+    (void)git_config_parse(&config, text, strlen(text));
+    const struct git_setting *format = git_config_find(&config, "extensions", NULL, "refstorage");
+    bool is_reftable = format && format->value && starts_with(format->value, "reftable");
+    git_config_free(&config);
+    return is_reftable;
+}
+
+static enum placeholder choose_in_git_directory(struct tree *tree, const struct node *node)
+{
+    if (strcmp(node->name, "commondir") != 0)
+        return PLACEHOLDER_LINK;
+    if (node->presence == ABSENT && uses_reftable(tree, node->parent))
+        return PLACEHOLDER_WATCH;
+    return PLACEHOLDER_COMMONDIR;
+}
+
 enum placeholder choose_placeholder(struct resolver *resolver, const struct node *node)
 {
     struct node *folder = node->parent;
     if (node->status.placeholder != PLACEHOLDER_NONE)
         return node->status.placeholder;
     if (folder->is_git_directory)
-        return strcmp(node->name, "commondir") == 0 ? PLACEHOLDER_COMMONDIR : PLACEHOLDER_LINK;
+        return choose_in_git_directory(&resolver->tree, node);
     if (node->needs_symlink ||
         (folder == resolver->home && socket_would_break_home(resolver, node->name)))
         return PLACEHOLDER_LINK;

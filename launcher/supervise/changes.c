@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/path.h"
 #include "launcher/sandbox/message.h"
+#include "launcher/supervise/leases.h"
 #include "launcher/supervise/survey.h"
 
 static int compare_strings(const void *left, const void *right)
@@ -71,8 +72,9 @@ bool changes_matter(const struct changes *changes)
         const struct inotify_event *event = (const void *)(buffer + at);
         const char *name = event->name;
         /* With no name, events were dropped or a watch has ended. */
-        if (!event->len || bsearch((void *)&name, (void *)changes->names.items,
-                                   changes->names.count, sizeof name, compare_strings))
+        if (!event->len || ((event->mask & (IN_DELETE | IN_MOVED_FROM)) && is_lease_name(name)) ||
+            bsearch((void *)&name, (void *)changes->names.items, changes->names.count, sizeof name,
+                    compare_strings))
             return true;
         at += (ssize_t)(sizeof *event + event->len);
     }
@@ -83,13 +85,13 @@ bool changes_matter(const struct changes *changes)
  * The last close of an inotify descriptor sleeps for up to 20 ms. Mailed to a socket that holds
  * only itself, it is closed by the kernel's collector of such sockets instead, in the background.
  */
-void changes_close(struct changes *changes)
+void close_inotify(int *fd)
 {
     int ends[2];
-    if (changes->fd < 0 || message_channel(ends) < 0)
+    if (*fd < 0 || message_channel(ends) < 0)
         return;
-    (void)message_send_fds(ends[0], MESSAGE_ENDED, (int[]){changes->fd, ends[1]}, 2);
-    close_fd(&changes->fd);
+    (void)message_send_fds(ends[0], MESSAGE_ENDED, (int[]){*fd, ends[1]}, 2);
+    close_fd(fd);
     close_fd(&ends[1]);
     close_fd(&ends[0]); /* which wakes the collector */
 }

@@ -14,4 +14,5 @@ struct changes {
 bool changes_watch(struct changes *changes, const struct plan *plan);
 /* Reads what has come. True if it may concern a mask. */
 bool changes_matter(const struct changes *changes);
-void changes_close(struct changes *changes);
+/* Closes *fd, if it is open, without the usual wait. */
+void close_inotify(int *fd);

@@ -1,11 +1,13 @@
 /*
- * Runs agree through read locks on bytes of the folder itself. A folder cannot be opened for
- * writing, so nobody can block such a lock; the kernel drops it when its owner dies; and a query
- * for a write lock tells whether another run has one.
+ * A run that needs a name locks the name's byte, then waits until nobody has LOCK_SWEEPING. A run
+ * that leaves takes LOCK_SWEEPING, then removes the names whose byte nobody has. Each announces
+ * itself before it looks for the other, so at least one of them sees the other.
  *
- * A run that needs a name locks the name's byte, then waits until nobody has SWEEPING. A run that
- * leaves locks SWEEPING, then removes the names whose byte nobody has. Each announces itself before
- * it looks for the other, so at least one of them sees the other.
+ * Which locks to believe (see locks.c) is written on the placeholder, where its read-only mask
+ * keeps commands from changing it. Its maker stamps its own domain into the mtime, and while that
+ * stands only the domain's locks count. A run of another domain wipes the stamp when it joins, and
+ * from then on any lock on the directory keeps the placeholder. Runs that see none of each other's
+ * locks use leases as well (see leases.c).
  */
 #include "launcher/supervise/holds.h"
 
@@ -26,42 +28,141 @@
 #include "base/text.h"
 
 enum {
-    SWEEPING = 0,
-    FIRST_NAME = 1,
-    NAME_BYTES = 1024, /* names share them, as the kernel keeps locks in a list */
     SWEEP_WAIT_MS = 5000,
+    PUBLIC_WAIT_MS = 500,  /* in all, for locks that may be a sandboxed command's */
     TEARDOWN_WAIT_MS = 20, /* init may linger, and other runs wait for this sweep */
+    JOIN_ATTEMPTS = 16,
+    FIRST_STAMP = 1 << 29, /* stamps are dates from 1987 to 2004, so "now" is never one */
 };
 
-static off_t byte_of(const char *name)
+#define WATCHED_NAME "commondir"
+
+static void pause_briefly(void)
 {
-    return FIRST_NAME + (off_t)(hash_string(0, name) % NAME_BYTES);
+    nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
 }
 
-static int set_lock(int folder, short type, off_t start, off_t length)
+static time_t own_stamp(const struct held_folder *folder)
 {
-    struct flock lock = {.l_type = type, .l_start = start, .l_len = length};
-    return fcntl(folder, F_OFD_SETLK, &lock);
+    return (time_t)(FIRST_STAMP + folder->locks.domain % FIRST_STAMP);
 }
 
-/* 1 if another run has the byte. */
-static int is_locked(int folder, off_t byte)
+static bool has_own_stamp(const struct held_folder *folder, const struct stat *status)
 {
-    struct flock lock = {.l_type = F_WRLCK, .l_start = byte, .l_len = 1};
-    return fcntl(folder, F_OFD_GETLK, &lock) < 0 ? -1 : lock.l_type != F_UNLCK;
+    return folder->locks.dev >= 0 && status->st_mtime == own_stamp(folder);
 }
 
-static int claim(int folder, const char *name)
+static bool has_stamp(const struct stat *status)
 {
-    if (set_lock(folder, F_RDLCK, byte_of(name), 1) < 0)
+    return status->st_mtime / FIRST_STAMP == 1;
+}
+
+/* A placeholder with no stamp is merely kept by more locks, so a failure does no harm. */
+static void stamp(const struct held_folder *folder, const char *name)
+{
+    struct stat status;
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = own_stamp(folder)}};
+    /* By descriptor, since the host may save a file over the placeholder at any moment. */
+    SCOPED_FD fd = openat(folder->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (folder->locks.dev < 0 || fd < 0 || fstat(fd, &status) < 0)
+        return;
+    if (placeholder_of(folder->fd, name, &status) != PLACEHOLDER_NONE)
+        (void)utimensat(fd, "", times, AT_EMPTY_PATH);
+}
+
+static int claim(const struct held_folder *folder, const char *name)
+{
+    if (locks_set(&folder->locks, F_RDLCK, lock_of_name(name), 1) < 0)
         return -1;
     for (int64_t deadline = now_ms() + SWEEP_WAIT_MS; ms_until(deadline) > 0;) {
-        int sweeping = is_locked(folder, SWEEPING);
-        if (sweeping <= 0)
-            return sweeping;
-        nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
+        int is_swept = locks_test(&folder->locks, LOCK_SWEEPING);
+        if (is_swept <= 0)
+            return is_swept;
+        pause_briefly();
     }
     errno = EBUSY;
+    return -1;
+}
+
+static int take_lease(struct held_folder *folder)
+{
+    if (folder->lease.name[0])
+        return 0;
+    lease_choose_name(&folder->lease, folder->locks.domain);
+    if (claim(folder, folder->lease.name) < 0 || lease_renew(&folder->lease, folder->fd) < 0)
+        return -1;
+    return lease_await_sweeps(&folder->lease, folder->fd, folder->locks.domain);
+}
+
+/* LOCK_MAKING tells other domains that a placeholder with no stamp may be about to get one. */
+static int set_making(struct held_folder *folder, bool is_making)
+{
+    if (folder->is_making == is_making)
+        return 0;
+    folder->is_making = is_making;
+    return locks_set_public(&folder->locks, is_making ? F_RDLCK : F_UNLCK, LOCK_MAKING);
+}
+
+/* These take microseconds to pass. A lock that stays is a command's, and must not stop this run. */
+static int await_other_domains(struct holds *holds, struct held_folder *folder)
+{
+    if (set_making(folder, false) < 0)
+        return -1;
+    for (;;) {
+        int is_busy = locks_test_public(&folder->locks, LOCK_SWEEPING);
+        if (is_busy == 0)
+            is_busy = locks_test_public(&folder->locks, LOCK_MAKING);
+        if (is_busy <= 0)
+            return is_busy;
+        if (!holds->patient_until)
+            holds->patient_until = now_ms() + PUBLIC_WAIT_MS;
+        if (ms_until(holds->patient_until) == 0)
+            return 0;
+        pause_briefly();
+    }
+}
+
+/* Setting the times to "now" takes only write permission. Who lacks that takes a lease instead. */
+static int wipe_stamp(struct held_folder *folder, const char *name)
+{
+    if (utimensat(folder->fd, name, NULL, AT_SYMLINK_NOFOLLOW) == 0 || errno == ENOENT)
+        return 0;
+    return errno == EACCES || errno == EPERM ? take_lease(folder) : -1;
+}
+
+/* 1 once every run that could remove the existing entry will heed this one; 0 to try again. */
+static int join(struct holds *holds, struct held_folder *folder, const char *name)
+{
+    struct stat before, after;
+    if (fstatat(folder->fd, name, &before, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT ? 0 : -1;
+    if (has_own_stamp(folder, &before) ||
+        placeholder_of(folder->fd, name, &before) == PLACEHOLDER_NONE)
+        return 1;
+    if (await_other_domains(holds, folder) < 0)
+        return -1;
+    if (fstatat(folder->fd, name, &after, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT ? 0 : -1;
+    if (!is_same_file(&before, &after) || before.st_mtime != after.st_mtime)
+        return 0;
+    if (!has_stamp(&after) || folder->lease.name[0])
+        return 1;
+    return wipe_stamp(folder, name);
+}
+
+static int make_or_join(struct holds *holds, struct held_folder *folder, const char *name,
+                        enum placeholder form)
+{
+    for (int attempt = 0; attempt < JOIN_ATTEMPTS; attempt++) {
+        int result = set_making(folder, true) < 0 ? -1 : placeholder_make(folder->fd, name, form);
+        if (result == 1)
+            stamp(folder, name);
+        if (result == 0)
+            result = join(holds, folder, name);
+        if (result != 0)
+            return result;
+    }
+    errno = EAGAIN;
     return -1;
 }
 
@@ -77,50 +178,84 @@ static bool is_folder_of(const struct held_folder *folder, const char *path)
     return strlen(folder->path) == length && memcmp(folder->path, path, length) == 0;
 }
 
-static int keep_folder(struct holds *holds, const char *path, int fd)
+/* Takes `fd` over. The result is valid until the next call, and NULL with errno on failure. */
+static struct held_folder *keep_folder(struct holds *holds, const char *path, int fd)
 {
-    const char *name = arena_copy_part(&holds->arena, path, path_parent_length(path));
-    if (fd >= 0)
-        ARRAY_PUSH(&holds->folders, (struct held_folder){.path = name, .fd = fd});
-    return fd;
+    SCOPED_FD directory = fd;
+    struct held_folder folder = {.fd = fd};
+    if (fd < 0)
+        return NULL;
+    if (!holds->has_opened_dev)
+        holds->dev = locks_open_dev();
+    holds->has_opened_dev = true;
+    if (locks_init(&folder.locks, fd, holds->dev) < 0)
+        return NULL;
+    folder.path = arena_copy_part(&holds->arena, path, path_parent_length(path));
+    take_fd(&directory);
+    ARRAY_PUSH(&holds->folders, folder);
+    struct held_folder *kept = &holds->folders.items[holds->folders.count - 1];
+    int needs_lease = lease_is_needed(fd);
+    return needs_lease < 0 || (needs_lease && take_lease(kept) < 0) ? NULL : kept;
 }
 
-/* For paths that come folder by folder. */
-static int next_folder(struct holds *holds, const char *path)
+/* For paths that come directory by directory. */
+static struct held_folder *next_folder(struct holds *holds, const char *path)
 {
     size_t count = holds->folders.count;
-    if (count && is_folder_of(&holds->folders.items[count - 1], path))
-        return holds->folders.items[count - 1].fd;
+    struct held_folder *last = count ? &holds->folders.items[count - 1] : NULL;
+    if (last && is_folder_of(last, path))
+        return last;
+    if (last && set_making(last, false) < 0)
+        return NULL;
     return keep_folder(holds, path, open_folder_of(path));
 }
 
-/* The host may have put another folder in the place of the one that is held. */
-static int present_folder(struct holds *holds, const char *path)
+/* The host may have put another directory in the place of the one that is held. */
+static struct held_folder *present_folder(struct holds *holds, const char *path)
 {
     SCOPED_FD fd = open_folder_of(path);
     if (fd < 0)
-        return -1;
+        return NULL;
     FOR_EACH (folder, &holds->folders)
         if (is_folder_of(folder, path) && mount_is_at(folder->fd, fd, "") == 1)
-            return folder->fd;
+            return folder;
     return keep_folder(holds, path, take_fd(&fd));
 }
 
-static int hold(int folder, const char *path, enum placeholder form, struct error *error)
+static int hold(struct holds *holds, struct held_folder *folder, const char *path,
+                enum placeholder form, struct error *error)
 {
     const char *name = path_last_name(path);
-    if (folder < 0 || claim(folder, name) < 0)
+    if (folder && form == PLACEHOLDER_WATCH) {
+        folder->is_watched = true;
+        return 0;
+    }
+    if (!folder || claim(folder, name) < 0)
         return errno == EBUSY ? fail(error, "another process keeps the folder of %s locked", path)
                               : fail_errno(error, "cannot lock the folder of %s", path);
-    if (placeholder_make(folder, name, form) < 0)
+    if (make_or_join(holds, folder, name, form) < 0)
         return fail_errno(error, "cannot make a placeholder that keeps %s from being created",
                           path);
     return 0;
 }
 
+static int finish_making(struct holds *holds, struct error *error)
+{
+    holds->patient_until = 0;
+    FOR_EACH (folder, &holds->folders)
+        if (set_making(folder, false) < 0)
+            return fail_errno(error, "cannot unlock %s", folder->path);
+    return 0;
+}
+
 int holds_add(struct holds *holds, const char *path, enum placeholder form, struct error *error)
 {
-    return hold(present_folder(holds, path), path, form, error);
+    int result = hold(holds, present_folder(holds, path), path, form, error);
+    int reason = errno;
+    if (finish_making(holds, error) < 0)
+        return -1;
+    errno = reason;
+    return result;
 }
 
 static int compare_folders(const void *left, const void *right)
@@ -144,60 +279,140 @@ int holds_take(struct holds *holds, const struct plan *plan, struct error *error
     int result = 0;
     for (size_t i = 0; result == 0 && i < steps.count; i++) {
         const struct step *step = steps.items[i];
-        result = hold(next_folder(holds, step->path), step->path, step->placeholder, error);
+        result = hold(holds, next_folder(holds, step->path), step->path, step->placeholder, error);
         if (result < 0 && errno != EBUSY)
             fail(error, "%s: %s; create it yourself, or lift a protected name with unprotect",
                  step->origin, error->text);
     }
     ARRAY_FREE(&steps);
-    return result;
+    return result < 0 ? -1 : finish_making(holds, error);
 }
 
-static bool may_be_placeholder(const struct dirent *entry)
+int holds_renew(const struct holds *holds, struct error *error)
+{
+    int count = 0;
+    FOR_EACH (folder, &holds->folders) {
+        if (!folder->lease.name[0])
+            continue;
+        count++;
+        /* The host may have removed the directory, and the command may have closed it for now. */
+        if (lease_renew(&folder->lease, folder->fd) < 0 && errno != ENOENT && errno != ESTALE &&
+            errno != EACCES)
+            return fail_errno(error, "cannot renew the lease on the placeholders in %s",
+                              folder->path);
+    }
+    return count;
+}
+
+int holds_check_watched(const struct holds *holds, struct error *error)
+{
+    struct stat status;
+    FOR_EACH (folder, &holds->folders)
+        if (folder->is_watched &&
+            fstatat(folder->fd, WATCHED_NAME, &status, AT_SYMLINK_NOFOLLOW) == 0)
+            return fail(error,
+                        "%s/" WATCHED_NAME " was created, which would send git to another config "
+                        "and other hooks; it is set aside as " WATCHED_NAME ".nsbox-*",
+                        folder->path);
+    return 0;
+}
+
+static bool may_be_ours(const struct dirent *entry)
 {
     return entry->d_type == DT_SOCK || entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN ||
            starts_with(entry->d_name, "commondir");
 }
 
+static int is_in_use(const struct held_folder *folder, const char *name)
+{
+    struct stat status;
+    int is_locked = locks_test_public(&folder->locks, lock_of_name(name));
+    if (is_locked <= 0)
+        return is_locked;
+    if (fstatat(folder->fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT ? 1 : -1;
+    return has_own_stamp(folder, &status) ? locks_test(&folder->locks, lock_of_name(name)) : 1;
+}
+
 static int set_aside_if_unused(struct held_folder *folder, const char *name)
 {
     struct spare_name spare;
-    int in_use = is_locked(folder->fd, byte_of(name));
+    int in_use = is_in_use(folder, name);
     if (in_use)
-        return in_use < 0 ? -1 : 0;
+        return in_use;
     int result = placeholder_set_aside(folder->fd, name, &spare);
     if (result == 1)
         ARRAY_PUSH(&folder->spares, spare);
     return result;
 }
 
-/* The listing comes first, or it would go on to meet the spare names. */
-static int set_aside_unused(struct held_folder *folder)
+/* 1 if it is the lease of a live run whose locks cannot be seen. Removes that of a dead run. */
+static int heed_lease(const struct held_folder *folder, const char *name)
 {
-    string_array names = {0};
-    struct arena arena = {0};
-    int trouble = list_folder(folder->fd, may_be_placeholder, &names, &arena) < 0 ? errno : 0;
-    FOR_EACH (name, &names)
+    if (strcmp(name, folder->lease.name) == 0)
+        return 0;
+    enum lease_state state = lease_state_of(name, &folder->lease, folder->fd, folder->locks.domain);
+    if (state == LEASE_LIVE || state == LEASE_SWEEPING)
+        return state == LEASE_LIVE;
+    off_t byte = lease_is_of_sweep(name) ? LOCK_SWEEPING : lock_of_name(name);
+    int is_alive = state == LEASE_LOCAL ? locks_test(&folder->locks, byte) : 0;
+    if (is_alive)
+        return is_alive < 0 ? -1 : 0;
+    return unlinkat(folder->fd, name, 0) < 0 && errno != ENOENT ? -1 : 0;
+}
+
+static int set_aside_listed(struct held_folder *folder, const string_array *names)
+{
+    int trouble = 0;
+    FOR_EACH (name, names) {
+        int is_leased = is_lease_name(*name) ? heed_lease(folder, *name) : 0;
+        if (is_leased) /* that run sweeps the directory when it leaves */
+            return is_leased < 0 ? -1 : 0;
+    }
+    FOR_EACH (name, names)
         if (set_aside_if_unused(folder, *name) < 0)
             trouble = errno;
-    ARRAY_FREE(&names);
-    arena_free(&arena);
     errno = trouble;
     return trouble ? -1 : 0;
 }
 
-/* The command may have closed the folder with chmod. It is opened until the sweep ends. */
+/*
+ * The listing comes first, or it would go on to meet the spare names. It needs a new descriptor:
+ * btrfs lists no entry that was made after the open, and NFS revalidates its cache only then.
+ */
+static int set_aside_unused(struct held_folder *folder)
+{
+    string_array names = {0};
+    struct arena arena = {0};
+    SCOPED_FD listing = openat(folder->fd, ".", O_RDONLY | O_CLOEXEC);
+    int result = listing < 0 ? -1 : list_folder(listing, may_be_ours, &names, &arena);
+    if (result == 0)
+        result = set_aside_listed(folder, &names);
+    int reason = errno;
+    ARRAY_FREE(&names);
+    arena_free(&arena);
+    errno = reason;
+    return result;
+}
+
+/* The command may have closed the directory with chmod. It is opened until the sweep ends. */
 static int begin_sweep(struct held_folder *folder)
 {
     struct stat status;
-    if (set_lock(folder->fd, F_RDLCK, SWEEPING, 1) < 0 ||
-        set_lock(folder->fd, F_UNLCK, FIRST_NAME, NAME_BYTES) < 0 || fstat(folder->fd, &status) < 0)
+    struct spare_name spare;
+    if (locks_set(&folder->locks, F_RDLCK, LOCK_SWEEPING, 1) < 0 || fstat(folder->fd, &status) < 0)
         return -1;
     if ((status.st_mode & S_IRWXU) != S_IRWXU && status.st_uid == geteuid()) {
         if (fchmod(folder->fd, status.st_mode | S_IRWXU) < 0)
             return -1;
         folder->closed_mode = status.st_mode;
     }
+    if (folder->is_watched && rename_to_spare(folder->fd, WATCHED_NAME, &spare) < 0)
+        return -1;
+    if (folder->lease.name[0] && lease_announce_sweep(&folder->lease, folder->fd) < 0)
+        return -1;
+    if (locks_set(&folder->locks, F_UNLCK, LOCK_FIRST_NAME, LOCK_NAMES) < 0)
+        return -1;
     return set_aside_unused(folder);
 }
 
@@ -208,15 +423,18 @@ static int end_sweep(struct held_folder *folder)
         if (unlinkat(folder->fd, spare->text, 0) < 0 && errno != ENOENT)
             result = -1;
     ARRAY_FREE(&folder->spares);
+    if (folder->lease.name[0] && unlinkat(folder->fd, folder->lease.name, 0) < 0 && errno != ENOENT)
+        result = -1;
     return folder->closed_mode && fchmod(folder->fd, folder->closed_mode) < 0 ? -1 : result;
 }
 
+/* ENOENT and ESTALE: the host has removed the directory. */
 static int sweep_each(struct holds *holds, int (*sweep)(struct held_folder *folder),
                       struct error *error)
 {
     int result = 0;
     FOR_EACH (folder, &holds->folders)
-        if (sweep(folder) < 0)
+        if (sweep(folder) < 0 && errno != ENOENT && errno != ESTALE)
             result = fail_errno(error, "cannot remove the placeholders in %s", folder->path);
     return result;
 }
@@ -230,6 +448,8 @@ int holds_release(struct holds *holds, int init, struct error *error)
     int ended = sweep_each(holds, end_sweep, error);
     FOR_EACH (folder, &holds->folders)
         close_fd(&folder->fd);
+    if (holds->has_opened_dev)
+        close_fd(&holds->dev);
     ARRAY_FREE(&holds->folders);
     arena_free(&holds->arena);
     return begun < 0 ? -1 : ended;
@@ -239,8 +459,12 @@ int holds_sweep(const struct plan *plan, struct error *error)
 {
     struct holds holds = {0};
     raise_fd_limit();
-    FOR_EACH (step, &plan->steps)
-        if (step->placeholder != PLACEHOLDER_NONE)
-            (void)next_folder(&holds, step->path); /* one that is gone needs no sweeping */
+    FOR_EACH (step, &plan->steps) {
+        if (step->placeholder == PLACEHOLDER_NONE)
+            continue;
+        struct held_folder *folder = next_folder(&holds, step->path);
+        if (folder && step->placeholder == PLACEHOLDER_WATCH) /* NULL: it is gone */
+            folder->is_watched = true;
+    }
     return holds_release(&holds, -1, error);
 }

@@ -5,10 +5,16 @@
 #pragma once
 
 #include "launcher/placeholder.h"
+#include "launcher/supervise/leases.h"
+#include "launcher/supervise/locks.h"
 
 struct held_folder {
     const char *path;
-    int fd;             /* carries this run's locks */
+    int fd;
+    struct locks locks;
+    struct lease lease;
+    bool is_making;     /* this run has LOCK_MAKING */
+    bool is_watched;    /* its commondir is a PLACEHOLDER_WATCH */
     mode_t closed_mode; /* to go back to after the sweep, or 0 */
     ARRAY(struct spare_name) spares;
 };
@@ -16,6 +22,9 @@ struct held_folder {
 /* A zeroed one holds nothing. */
 struct holds {
     ARRAY(struct held_folder) folders;
+    bool has_opened_dev;
+    int dev;
+    int64_t patient_until; /* with locks that may be a sandboxed command's; 0 before the first */
     struct arena arena;
 };
 
@@ -23,9 +32,13 @@ struct holds {
 int holds_take(struct holds *holds, const struct plan *plan, struct error *error);
 /* The same for one name, at any later time. */
 int holds_add(struct holds *holds, const char *path, enum placeholder form, struct error *error);
+/* Returns the number of leases, which are due again after LEASE_RENEWAL_MS. */
+int holds_renew(const struct holds *holds, struct error *error);
+/* Fails if the name of a PLACEHOLDER_WATCH exists. holds_release then sets it aside. */
+int holds_check_watched(const struct holds *holds, struct error *error);
 /*
- * Removes, from each folder in use, every placeholder that no run needs, whoever made it. Nothing
- * may run in the sandbox any more but its init, of which `init` is a pidfd, or else -1.
+ * Removes, from each directory in use, every placeholder that no run needs, whoever made it.
+ * Nothing may run in the sandbox any more but its init, of which `init` is a pidfd, or else -1.
  */
 int holds_release(struct holds *holds, int init, struct error *error);
 /* The same on behalf of a keeper that was killed. */

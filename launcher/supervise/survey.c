@@ -77,10 +77,9 @@ static int judge_absence(const struct step *step, int folder, struct finding *fi
     length += strcspn(step->path + length, "/");
     memcpy(finding->path, step->path, length);
     finding->path[length] = '\0';
-    if (!needs_holding(step, finding->path) || mount.f_flag & ST_RDONLY ||
-        strcmp(path_last_name(finding->path), ".git") == 0)
+    if (!needs_holding(step, finding->path) || strcmp(path_last_name(finding->path), ".git") == 0)
         return 0;
-    finding->state = MASK_VACANT;
+    finding->state = mount.f_flag & ST_RDONLY ? MASK_DORMANT : MASK_VACANT;
     finding->placeholder = step->path[length] ? PLACEHOLDER_SOCKET : step->placeholder;
     return 0;
 }

@@ -1,14 +1,21 @@
 """What holds an absent name leaves the project clean, and masks outlast the host's edits."""
 
 import contextlib
+import ctypes
 import os
+import shutil
 import signal
+import stat
+import subprocess
+import tempfile
+import time
+from pathlib import Path
 
 import pytest
 
 from inside import Inside
 from kernel import is_dead, processes_in
-from world import PATIENCE, wait_until
+from world import PATIENCE, PYTHON, World, wait_until
 
 FLAGS = "--allow-write=.", "--deny-write=.env", "--deny-write=src/generated/x"
 GIT_AT_WORK = """
@@ -16,6 +23,46 @@ GIT_AT_WORK = """
     echo more >> src/file; touch junk; git stash -qu; git stash pop -q
     git clean -fd; git add -A; git commit -qm second; git gc -q
     git status --porcelain; git ls-files"""
+
+
+CLONE_NEWNS = 0x20000
+
+
+@pytest.fixture(scope="module")
+def mounts():
+    """A directory to mount in. This process is in a mount namespace of its own meanwhile."""
+    libc = ctypes.CDLL(None)
+    with open("/proc/thread-self/ns/mnt") as before, tempfile.TemporaryDirectory(
+            prefix="nsbox-mounts-", dir="/var/tmp") as top:
+        if libc.unshare(CLONE_NEWNS) != 0:
+            pytest.skip("mounting this file system needs `sudo make test`")
+        directory = os.getcwd()
+        try:
+            subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+            subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "none", top], check=True)
+            yield Path(top)
+        finally:
+            assert libc.setns(before.fileno(), CLONE_NEWNS) == 0
+            os.chdir(directory)
+
+
+@pytest.fixture(scope="module")
+def btrfs(mounts):
+    script = "truncate -s 256M image; mkfs.btrfs -q image; mkdir btrfs; mount -o loop image btrfs"
+    made = subprocess.run(["sh", "-ec", script], cwd=mounts, capture_output=True, text=True)
+    if made.returncode != 0:
+        pytest.skip(f"no btrfs image can be mounted here: {made.stderr.strip()}")
+    return mounts / "btrfs"
+
+
+@pytest.fixture(params=["scratch", "btrfs"])
+def world(world, request):
+    if request.param == "scratch":
+        return world
+    top = Path(tempfile.mkdtemp(dir=request.getfixturevalue("btrfs")))
+    made = World(top, world.tools, world.uid, world.gid)
+    world.cleanups.enter_context(made.cleanups)
+    return made
 
 
 @pytest.fixture
@@ -236,3 +283,210 @@ def test_a_sandbox_outlives_a_host_that_keeps_remaking_masked_names(world):
                 make(name)
     wait_until(lambda: inside.attempt("rename .zshrc other") == "EBUSY", "the mask is back")
     inside.leave()
+
+
+LIBGIT2_COMMITS = """
+import pygit2
+repository = pygit2.Repository(pygit2.discover_repository("src"))
+author = pygit2.Signature("test", "test@example.org")
+head = repository.head.peel()
+repository.create_commit("HEAD", author, author, "by libgit2", head.tree_id, [head.id])
+print(repository.workdir, repository.status())"""
+
+
+def test_libgit2_finds_the_repository_inside_and_on_the_host(world, repository):
+    inside = Inside(world, *FLAGS)
+    for process in (world.spawn(PYTHON, "-c", LIBGIT2_COMMITS).finish(),
+                    world.run(*FLAGS, PYTHON, "-c", LIBGIT2_COMMITS)):
+        assert process.ok().startswith(f"{world.project}/ ")
+    assert world.host("git log --format=%s").ok() == "by libgit2\nby libgit2\nfirst\n"
+    inside.expect_held(".git/commondir")
+
+
+def test_git_commits_in_a_reftable_repository_inside_and_on_the_host(world):
+    world.env["PATH"] = f"{os.path.dirname(shutil.which('git'))}:{world.env['PATH']}"
+    if world.host("git init -q --ref-format=reftable .").code != 0:
+        pytest.skip("reftable needs git 2.45 or later on PATH")
+    inside = Inside(world, *FLAGS)
+    world.host("git commit -q --allow-empty -m host").ok()
+    world.sh("git commit -q --allow-empty -m inside", *FLAGS).ok()
+    assert world.host("git log --format=%s").ok() == "inside\nhost\n"
+    inside.leave()
+
+
+@pytest.mark.parametrize("then", ["true", "sleep 100", "chmod 500 .git; sleep 100"])
+def test_a_commondir_made_in_a_reftable_repository_is_set_aside(world, repository, then):
+    world.host("mkdir .git/reftable; git config extensions.refStorage reftable").ok()
+    result = world.sh(f"echo ../other > .git/commondir; {then}", *FLAGS)
+    assert ".git/commondir was created" in result.err
+    [kept] = world.path(".git").glob("commondir*")
+    assert kept.name != "commondir" and kept.read_text() == "../other\n"
+
+
+def test_a_command_cannot_pass_a_repository_off_as_reftable(world, repository):
+    world.sh("mkdir .git/reftable", *FLAGS).ok()
+    Inside(world, *FLAGS).expect_held(".git/commondir")
+
+
+def test_placeholders_of_earlier_versions_are_removed(world, repository):
+    before = world.snapshot()
+    os.mknod(world.path(".bashrc"), stat.S_IFSOCK | stat.S_ISVTX)
+    world.own(world.path(".bashrc"))
+    world.write(".git/commondir", ".\n", 0o1444)
+    world.sh("true", *FLAGS).ok()
+    assert world.snapshot() == before
+
+
+LOCKER = """
+import fcntl, os, struct, sys
+for path in ".", ".git", "src", "/dev":
+    whole, each = os.open(path, os.O_RDONLY), os.open(path, os.O_RDONLY)
+    fcntl.flock(whole, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    for byte in range(1100):
+        fcntl.fcntl(each, fcntl.F_OFD_SETLK, struct.pack("hhqqi", fcntl.F_RDLCK, 0, byte, 1, 0))
+    fcntl.lockf(whole, fcntl.LOCK_SH)
+print("locked", flush=True)
+sys.stdin.read()"""
+
+
+def start_locker(world, *flags):
+    locker = world.start(*flags, "--", PYTHON, "-ISc", LOCKER)
+    assert locker.line() == "locked"
+    return locker
+
+
+@pytest.mark.parametrize("flags", [(), ("--allow-write=.",)])
+def test_a_commands_locks_have_no_effect_on_other_runs(world, repository, flags):
+    clean = world.snapshot()
+    locker = start_locker(world, *flags)
+    before = world.snapshot()
+    first, second = Inside(world, *FLAGS), Inside(world, *FLAGS)
+    first.leave()
+    second.expect_held(".env", ".bashrc", "src/generated", ".git/commondir")
+    second.leave()
+    assert world.snapshot() == before
+    locker.finish().ok()
+    assert world.snapshot() == clean
+
+
+def in_container(world):
+    """A `through` that gives nsbox a /dev of its own."""
+    return world.mounting("""
+        dev=$(mktemp -d "$HOME/dev.XXX"); mount -t tmpfs -o mode=755 none "$dev"
+        for name in null zero full random urandom tty; do
+            touch "$dev/$name"; mount --bind /dev/$name "$dev/$name"
+        done
+        mount --rbind "$dev" /dev""")
+
+
+def leftovers(directory):
+    return [path for path in directory.rglob("*")
+            if path.is_socket() or path.is_symlink() or "commondir" in path.name]
+
+
+def check_sharing(world, runs, leaver):
+    inode = world.path(".env").lstat().st_ino
+    runs.pop(leaver).leave()
+    assert world.path(".env").lstat().st_ino == inode
+    runs[0].expect_held(".env", ".bashrc", ".git/commondir")
+    runs[0].leave()
+    assert not leftovers(world.project)
+
+
+@pytest.mark.parametrize("leaver", [0, 1])
+def test_a_container_shares_placeholders_with_the_host(world, repository, leaver):
+    runs = [Inside(world, *FLAGS), Inside(world, *FLAGS, through=in_container(world))]
+    check_sharing(world, runs, leaver)
+
+
+def test_a_commands_locks_do_not_stop_a_container(world, repository):
+    start_locker(world)
+    on_the_host = Inside(world, *FLAGS)
+    contained = Inside(world, *FLAGS, through=in_container(world))
+    on_the_host.leave()
+    contained.expect_held(".env", ".bashrc", ".git/commondir")
+    contained.leave()
+
+
+@pytest.mark.only_as("root")
+@pytest.mark.parametrize("leaver", [0, 1])
+@pytest.mark.parametrize("is_contained", [False, True])
+def test_two_users_share_placeholders(world, repository, is_contained, leaver):
+    world.host("chown -R 4243:4243 .").ok()
+    first = Inside(world, *FLAGS, through=in_container(world) if is_contained else ())
+    check_sharing(world, [first, Inside(world, *FLAGS, user=4243, group=4243)], leaver)
+
+
+@pytest.fixture
+def clients(world, mounts):
+    """Two FUSE views of the project. As with NFS clients, each has its own locks on directories."""
+    views = [Path(tempfile.mkdtemp(dir=mounts)) for _ in range(2)]
+    with contextlib.ExitStack() as stack:
+        for view in views:
+            if not shutil.which("bindfs") or subprocess.call(["bindfs", world.project, view]):
+                pytest.skip("bindfs cannot mount here")
+            stack.callback(subprocess.call, ["umount", "--lazy", view])
+        yield views
+
+
+@pytest.mark.parametrize("leaver", [0, 1])
+def test_network_clients_share_placeholders(world, repository, clients, leaver):
+    check_sharing(world, [Inside(world, *FLAGS, cwd=view) for view in clients], leaver)
+
+
+def test_the_lease_of_a_dead_client_expires(world, clients):
+    lease = world.path(".nsbox-lease-00000001-00000002-00000003-00000004")
+    os.mknod(lease, stat.S_IFSOCK)
+    world.own(lease)
+    world.sh("true", *FLAGS, cwd=clients[0]).ok()
+    assert world.path(".env").is_socket()
+    os.utime(lease, (time.time() - 3600,) * 2)
+    world.sh("true", *FLAGS, cwd=clients[1]).ok()
+    assert not leftovers(world.project)
+
+
+def remove_slowly(directory, until):
+    """Keep removing files there, as rm -r does in a large tree."""
+    for path in directory.iterdir():
+        if until():
+            return
+        path.unlink()
+        time.sleep(0.005)
+    raise AssertionError("ran out of files to remove")
+
+
+def begin_removal(world, until):
+    for path in world.project.iterdir():
+        if path.is_socket():
+            path.unlink()
+    remove_slowly(world.path("large/deep"), until)
+
+
+@pytest.fixture
+def large(world):
+    file = world.write("../outside/file")
+    for number in range(3000):
+        os.link(file, world.mkdir("large/deep") / str(number))
+
+
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_placeholders_stay_away_while_the_host_removes_the_project(world, large, is_finished):
+    inside = Inside(world, *FLAGS[:2])
+    begin_removal(world, lambda: inside.attempt("chmod large") == "EROFS")
+    inside.expect("create .env EROFS")
+    assert os.listdir(world.project) == ["large"]
+    if is_finished:
+        shutil.rmtree(world.path("large"))
+        world.project.rmdir()
+    else:
+        wait_until(lambda: inside.attempt("create new") == "ok", "the project is writable again")
+        inside.expect_held(".env", ".bashrc")
+    inside.leave()
+
+
+def test_a_sandbox_that_is_writing_in_a_project_under_removal_is_stopped(world, large):
+    process = world.start(*FLAGS[:2], "-c", "exec 3> log; echo up; read _")
+    assert process.line() == "up"
+    begin_removal(world, lambda: process.poll() is not None)
+    process.finish().fails(f"{world.project} is being removed", "stopped")
+    assert sorted(os.listdir(world.project)) == ["large", "log"]
