@@ -8,6 +8,10 @@
 #include "base/fd.h"
 #include "base/open.h"
 
+#ifndef AT_STATX_DONT_SYNC
+#define AT_STATX_DONT_SYNC 0x4000
+#endif
+
 static int change(int mount, struct mount_attr attributes, int at_flags)
 {
     return (int)syscall(SYS_mount_setattr, mount, "", AT_EMPTY_PATH | at_flags, &attributes,
@@ -71,7 +75,7 @@ int mount_is_at(int mount, int directory, const char *name)
 int mount_is_top(int fd)
 {
     struct statx status;
-    if (syscall(SYS_statx, fd, "", AT_EMPTY_PATH, 0, &status) < 0)
+    if (syscall(SYS_statx, fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, 0, &status) < 0)
         return -1;
     return (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
 }

@@ -67,6 +67,7 @@ int caller_describe(struct caller *caller, const char *start_folder, struct aren
         .terminal = terminal(arena),
         .host_name = arena_copy(arena, system.nodename),
         .uid = geteuid(),
+        .gid = getegid(),
         .landlock_abi = fence_abi(error),
     };
     return caller->landlock_abi < 0 ? -1 : 0;

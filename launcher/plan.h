@@ -37,10 +37,18 @@ enum step_flag {
                                a link's pin: what the host puts there is hidden, not just protected */
     STEP_OPTIONAL = 1 << 3, /* may be absent: a mask's target in /proc */
     STEP_SCANNED = 1 << 4,  /* only the scan's find: if its folder goes, that name is not held */
+    STEP_SEEMS_ABSENT = 1 << 5, /* a hidden file reads as ENOENT, not as EACCES */
+    STEP_CASE_UNKNOWN = 1 << 6, /* only the placeholder can show whether letter case matters here */
 };
 
 /* What holds an absent name on the host; see launcher/placeholder.h. */
-enum placeholder { PLACEHOLDER_NONE, PLACEHOLDER_SOCKET, PLACEHOLDER_LINK, PLACEHOLDER_COMMONDIR };
+enum placeholder {
+    PLACEHOLDER_NONE,
+    PLACEHOLDER_SOCKET,
+    PLACEHOLDER_LINK,
+    PLACEHOLDER_COMMONDIR,
+    PLACEHOLDER_WATCH, /* No file is harmless here, so the name is watched instead. */
+};
 
 struct step {
     enum step_kind kind;
@@ -66,6 +74,12 @@ struct zone {
 
 enum socket_rule { SOCKETS_NO_UNIX, SOCKETS_PRIVATE_UNIX, SOCKETS_ALL_UNIX };
 
+/* What `unprotect` names: a glob's parts, ending in NULL, beneath a canonical directory. */
+struct exempt_path {
+    const char *base;
+    const char **parts;
+};
+
 struct plan {
     ARRAY(struct step) steps;
     ARRAY(struct zone) zones;   /* in path_compare order; the first is "/" */
@@ -73,6 +87,8 @@ struct plan {
     path_rules folders_to_make; /* on the host before anything else, parents first; canonical */
     path_rules absent_rules;    /* with nothing to hide or show */
     string_array warnings;
+    ARRAY(struct exempt_path) exempt_paths;
+    string_array exempt_names; /* such as .git/hooks, in any git directory */
     size_t private_folder_count; /* so many of folders_to_make, at the end, get mode 0700 */
     /* Protected names whose parent is absent and must stay free. See supervise/unreserved.h. */
     string_array unreserved_names;
@@ -100,3 +116,5 @@ bool step_is_mount(const struct step *step);
 const struct zone *plan_zone(const struct plan *plan, const char *path);
 /* Whether a canonical path cannot be renamed, removed or replaced, though it may be writable. */
 bool plan_is_fixed(const struct plan *plan, const char *path);
+/* Whether `unprotect` covers a canonical path, or `name` wherever it lies. */
+bool path_is_exempt(const struct plan *plan, const char *path, const char *name);

@@ -294,7 +294,8 @@ static void add_system(struct tree *tree)
 void tree_build(struct tree *tree, const struct scenario *scenario)
 {
     *tree = (struct tree){
-        .view = {view_stat, view_read_link, view_list, view_read, view_can_create, view_as_owner},
+        .view = {view_stat, view_read_link, view_list, view_read, view_can_create, view_as_owner,
+                 NULL, NULL},
         .caller_is_root = strcmp(scenario_value(scenario, LINE_UID, ""), "0") == 0,
     };
     tree->top =

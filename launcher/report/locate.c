@@ -202,6 +202,9 @@ static bool go_down(struct walk *walk, bool follow_last)
                stop_short(walk);
     if (fstat(found, &status) < 0)
         return false;
+    /* A rule never hides a symlink itself, so this is the mask of a file that seems absent. */
+    if (S_ISLNK(status.st_mode) && zone->access == ACCESS_HIDDEN && strcmp(zone->path, path) == 0)
+        return stop_short(walk);
     if (S_ISLNK(status.st_mode) && (follow_last || !at_last_name(walk)))
         return follow(walk, name);
     return (S_ISDIR(status.st_mode) || !*walk->next) && move_to(walk, take_fd(&found));

@@ -20,7 +20,7 @@ void plan_private_folder(struct resolver *resolver, struct node *node, const cha
     plan->private_folder_count += plan->folders_to_make.count - count;
 }
 
-static void plan_absent_folders(struct resolver *resolver)
+static int plan_absent_folders(struct resolver *resolver)
 {
     FOR_EACH (rule, resolver->folder_rules) {
         if (!rule->names_folder || rule->pattern)
@@ -28,10 +28,13 @@ static void plan_absent_folders(struct resolver *resolver)
         struct route route = route_walk(&resolver->tree, resolver->tree.root, rule->path);
         if (route.outcome != ROUTE_ARRIVED || route.end->presence != ABSENT)
             continue;
+        if (glob_check_accents(&resolver->tree, rule, route.end, resolver->error) < 0)
+            return -1;
         struct node *first = node_first_absent(route.end);
         if (node_is(first->parent, FILE_FOLDER) && !is_system_path(first->parent))
             plan_folder(resolver, route.end, rule->origin);
     }
+    return 0;
 }
 
 static int add_grants(struct resolver *resolver, const path_rules *rules, enum mark mark)
@@ -55,8 +58,8 @@ static int add_grants(struct resolver *resolver, const path_rules *rules, enum m
 int find_grants(struct resolver *resolver)
 {
     const struct file_policy *files = &resolver->policy->files;
-    plan_absent_folders(resolver);
-    if (add_grants(resolver, &files->allow_write, MARK_ALLOW_WRITE) < 0 ||
+    if (plan_absent_folders(resolver) < 0 ||
+        add_grants(resolver, &files->allow_write, MARK_ALLOW_WRITE) < 0 ||
         add_grants(resolver, &files->allow_read, MARK_ALLOW_READ) < 0 ||
         add_grants(resolver, &resolver->policy->network.allowed_sockets, MARK_SHOW) < 0 ||
         add_grants(resolver, &files->devices, MARK_DEVICE) < 0 ||

@@ -114,6 +114,17 @@ int mark_deny_write(struct resolver *resolver)
     return deny_each(resolver, &resolver->policy->files.deny_write, deny_write);
 }
 
+int report_dead_grants(struct resolver *resolver)
+{
+    FOR_EACH (grant, &resolver->grants) {
+        const struct match *match = &grant->match;
+        if (match->is_named && match->route.end->is_dead_mount)
+            add_warning(resolver, "%s: the mount at %s does not answer, so it is hidden",
+                        match->rule->origin, match->route.end->path);
+    }
+    return 0;
+}
+
 /* The mask for a denied path in a tmpfs needs a name to sit on. */
 static void show_denied_in_tmpfs(struct node *node, struct state folder)
 {

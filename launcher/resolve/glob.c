@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/letters.h"
 #include "launcher/resolve/pattern.h"
 
 /* Links can multiply the routes through even a small tree. */
@@ -15,7 +16,44 @@ struct search {
     route_array reached; /* by this part */
     route_array blind;   /* by any part */
     size_t routes_left;
+    const struct node *look_alike; /* a name that a part missed only by the form of an accent */
 };
+
+static bool is_look_alike(const char *part, const char *name)
+{
+    return !is_ascii(part) && !pattern_matches(part, name) &&
+           pattern_resembles(part, name, LIKE_IN_ANY_FORM);
+}
+
+static const struct node *find_look_alike(struct tree *tree, const struct node *node)
+{
+    if (node->presence != ABSENT || is_ascii(node->name) || !tree_list(tree, node->parent))
+        return NULL;
+    const char *part = pattern_quote(&tree->arena, node->name);
+    for (const struct folder_entry *entry = node->parent->entries; entry; entry = entry->next)
+        if (is_look_alike(part, entry->name))
+            return tree_child(tree, node->parent, entry->name);
+    return NULL;
+}
+
+static int refuse_look_alike(const struct path_rule *rule, const struct node *look_alike,
+                             struct error *error)
+{
+    return fail(
+        error,
+        "%s: %s misses %s, whose accents are encoded differently (Unicode has a "
+        "precomposed and a decomposed form); copy the name from ls, or put * for the letter",
+        rule->origin, rule->path, look_alike->path);
+}
+
+int glob_check_accents(struct tree *tree, const struct path_rule *rule, struct node *absent,
+                       struct error *error)
+{
+    const struct node *first = node_first_absent(absent);
+    bool is_typed = strstr(rule->path, first->name) != NULL; /* not just a symlink's target */
+    const struct node *look_alike = is_typed ? find_look_alike(tree, first) : NULL;
+    return look_alike ? refuse_look_alike(rule, look_alike, error) : 0;
+}
 
 static bool spend_route(struct search *search)
 {
@@ -29,6 +67,8 @@ static void reach(struct search *search, struct route from, const char *name)
     if (!spend_route(search))
         return;
     struct route route = route_find(search->tree, from, name);
+    if (!search->look_alike)
+        search->look_alike = find_look_alike(search->tree, route.end);
     if (route.outcome != ROUTE_BLIND && !route_exists(route))
         return;
     route = route_follow(search->tree, route);
@@ -37,11 +77,21 @@ static void reach(struct search *search, struct route from, const char *name)
 
 static void search_folder(struct search *search, struct route folder);
 
+static bool part_matches(const struct search *search, struct node *directory, const char *name)
+{
+    return pattern_matches(search->part, name) ||
+           (directory->letter_case != CASE_MATTERS &&
+            pattern_resembles(search->part, name, LIKE_IN_ANY_CASE) &&
+            tree_ignores_case(search->tree, directory));
+}
+
 static void search_entry(struct search *search, struct route folder, const char *name,
                          bool is_folder)
 {
-    if (pattern_matches(search->part, name))
+    if (part_matches(search, folder.end, name))
         reach(search, folder, name);
+    else if (is_look_alike(search->part, name))
+        search->look_alike = tree_child(search->tree, folder.end, name);
     if (search->is_any_depth && is_folder) {
         folder.end = tree_subfolder(search->tree, folder.end, name);
         if (!folder.end->is_sandbox_own)
@@ -97,7 +147,8 @@ static void take_part(struct search *search)
     ARRAY_FREE(&starts);
 }
 
-static int expand_pattern(struct tree *tree, const struct path_rule *rule, match_array *matches)
+static int expand_pattern(struct tree *tree, const struct path_rule *rule, match_array *matches,
+                          struct error *error)
 {
     struct search search = {.tree = tree, .routes_left = MAX_ROUTES};
     ARRAY_PUSH(&search.reached, route_at(tree->root));
@@ -114,7 +165,10 @@ static int expand_pattern(struct tree *tree, const struct path_rule *rule, match
         ARRAY_PUSH(matches, (struct match){*route, rule, false});
     ARRAY_FREE(&search.reached);
     ARRAY_FREE(&search.blind);
-    return search.routes_left ? 0 : -1;
+    if (!search.routes_left)
+        return fail(error, "%s: %s leads to more than 1,000,000 paths; narrow the glob",
+                    rule->origin, rule->path);
+    return search.look_alike ? refuse_look_alike(rule, search.look_alike, error) : 0;
 }
 
 /* The one path that a rule names, as "dir/" followed by two stars does too, or NULL. */
@@ -136,19 +190,21 @@ static bool passes_absent_name(struct route route)
     return false;
 }
 
-static int expand_rule(struct tree *tree, const struct path_rule *rule, match_array *matches)
+static int expand_rule(struct tree *tree, const struct path_rule *rule, match_array *matches,
+                       struct error *error)
 {
     const char *path = plain_path(&tree->arena, rule);
     if (path) {
-        ARRAY_PUSH(matches, (struct match){route_walk(tree, tree->root, path), rule, true});
-        return 0;
+        struct route route = route_walk(tree, tree->root, path);
+        ARRAY_PUSH(matches, (struct match){route, rule, true});
+        return route.end->presence == ABSENT ? glob_check_accents(tree, rule, route.end, error) : 0;
     }
     /* A name such as [id] looks like a glob, and is also meant as it stands if it exists. */
     size_t count_before = matches->count;
     struct route named = route_find(tree, route_at(tree->root), rule->path);
     if (route_exists(named) && !passes_absent_name(named))
         ARRAY_PUSH(matches, (struct match){route_follow(tree, named), rule, true});
-    int result = expand_pattern(tree, rule, matches);
+    int result = expand_pattern(tree, rule, matches, error);
     if (matches->count == count_before)
         ARRAY_PUSH(matches,
                    (struct match){{.end = tree->root, .outcome = ROUTE_NOWHERE}, rule, false});
@@ -159,8 +215,7 @@ int glob_expand(struct tree *tree, const path_rules *rules, match_array *matches
                 struct error *error)
 {
     FOR_EACH (rule, rules)
-        if (expand_rule(tree, rule, matches) < 0)
-            return fail(error, "%s: %s leads to more than 1,000,000 paths; narrow the glob",
-                        rule->origin, rule->path);
+        if (expand_rule(tree, rule, matches, error) < 0)
+            return -1;
     return 0;
 }

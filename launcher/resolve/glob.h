@@ -10,6 +10,10 @@ struct match {
 };
 typedef ARRAY(struct match) match_array;
 
+/* Fails if a rule's absent path differs from one on disk only in how its accents are encoded. */
+int glob_check_accents(struct tree *tree, const struct path_rule *rule, struct node *absent,
+                       struct error *error);
+
 /*
  * Appends the matches of each rule. A plain path has one, even if it is absent. A glob has one for
  * each name that exists, and a blind one for each folder that it cannot look into; with none, it

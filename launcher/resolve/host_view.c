@@ -4,14 +4,18 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdalign.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/letters.h"
+#include "base/path.h"
 #include "launcher/placeholder.h"
 #include "launcher/resolve/host_owner.h"
+#include "launcher/sandbox/mount.h"
 
 enum { SMALL_FILE_LIMIT = 1024 * 1024 };
 
@@ -142,5 +146,89 @@ static int host_as_owner(const struct view *view, view_work *work, void *context
     return run_as_owner(&owners, work, context, error);
 }
 
-const struct view host_view = {host_stat, host_read_link,  host_list,
-                               host_read, host_can_create, host_as_owner};
+struct spellings {
+    const char *name;
+    unsigned count;
+};
+
+static void count_spelling(void *context, const char *name, enum file_type type)
+{
+    struct spellings *spellings = context;
+    (void)type;
+    spellings->count += equals_ignoring_case(name, spellings->name);
+}
+
+/* Inode numbers alone cannot tell, since a FUSE server may give each spelling its own. */
+static bool are_two_files(const char *path, const struct stat *other)
+{
+    char directory[PATH_MAX];
+    struct stat status;
+    struct spellings spellings = {path_last_name(path), 0};
+    (void)snprintf(directory, sizeof directory, "%.*s", (int)path_parent_length(path), path);
+    if (host_list(NULL, directory, count_spelling, &spellings) == 0)
+        return spellings.count > 1;
+    return errno == EACCES && lstat(path, &status) == 0 && !is_same_file(&status, other);
+}
+
+/* Opens `path`, and reads the name of its dentry. */
+static int open_dentry(const char *path, char name[PATH_MAX])
+{
+    char link[32];
+    SCOPED_FD fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    return fd < 0 || readlink(link, name, PATH_MAX - 1) < 0 ? -1 : take_fd(&fd);
+}
+
+/*
+ * The first name is read before the second lookup, because d_splice_alias renames a directory's one
+ * dentry to each new spelling, which it does for no file.
+ */
+static bool share_a_dentry(const char *path, const char *other)
+{
+    char first_name[PATH_MAX] = "", second_name[PATH_MAX] = "";
+    SCOPED_FD first = open_dentry(path, first_name);
+    SCOPED_FD second = open_dentry(other, second_name);
+    return first >= 0 && second >= 0 && strcmp(first_name, second_name) == 0;
+}
+
+/* An ordinary file system costs one failed lstat. */
+static int host_letter_case(const struct view *view, const char *path)
+{
+    (void)view;
+    char other[PATH_MAX];
+    struct stat status;
+    const char *name = path_last_name(path);
+    memcpy(other, path, strlen(path) + 1);
+    if (!change_one_case(other + (name - path)))
+        return CASE_UNKNOWN;
+    bool is_found = lstat(other, &status) == 0;
+    if (!is_found && errno != ENOENT)
+        return -1;
+    if (!is_found || are_two_files(path, &status)) /* Some servers fold only ASCII. */
+        return has_ascii_letter(name) ? CASE_MATTERS : CASE_UNKNOWN;
+    return share_a_dentry(path, other) ? CASE_IGNORED : CASE_IGNORED_BY_SERVER;
+}
+
+/* An O_PATH open asks the file system nothing. The kernel may still have its root's attributes. */
+static bool host_is_dead_mount(const struct view *view, const char *path)
+{
+    struct stat status;
+    struct spellings unused = {"", 0};
+    SCOPED_FD root = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (root < 0 || mount_is_top(root) != 1)
+        return false;
+    if (fstat(root, &status) < 0)
+        return true;
+    return host_list(view, path, count_spelling, &unused) < 0 && errno != EACCES;
+}
+
+const struct view host_view = {
+    .stat = host_stat,
+    .read_link = host_read_link,
+    .list = host_list,
+    .read = host_read,
+    .can_create = host_can_create,
+    .as_owner = host_as_owner,
+    .letter_case = host_letter_case,
+    .is_dead_mount = host_is_dead_mount,
+};

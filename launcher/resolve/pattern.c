@@ -5,17 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/letters.h"
 #include "base/text.h"
-
-/* One UTF-8 character with its bytes packed into a number, which keeps characters in order. */
-static uint32_t take_character(const char **at)
-{
-    uint32_t character = (unsigned char)*(*at)++;
-    if (character >= 0xc0)
-        for (int more = 0; more < 3 && (**at & 0xc0) == 0x80; more++)
-            character = character << 8 | (unsigned char)*(*at)++;
-    return character;
-}
 
 static uint32_t take_literal(const char **at)
 {
@@ -51,7 +42,7 @@ static bool take_set_item(const char **at, uint32_t character)
 }
 
 /* Returns what follows the set that starts at `at`, or NULL if none does. */
-static const char *match_set(const char *at, uint32_t character, bool *matches)
+static const char *match_set(const char *at, uint32_t character, uint32_t other, bool *matches)
 {
     if (*at++ != '[')
         return NULL;
@@ -60,32 +51,55 @@ static const char *match_set(const char *at, uint32_t character, bool *matches)
     do {
         if (!*at)
             return NULL;
+        const char *item = at;
         is_listed |= take_set_item(&at, character);
+        is_listed |= other != character && take_set_item(&item, other);
     } while (*at != ']');
     *matches = is_listed != is_negated;
     return at + 1;
 }
 
-static bool match_one(const char **pattern, const char **name)
+/* Takes a letter and its combining marks from both sides. */
+static bool match_letter(const char **pattern, uint32_t found, const char **name)
+{
+    uint32_t wanted = take_literal(pattern);
+    const char *wanted_marks = *pattern, *found_marks = *name;
+    unsigned wanted_count = take_combining_marks(pattern);
+    unsigned found_count = take_combining_marks(name);
+    if (wanted_count < found_count)
+        return may_compose_to(wanted, found, found_marks);
+    if (found_count < wanted_count)
+        return may_compose_to(found, wanted, wanted_marks);
+    return wanted == found &&
+           strncmp(wanted_marks, found_marks, (size_t)(*pattern - wanted_marks)) == 0;
+}
+
+static bool match_one(const char **pattern, const char **name, enum likeness likeness)
 {
     uint32_t character = take_character(name);
+    uint32_t other = likeness == LIKE_IN_ANY_CASE ? other_case(character) : character;
     bool matches = true;
-    const char *rest = **pattern == '?' ? *pattern + 1 : match_set(*pattern, character, &matches);
-    if (!rest)
-        return take_literal(pattern) == character;
+    const char *rest =
+        **pattern == '?' ? *pattern + 1 : match_set(*pattern, character, other, &matches);
+    if (!rest && likeness == LIKE_IN_ANY_FORM)
+        return match_letter(pattern, character, name);
+    if (!rest) {
+        uint32_t wanted = take_literal(pattern);
+        return wanted == character || wanted == other;
+    }
     *pattern = rest;
     return matches;
 }
 
 /* Only the latest star ever needs to take more, so no input makes this exponential. */
-bool pattern_matches(const char *pattern, const char *name)
+bool pattern_resembles(const char *pattern, const char *name, enum likeness likeness)
 {
     const char *after_star = NULL, *star_end = NULL;
     while (*name) {
         if (*pattern == '*') {
             after_star = ++pattern;
             star_end = name;
-        } else if (!*pattern || !match_one(&pattern, &name)) {
+        } else if (!*pattern || !match_one(&pattern, &name, likeness)) {
             if (!after_star)
                 return false;
             take_character(&star_end);
@@ -94,6 +108,22 @@ bool pattern_matches(const char *pattern, const char *name)
         }
     }
     return pattern[strspn(pattern, "*")] == '\0';
+}
+
+bool pattern_matches(const char *pattern, const char *name)
+{
+    return pattern_resembles(pattern, name, LIKE_EXACTLY);
+}
+
+const char *pattern_quote(struct arena *arena, const char *name)
+{
+    char *pattern = arena_allocate(arena, strlen(name) * 2 + 1), *end = pattern;
+    for (; *name; name++) {
+        if (strchr("*?[\\", *name))
+            *end++ = '\\';
+        *end++ = *name;
+    }
+    return pattern;
 }
 
 const char *pattern_literal(struct arena *arena, const char *pattern)

@@ -73,6 +73,7 @@ static void protect_entry(struct resolver *resolver, struct node *folder, const 
 {
     if (entry[0] != '.')
         return;
+    entry = tree_folded_name(&resolver->tree, folder, entry);
     if (strcmp(entry, ".git") == 0)
         find_git_entry(resolver, folder);
     for (const struct protected_name *name = protected_names; name->path; name++)

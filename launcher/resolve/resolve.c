@@ -27,6 +27,9 @@ static stage *const marking[] = {
 static stage *const finishing[] = {
     look_past_closed_folders,
     hide_ssh_includes,
+    report_dead_grants,
+    check_letter_case,
+    find_settings,
 
     /* The marks are complete. Now for what must exist inside hidden and private folders. */
     show_denied_names,
@@ -36,6 +39,7 @@ static stage *const finishing[] = {
     choose_temporary_folder,
     check_working_folder,
     replace_name_files,
+    name_the_caller,
 
     write_steps,
     write_zones,

@@ -13,6 +13,7 @@ struct caller {
     const char *terminal;   /* the device behind a standard stream, or NULL */
     const char *host_name;
     uid_t uid;
+    gid_t gid;
     int landlock_abi; /* 0: none */
 };
 

@@ -80,6 +80,7 @@ int write_network(struct resolver *resolver);
 /* deny.c */
 int mark_deny_read(struct resolver *resolver);
 int mark_deny_write(struct resolver *resolver);
+int report_dead_grants(struct resolver *resolver);
 int show_denied_names(struct resolver *resolver);
 /* The route cannot be led elsewhere. */
 void fix_route(struct resolver *resolver, struct route route, const char *origin);
@@ -163,6 +164,15 @@ int show_usr_links(struct resolver *resolver);
 /* etc.c */
 int hide_ssh_includes(struct resolver *resolver);
 int replace_name_files(struct resolver *resolver);
+int name_the_caller(struct resolver *resolver);
+
+/* letter_case.c */
+int check_letter_case(struct resolver *resolver);
+
+/* settings.c */
+int find_settings(struct resolver *resolver);
+/* Whether a hidden path is a tool's settings, and no part of a project. */
+bool may_seem_absent(struct resolver *resolver, const struct node *node);
 
 /* steps.c */
 int write_steps(struct resolver *resolver);

@@ -93,8 +93,13 @@ static bool add_mask(struct writer *writer, const struct place *folder, const st
         return true;
     }
     struct step *step = add_at(writer, STEP_HIDE, place);
-    if (is_folder_inside(place->node)) /* git takes an empty folder's files for deleted */
-        step->mode = folder->state.grant ? 0444 : 0555;
+    if (is_folder_inside(place->node)) {
+        /* Git would take the files of a directory that merely looks empty for deleted. */
+        bool is_closed = folder->state.grant && !may_seem_absent(writer->resolver, place->node);
+        step->mode = is_closed ? 0444 : 0555;
+    } else if (may_seem_absent(writer->resolver, place->node)) {
+        step->flags = STEP_SEEMS_ABSENT;
+    }
     if (path_is_within(step->path, "/proc") && place->node != writer->resolver->proc)
         step->flags = STEP_OPTIONAL;
     if (state_is_writable(folder->state) && place->state.denial)
@@ -118,6 +123,9 @@ static void add_ban(struct writer *writer, const struct place *place)
         return;
     struct step *step = add_at(writer, node->presence == ABSENT ? STEP_HOLD : STEP_PROTECT, place);
     set_placeholder(writer, step, node);
+    if (step->kind == STEP_HOLD &&
+        tree_letter_case(&writer->resolver->tree, node->parent) == CASE_UNKNOWN)
+        step->flags |= STEP_CASE_UNKNOWN;
 }
 
 static void add_host(struct writer *writer, const struct place *folder, const struct place *place)
@@ -194,7 +202,7 @@ static bool add_mount(struct writer *writer, const struct place *folder, const s
 
 static void add_content(struct writer *writer, const struct node *node)
 {
-    struct step *step = add(writer, STEP_DATA, node->path, "network mode filtered");
+    struct step *step = add(writer, STEP_DATA, node->path, node->content_origin);
     step->source = node->content;
     step->flags = STEP_READ_ONLY;
 }

@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
-#include <strings.h>
 
+#include "base/letters.h"
 #include "launcher/placeholder.h"
 
 enum {
@@ -85,11 +85,30 @@ static void meet_obstacle(struct tree *tree, struct node *node)
         tree->obstacle = node;
 }
 
+/* It is hidden because it may come back to life, with names in it that no rule has seen. */
+static bool hide_if_dead_mount(struct tree *tree, struct node *node)
+{
+    if (!node || !node->parent || node->is_searchable || !tree->view->is_dead_mount)
+        return false;
+    int reason = errno;
+    node->is_dead_mount = tree->view->is_dead_mount(tree->view, node->path);
+    errno = reason;
+    if (!node->is_dead_mount)
+        return false;
+    node->presence = PRESENT;
+    node->status = (struct file_status){.type = FILE_FOLDER};
+    node->is_examined = node->is_listed = node->is_unlistable = true;
+    node_mark(node, MARK_HIDE, "a mount that does not answer");
+    return true;
+}
+
 /* What errno says of a node after a failed call that needed the permission of `guard`. */
-static enum presence after_failure(struct tree *tree, const struct node *node, struct node *guard)
+static enum presence after_failure(struct tree *tree, struct node *node, struct node *guard)
 {
     if (errno == ENOENT || errno == ENOTDIR)
         return ABSENT;
+    if (hide_if_dead_mount(tree, node) || hide_if_dead_mount(tree, node->parent))
+        return UNSEEN;
     bool is_answer = errno == EACCES || errno == EPERM || errno == ENAMETOOLONG || errno == EFBIG;
     if (!is_answer && !tree->fault) {
         tree->fault = node;
@@ -107,9 +126,11 @@ static bool may_contain(const struct node *folder, const char *name)
         return false;
     if (!folder->is_listed || folder->is_unlistable || !folder->is_searchable)
         return true;
+    if (folder->letter_case >= CASE_IGNORED) /* Only the file system knows all that it folds. */
+        return true;
     size_t searched = 0;
     for (const struct folder_entry *entry = folder->entries; entry; entry = entry->next)
-        if (++searched > SHORT_LISTING || strcasecmp(entry->name, name) == 0)
+        if (++searched > SHORT_LISTING || equals_ignoring_case(entry->name, name))
             return true; /* some file systems ignore letter case */
     return false;
 }
@@ -125,14 +146,28 @@ static int read_target(struct tree *tree, struct node *link)
     return result;
 }
 
+/* `node` exists on the host. */
+static void learn_letter_case(struct tree *tree, struct node *node)
+{
+    struct node *directory = node->parent;
+    if (!directory || directory->letter_case != CASE_UNKNOWN || !tree->view->letter_case)
+        return;
+    int letter_case = tree->view->letter_case(tree->view, node->path);
+    if (letter_case < 0)
+        after_failure(tree, directory, NULL);
+    else
+        directory->letter_case = (enum letter_case)letter_case;
+}
+
 static enum presence ask_host(struct tree *tree, struct node *node)
 {
-    if (strlen(node->path) >= PATH_MAX)
+    if (strlen(node->path) >= PATH_MAX || (node->parent && node->parent->is_dead_mount))
         return UNSEEN;
     if (node->parent && !may_contain(node->parent, node->name))
         return ABSENT;
     if (tree->view->stat(tree->view, node->path, &node->status) < 0)
         return after_failure(tree, node, node->parent);
+    learn_letter_case(tree, node);
     if (node->status.placeholder != PLACEHOLDER_NONE)
         return ABSENT;
     if (node->status.type == FILE_LINK && !node->is_sandbox_own && read_target(tree, node) < 0)
@@ -150,7 +185,8 @@ static struct node *examine(struct tree *tree, struct node *node)
 {
     if (node->is_examined)
         return node;
-    node->presence = ask_host(tree, node);
+    enum presence presence = ask_host(tree, node);
+    node->presence = node->is_dead_mount ? PRESENT : presence;
     node->is_examined = true;
     if (node->parent && node->presence != UNSEEN)
         node->parent->is_searchable = true;
@@ -186,9 +222,27 @@ int tree_check(const struct tree *tree, struct error *error)
     return tree->fault ? fail_errno(error, "cannot look at %s", tree->fault->path) : 0;
 }
 
+/* One file must have one node, or rules that spell it differently would not add up. */
+static const char *usual_spelling(struct tree *tree, struct node *directory, const char *name)
+{
+    (void)tree_list(tree, directory);
+    for (const struct folder_entry *entry = directory->entries; entry; entry = entry->next)
+        if (equals_ignoring_case(entry->name, name))
+            return entry->name;
+    FOR_EACH (child, &directory->children)
+        if (equals_ignoring_case((*child)->name, name))
+            return (*child)->name;
+    return name;
+}
+
 struct node *tree_child(struct tree *tree, struct node *folder, const char *name)
 {
-    return examine(tree, find_or_add(tree, folder, name));
+    struct node *node = examine(tree, find_or_add(tree, folder, name));
+    if (folder->letter_case < CASE_IGNORED || node->is_kept)
+        return node;
+    const char *usual = usual_spelling(tree, folder, name);
+    struct node *same = examine(tree, find_or_add(tree, folder, usual));
+    return same->presence == node->presence ? same : node;
 }
 
 struct node *tree_subfolder(struct tree *tree, struct node *folder, const char *name)
@@ -237,6 +291,36 @@ bool tree_list_some(struct tree *tree, struct node *folder, entry_filter *is_wan
 bool tree_list(struct tree *tree, struct node *folder)
 {
     return tree_list_some(tree, folder, NULL);
+}
+
+enum letter_case tree_letter_case(struct tree *tree, struct node *directory)
+{
+    if (!tree->view->letter_case)
+        return CASE_MATTERS;
+    if (directory->letter_case != CASE_UNKNOWN || !tree_list(tree, directory))
+        return directory->letter_case;
+    const struct folder_entry *entry = directory->entries;
+    for (; entry && directory->letter_case == CASE_UNKNOWN; entry = entry->next)
+        examine(tree, find_or_add(tree, directory, entry->name));
+    return directory->letter_case;
+}
+
+bool tree_ignores_case(struct tree *tree, struct node *directory)
+{
+    return tree_letter_case(tree, directory) >= CASE_IGNORED;
+}
+
+const char *tree_folded_name(struct tree *tree, struct node *directory, const char *name)
+{
+    if (!strpbrk(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
+        return name;
+    examine(tree, find_or_add(tree, directory, name)); /* which spares a listing */
+    if (!tree_ignores_case(tree, directory))
+        return name;
+    char *folded = arena_copy(&tree->arena, name);
+    for (char *at = folded; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return folded;
 }
 
 const char *tree_read(struct tree *tree, struct node *file)

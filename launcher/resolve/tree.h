@@ -50,13 +50,17 @@ struct node {
     const char *target;                 /* of a link */
     const char *text;                   /* of a file, after tree_read */
     const struct folder_entry *entries; /* of a folder, after tree_list */
+    enum letter_case letter_case;       /* of a directory, once a name in it has shown that */
     int create_error;
+    bool is_dead_mount; /* hidden, since nothing can be known of what it holds */
     bool is_examined, is_listed, is_unlistable, is_searchable, is_create_known;
     bool is_sandbox_own; /* means something else inside, as /proc/self does; never followed */
 
     /* What was decided. */
     const char *marks[MARK_COUNT]; /* the origin of the first rule that says so */
     const char *content;           /* replaces the file's own */
+    const char *content_origin;
+    bool is_settings; /* lies where tools look for their settings */
     bool is_kept;                  /* among its parent's children */
     bool is_shown;                 /* exists inside, even if its folder is a tmpfs */
     bool is_way;                   /* something beneath it is shown */
@@ -88,10 +92,10 @@ struct tree {
 
 void tree_init(struct tree *tree, const struct view *view);
 void tree_free(struct tree *tree);
-/* Fails if the host ever failed to answer, as a stale mount does. Nothing is then to be trusted. */
+/* Fails if the host ever failed to answer for a path that could not be hidden instead. */
 int tree_check(const struct tree *tree, struct error *error);
 
-/* The node for one name in a folder. The host is asked once. */
+/* The node for one name in a directory, spelled as on disk. The host is asked once. */
 struct node *tree_child(struct tree *tree, struct node *folder, const char *name);
 /* The same for a name that a listing gave as a folder, without asking again. */
 struct node *tree_subfolder(struct tree *tree, struct node *folder, const char *name);
@@ -100,6 +104,11 @@ bool tree_list(struct tree *tree, struct node *folder);
 /* The same, but `entries` may lack those that are not wanted. That saves their memory. */
 typedef bool entry_filter(const char *name, enum file_type type);
 bool tree_list_some(struct tree *tree, struct node *folder, entry_filter *is_wanted);
+/* CASE_UNKNOWN only if no name in the directory has a letter, or it cannot be listed. */
+enum letter_case tree_letter_case(struct tree *tree, struct node *directory);
+bool tree_ignores_case(struct tree *tree, struct node *directory);
+/* The name with its ASCII letters in lower case if the directory ignores case, or else as it is. */
+const char *tree_folded_name(struct tree *tree, struct node *directory, const char *name);
 /* The text of a small regular file, or NULL. */
 const char *tree_read(struct tree *tree, struct node *file);
 /* The node itself if it can be seen, or else the nearest folder above it that can. */

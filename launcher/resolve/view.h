@@ -16,6 +16,14 @@ struct file_status {
     enum placeholder placeholder;
 };
 
+/* How a directory compares names. */
+enum letter_case {
+    CASE_UNKNOWN,
+    CASE_MATTERS,
+    CASE_IGNORED,           /* all spellings share one dentry, and so one mount */
+    CASE_IGNORED_BY_SERVER, /* each spelling has a dentry of its own */
+};
+
 struct view;
 typedef int view_work(const struct view *view, void *context);
 
@@ -33,6 +41,13 @@ struct view {
     /* Runs `work` with a view that can list and search the caller's folders whatever their modes.
      * Returns its result, or fills `error` if it could not run. */
     int (*as_owner)(const struct view *view, view_work *work, void *context, struct error *error);
+
+    /* The rest may be NULL in a view that has no such file systems. */
+    /* The letter_case of the directory that holds `path`, which exists, as far as its name shows.
+     */
+    int (*letter_case)(const struct view *view, const char *path);
+    /* Whether `path` is a mount point whose file system does not answer the caller. */
+    bool (*is_dead_mount)(const struct view *view, const char *path);
 };
 
 extern const struct view host_view;

@@ -10,7 +10,7 @@ static struct zone zone_of(const struct node *node, struct state state)
     if (node->content) {
         zone.access = ACCESS_READ_ONLY;
         zone.is_denied = true;
-        zone.origin = "network mode filtered";
+        zone.origin = node->content_origin;
     } else if (state.sight == SIGHT_HIDDEN) {
         zone.access = ACCESS_HIDDEN;
         zone.is_denied = true;

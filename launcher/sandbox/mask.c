@@ -2,11 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/fd.h"
+#include "base/letters.h"
 #include "base/path.h"
 #include "launcher/placeholder.h"
 
@@ -91,8 +94,9 @@ static int null_mask(const struct tree *tree)
 static int hiding_mask(const struct tree *tree, const struct step *step, mode_t type)
 {
     if (S_ISDIR(type))
-        return mount_copy(tree->store, step->mode == 0444 ? "closed" : "empty",
-                          MOUNT_RO_NOSUID_NODEV);
+        return mount_copy(tree->store, step->mode == 0444 ? "closed" : "empty", MOUNT_RO_NOSUID_NODEV);
+    if (step->flags & STEP_SEEMS_ABSENT)
+        return mount_copy(tree->store, "absent", MOUNT_RO_NOSUID_NODEV);
     return null_mask(tree);
 }
 
@@ -115,8 +119,8 @@ static int make_mask(const struct tree *tree, const struct step *step, int targe
         return read_only_copy(tree, step, target);
     if (step->kind == STEP_DATA)
         return data_mask(tree, step);
-    if (fstat(target, &status) < 0)
-        return -1;
+    if (fstat(target, &status) < 0) /* A dead mount has no status, but can be covered. */
+        return step->kind == STEP_HIDE && step->mode ? hiding_mask(tree, step, S_IFDIR) : -1;
     enum placeholder placeholder = placeholder_of(target, "", &status);
     if (placeholder == PLACEHOLDER_SOCKET || placeholder == PLACEHOLDER_LINK)
         return mount_copy(tree->store, "absent", MOUNT_RO_NOSUID_NODEV);
@@ -136,8 +140,20 @@ int mask_apply(const struct tree *tree, const struct step *step)
     return mask < 0 ? -1 : mount_attach(mask, target, "");
 }
 
+int mask_holds_in_any_case(const struct tree *tree, const struct step *step)
+{
+    char other[PATH_MAX];
+    (void)snprintf(other, sizeof other, "%s", step->path);
+    if (!change_one_case(strrchr(other, '/')))
+        return 1;
+    SCOPED_FD found = open_within(tree->root, other);
+    if (found < 0)
+        return errno == ENOENT ? 1 : -1;
+    return mount_is_top(found);
+}
+
 int mask_hide_file(const struct tree *tree, int folder, const struct step *step)
 {
-    SCOPED_FD mask = folder < 0 ? -1 : null_mask(tree);
+    SCOPED_FD mask = folder < 0 ? -1 : hiding_mask(tree, step, S_IFREG);
     return mask < 0 ? -1 : mount_attach(mask, folder, path_last_name(step->path));
 }

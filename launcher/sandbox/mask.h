@@ -16,5 +16,7 @@ int mask_find_pins(struct tree *tree);
 int mask_open_target(const struct tree *tree, const struct step *step, const char *path);
 /* Masks whatever is at the step's path now. A link of a user's cannot be protected: ELOOP. */
 int mask_apply(const struct tree *tree, const struct step *step);
-/* The same in half the calls, for a file to hide in `folder`. It fails if a folder is there now. */
+/* 1 if the step's mask is also found under another spelling of its name, or nothing is. */
+int mask_holds_in_any_case(const struct tree *tree, const struct step *step);
+/* The same as mask_apply in half the calls, for a file in `folder`. It fails on a directory. */
 int mask_hide_file(const struct tree *tree, int folder, const struct step *step);

@@ -179,13 +179,26 @@ static const struct {
     [STEP_PIN] = {mask, "pin"},
 };
 
+static int check_other_spelling(struct tree *tree, const struct step *step, struct error *error)
+{
+    int holds = mask_holds_in_any_case(tree, step);
+    if (holds < 0)
+        return fail_errno(error, "cannot check the mask on %s", step->path);
+    if (holds)
+        return 0;
+    return fail(error,
+                "%s: cannot protect %s: its directory ignores letter case, and on its file system "
+                "another spelling would lead around the mask",
+                step->origin, step->path);
+}
+
 int tree_take_step(struct tree *tree, const struct step *step, struct error *error)
 {
     if (tree->parent >= 0 && path_is_within(tree->child, step->path) &&
         strcmp(tree->child, step->path) != 0)
         close_fd(&tree->parent); /* which this step may cover */
     if (step_table[step->kind].take(tree, step) == 0)
-        return 0;
+        return step->flags & STEP_CASE_UNKNOWN ? check_other_spelling(tree, step, error) : 0;
     fail_errno(error, "cannot %s %s", step_table[step->kind].verb, step->path);
     return step->origin ? fail_within(error, "%s", step->origin) : -1;
 }

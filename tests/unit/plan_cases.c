@@ -21,10 +21,19 @@ struct fake_host {
     struct arena arena;
 };
 
+/* Names beneath /fold ignore letter case, as with ext4's casefold. */
+static int fake_letter_case(const struct view *view, const char *path)
+{
+    (void)view;
+    return starts_with(path, "/fold/") ? CASE_IGNORED : CASE_MATTERS;
+}
+
 static struct fake_file *find(const struct view *view, const char *path, size_t length)
 {
+    bool ignores_case = fake_letter_case(view, path) == CASE_IGNORED;
     FOR_EACH (file, &CONTAINER_OF(view, struct fake_host, view)->files)
-        if (strlen(file->path) == length && strncmp(file->path, path, length) == 0)
+        if (strlen(file->path) == length &&
+            (ignores_case ? strncasecmp : strncmp)(file->path, path, length) == 0)
             return file;
     return NULL;
 }
@@ -228,8 +237,8 @@ static void show_case(struct text *text, struct fake_host *host, struct plan_cas
 
 void check_explain(struct plan_case plan_case, const char *path, const char *expected)
 {
-    struct fake_host host = {
-        .view = {fake_stat, fake_read, fake_list, fake_read, fake_can_create, fake_as_owner}};
+    struct fake_host host = {.view = {fake_stat, fake_read, fake_list, fake_read, fake_can_create,
+                                      fake_as_owner, fake_letter_case, NULL}};
     char *files = arena_printf(&host.arena, "/dev/null:d /proc/ /home/me/ /p/ %s", plan_case.files);
     while (files && *files)
         put_word(&host, strsep(&files, " "));
