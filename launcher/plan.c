@@ -12,6 +12,8 @@ void plan_free(struct plan *plan)
     ARRAY_FREE(&plan->unreserved_names);
     ARRAY_FREE(&plan->absent_rules);
     ARRAY_FREE(&plan->warnings);
+    ARRAY_FREE(&plan->exempt_paths);
+    ARRAY_FREE(&plan->exempt_names);
     ARRAY_FREE(&plan->host_sockets);
     ARRAY_FREE(&plan->command);
     ARRAY_FREE(&plan->environment);

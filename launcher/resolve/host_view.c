@@ -15,7 +15,7 @@
 #include "base/path.h"
 #include "launcher/placeholder.h"
 #include "launcher/resolve/host_owner.h"
-#include "launcher/sandbox/mount.h"
+#include "base/mount.h"
 
 enum { SMALL_FILE_LIMIT = 1024 * 1024 };
 

@@ -43,6 +43,7 @@ static stage *const finishing[] = {
 
     write_steps,
     write_zones,
+    write_exemptions,
     write_process,
     NULL,
 };

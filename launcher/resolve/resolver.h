@@ -178,6 +178,7 @@ bool may_seem_absent(struct resolver *resolver, const struct node *node);
 int write_steps(struct resolver *resolver);
 /* zones.c */
 int write_zones(struct resolver *resolver);
+int write_exemptions(struct resolver *resolver);
 
 /* process.c */
 int write_process(struct resolver *resolver);

@@ -107,7 +107,7 @@ static int suspend_writes(const struct rounds *rounds, struct error *error)
 static int resume_writes(const struct rounds *rounds, struct error *error)
 {
     FOR_EACH (mount, &rounds->suspended)
-        if (mount_thaw(*mount) < 0 && errno != EINVAL && errno != ENOENT) /* gone with its source */
+        if (mount_make_writable(*mount) < 0 && errno != EINVAL && errno != ENOENT) /* gone with its source */
             return fail_errno(error, "cannot make a directory writable again");
     return 0;
 }
