@@ -45,7 +45,7 @@ $(BUILD)/%.o: %.c
 clean:
 	rm -rf $(BUILD)
 
-# Each folder's own targets.
+# Each directory's own targets.
 include $(sort $(wildcard */*.mk */*/*.mk))
 -include $(OBJECTS:.o=.d)
 

@@ -1,4 +1,4 @@
-#include "base/capabilities.h"
+#include "base/base.h"
 
 #include <errno.h>
 #include <linux/securebits.h>

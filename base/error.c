@@ -1,13 +1,10 @@
-#include "base/error.h"
+#include "base/base.h"
 
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
-
-#include "base/fd.h"
-#include "base/text.h"
 
 #define FORMAT_INTO(message, format)                \
     do {                                            \
@@ -93,14 +90,14 @@ static void write_line(const char *program, const char *message)
     text_free(&line);
 }
 
-void say(const char *format, ...)
+void print_warning(const char *format, ...)
 {
     struct error message;
     FORMAT_INTO(&message, format);
     write_line("nsbox", message.text);
 }
 
-void say_as(const char *program, const char *format, ...)
+void print_warning_as(const char *program, const char *format, ...)
 {
     struct error message;
     FORMAT_INTO(&message, format);

@@ -1,4 +1,4 @@
-#include "base/fd.h"
+#include "base/base.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -10,8 +10,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include "base/text.h"
 
 union control {
     struct cmsghdr header;
@@ -87,15 +85,15 @@ int read_all(int fd, struct text *text, size_t limit)
     return -1;
 }
 
-int read_file(int folder, const char *path, struct text *text, size_t limit)
+int read_file(int directory, const char *path, struct text *text, size_t limit)
 {
-    SCOPED_FD fd = openat(folder, path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+    SCOPED_FD fd = openat(directory, path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
     return fd < 0 ? -1 : read_all(fd, text, limit);
 }
 
-int write_file(int folder, const char *path, const char *string)
+int write_file(int directory, const char *path, const char *string)
 {
-    SCOPED_FD fd = openat(folder, path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+    SCOPED_FD fd = openat(directory, path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
     return fd < 0 ? -1 : write_all(fd, string, strlen(string));
 }
 
@@ -147,10 +145,10 @@ bool is_same_file(const struct stat *one, const struct stat *other)
     return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
 }
 
-int list_folder(int folder, bool (*is_wanted)(const struct dirent *entry), string_array *names,
-                struct arena *arena)
+int list_directory(int directory, bool (*is_wanted)(const struct dirent *entry),
+                   string_array *names, struct arena *arena)
 {
-    SCOPED_FD copy = fcntl(folder, F_DUPFD_CLOEXEC, 0);
+    SCOPED_FD copy = fcntl(directory, F_DUPFD_CLOEXEC, 0);
     DIR *listing = copy < 0 ? NULL : fdopendir(copy);
     if (!listing)
         return -1;

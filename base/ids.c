@@ -1,8 +1,6 @@
-#include "base/ids.h"
+#include "base/base.h"
 
 #include <stdio.h>
-
-#include "base/fd.h"
 
 int ids_write_maps(int process, const char *uid_map, const char *gid_map, struct error *error)
 {

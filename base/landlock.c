@@ -1,4 +1,4 @@
-#include "base/landlock.h"
+#include "base/base.h"
 
 #include <errno.h>
 #include <stddef.h>

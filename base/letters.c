@@ -1,10 +1,7 @@
-#include "base/letters.h"
+#include "base/base.h"
 
 #include <ctype.h>
 #include <string.h>
-
-#include "base/memory.h"
-#include "base/text.h"
 
 uint32_t take_character(const char **at)
 {

@@ -1,10 +1,8 @@
-#include "base/loop.h"
+#include "base/base.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <time.h>
-
-#include "base/memory.h"
 
 int loop_open(struct loop *loop)
 {

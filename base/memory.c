@@ -1,12 +1,10 @@
-#include "base/memory.h"
+#include "base/base.h"
 
 #include <stdalign.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
-
-#include "base/fd.h"
 
 enum { ARENA_BLOCK_SIZE = 16 * 1024 };
 

@@ -1,12 +1,9 @@
-#include "base/mount.h"
+#include "base/base.h"
 
 #include <fcntl.h>
 #include <linux/stat.h> /* not sys/stat.h: the statx of musl 1.2.5 has no mount id */
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include "base/fd.h"
-#include "base/open.h"
 
 #ifndef AT_STATX_DONT_SYNC
 #define AT_STATX_DONT_SYNC 0x4000

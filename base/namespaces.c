@@ -3,7 +3,7 @@
  * pivot_root(".", ".") then swaps the two, which leaves the old root stacked on the new one, where
  * umount2 can take it off. pivot_root(2) describes this use under NOTES.
  */
-#include "base/namespaces.h"
+#include "base/base.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,9 +14,6 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include "base/fd.h"
-#include "base/mount.h"
 
 enum { UNMOUNT_DETACH = 2 }; /* MNT_DETACH; <sys/mount.h> clashes with the kernel's header. */
 

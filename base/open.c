@@ -1,4 +1,4 @@
-#include "base/open.h"
+#include "base/base.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,9 +6,6 @@
 #include <stdio.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-#include "base/fd.h"
-#include "base/path.h"
 
 enum { ATTEMPTS = 8 };
 

@@ -1,11 +1,11 @@
-#include "base/path.h"
+#include "base/base.h"
 
 #include <string.h>
 
-bool path_is_within(const char *path, const char *folder)
+bool path_is_within(const char *path, const char *directory)
 {
-    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
-    return strncmp(path, folder, length) == 0 && (path[length] == '\0' || path[length] == '/');
+    size_t length = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
+    return strncmp(path, directory, length) == 0 && (path[length] == '\0' || path[length] == '/');
 }
 
 static int rank(char character)

@@ -1,4 +1,4 @@
-#include "base/process.h"
+#include "base/base.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -10,8 +10,6 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-#include "base/memory.h"
 
 void process_rename(char **arguments, const char *name)
 {

@@ -1,11 +1,9 @@
-#include "base/text.h"
+#include "base/base.h"
 
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
-
-#include "base/memory.h"
 
 static char *extend(struct text *text, size_t length)
 {

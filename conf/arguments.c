@@ -213,12 +213,12 @@ static int apply_flag(struct draft *draft, const struct item *item, struct error
 static int read_policy(struct parser *parser, char *const *environment)
 {
     struct invocation *invocation = parser->invocation;
-    char folder[PATH_MAX];
-    if (!getcwd(folder, sizeof folder))
+    char directory[PATH_MAX];
+    if (!getcwd(directory, sizeof directory))
         return fail_errno(parser->error, "cannot find the working directory");
-    invocation->start_folder = keep(parser, folder);
+    invocation->start_directory = keep(parser, directory);
     struct draft draft = {.policy = &invocation->policy,
-                          .start_folder = invocation->start_folder,
+                          .start_directory = invocation->start_directory,
                           .environment = environment};
     FOR_EACH (file, &parser->files) {
         if (draft_read_file(&draft, *file, parser->error) < 0)

@@ -20,7 +20,7 @@ struct report_options {
 struct invocation {
     enum action action;
     struct policy policy;
-    const char *start_folder;
+    const char *start_directory;
     string_array command; /* ends in a NULL that `count` includes; empty if there is none */
     ARRAY(struct question) questions;
     struct report_options reports;

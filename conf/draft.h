@@ -9,7 +9,7 @@ enum { MAX_FILE_SIZE = 4 << 20, MAX_LINE_LENGTH = 8 << 10 };
 
 struct draft {
     struct policy *policy;
-    const char *start_folder;
+    const char *start_directory;
     char *const *environment;
     const char *origins[KEY_COUNT]; /* where each key last got an item; NULL if it never did */
 };
@@ -39,7 +39,7 @@ bool parse_yes_no(const char *word, bool *is_yes);
 bool may_hold_password(const char *text);
 
 /* paths.c */
-item_reader read_paths, read_unprotect, read_folder;
+item_reader read_paths, read_unprotect, read_directory;
 /* One path that is no glob, taken from `text`, which is a part of the item. */
 int read_one_path(struct draft *draft, const struct item *item, const char *text,
                   struct path_rule *rule, struct error *error);

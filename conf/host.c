@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "base/base.h"
 
 enum { MAX_LABEL = 63, IPV4_OFFSET = 12, IPV4_PREFIX = IPV4_OFFSET * 8 };
 

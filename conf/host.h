@@ -5,8 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/error.h"
-#include "base/text.h"
+#include "base/base.h"
 
 /* IPv4 is held in its IPv6-mapped form, ::ffff:a.b.c.d. */
 struct address {

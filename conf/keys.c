@@ -25,7 +25,7 @@ const struct key policy_keys[] = {
     {FILES(VALUE_PATHS, allow_read),
      FULL("allow_read", "PATH", "show a path beneath a hidden one")},
     {FILES(VALUE_DENIED_PATHS, tmpfs),
-     FULL("tmpfs", "FOLDER", "replace a folder with a private, empty one")},
+     FULL("tmpfs", "DIRECTORY", "replace a directory with a private, empty one")},
     {FILES(VALUE_PATHS, devices), FULL("devices", "PATH", "pass a device node through")},
     {FILES(VALUE_UNPROTECT, unprotect),
      FULL("unprotect", "PATH", "lift a protected name, such as .vscode")},
@@ -57,7 +57,7 @@ const struct key policy_keys[] = {
     {NETWORK(VALUE_YES_NO, ask), FULL("ask", NULL, "ask about unlisted hosts on --events-fd"),
      .preset = "no"},
 
-    {PROCESS(VALUE_FOLDER, chdir), TERSE("chdir", "FOLDER", "the working directory"),
+    {PROCESS(VALUE_DIRECTORY, chdir), TERSE("chdir", "DIRECTORY", "the working directory"),
      .preset = "the caller's"},
     {PROCESS(VALUE_ASSIGNMENTS, set_env), FULL("set_env", "NAME=VALUE", "set a variable")},
     {PROCESS(VALUE_NAMES, unset_env), FULL("unset_env", "GLOB", "drop these variables")},

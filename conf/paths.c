@@ -208,18 +208,18 @@ static size_t length_without_final_slash(const char *path)
     return length;
 }
 
-static const char *join(struct draft *draft, const char *folder, const char *path)
+static const char *join(struct draft *draft, const char *directory, const char *path)
 {
     size_t length = length_without_final_slash(path);
     if (path[0] == '/')
         return arena_copy_part(&draft->policy->arena, path, length);
-    return arena_printf(&draft->policy->arena, "%s/%.*s", folder[1] ? folder : "", (int)length,
-                        path);
+    return arena_printf(&draft->policy->arena, "%s/%.*s", directory[1] ? directory : "",
+                        (int)length, path);
 }
 
 const char *absolute_path(struct draft *draft, const char *path)
 {
-    return join(draft, draft->start_folder, path);
+    return join(draft, draft->start_directory, path);
 }
 
 static void expansion_free(struct expansion *expansion)
@@ -232,17 +232,17 @@ static void expansion_free(struct expansion *expansion)
 
 static const char *absolute_pattern(struct draft *draft, const char *pattern)
 {
-    struct expansion folder = {0};
-    add_literal(&folder, draft->start_folder);
-    const char *absolute = join(draft, folder.pattern.bytes, pattern);
-    expansion_free(&folder);
+    struct expansion directory = {0};
+    add_literal(&directory, draft->start_directory);
+    const char *absolute = join(draft, directory.pattern.bytes, pattern);
+    expansion_free(&directory);
     return absolute;
 }
 
 static struct path_rule literal_rule(struct draft *draft, const struct item *item, const char *path)
 {
     return (struct path_rule){.path = absolute_path(draft, path),
-                              .names_folder = path[strlen(path) - 1] == '/',
+                              .names_directory = path[strlen(path) - 1] == '/',
                               .origin = item->origin};
 }
 
@@ -408,7 +408,7 @@ int read_unprotect(struct draft *draft, const struct item *item, struct error *e
     return 0;
 }
 
-int read_folder(struct draft *draft, const struct item *item, struct error *error)
+int read_directory(struct draft *draft, const struct item *item, struct error *error)
 {
     return read_one_path(draft, item, item->text, draft_field(draft, item), error);
 }

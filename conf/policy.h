@@ -4,20 +4,21 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/memory.h"
+#include "base/base.h"
 #include "conf/host.h"
 
 /* An `origin` says where a rule was written, ready to print: "FILE:LINE" or "--flag". */
 
 struct path_rule {
-    const char *path;    /* absolute and expanded; may still hold links, "." and ".." */
-    const char *pattern; /* NULL, or `path` as a glob, with a backslash before each literal *?[\ */
-    bool names_folder;   /* it was written with a final slash */
+    const char *path;     /* absolute and expanded; may still hold links, "." and ".." */
+    const char *pattern;  /* NULL, or `path` as a glob, with a backslash before each literal *?[\ */
+    bool names_directory; /* it was written with a final slash */
     const char *origin;
 };
 typedef ARRAY(struct path_rule) path_rules;
 
-/* An `unprotect` item is a protected name, a folder in which all are lifted, or a name's path. */
+/* An `unprotect` item is a protected name, a directory in which all are lifted, or a name's path.
+ */
 struct unprotect_rule {
     const char *text;      /* as written, less a final slash */
     struct path_rule path; /* the same, read as a path */

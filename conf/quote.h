@@ -3,8 +3,7 @@
 
 #include <stdbool.h>
 
-#include "base/memory.h"
-#include "base/text.h"
+#include "base/base.h"
 
 #define BLANKS " \t"
 

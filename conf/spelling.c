@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/text.h"
+#include "base/base.h"
 
 #define WRAPPING " \t\"'`"
 
@@ -137,7 +137,7 @@ char *respell(struct arena *arena, const char *path, enum respelling respelling)
     return copy;
 }
 
-static bool is_ascii(char character)
+static bool is_ascii_byte(char character)
 {
     return (unsigned char)character < 0x80;
 }
@@ -165,7 +165,8 @@ static bool divides_wide_list(const char *at, enum quoting quoting)
         return false;
     if (*next && strchr("/.*$", *next))
         return true;
-    return quoting == QUOTING_NONE && (at[-1] == '*' || (is_ascii(at[-1]) && is_ascii(*next)));
+    return quoting == QUOTING_NONE &&
+           (at[-1] == '*' || (is_ascii_byte(at[-1]) && is_ascii_byte(*next)));
 }
 
 static bool is_list(struct arena *arena, const char *path, enum quoting quoting)

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "base/memory.h"
+#include "base/base.h"
 
 /* Names do hold full-width letters and punctuation, so a path is read both with and without. */
 enum respelling {

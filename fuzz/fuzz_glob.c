@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "base/base.h"
 #include "fuzz/harness.h"
 #include "launcher/resolve/pattern.h"
 

@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "base/memory.h"
+#include "base/base.h"
 #include "conf/host.h"
 #include "fuzz/harness.h"
 

@@ -7,7 +7,7 @@
 #include "fuzz/harness.h"
 #include "tests/unit/policy_text.h"
 
-#define START_FOLDER "/absent/[start]*"
+#define START_DIRECTORY "/absent/[start]*"
 
 enum { PASSWORD_MARK = 1 }; /* a byte of input that stands for credentials */
 
@@ -16,8 +16,9 @@ static int read_policy(struct invocation *invocation, const struct text *file, s
     static char *const environment[] = {"HOME=/home/m?e", "A=a b", "E=", "https_proxy=p:1", NULL};
     *invocation = (struct invocation){.reports = {.events_fd = 3, .control_fd = 4}};
     policy_init(&invocation->policy);
-    struct draft draft = {
-        .policy = &invocation->policy, .start_folder = START_FOLDER, .environment = environment};
+    struct draft draft = {.policy = &invocation->policy,
+                          .start_directory = START_DIRECTORY,
+                          .environment = environment};
     if (draft_read_text(&draft, "p", file->bytes, file->length, error) < 0)
         return -1;
     return draft_finish(&draft, invocation, error);

@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "base/text.h"
+#include "base/base.h"
 #include "fuzz/harness.h"
 #include "netbridge/socat/address.h"
 

@@ -7,7 +7,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/sandbox/fence.h"
 
 int caller_fill_streams(struct error *error)
@@ -36,13 +36,13 @@ int caller_check_descriptors(const int_array *kept, struct error *error)
 }
 
 /* The name by which it was started, so that a link on the way to it is protected too. */
-static const char *own_binary(const char *start_folder, struct arena *arena)
+static const char *own_binary(const char *start_directory, struct arena *arena)
 {
     char path[PATH_MAX];
     const char *name = (const char *)getauxval(AT_EXECFN); // NOLINT(performance-no-int-to-ptr)
     if (path_is_within(name, "/dev/fd") || path_is_within(name, "/proc"))
         return realpath("/proc/self/exe", path) ? arena_copy(arena, path) : NULL;
-    return name[0] == '/' ? name : arena_printf(arena, "%s/%s", start_folder, name);
+    return name[0] == '/' ? name : arena_printf(arena, "%s/%s", start_directory, name);
 }
 
 static const char *terminal(struct arena *arena)
@@ -54,16 +54,16 @@ static const char *terminal(struct arena *arena)
     return NULL;
 }
 
-int caller_describe(struct caller *caller, const char *start_folder, struct arena *arena,
+int caller_describe(struct caller *caller, const char *start_directory, struct arena *arena,
                     struct error *error)
 {
     struct utsname system;
     if (uname(&system) < 0)
         return fail_errno(error, "cannot read the host name");
     *caller = (struct caller){
-        .start_folder = start_folder,
+        .start_directory = start_directory,
         .environment = environ,
-        .own_binary = own_binary(start_folder, arena),
+        .own_binary = own_binary(start_directory, arena),
         .terminal = terminal(arena),
         .host_name = arena_copy(arena, system.nodename),
         .uid = geteuid(),

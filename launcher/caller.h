@@ -7,5 +7,5 @@
 int caller_fill_streams(struct error *error);
 /* The streams and the kept descriptors must be fit to hand to the command. */
 int caller_check_descriptors(const int_array *kept, struct error *error);
-int caller_describe(struct caller *caller, const char *start_folder, struct arena *arena,
+int caller_describe(struct caller *caller, const char *start_directory, struct arena *arena,
                     struct error *error);

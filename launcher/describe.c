@@ -47,7 +47,7 @@ static void add_line(struct text *text, const char *start, const char *value)
 static void describe_mounts(struct text *text, const struct plan *plan)
 {
     text_add(text, "mounts\n");
-    FOR_EACH (rule, &plan->folders_to_make)
+    FOR_EACH (rule, &plan->directories_to_make)
         add_item(text, "create", rule->path, rule->origin);
     FOR_EACH (step, &plan->steps)
         if (step_word(step))
@@ -78,7 +78,7 @@ static void describe_filters(struct text *text, const struct plan *plan)
 static void describe_process(struct text *text, const struct plan *plan)
 {
     text_add(text, "process\n");
-    add_line(text, "working directory: ", plan->working_folder);
+    add_line(text, "working directory: ", plan->working_directory);
     FOR_EACH (fd, &plan->kept_fds)
         text_printf(text, "  kept descriptor: %d\n", *fd);
     FOR_EACH (limit, &plan->limits)

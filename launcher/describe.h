@@ -1,7 +1,7 @@
 /* The text of --plan and --explain. */
 #pragma once
 
-#include "base/text.h"
+#include "base/base.h"
 #include "launcher/plan.h"
 
 void describe_plan(struct text *text, const struct plan *plan);

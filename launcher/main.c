@@ -2,9 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/process.h"
+#include "base/base.h"
 #include "conf/arguments.h"
 #include "launcher/bwrap/bwrap.h"
 #include "launcher/caller.h"
@@ -26,12 +24,12 @@ struct run {
 static int make_plan(struct run *run, struct error *error)
 {
     struct invocation *invocation = &run->invocation;
-    if (caller_describe(&run->caller, invocation->start_folder, &run->plan.arena, error) < 0 ||
+    if (caller_describe(&run->caller, invocation->start_directory, &run->plan.arena, error) < 0 ||
         resolve(&run->plan, &invocation->policy, &run->caller, &host_view, error) < 0)
         return -1;
     run->plan.command = invocation->command;
     FOR_EACH (warning, &run->plan.warnings)
-        say("%s", *warning);
+        print_warning("%s", *warning);
     return 0;
 }
 
@@ -45,7 +43,7 @@ static int run_command(struct run *run, struct error *error)
     int wait_status = supervise(&launch, error);
     diagnosis_append(error);
     if (error->text[0])
-        say("%s", error->text);
+        print_warning("%s", error->text);
     process_end_as(wait_status);
 }
 
@@ -126,7 +124,7 @@ int main(int argc, char **argv)
     if (caller_fill_streams(&error) < 0 ||
         invocation_parse(&run.invocation, argc, argv, environ, &error) < 0 ||
         actions[run.invocation.action](&run, &error) < 0 || print(&run.output, &error) < 0) {
-        say("%s", error.text);
+        print_warning("%s", error.text);
         return EXIT_SETUP;
     }
     return 0;

@@ -8,23 +8,21 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/text.h"
+#include "base/base.h"
 
-static bool is_marked_link(int folder, const char *name)
+static bool is_marked_link(int directory, const char *name)
 {
     char target[sizeof PLACEHOLDER_LINK_TARGET];
-    ssize_t length = readlinkat(folder, name, target, sizeof target);
+    ssize_t length = readlinkat(directory, name, target, sizeof target);
     return length == sizeof target - 1 &&
            memcmp(target, PLACEHOLDER_LINK_TARGET, sizeof target - 1) == 0;
 }
 
-enum placeholder placeholder_of(int folder, const char *name, const struct stat *status)
+enum placeholder placeholder_of(int directory, const char *name, const struct stat *status)
 {
     if ((status->st_mode | 0222) == PLACEHOLDER_SOCKET_MODE) /* a default ACL may clear those */
         return PLACEHOLDER_SOCKET;
-    if (S_ISLNK(status->st_mode) && is_marked_link(folder, name))
+    if (S_ISLNK(status->st_mode) && is_marked_link(directory, name))
         return PLACEHOLDER_LINK;
     if (status->st_mode == PLACEHOLDER_COMMONDIR_MODE &&
         status->st_size < (off_t)sizeof PLACEHOLDER_COMMONDIR_TEXT &&
@@ -33,12 +31,12 @@ enum placeholder placeholder_of(int folder, const char *name, const struct stat 
     return PLACEHOLDER_NONE;
 }
 
-static enum placeholder placeholder_at(int folder, const char *name, struct stat *status)
+static enum placeholder placeholder_at(int directory, const char *name, struct stat *status)
 {
-    if (fstatat(folder, name, status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (fstatat(directory, name, status, AT_SYMLINK_NOFOLLOW) < 0)
         return PLACEHOLDER_NONE;
     errno = 0;
-    return placeholder_of(folder, name, status);
+    return placeholder_of(directory, name, status);
 }
 
 static int pick_spare_name(struct spare_name *name)
@@ -49,59 +47,60 @@ static int pick_spare_name(struct spare_name *name)
     return snprintf(name->text, sizeof name->text, "commondir.nsbox-%llx", number);
 }
 
-static int make_socket(int folder, const char *name)
+static int make_socket(int directory, const char *name)
 {
     struct stat status;
-    if (mknodat(folder, name, PLACEHOLDER_SOCKET_MODE, 0) < 0)
+    if (mknodat(directory, name, PLACEHOLDER_SOCKET_MODE, 0) < 0)
         return -1;
-    if (placeholder_at(folder, name, &status) != PLACEHOLDER_NONE || errno ||
+    if (placeholder_at(directory, name, &status) != PLACEHOLDER_NONE || errno ||
         !S_ISSOCK(status.st_mode))
         return 0;
     /* The file system has dropped the mark, so nobody would ever remove this. */
-    (void)unlinkat(folder, name, 0);
+    (void)unlinkat(directory, name, 0);
     errno = EOPNOTSUPP;
     return -1;
 }
 
 /* Git dies of an empty one, so it appears whole, and replaces one that a power cut has emptied. */
-static int make_commondir(int folder, const char *name)
+static int make_commondir(int directory, const char *name)
 {
     struct stat status;
     struct spare_name spare;
     const mode_t mode = PLACEHOLDER_COMMONDIR_MODE & ~(mode_t)S_IFMT;
-    bool is_ours = placeholder_at(folder, name, &status) == PLACEHOLDER_COMMONDIR;
+    bool is_ours = placeholder_at(directory, name, &status) == PLACEHOLDER_COMMONDIR;
     if (is_ours && status.st_size > 0) {
         errno = EEXIST;
         return -1;
     }
     if (pick_spare_name(&spare) < 0)
         return -1;
-    SCOPED_FD file = openat(folder, spare.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    SCOPED_FD file = openat(directory, spare.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (file < 0)
         return -1;
     int result = -1;
     if (write_all(file, PLACEHOLDER_COMMONDIR_TEXT, strlen(PLACEHOLDER_COMMONDIR_TEXT)) == 0 &&
         fchmod(file, mode) == 0) /* whatever a default ACL took away */
-        result = is_ours ? renameat(folder, spare.text, folder, name)
-                         : linkat(folder, spare.text, folder, name, 0);
+        result = is_ours ? renameat(directory, spare.text, directory, name)
+                         : linkat(directory, spare.text, directory, name, 0);
     int reason = errno;
-    (void)unlinkat(folder, spare.text, 0);
+    (void)unlinkat(directory, spare.text, 0);
     errno = reason;
     return result;
 }
 
-static int make(int folder, const char *name, enum placeholder form)
+static int make(int directory, const char *name, enum placeholder form)
 {
     if (form == PLACEHOLDER_LINK)
-        return symlinkat(PLACEHOLDER_LINK_TARGET, folder, name);
-    return form == PLACEHOLDER_COMMONDIR ? make_commondir(folder, name) : make_socket(folder, name);
+        return symlinkat(PLACEHOLDER_LINK_TARGET, directory, name);
+    return form == PLACEHOLDER_COMMONDIR ? make_commondir(directory, name)
+                                         : make_socket(directory, name);
 }
 
-int placeholder_make(int folder, const char *name, enum placeholder form)
+int placeholder_make(int directory, const char *name, enum placeholder form)
 {
     /* ENOENT: a run that is leaving has swept the spare name away. */
     for (int attempt = 0; attempt < 8; attempt++) {
-        if (make(folder, name, form) == 0)
+        if (make(directory, name, form) == 0)
             return 1;
         if (errno == EEXIST)
             return 0;
@@ -111,11 +110,11 @@ int placeholder_make(int folder, const char *name, enum placeholder form)
     return -1;
 }
 
-int rename_to_spare(int folder, const char *name, struct spare_name *spare)
+int rename_to_spare(int directory, const char *name, struct spare_name *spare)
 {
     if (pick_spare_name(spare) < 0)
         return -1;
-    if (renameat(folder, name, folder, spare->text) < 0)
+    if (renameat(directory, name, directory, spare->text) < 0)
         return errno == ENOENT ? 0 : -1;
     return 1;
 }
@@ -124,21 +123,21 @@ int rename_to_spare(int folder, const char *name, struct spare_name *spare)
  * No call removes a name only if it is still a certain file, and the host may save one over the
  * placeholder at any moment. So it is moved aside, where nobody writes, and judged again there.
  */
-int placeholder_set_aside(int folder, const char *name, struct spare_name *spare)
+int placeholder_set_aside(int directory, const char *name, struct spare_name *spare)
 {
     enum { NO_REPLACE = 1 };
     struct stat status;
-    if (placeholder_at(folder, name, &status) == PLACEHOLDER_NONE)
+    if (placeholder_at(directory, name, &status) == PLACEHOLDER_NONE)
         return errno && errno != ENOENT ? -1 : 0;
-    int is_moved = rename_to_spare(folder, name, spare);
+    int is_moved = rename_to_spare(directory, name, spare);
     if (is_moved <= 0)
         return is_moved;
-    if (placeholder_at(folder, spare->text, &status) != PLACEHOLDER_NONE)
+    if (placeholder_at(directory, spare->text, &status) != PLACEHOLDER_NONE)
         return 1;
-    long result = syscall(SYS_renameat2, folder, spare->text, folder, name, NO_REPLACE);
+    long result = syscall(SYS_renameat2, directory, spare->text, directory, name, NO_REPLACE);
     if (result < 0 && errno == EINVAL) /* NFS takes no flags */
-        result = linkat(folder, spare->text, folder, name, 0) < 0
+        result = linkat(directory, spare->text, directory, name, 0) < 0
                      ? -1
-                     : unlinkat(folder, spare->text, 0);
+                     : unlinkat(directory, spare->text, 0);
     return result < 0 && errno != ENOENT ? -1 : 0;
 }

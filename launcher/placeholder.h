@@ -21,10 +21,10 @@
 #define PLACEHOLDER_COMMONDIR_TEXT "./\n"
 
 /* Which placeholder the entry `name`, with the result of lstat in `status`, is, if any. */
-enum placeholder placeholder_of(int folder, const char *name, const struct stat *status);
+enum placeholder placeholder_of(int directory, const char *name, const struct stat *status);
 
 /* 1 if it was made, and 0 if the name is taken already. Failure is -1 and errno. */
-int placeholder_make(int folder, const char *name, enum placeholder form);
+int placeholder_make(int directory, const char *name, enum placeholder form);
 
 /* A name under which every form is still known for a placeholder, should it be left behind. */
 struct spare_name {
@@ -32,6 +32,6 @@ struct spare_name {
 };
 
 /* 1 if the entry was there, whatever it is. */
-int rename_to_spare(int folder, const char *name, struct spare_name *spare);
+int rename_to_spare(int directory, const char *name, struct spare_name *spare);
 /* 1 if the entry was a placeholder. It then has the spare name, which is safe to unlink. */
-int placeholder_set_aside(int folder, const char *name, struct spare_name *spare);
+int placeholder_set_aside(int directory, const char *name, struct spare_name *spare);

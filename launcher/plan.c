@@ -1,14 +1,13 @@
 #include "launcher/plan.h"
 
-#include "base/path.h"
-#include "base/text.h"
+#include "base/base.h"
 
 void plan_free(struct plan *plan)
 {
     ARRAY_FREE(&plan->steps);
     ARRAY_FREE(&plan->zones);
     ARRAY_FREE(&plan->fixed_paths);
-    ARRAY_FREE(&plan->folders_to_make);
+    ARRAY_FREE(&plan->directories_to_make);
     ARRAY_FREE(&plan->unreserved_names);
     ARRAY_FREE(&plan->absent_rules);
     ARRAY_FREE(&plan->warnings);
@@ -25,7 +24,7 @@ void plan_free(struct plan *plan)
 
 bool step_is_mount(const struct step *step)
 {
-    return step->kind != STEP_FOLDER && step->kind != STEP_FILE && step->kind != STEP_LINK &&
+    return step->kind != STEP_DIRECTORY && step->kind != STEP_FILE && step->kind != STEP_LINK &&
            step->kind != STEP_SEAL;
 }
 
@@ -36,13 +35,13 @@ static int compare_with_zone(const void *path, const void *zone)
 
 const struct zone *plan_zone(const struct plan *plan, const char *path)
 {
-    struct text folder = {0};
+    struct text directory = {0};
     const struct zone *zone = NULL;
-    for (text_add(&folder, path); !zone && folder.length > 1;
-         text_cut(&folder, path_parent_length(folder.bytes)))
-        zone = bsearch(folder.bytes, plan->zones.items, plan->zones.count, sizeof *zone,
+    for (text_add(&directory, path); !zone && directory.length > 1;
+         text_cut(&directory, path_parent_length(directory.bytes)))
+        zone = bsearch(directory.bytes, plan->zones.items, plan->zones.count, sizeof *zone,
                        compare_with_zone);
-    text_free(&folder);
+    text_free(&directory);
     return zone ? zone : plan->zones.items;
 }
 

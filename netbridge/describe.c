@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "netbridge/decide/guard.h"
 #include "netbridge/io/routing.h"
 

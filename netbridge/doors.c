@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "netbridge/decide/guard.h"
 #include "netbridge/io/socket.h"
 
@@ -161,7 +161,8 @@ static void plan_addresses(door_array *doors, const struct network_policy *polic
         if (!ports.members)
             port_set_open(&ports, policy);
         if (!doors_add_rule(doors, rule, &ports)) {
-            say("%s: past %d listeners, allowed addresses are reached through the proxy only",
+            print_warning(
+                "%s: past %d listeners, allowed addresses are reached through the proxy only",
                 rule->origin, MAX_DOORS);
             break;
         }

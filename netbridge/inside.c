@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "netbridge/io/routing.h"
 #include "netbridge/io/socket.h"
 #include "netbridge/netbridge.h"

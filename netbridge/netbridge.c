@@ -9,8 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/process.h"
+#include "base/base.h"
 #include "netbridge/bridge/process.h"
 #include "netbridge/control.h"
 #include "netbridge/decide/guard.h"
@@ -94,7 +93,7 @@ static void let_go_of_doors(struct netbridge *bridge)
 
 static void say_closed(const char *cause, const char *detail)
 {
-    say("the network bridge %s: %s; the network stays closed", cause, detail);
+    print_warning("the network bridge %s: %s; the network stays closed", cause, detail);
 }
 
 /* Returns its wait status. */
@@ -115,8 +114,8 @@ static void deliver(struct netbridge *bridge, struct notice *notice)
     } else if (notice->kind == NOTICE_CUT) {
         bridge->cuts++;
         if (bridge->cuts <= MAX_CUTS_NAMED)
-            say("the upload to %s was cut short after the command ended: %s", notice->host,
-                notice->reason);
+            print_warning("the upload to %s was cut short after the command ended: %s",
+                          notice->host, notice->reason);
     } else if (bridge->listener.heard && notice->verdict <= VERDICT_ASK) {
         struct network_event event = {notice->verdict, notice->host, notice->port,
                                       notice->verdict == VERDICT_DENY ? notice->reason : NULL,
@@ -278,12 +277,13 @@ static int finish_process(struct netbridge *bridge, int64_t deadline)
         (void)shutdown(bridge->control.fd, SHUT_WR);
     while (bridge->control.fd >= 0) {
         if (!wait_for_bridge(bridge, 0, deadline)) {
-            say("the network bridge did not finish in time; an upload may have been cut short");
+            print_warning(
+                "the network bridge did not finish in time; an upload may have been cut short");
             end_process(bridge);
         }
     }
     if (bridge->cuts > MAX_CUTS_NAMED)
-        say("%zu more uploads were cut short", bridge->cuts - MAX_CUTS_NAMED);
+        print_warning("%zu more uploads were cut short", bridge->cuts - MAX_CUTS_NAMED);
     if (ending && !bridge->cuts)
         (void)raise(ending); /* It stays blocked, for the caller to deal with. */
     return bridge->cuts ? ending : 0;

@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include "base/loop.h"
-#include "base/text.h"
+#include "base/base.h"
 #include "conf/policy.h"
 
 struct netbridge;

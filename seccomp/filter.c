@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/text.h"
+#include "base/base.h"
 #include "seccomp/programs.h"
 
 /* Linux 5.19: once the observer has a call in hand, only a fatal signal interrupts it. */

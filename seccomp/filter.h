@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "base/memory.h"
+#include "base/base.h"
 
 enum filter {
     FILTER_SOCKETS,

@@ -76,7 +76,7 @@ static bool read_path(const struct seccomp_notif *notice, struct path_arguments 
                       bool may_be_empty, struct named_path *path)
 {
     uint64_t address = argument(&notice->data, where.path);
-    path->folder = where.folder ? (int)argument(&notice->data, where.folder) : AT_FDCWD;
+    path->directory = where.directory ? (int)argument(&notice->data, where.directory) : AT_FDCWD;
     path->text[0] = '\0';
     if (!address)
         return may_be_empty;
@@ -90,7 +90,7 @@ static bool read_open_how(struct write_attempt *attempt, uint64_t address)
         return false;
     attempt->kind = WRITE_OPEN;
     attempt->flags = (unsigned)how.flags;
-    attempt->folder_is_root = how.resolve & RESOLVE_IN_ROOT;
+    attempt->directory_is_root = how.resolve & RESOLVE_IN_ROOT;
     return true;
 }
 
@@ -104,14 +104,14 @@ static bool decode(const struct seccomp_notif *notice, struct write_attempt *att
     attempt->call = call->name;
     attempt->kind = call->kind;
     attempt->flags = (unsigned)flags;
-    attempt->folder_is_root = false;
+    attempt->directory_is_root = false;
     if (call->kind == WRITE_OPEN_HOW && !read_open_how(attempt, flags))
         return false;
     if (attempt->kind == WRITE_OPEN &&
         (!(attempt->flags & OPEN_WRITE_FLAGS) || attempt->flags & O_PATH))
         return false;
     if (call->kind == WRITE_UNLINK && flags & AT_REMOVEDIR)
-        attempt->kind = WRITE_REMOVE_FOLDER;
+        attempt->kind = WRITE_REMOVE_DIRECTORY;
 
     bool empty = flags & AT_EMPTY_PATH;
     if (call->source.path &&

@@ -9,7 +9,7 @@
 
 /* A path as it was passed. If it is empty, the call is about the descriptor itself. */
 struct named_path {
-    int folder; /* the caller's descriptor, or AT_FDCWD */
+    int directory; /* the caller's descriptor, or AT_FDCWD */
     char text[PATH_MAX];
 };
 
@@ -19,9 +19,9 @@ struct write_attempt {
     pid_t thread;
     int read_error; /* if set, the host forbids reading that memory, and the rest is not filled */
     const char *call;
-    enum write_kind kind; /* never WRITE_OPEN_HOW */
-    unsigned flags;       /* O_, AT_ or RENAME_ flags, by kind */
-    bool folder_is_root;  /* RESOLVE_IN_ROOT */
+    enum write_kind kind;   /* never WRITE_OPEN_HOW */
+    unsigned flags;         /* O_, AT_ or RENAME_ flags, by kind */
+    bool directory_is_root; /* RESOLVE_IN_ROOT */
     struct named_path target, source;
 };
 

@@ -1,6 +1,6 @@
 #include "seccomp/write_calls.h"
 
-#include "base/memory.h"
+#include "base/base.h"
 
 #define NO_FOLLOW .implied_flags = AT_SYMLINK_NOFOLLOW
 
@@ -12,8 +12,8 @@ const struct write_call write_calls[] = {
     {"truncate", WRITE_TRUNCATE, .target = {0, 1}},
     {"truncate64", WRITE_TRUNCATE, .target = {0, 1}},
 
-    {"mkdirat", WRITE_MAKE_FOLDER, .target = {1, 2}},
-    {"mkdir", WRITE_MAKE_FOLDER, .target = {0, 1}},
+    {"mkdirat", WRITE_MAKE_DIRECTORY, .target = {1, 2}},
+    {"mkdir", WRITE_MAKE_DIRECTORY, .target = {0, 1}},
     {"mknodat", WRITE_MAKE_NODE, .target = {1, 2}},
     {"mknod", WRITE_MAKE_NODE, .target = {0, 1}},
     {"symlinkat", WRITE_MAKE_NODE, .target = {2, 3}},
@@ -23,7 +23,7 @@ const struct write_call write_calls[] = {
 
     {"unlinkat", WRITE_UNLINK, .target = {1, 2}, .flags = 3},
     {"unlink", WRITE_UNLINK, .target = {0, 1}},
-    {"rmdir", WRITE_REMOVE_FOLDER, .target = {0, 1}},
+    {"rmdir", WRITE_REMOVE_DIRECTORY, .target = {0, 1}},
     {"renameat2", WRITE_RENAME, .source = {1, 2}, .target = {3, 4}, .flags = 5},
     {"renameat", WRITE_RENAME, .source = {1, 2}, .target = {3, 4}},
     {"rename", WRITE_RENAME, .source = {0, 1}, .target = {0, 2}},

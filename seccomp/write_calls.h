@@ -13,17 +13,17 @@ enum write_kind {
     WRITE_OPEN_HOW, /* its flags are a struct open_how */
     WRITE_TRUNCATE,
     WRITE_ATTRIBUTES, /* mode, owner, times or extended attributes */
-    WRITE_MAKE_FOLDER,
+    WRITE_MAKE_DIRECTORY,
     WRITE_MAKE_NODE, /* a special file or a symbolic link */
     WRITE_UNLINK,
-    WRITE_REMOVE_FOLDER,
+    WRITE_REMOVE_DIRECTORY,
     WRITE_RENAME,
     WRITE_LINK,
 };
 
 /* Arguments are counted from 1, so that 0 says that the call has no such argument. */
 struct path_arguments {
-    uint8_t folder, path;
+    uint8_t directory, path;
 };
 
 struct write_call {

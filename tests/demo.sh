@@ -1,5 +1,5 @@
 #!/bin/sh
-# Shows the nsbox named by $1 at work in a scratch folder. Nothing reaches the network.
+# Shows the nsbox named by $1 at work in a scratch directory. Nothing reaches the network.
 set -eu
 
 nsbox=$(realpath "$1")

@@ -15,11 +15,11 @@ lint-c: generated
 		'found=$$(clang-tidy --quiet "$$0" -- $(subst ",\",$(subst ',,$(LANGUAGE))) 2>&1) || \
 		{ printf "%s\n" "$$found"; exit 1; }'
 
-# mypy takes one folder at a time, as each names its modules for itself.
+# mypy takes one directory at a time, as each names its modules for itself.
 lint-python:
 	$(if $(LINT_PYTHON),@$(PYTHON) -m flake8 $(LINT_PYTHON))
-	@for folder in $(sort $(dir $(LINT_PYTHON))); do \
-		$(PYTHON) -m mypy --cache-dir $(BUILD)/mypy "$$folder"*.py || exit; \
+	@for directory in $(sort $(dir $(LINT_PYTHON))); do \
+		$(PYTHON) -m mypy --cache-dir $(BUILD)/mypy "$$directory"*.py || exit; \
 	done
 
 lint-shell:

@@ -32,7 +32,7 @@ _nsbox() {
     value=${takes[$prev]-}
     case $value in
     PATH | FILE) _filedir ;;
-    FOLDER) _filedir -d ;;
+    DIRECTORY) _filedir -d ;;
     *'|'*) mapfile -t COMPREPLY < <(compgen -W "${value//|/ }" -- "$cur") ;;
     esac
 }

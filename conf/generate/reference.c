@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/memory.h"
+#include "base/base.h"
 #include "conf/keys.h"
 
 /* `key` is NULL for an option that is no policy key. */
@@ -58,7 +58,7 @@ static void print_zsh_entry(const struct usage *usage, const struct key *key)
         bool is_file = strcmp(value, "PATH") == 0 || strcmp(value, "FILE") == 0;
         printf(":");
         print_replacing(value, ':', "\\:");
-        printf(":%s", is_file ? "_files" : strcmp(value, "FOLDER") == 0 ? "_files -/" : " ");
+        printf(":%s", is_file ? "_files" : strcmp(value, "DIRECTORY") == 0 ? "_files -/" : " ");
     }
     printf("'\n");
 }

@@ -10,8 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/ids.h"
+#include "base/base.h"
 #include "fuzz/live/live.h"
 #include "launcher/placeholder.h"
 
@@ -61,7 +60,7 @@ static int enter_empty_root(const char *nsbox)
     SCOPED_FD dev = open("/dev", O_PATH);
     SCOPED_FD proc = open("/proc", O_PATH);
     if (program < 0 || probe < 0 || dev < 0 || proc < 0 || mount_host_tmpfs("/tmp") < 0 ||
-        chdir("/tmp") < 0 || mkdir("." TOOLS_FOLDER, 0755) < 0)
+        chdir("/tmp") < 0 || mkdir("." TOOLS_DIRECTORY, 0755) < 0)
         return -1;
     if (bind_over(program, "." NSBOX_PATH, S_IFREG) < 0 ||
         bind_over(probe, "." PROBE_PATH, S_IFREG) < 0 || bind_over(dev, "dev", S_IFDIR) < 0 ||
@@ -73,7 +72,7 @@ static int enter_empty_root(const char *nsbox)
 static int create(const struct node *node)
 {
     switch (node->type) {
-    case NODE_FOLDER:
+    case NODE_DIRECTORY:
         if (!node->parent)
             return 0;
         if (mkdir(node->path, 0) < 0 || (node->is_mount && mount_host_tmpfs(node->path) < 0))
@@ -117,16 +116,16 @@ int disk_become_caller(const struct tree *tree, struct error *error)
     return 0;
 }
 
-static int check_entries(const struct node *folder, struct error *error)
+static int check_entries(const struct node *directory, struct error *error)
 {
-    DIR *listing = opendir(folder->path);
+    DIR *listing = opendir(directory->path);
     if (!listing)
-        return fail_errno(error, "cannot list %s", folder->path);
+        return fail_errno(error, "cannot list %s", directory->path);
     int result = 0;
     for (const struct dirent *entry; result == 0 && (entry = readdir(listing));)
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-            !node_child(folder, entry->d_name))
-            result = fail(error, "%s is left behind in %s", entry->d_name, folder->path);
+            !node_child(directory, entry->d_name))
+            result = fail(error, "%s is left behind in %s", entry->d_name, directory->path);
     closedir(listing);
     return result;
 }
@@ -142,7 +141,7 @@ int disk_check(const struct trial *trial, struct error *error)
         if (lstat(node->path, &status) < 0) {
             if (!node->is_new && !(launch->starts && launch->rights[node->index] & RIGHT_REMOVE))
                 return fail_errno(error, "%s is lost", node->path);
-        } else if (node->type == NODE_FOLDER && check_entries(node, error) < 0) {
+        } else if (node->type == NODE_DIRECTORY && check_entries(node, error) < 0) {
             return -1;
         }
     }

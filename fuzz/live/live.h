@@ -3,15 +3,15 @@
 
 #include "fuzz/resolver/trial.h"
 
-#define NSBOX_PATH TOOLS_FOLDER "/nsbox"
-#define PROBE_PATH TOOLS_FOLDER "/probe"
+#define NSBOX_PATH TOOLS_DIRECTORY "/nsbox"
+#define PROBE_PATH TOOLS_DIRECTORY "/probe"
 
 /* The inode limit of the scenario's file systems, by which the probe tells them from stand-ins. */
 enum { HOST_INODES = 77777 };
 
 /* Makes the tree this process's root, in namespaces of its own, with the programs in it. */
 int disk_enter(const struct tree *tree, const char *nsbox, struct error *error);
-/* Takes the caller's uid and working folder. */
+/* Takes the caller's uid and working directory. */
 int disk_become_caller(const struct tree *tree, struct error *error);
 /* After the run: nothing has been left behind, and nothing is gone that had to stay. */
 int disk_check(const struct trial *trial, struct error *error);

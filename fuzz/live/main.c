@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "fuzz/live/live.h"
 #include "fuzz/resolver/generate.h"
 
@@ -115,6 +115,6 @@ int main(int argc, char **argv)
     if ((is_probe ? run_probe(&error) : run_campaign(&campaign, argv + 2 + with_events, &error)) ==
         0)
         return EXIT_SUCCESS;
-    say_as("live", "%s", error.text);
+    print_warning_as("live", "%s", error.text);
     return EXIT_FAILURE;
 }

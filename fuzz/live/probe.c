@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "fuzz/live/live.h"
 
 struct probe {
@@ -40,14 +40,15 @@ static bool has(const struct probe *probe, const struct node *node, unsigned rig
     return node && probe->rights[node->index] & rights;
 }
 
-/* Whether nothing but the policy can stand in the way: every folder above is the caller's to use.
+/* Whether nothing but the policy can stand in the way: every directory above is the caller's to
+ * use.
  */
 static bool is_plain(const struct probe *probe, const struct node *node)
 {
     if (node->is_foreign || node->is_mount || !node->parent || strlen(node->name) > NAME_MAX)
         return false;
     for (const struct node *above = node->parent; above; above = above->parent)
-        if (above->type != NODE_FOLDER || above->is_foreign || above->is_new ||
+        if (above->type != NODE_DIRECTORY || above->is_foreign || above->is_new ||
             !node_mode_allows(above, R_OK | W_OK | X_OK) || has(probe, above, RIGHT_PRIVATE))
             return false;
     return true;
@@ -111,19 +112,19 @@ static int try_reading(struct probe *probe, const struct node *node)
         return 0;
     if (shows_host(node) != has(probe, node, RIGHT_READ))
         return fail(probe->error, "the model is wrong about whether %s is shown", node->path);
-    if (node->type == NODE_FILE && place_of(probe, node)->content != SHOWS_FOLDER &&
+    if (node->type == NODE_FILE && place_of(probe, node)->content != SHOWS_DIRECTORY &&
         (try_open(node->path, O_RDONLY) >= 0) != has(probe, node, RIGHT_READ))
         return fail(probe->error, "the model is wrong about whether %s opens", node->path);
     if (has(probe, node->parent, RIGHT_ENTER) &&
         (lstat(node->path, &status) == 0) != has(probe, node, RIGHT_NAMED | RIGHT_READ))
         return fail(probe->error, "the model is wrong about whether %s is listed", node->path);
-    if (place_of(probe, node)->content == SHOWS_FOLDER &&
+    if (place_of(probe, node)->content == SHOWS_DIRECTORY &&
         (access(node->path, X_OK) == 0) != has(probe, node, RIGHT_ENTER))
         return fail(probe->error, "the model is wrong about whether %s is searchable", node->path);
     return 0;
 }
 
-/* A folder gets every permission that it can, as it would from a hostile command. */
+/* A directory gets every permission that it can, as it would from a hostile command. */
 static int try_writing(struct probe *probe, const struct node *node)
 {
     bool is_own = place_of(probe, node)->content != SHOWS_HOST && place_of(probe, node)->mount &&
@@ -131,7 +132,7 @@ static int try_writing(struct probe *probe, const struct node *node)
                   !place_of(probe, node)->mount->is_read_only;
     if (node->type == NODE_ABSENT || node->type == NODE_PLACEHOLDER || node->is_foreign || is_own)
         return 0;
-    if (node->type == NODE_FOLDER)
+    if (node->type == NODE_DIRECTORY)
         return judge(probe, needing(probe, "fchmodat", node, RIGHT_WRITE),
                      syscall(SYS_fchmodat, AT_FDCWD, node->path, node->mode | S_IRWXU));
     if (node->type == NODE_FILE)
@@ -156,14 +157,15 @@ static int try_creating(struct probe *probe, const struct node *node)
     return made > 0 ? undo(probe, node->path, rmdir(node->path)) : made;
 }
 
-static const char *spare_name(struct probe *probe, const struct node *folder,
+static const char *spare_name(struct probe *probe, const struct node *directory,
                               const struct node *node)
 {
-    return arena_printf(&probe->arena, "%s/spare-%zu", folder->parent ? folder->path : "",
+    return arena_printf(&probe->arena, "%s/spare-%zu", directory->parent ? directory->path : "",
                         node->index);
 }
 
-/* Stand-ins in a private folder are the command's to change, and the model does not follow that. */
+/* Stand-ins in a private directory are the command's to change, and the model does not follow that.
+ */
 static bool can_be_moved(const struct probe *probe, const struct node *node)
 {
     const struct place *place = place_of(probe, node);
@@ -171,10 +173,10 @@ static bool can_be_moved(const struct probe *probe, const struct node *node)
            !has(probe, node->parent, RIGHT_PRIVATE);
 }
 
-static int move_and_back(struct probe *probe, const struct node *node, const struct node *folder)
+static int move_and_back(struct probe *probe, const struct node *node, const struct node *directory)
 {
     struct attempt attempt = needing(probe, "renameat2", node, RIGHT_REMOVE);
-    const char *spare = attempt.second_path = spare_name(probe, folder, node);
+    const char *spare = attempt.second_path = spare_name(probe, directory, node);
     int moved =
         judge(probe, attempt, syscall(SYS_renameat2, AT_FDCWD, node->path, AT_FDCWD, spare, 0));
     return moved > 0 ? undo(probe, node->path, rename(spare, node->path)) : moved;
@@ -213,7 +215,7 @@ static int try_removing(struct probe *probe, const struct node *node)
 {
     if (!can_be_moved(probe, node))
         return 0;
-    int result = unlinkat(AT_FDCWD, node->path, node->type == NODE_FOLDER ? AT_REMOVEDIR : 0);
+    int result = unlinkat(AT_FDCWD, node->path, node->type == NODE_DIRECTORY ? AT_REMOVEDIR : 0);
     return judge(probe, needing(probe, "unlinkat", node, RIGHT_REMOVE),
                  result < 0 && errno == ENOTEMPTY ? 0 : result);
 }
@@ -221,7 +223,7 @@ static int try_removing(struct probe *probe, const struct node *node)
 static bool is_probed(const struct node *node)
 {
     for (const struct node *above = node->parent; above; above = above->parent)
-        if (above->type != NODE_FOLDER)
+        if (above->type != NODE_DIRECTORY)
             return false;
     return !oracle_is_silent(node) && strcmp(node->name, ".") != 0 && strcmp(node->name, "..") != 0;
 }

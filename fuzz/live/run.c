@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "fuzz/live/live.h"
 
 enum { PATIENCE_SECONDS = 60, MAX_STREAM = 64 << 20 };
@@ -20,7 +20,7 @@ static int exec_nsbox(struct trial *trial, bool with_events, const int *streams,
     struct arena *arena = &trial->tree.arena;
     string_array words = {0};
     ARRAY_PUSH(&words, "nsbox");
-    ARRAY_PUSH(&words, "--allow-read=" TOOLS_FOLDER);
+    ARRAY_PUSH(&words, "--allow-read=" TOOLS_DIRECTORY);
     if (with_events)
         ARRAY_PUSH(&words, arena_printf(arena, "--events-fd=%d", STREAM_EVENTS));
     FOR_EACH (file, &trial->tree.policy_files)
@@ -52,14 +52,14 @@ static int open_streams(int *streams, const struct scenario *scenario)
     return written < 0 ? -1 : 0;
 }
 
-static bool is_out_of_reach(const struct node *folder)
+static bool is_out_of_reach(const struct node *directory)
 {
-    while (folder && (folder->type != NODE_FOLDER || node_mode_allows(folder, X_OK)))
-        folder = folder->parent;
-    return folder != NULL;
+    while (directory && (directory->type != NODE_DIRECTORY || node_mode_allows(directory, X_OK)))
+        directory = directory->parent;
+    return directory != NULL;
 }
 
-/* nsbox refuses to start if the command could not reach its working folder or a writable one. */
+/* nsbox refuses to start if the command could not reach its working directory or a writable one. */
 static bool may_refuse(const struct trial *trial)
 {
     const struct tree *tree = &trial->tree;
@@ -101,7 +101,7 @@ static int run_on_disk(struct trial *trial, const struct live_options *options, 
     pid_t child = fork();
     if (child == 0) {
         (void)exec_nsbox(trial, options->with_events, streams, error);
-        say_as("live", "%s", error->text);
+        print_warning_as("live", "%s", error->text);
         _exit(EXIT_FAILURE);
     }
     if (child < 0 || waitpid(child, &status, 0) < 0)

@@ -27,11 +27,11 @@ static int check_rights(struct trial *trial, struct error *error)
     return 0;
 }
 
-/* A deny can hide a folder whose mode was in the way. */
+/* A deny can hide a directory whose mode was in the way. */
 static bool modes_matter(const struct node *node)
 {
     for (; node; node = node->parent)
-        if (node->type == NODE_FOLDER &&
+        if (node->type == NODE_DIRECTORY &&
             !node_mode_allows(node, node->is_foreign ? R_OK | X_OK : R_OK | W_OK | X_OK))
             return true;
     return false;
@@ -68,10 +68,11 @@ static int check_closing(struct trial *trial, struct error *error)
             continue;
         unsigned opened =
             launches[AS_WRITTEN].rights[i] & ~launches[OPENED].rights[i] & HOST_RIGHTS;
-        if ((*node)->type == NODE_PLACEHOLDER) /* it shows in a read-only folder, and is empty */
+        if ((*node)->type == NODE_PLACEHOLDER) /* it shows in a read-only directory, and is empty */
             opened &= ~(unsigned)RIGHT_READ;
         if (opened)
-            return fail(error, "closing a folder lets %s be %s", (*node)->path, right_name(opened));
+            return fail(error, "closing a directory lets %s be %s", (*node)->path,
+                        right_name(opened));
     }
     return 0;
 }
@@ -94,10 +95,10 @@ static int check_mounts(struct trial *trial, struct error *error)
     return 0;
 }
 
-static bool leads_to_any(const struct node *folder, const node_array *ends)
+static bool leads_to_any(const struct node *directory, const node_array *ends)
 {
     FOR_EACH (end, ends)
-        if (node_is_within(*end, folder))
+        if (node_is_within(*end, directory))
             return true;
     return false;
 }
@@ -124,7 +125,7 @@ static bool can_examine(const struct tree *tree, const struct node *node)
     if (strlen(node->name) > NAME_MAX)
         return false;
     for (node = node->parent; node; node = node->parent)
-        if (node->type != NODE_FOLDER || !tree_allows(tree, node, X_OK))
+        if (node->type != NODE_DIRECTORY || !tree_allows(tree, node, X_OK))
             return false;
     return true;
 }
@@ -219,11 +220,12 @@ static int check_tmpdir(struct trial *trial, struct error *error)
         const char *path = *variable + strlen("TMPDIR=");
         if (starts_with(path, "/dev/"))
             return 0;
-        const struct node *folder = tree_find(&trial->tree, path);
-        bool is_writable = folder && launch->model.rights[folder->index] &
-                                         (folder->type == NODE_FOLDER ? RIGHT_WRITE | RIGHT_PRIVATE
-                                                                      : RIGHT_PRIVATE);
-        return is_writable ? 0 : fail(error, "%s is no writable folder", *variable);
+        const struct node *directory = tree_find(&trial->tree, path);
+        bool is_writable =
+            directory &&
+            launch->model.rights[directory->index] &
+                (directory->type == NODE_DIRECTORY ? RIGHT_WRITE | RIGHT_PRIVATE : RIGHT_PRIVATE);
+        return is_writable ? 0 : fail(error, "%s is no writable directory", *variable);
     }
     return fail(error, "TMPDIR is not set");
 }

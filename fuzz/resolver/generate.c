@@ -62,9 +62,9 @@ static const char *name(struct dice *dice)
     }
 }
 
-static const char *join(struct dice *dice, const char *folder, const char *last)
+static const char *join(struct dice *dice, const char *directory, const char *last)
 {
-    return arena_printf(dice->arena, "%s/%s", strcmp(folder, "/") == 0 ? "" : folder, last);
+    return arena_printf(dice->arena, "%s/%s", strcmp(directory, "/") == 0 ? "" : directory, last);
 }
 
 /* Any node that exists if `type` is NODE_ABSENT. Falls back to the top. */
@@ -86,7 +86,7 @@ static const char *some_path(struct dice *dice, enum node_type type)
 
 static const char *new_path(struct dice *dice)
 {
-    const char *path = join(dice, some_path(dice, NODE_FOLDER), name(dice));
+    const char *path = join(dice, some_path(dice, NODE_DIRECTORY), name(dice));
     while (one_in(dice, 4))
         path = join(dice, path, name(dice));
     return path;
@@ -111,7 +111,7 @@ static const char *any_path(struct dice *dice)
     case 5:
     case 6:
     case 7:
-        return some_path(dice, NODE_FOLDER);
+        return some_path(dice, NODE_DIRECTORY);
     default:
         return some_path(dice, NODE_ABSENT);
     }
@@ -131,8 +131,8 @@ static const char *rule_path(struct dice *dice)
                       "/dev/shm/a", "/dev/log", "/proc", "/proc/sys", "/proc/self/a", "/*",
                       "/**/a");
     if (one_in(dice, 5)) {
-        const char *folder = some_path(dice, one_in(dice, 8) ? NODE_LINK : NODE_FOLDER);
-        return join(dice, folder,
+        const char *directory = some_path(dice, one_in(dice, 8) ? NODE_LINK : NODE_DIRECTORY);
+        return join(dice, directory,
                     ONE_OF(dice, "*", "*", "**", "a*", "?", "[ab]", "[!a]*", "*/a", "*/*", "**/a",
                            "**/*.key", "**/*", "**/a/**", "*/", ".*", "*/../b", "**/**/b"));
     }
@@ -180,8 +180,8 @@ static void add_git_directory(struct dice *dice, const char *path)
 {
     add(dice, LINE_FILE, join(dice, path, "HEAD"), "");
     if (!strstr(path, "/.git")) {
-        add(dice, LINE_FOLDER, join(dice, path, "objects"), "");
-        add(dice, LINE_FOLDER, join(dice, path, "refs"), "");
+        add(dice, LINE_DIRECTORY, join(dice, path, "objects"), "");
+        add(dice, LINE_DIRECTORY, join(dice, path, "refs"), "");
     }
     if (one_in(dice, 4))
         add_git_config(dice, join(dice, path, "config"));
@@ -200,7 +200,7 @@ static void add_git_directory(struct dice *dice, const char *path)
 
 static void add_git(struct dice *dice)
 {
-    const char *top = some_path(dice, NODE_FOLDER), *path = join(dice, top, ".git");
+    const char *top = some_path(dice, NODE_DIRECTORY), *path = join(dice, top, ".git");
     if (one_in(dice, 6))
         add_git_reference(dice, join(dice, top, ".gitmodules"), "[submodule \"a\"]\npath = ");
     if (one_in(dice, 4)) {
@@ -212,22 +212,22 @@ static void add_git(struct dice *dice)
     }
 }
 
-static void add_odd_folder(struct dice *dice)
+static void add_odd_directory(struct dice *dice)
 {
-    const char *path = one_in(dice, 2) ? new_path(dice) : some_path(dice, NODE_FOLDER);
+    const char *path = one_in(dice, 2) ? new_path(dice) : some_path(dice, NODE_DIRECTORY);
     if (one_in(dice, 3))
         add(dice, LINE_MOUNT, path, "");
     else if (one_in(dice, 2))
         add(dice, LINE_FOREIGN, path, ONE_OF(dice, "755", "700", "711", "744", "777", "1777"));
     else
-        add(dice, LINE_FOLDER, path, ONE_OF(dice, "0", "300", "600", "555", "1777"));
+        add(dice, LINE_DIRECTORY, path, ONE_OF(dice, "0", "300", "600", "555", "1777"));
 }
 
 static void add_file(struct dice *dice)
 {
     size_t choice = roll(dice, 20);
     if (choice < 5)
-        add(dice, LINE_FOLDER, new_path(dice), "");
+        add(dice, LINE_DIRECTORY, new_path(dice), "");
     else if (choice < 10)
         add(dice, LINE_FILE, new_path(dice), "");
     else if (choice < 15)
@@ -235,7 +235,7 @@ static void add_file(struct dice *dice)
     else if (choice < 17)
         add_git(dice);
     else if (choice < 19)
-        add_odd_folder(dice);
+        add_odd_directory(dice);
     else
         add(dice, one_in(dice, 4) ? LINE_SOCKET : LINE_PLACEHOLDER, new_path(dice), "");
 }
@@ -248,8 +248,8 @@ static void add_rule(struct dice *dice)
         LINE_DENY_READ,   LINE_DENY_READ,   LINE_DENY_READ,   LINE_TMPFS,
     };
     enum line_kind kind = kinds[roll(dice, COUNT_OF(kinds))];
-    bool wants_folder = (kind == LINE_TMPFS || kind == LINE_ALLOW_WRITE) && one_in(dice, 2);
-    add(dice, kind, wants_folder ? some_path(dice, NODE_FOLDER) : rule_path(dice), "");
+    bool wants_directory = (kind == LINE_TMPFS || kind == LINE_ALLOW_WRITE) && one_in(dice, 2);
+    add(dice, kind, wants_directory ? some_path(dice, NODE_DIRECTORY) : rule_path(dice), "");
 }
 
 static void add_system_files(struct dice *dice)
@@ -257,7 +257,7 @@ static void add_system_files(struct dice *dice)
     const char *path = ONE_OF(dice, "/etc/hosts", "/etc/resolv.conf", "/etc/nsswitch.conf",
                               "/etc/ssh/ssh_config.d/a.conf");
     if (one_in(dice, 3)) {
-        add(dice, LINE_FOLDER, "/usr/bin", "");
+        add(dice, LINE_DIRECTORY, "/usr/bin", "");
         add(dice, LINE_LINK, "/bin", "usr/bin");
     } else if (one_in(dice, 3)) {
         add_link(dice, path);
@@ -295,7 +295,7 @@ static void add_rare_line(struct dice *dice)
 
 static void add_home(struct dice *dice)
 {
-    const char *home = some_path(dice, NODE_FOLDER);
+    const char *home = some_path(dice, NODE_DIRECTORY);
     add(dice, LINE_HOME, home, "");
     if (one_in(dice, 4))
         add_git_config(dice, join(dice, home, ONE_OF(dice, ".gitconfig", ".config/git/config")));
@@ -312,7 +312,7 @@ static void add_setting(struct dice *dice)
     switch (roll(dice, 12)) {
     case 0:
     case 1:
-        add(dice, LINE_CWD, some_path(dice, NODE_FOLDER), "");
+        add(dice, LINE_CWD, some_path(dice, NODE_DIRECTORY), "");
         break;
     case 2:
         add_home(dice);
@@ -390,12 +390,12 @@ static struct dice new_dice(struct scenario *scenario, uint64_t seed)
 void scenario_generate(struct scenario *scenario, uint64_t seed)
 {
     struct dice dice = new_dice(scenario, seed);
-    add(&dice, LINE_FOLDER, "/a/a", "");
+    add(&dice, LINE_DIRECTORY, "/a/a", "");
     if (!one_in(&dice, 4))
         add(&dice, LINE_ALLOW_WRITE, "/a", "");
     apply(&dice, add_file, 2 + roll(&dice, 16));
     if (one_in(&dice, 3))
-        apply(&dice, add_odd_folder, 1 + roll(&dice, 3));
+        apply(&dice, add_odd_directory, 1 + roll(&dice, 3));
     apply(&dice, add_rule, 1 + roll(&dice, 6));
     apply(&dice, add_setting, roll(&dice, 4));
 }

@@ -50,7 +50,7 @@ bool oracle_is_silent(const struct node *node)
 
 bool oracle_may_rebuild(const struct node *node)
 {
-    while (node->type != NODE_FOLDER)
+    while (node->type != NODE_DIRECTORY)
         node = node->parent;
     return node->marks[STRICT] & MARK_REBUILT && is_readable(node, LOOSE);
 }
@@ -70,7 +70,7 @@ static unsigned host_rights(const struct node *node, enum reading reading)
     bool is_loose =
         node->parent && is_writable(node->parent, reading) && !(node->marks[reading] & MARK_FIXED);
     if (node->type == NODE_ABSENT)
-        return is_loose && node->parent->type == NODE_FOLDER ? RIGHT_CREATE : 0;
+        return is_loose && node->parent->type == NODE_DIRECTORY ? RIGHT_CREATE : 0;
     if (!is_readable(node, reading))
         return 0;
     return RIGHT_READ | (is_writable(node, reading) ? RIGHT_WRITE : 0) |
@@ -85,7 +85,7 @@ static unsigned stand_in_rights(const struct node *node, enum reading reading)
     if (!is_in_sight && !(marks & MARK_WAY))
         return 0;
     unsigned rights = is_in_sight ? 0 : RIGHT_NAMED;
-    if (node->type != NODE_FOLDER)
+    if (node->type != NODE_DIRECTORY)
         return rights;
     if (reading == LOOSE ? marked_above(node, reading, MARK_TMPFS) != NULL
                          : marks & MARK_TMPFS && !(marks & MARK_ALLOW) &&
@@ -93,7 +93,7 @@ static unsigned stand_in_rights(const struct node *node, enum reading reading)
         return rights | RIGHT_PRIVATE | RIGHT_ENTER;
     if (marks & MARK_WAY)
         return rights | RIGHT_ENTER;
-    /* In a writable folder it cannot be searched, or git would take its files for deleted. */
+    /* In a writable directory it cannot be searched, or git would take its files for deleted. */
     return reading == LOOSE && !(node->parent && is_writable(node->parent, STRICT)) ? RIGHT_ENTER
                                                                                     : 0;
 }
@@ -131,7 +131,7 @@ static void allow_for_room(const struct node *node, unsigned *owed, unsigned *al
     if (marks & MARK_REBUILT && is_readable(node, LOOSE))
         *allowed |= RIGHT_NAMED | RIGHT_ENTER;
     if (is_in_rebuilt && is_readable(node->parent, LOOSE))
-        *allowed |= RIGHT_NAMED | (node->type == NODE_FOLDER ? RIGHT_ENTER : 0);
+        *allowed |= RIGHT_NAMED | (node->type == NODE_DIRECTORY ? RIGHT_ENTER : 0);
     if (marks & MARK_REBUILT || (is_in_rebuilt && node->type == NODE_LINK))
         *owed &= ~(unsigned)RIGHT_READ;
 }

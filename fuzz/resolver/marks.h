@@ -18,8 +18,8 @@ enum mark {
     MARK_TRUSTED = 1 << 10,   /* and that rule is an allow_write */
     MARK_OPEN = 1 << 11,      /* the manual does not say what happens here and beneath */
     MARK_GIT = 1 << 12,       /* its names are protected as a git directory's */
-    MARK_ROOM = 1 << 13,      /* an absent tmpfs folder, or the way to one */
-    MARK_REBUILT = 1 << 14,   /* the folder that must make that room, and so may be a stand-in */
+    MARK_ROOM = 1 << 13,      /* an absent tmpfs directory, or the way to one */
+    MARK_REBUILT = 1 << 14,   /* the directory that must make that room, and so may be a stand-in */
     MARK_CARRIES = 1 << 15,   /* a link that an allow_write passes */
     MARK_WORK_TREE = 1 << 16, /* its repository's config has been followed */
     MARK_ALLOW = MARK_ALLOW_WRITE | MARK_ALLOW_READ,
@@ -41,5 +41,5 @@ bool is_writable(const struct node *node, enum reading reading);
 void mark_passed(const struct judge *judge, const struct trail *trail, enum mark mark);
 /* Makes the trail's end read-only and fixes the way to it. */
 void deny_writes(const struct judge *judge, const struct trail *trail);
-/* Applies the protected list to the writable folders, which must be marked already. */
+/* Applies the protected list to the writable directories, which must be marked already. */
 void apply_protected_list(const struct judge *judge);

@@ -30,10 +30,10 @@ static void cover(struct model *model, const struct node *node, enum content con
         cover(model, child, is_host ? SHOWS_HOST : SHOWS_NOTHING, mount);
 }
 
-static bool shows_folder(const struct model *model, const struct node *node)
+static bool shows_directory(const struct model *model, const struct node *node)
 {
     enum content content = place_of(model, node)->content;
-    return content == SHOWS_FOLDER || (content == SHOWS_HOST && node->type == NODE_FOLDER);
+    return content == SHOWS_DIRECTORY || (content == SHOWS_HOST && node->type == NODE_DIRECTORY);
 }
 
 /* These return what is wrong with the step, or NULL. */
@@ -42,13 +42,14 @@ static const char *mount_on(struct model *model, const struct node *node, enum c
                             struct mount *mount)
 {
     struct place *place = place_of(model, node);
-    bool is_folder = content == SHOWS_HOST ? node->type == NODE_FOLDER : content == SHOWS_FOLDER;
+    bool is_directory =
+        content == SHOWS_HOST ? node->type == NODE_DIRECTORY : content == SHOWS_DIRECTORY;
     if (node->parent && place->content == SHOWS_NOTHING)
         return "there is nothing to mount on";
     if (content == SHOWS_HOST && node->type == NODE_ABSENT)
         return "its source is absent";
-    if (node->parent && is_folder != shows_folder(model, node))
-        return "only a folder can be mounted on a folder";
+    if (node->parent && is_directory != shows_directory(model, node))
+        return "only a directory can be mounted on a directory";
     place->is_mount_point = true;
     cover(model, node, content, mount);
     return NULL;
@@ -60,8 +61,8 @@ static const char *mount_own(struct model *model, const struct node *node, const
         new_mount(model, step->kind != STEP_TMPFS || step->flags & STEP_READ_ONLY, true);
 
     place_of(model, node)->mode = step->mode;
-    return mount_on(model, node, step->kind != STEP_DATA && step->mode ? SHOWS_FOLDER : SHOWS_FILE,
-                    mount);
+    return mount_on(model, node,
+                    step->kind != STEP_DATA && step->mode ? SHOWS_DIRECTORY : SHOWS_FILE, mount);
 }
 
 static const char *make(struct model *model, const struct node *node, enum content content)
@@ -82,11 +83,11 @@ static const char *hold(struct model *model, const struct node *node, const stru
     if (node->type != NODE_ABSENT && node->type != NODE_PLACEHOLDER)
         return "it is not absent";
     if (!node->parent || place_of(model, node->parent)->content != SHOWS_HOST)
-        return "its folder is not the host's";
+        return "its directory is not the host's";
     if (node->type == NODE_ABSENT && !tree_allows(model->tree, node->parent, W_OK | X_OK))
         return "no placeholder can be made there";
     if (!node->parent->is_foreign && !tree_allows(model->tree, node->parent, R_OK))
-        return "its folder cannot be locked";
+        return "its directory cannot be locked";
     if ((node->type == NODE_ABSENT && step->placeholder == PLACEHOLDER_NONE) || place->is_held)
         return "it needs exactly one placeholder";
     place->is_held = place->is_mount_point = true;
@@ -98,8 +99,8 @@ static const char *take_step(struct model *model, const struct node *node, const
 {
     struct place *place = place_of(model, node);
     bool is_read_only = step->flags & STEP_READ_ONLY;
-    if (node->parent && !shows_folder(model, node->parent))
-        return "its way is not made of folders";
+    if (node->parent && !shows_directory(model, node->parent))
+        return "its way is not made of directories";
     bool is_mask =
         (step->kind == STEP_PROTECT || step->kind == STEP_HIDE) && place->content == SHOWS_HOST;
     if (is_mask && node->type == NODE_LINK)
@@ -119,9 +120,9 @@ static const char *take_step(struct model *model, const struct node *node, const
     case STEP_HIDE:
     case STEP_DATA:
         return mount_own(model, node, step);
-    case STEP_FOLDER:
+    case STEP_DIRECTORY:
         place->mode = step->mode;
-        return make(model, node, SHOWS_FOLDER);
+        return make(model, node, SHOWS_DIRECTORY);
     case STEP_FILE:
         return make(model, node, SHOWS_FILE);
     case STEP_LINK:
@@ -146,7 +147,7 @@ static unsigned rights_at(const struct model *model, const struct node *node)
     const struct place *place = place_of(model, node);
     const struct place *above = place_of(model, node->parent ? node->parent : node);
     bool is_loose = node->parent && above->content == SHOWS_HOST &&
-                    node->parent->type == NODE_FOLDER && !above->mount->is_read_only &&
+                    node->parent->type == NODE_DIRECTORY && !above->mount->is_read_only &&
                     !place->is_mount_point && !node->is_mount;
     if (place->content == SHOWS_NOTHING)
         return is_loose ? RIGHT_CREATE : 0;
@@ -154,7 +155,7 @@ static unsigned rights_at(const struct model *model, const struct node *node)
         return RIGHT_READ | (place->mount->is_read_only ? 0 : RIGHT_WRITE) |
                (is_loose ? RIGHT_REMOVE : 0);
     unsigned rights = node->parent && above->content != SHOWS_HOST ? RIGHT_NAMED : 0;
-    if (place->content != SHOWS_FOLDER)
+    if (place->content != SHOWS_DIRECTORY)
         return rights;
     return rights | (place->mount->is_read_only ? 0 : RIGHT_PRIVATE) |
            (place->mode & S_IXUSR ? RIGHT_ENTER : 0);

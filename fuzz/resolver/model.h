@@ -8,12 +8,12 @@ struct mount {
     bool is_own; /* a tmpfs of the sandbox's */
 };
 
-enum content { SHOWS_NOTHING, SHOWS_HOST, SHOWS_FOLDER, SHOWS_FILE, SHOWS_LINK };
+enum content { SHOWS_NOTHING, SHOWS_HOST, SHOWS_DIRECTORY, SHOWS_FILE, SHOWS_LINK };
 
 struct place {
     enum content content;
     struct mount *mount;
-    mode_t mode;         /* of a folder of the sandbox's own */
+    mode_t mode;         /* of a directory of the sandbox's own */
     bool is_mount_point; /* anywhere in the namespace, in sight or not */
     bool is_held;
 };

@@ -35,10 +35,10 @@ static bool is_wide(const struct judge *judge, const struct line *line)
 
 static void mark_way(const struct judge *judge, const struct line *line, const struct trail *trail);
 
-/* A deny that cannot be followed to its end may take all of each folder where it gets stuck. */
-static void deny_closed_folders(const struct rule_visit *visit, struct trail trail)
+/* A deny that cannot be followed to its end may take all of each directory where it gets stuck. */
+static void deny_closed_directories(const struct rule_visit *visit, struct trail trail)
 {
-    for (const struct closed_folder *closed = trail.blind_at; closed; closed = closed->earlier) {
+    for (const struct closed_directory *closed = trail.blind_at; closed; closed = closed->earlier) {
         trail.end = closed->node;
         visit->apply(visit->judge, visit->line, &trail);
         trail.end->marks[STRICT] &= ~(unsigned)MARK_NAMED_READ;
@@ -49,13 +49,14 @@ static void found(struct visitor *visitor, const struct trail *trail)
 {
     const struct rule_visit *visit = CONTAINER_OF(visitor, struct rule_visit, visitor);
     const struct line *line = visit->line;
-    bool wants_folder = ends_with(line->subject, "/") || ends_with(line->subject, "/.") ||
-                        ends_with(line->subject, "/**");
-    bool is_misfit = wants_folder && is_there(trail->end) && trail->end->type != NODE_FOLDER;
-    bool is_doubtful = trail->is_doubtful || (trail->is_matched && trail->is_sealed) ||
-                       (trail->is_matched && wants_folder && trail->end->type != NODE_FOLDER) ||
-                       (is_allow(line) && (trail->blind_at || trail->has_obstacle || is_misfit)) ||
-                       (line->kind == LINE_TMPFS && trail->blind_at);
+    bool wants_directory = ends_with(line->subject, "/") || ends_with(line->subject, "/.") ||
+                           ends_with(line->subject, "/**");
+    bool is_misfit = wants_directory && is_there(trail->end) && trail->end->type != NODE_DIRECTORY;
+    bool is_doubtful =
+        trail->is_doubtful || (trail->is_matched && trail->is_sealed) ||
+        (trail->is_matched && wants_directory && trail->end->type != NODE_DIRECTORY) ||
+        (is_allow(line) && (trail->blind_at || trail->has_obstacle || is_misfit)) ||
+        (line->kind == LINE_TMPFS && trail->blind_at);
     if (trail->has_obstacle || is_misfit ||
         (trail->blind_at && (is_allow(line) || !trail->is_sealed)))
         visit->judge->verdict->may_fail = true;
@@ -65,7 +66,7 @@ static void found(struct visitor *visitor, const struct trail *trail)
         visit->apply(visit->judge, line, trail);
     if (visit->judge->reading == STRICT &&
         (line->kind == LINE_DENY_READ || line->kind == LINE_DENY_WRITE))
-        deny_closed_folders(visit, *trail);
+        deny_closed_directories(visit, *trail);
 }
 
 /* A denying rule also covers the path that a backslash was meant for. */
@@ -130,10 +131,10 @@ static void mark_hidden(const struct judge *judge, const struct line *line,
     bool is_tmpfs = line->kind == LINE_TMPFS;
     bool is_sure =
         is_there(trail->end) && !trail->has_obstacle && trail->end->type != NODE_PLACEHOLDER;
-    if (is_tmpfs && (trail->end->type != NODE_FOLDER || !trail->end->parent || trail->links ||
+    if (is_tmpfs && (trail->end->type != NODE_DIRECTORY || !trail->end->parent || trail->links ||
                      trail->blind_at)) {
         judge->verdict->may_fail = true;
-        is_sure &= trail->end->type == NODE_FOLDER;
+        is_sure &= trail->end->type == NODE_DIRECTORY;
     }
     if (is_tmpfs && (!is_there(trail->end) || trail->end->type == NODE_PLACEHOLDER)) {
         struct node *above = trail->end;
@@ -189,12 +190,12 @@ static void lift_beneath_globs(const struct judge *judge)
             judge->tree->top->marks[LOOSE] |= MARK_LIFTED;
         if (line->kind != LINE_UNPROTECT || !is_glob(line->subject))
             continue;
-        char *folder =
+        char *directory =
             arena_copy_part(&judge->tree->arena, line->subject, strcspn(line->subject, "*?["));
-        char *slash = strrchr(folder, '/');
-        *(slash ? slash + 1 : folder) = '\0';
+        char *slash = strrchr(directory, '/');
+        *(slash ? slash + 1 : directory) = '\0';
         struct trail trail = {.end = judge->tree->cwd};
-        trail_follow(judge->tree, &trail, folder);
+        trail_follow(judge->tree, &trail, directory);
         mark_lifted(judge, line, &trail);
         trail_free(&trail);
     }
@@ -219,7 +220,7 @@ static void mark_way(const struct judge *judge, const struct line *line, const s
 {
     if (judge->reading == STRICT && oracle_is_silent(trail->end))
         return;
-    bool is_private = line->kind == LINE_TMPFS && trail->end->type == NODE_FOLDER &&
+    bool is_private = line->kind == LINE_TMPFS && trail->end->type == NODE_DIRECTORY &&
                       !marked_above(trail->end, STRICT, MARK_DENY_READ | MARK_DENY_WRITE);
     if (judge->reading == LOOSE ? is_there(trail->end) || line->kind == LINE_TMPFS
                                 : is_there(trail->end) && !trail->has_obstacle &&
@@ -228,7 +229,7 @@ static void mark_way(const struct judge *judge, const struct line *line, const s
         mark_trusted_way(judge, trail);
 }
 
-/* A link that a hidden folder holds is a way too, if it leads to something allowed. */
+/* A link that a hidden directory holds is a way too, if it leads to something allowed. */
 static void mark_links_as_ways(const struct judge *judge)
 {
     for (size_t i = 0; i < judge->tree->nodes.count; i++) {
@@ -316,7 +317,8 @@ static void judge_allow(const struct judge *judge, const struct line *line,
     while (!is_there(above) || above->is_new)
         above = above->parent;
     verdict->differs_on_disk |= above->type == NODE_PLACEHOLDER;
-    bool is_possible = above->type == NODE_FOLDER && tree_allows(judge->tree, above, W_OK | X_OK);
+    bool is_possible =
+        above->type == NODE_DIRECTORY && tree_allows(judge->tree, above, W_OK | X_OK);
     verdict->may_fail |= above != trail->end && (!is_possible || !is_readable(above, STRICT) ||
                                                  marked_above(trail->end, STRICT, MARK_DENY_WRITE));
     ARRAY_PUSH(&verdict->may_make, trail->end);
@@ -335,8 +337,9 @@ static void mark_vouched(const struct judge *judge, const struct line *line,
     trail->end->marks[LOOSE] |= MARK_VOUCHED | (line->kind == LINE_ALLOW_WRITE ? MARK_TRUSTED : 0);
 }
 
-/* nsbox may close a folder that it cannot examine or make placeholders in, or refuse to start. */
-static void mark_awkward_folders(const struct judge *judge)
+/* nsbox may close a directory that it cannot examine or make placeholders in, or refuse to start.
+ */
+static void mark_awkward_directories(const struct judge *judge)
 {
     FOR_EACH (entry, &judge->tree->nodes) {
         struct node *node = *entry;
@@ -344,7 +347,7 @@ static void mark_awkward_folders(const struct judge *judge)
         if (node->type == NODE_PLACEHOLDER)
             deny_writes(judge, &here);
         int needed = node->is_foreign ? R_OK | X_OK : R_OK | W_OK | X_OK;
-        if (node->type != NODE_FOLDER || node->is_system || node_mode_allows(node, needed))
+        if (node->type != NODE_DIRECTORY || node->is_system || node_mode_allows(node, needed))
             continue;
         if (!marked_above(node, LOOSE, MARK_ALLOW_WRITE))
             continue;
@@ -370,14 +373,14 @@ static void mark_network_files(const struct judge *judge)
     }
 }
 
-static void judge_working_folder(const struct judge *judge)
+static void judge_working_directory(const struct judge *judge)
 {
     const struct node *cwd = judge->tree->cwd;
     if (!is_readable(cwd, STRICT) || marked_above(cwd, STRICT, MARK_OPEN))
         judge->verdict->may_fail = true;
     if (!is_readable(cwd, LOOSE) && !(cwd->marks[LOOSE] & MARK_WAY) &&
         !marked_above(cwd, STRICT, MARK_TMPFS))
-        judge->verdict->must_fail = "the working folder is hidden";
+        judge->verdict->must_fail = "the working directory is hidden";
     for (const struct node *node = cwd; node; node = node->parent)
         judge->verdict->may_fail |= !node_mode_allows(node, X_OK);
 }
@@ -403,7 +406,7 @@ static void judge_other_lines(const struct judge *judge)
 
 static void read_allows(const struct judge *judge)
 {
-    tree_node(judge->tree, TOOLS_FOLDER)->marks[judge->reading] |=
+    tree_node(judge->tree, TOOLS_DIRECTORY)->marks[judge->reading] |=
         MARK_ALLOW_READ | MARK_NAMED_READ;
     judge->tree->top->marks[judge->reading] |= MARK_WAY;
     each_match(judge, LINE_ALLOW_WRITE, mark_allow);
@@ -420,7 +423,7 @@ static void read_denies(const struct judge *judge)
     lift_beneath_globs(judge);
     apply_protected_list(judge);
     if (judge->reading == STRICT)
-        mark_awkward_folders(judge);
+        mark_awkward_directories(judge);
 }
 
 static void follow_ways(const struct judge *judge)
@@ -450,7 +453,7 @@ void oracle_judge(struct verdict *verdict, struct tree *tree, const struct scena
         each_match(&judges[i], LINE_ALLOW_WRITE, judge_allow);
         each_match(&judges[i], LINE_ALLOW_READ, judge_allow);
     }
-    judge_working_folder(&judges[STRICT]);
+    judge_working_directory(&judges[STRICT]);
     judge_other_lines(&judges[STRICT]);
 }
 

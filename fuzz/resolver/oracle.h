@@ -15,11 +15,12 @@ struct verdict {
     bool may_fail;         /* the launch may be refused */
     const char *must_fail; /* why it has to be, or NULL */
     bool must_warn;        /* of an absent allow_write */
-    /* A rule leads into /dev or /proc, a glob is also a name, or a folder to make is a placeholder.
+    /* A rule leads into /dev or /proc, a glob is also a name, or a directory to make is a
+     * placeholder.
      */
     bool differs_on_disk;
     node_array may_make,
-        must_make; /* the folders at the end of an allow_write with a final slash */
+        must_make; /* the directories at the end of an allow_write with a final slash */
 };
 
 /* Marks the tree's nodes, and adds the absent ones that the policy bears on. */

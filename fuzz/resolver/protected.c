@@ -3,11 +3,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/path.h"
+#include "base/base.h"
 #include "fuzz/resolver/marks.h"
 #include "launcher/resolve/names.h"
 
-/* Which of a folder's protected names count. */
+/* Which of a directory's protected names count. */
 enum scope { EXISTING, ABSENT_TOO };
 
 static bool is_strict(const struct judge *judge)
@@ -53,13 +53,14 @@ static bool exists(struct tree *tree, const struct trail *at, const char *path)
     return exists(tree, &trail, slash + 1);
 }
 
-/* Outside the writable folders, the manual promises a look at only a few links. */
-static bool follows_links_in(const struct judge *judge, const struct node *folder, const char *path)
+/* Outside the writable directories, the manual promises a look at only a few links. */
+static bool follows_links_in(const struct judge *judge, const struct node *directory,
+                             const char *path)
 {
     const struct node *first =
-        node_child(folder, arena_copy_part(&judge->tree->arena, path, strcspn(path, "/")));
-    return marked_above(folder, STRICT, MARK_ALLOW_WRITE) || folder == judge->tree->home ||
-           folder == judge->tree->cwd || (first && first->marks[STRICT] & MARK_CARRIES);
+        node_child(directory, arena_copy_part(&judge->tree->arena, path, strcspn(path, "/")));
+    return marked_above(directory, STRICT, MARK_ALLOW_WRITE) || directory == judge->tree->home ||
+           directory == judge->tree->cwd || (first && first->marks[STRICT] & MARK_CARRIES);
 }
 
 static bool holds_a_top(const struct tree *tree, const struct trail *trail)
@@ -69,7 +70,8 @@ static bool holds_a_top(const struct tree *tree, const struct trail *trail)
             continue;
         if (node_is_within(*node, trail->end))
             return true;
-        for (const struct closed_folder *closed = trail->blind_at; closed; closed = closed->earlier)
+        for (const struct closed_directory *closed = trail->blind_at; closed;
+             closed = closed->earlier)
             if (node_is_within(*node, closed->node))
                 return true;
     }
@@ -106,41 +108,42 @@ static bool enables_worktree_config(const struct node *git)
            strstr(config->text, "worktreeConfig = true");
 }
 
-static bool has_head(const struct node *folder)
+static bool has_head(const struct node *directory)
 {
-    const struct node *head = node_child(folder, "HEAD");
+    const struct node *head = node_child(directory, "HEAD");
     return head && head->type == NODE_FILE;
 }
 
-static bool has_folder(const struct node *folder, const char *name)
+static bool has_directory(const struct node *directory, const char *name)
 {
-    const struct node *child = node_child(folder, name);
-    return child && child->type == NODE_FOLDER;
+    const struct node *child = node_child(directory, name);
+    return child && child->type == NODE_DIRECTORY;
 }
 
-static bool is_git_directory(const struct judge *judge, const struct node *folder)
+static bool is_git_directory(const struct judge *judge, const struct node *directory)
 {
     if (is_strict(judge))
-        return node_child(folder, "HEAD") || node_child(folder, "objects") ||
-               strcmp(folder->name, ".git") == 0;
-    return has_head(folder) && (strcmp(folder->name, ".git") == 0 ||
-                                (has_folder(folder, "objects") && has_folder(folder, "refs")));
+        return node_child(directory, "HEAD") || node_child(directory, "objects") ||
+               strcmp(directory->name, ".git") == 0;
+    return has_head(directory) &&
+           (strcmp(directory->name, ".git") == 0 ||
+            (has_directory(directory, "objects") && has_directory(directory, "refs")));
 }
 
 static void protect_git(const struct judge *judge, const struct trail *at, enum scope scope);
 
-static void each_subfolder(const struct judge *judge, const struct trail *at,
-                           void (*visit)(const struct judge *, const struct trail *))
+static void each_subdirectory(const struct judge *judge, const struct trail *at,
+                              void (*visit)(const struct judge *, const struct trail *))
 {
     bool is_unlistable =
-        at->end->type == NODE_FOLDER && !tree_allows(judge->tree, at->end, R_OK | X_OK);
+        at->end->type == NODE_DIRECTORY && !tree_allows(judge->tree, at->end, R_OK | X_OK);
     if (is_unlistable && is_strict(judge))
         deny_writes(judge, at);
     if (is_unlistable && !is_strict(judge) && at->end->is_foreign)
         return;
     FOR_EACH_CHILD (child, at->end) {
         struct trail below = trail_copy(at);
-        if (child->type == NODE_FOLDER) {
+        if (child->type == NODE_DIRECTORY) {
             trail_descend(judge->tree, &below, child);
             visit(judge, &below);
         } else if (child->type == NODE_LINK && is_strict(judge)) {
@@ -158,7 +161,7 @@ static void protect_module(const struct judge *judge, const struct trail *at)
         protect_git(judge, at, ABSENT_TOO);
     if (is_strict(judge) || !(node_child(at->end, "HEAD") || node_child(at->end, "config") ||
                               node_child(at->end, "commondir")))
-        each_subfolder(judge, at, protect_module);
+        each_subdirectory(judge, at, protect_module);
 }
 
 static void protect_worktree(const struct judge *judge, const struct trail *at)
@@ -183,14 +186,14 @@ static void protect_inner_gits(const struct judge *judge, const struct trail *at
     if (is_strict(judge) && node_child(at->end, name))
         mark_passed(judge, &inner, MARK_FIXED);
     if (!is_link || is_strict(judge))
-        each_subfolder(judge, &inner, visit);
+        each_subdirectory(judge, &inner, visit);
     trail_free(&inner);
 }
 
-/* Or one run could disguise the folder for the next. */
-static void fix_what_makes_it_git(const struct node *folder)
+/* Or one run could disguise the directory for the next. */
+static void fix_what_makes_it_git(const struct node *directory)
 {
-    FOR_EACH_CHILD (child, folder)
+    FOR_EACH_CHILD (child, directory)
         if (child->type != NODE_ABSENT &&
             (strcmp(child->name, "HEAD") == 0 || strcmp(child->name, "objects") == 0 ||
              strcmp(child->name, "refs") == 0))
@@ -213,9 +216,9 @@ static void protect_pointed_to(const struct judge *judge, const struct trail *at
             judge->tree, &trail,
             arena_copy_part(&judge->tree->arena, target,
                             strlen(target) - (*target && target[strlen(target) - 1] == '\n')));
-        if (trail.end->type == NODE_FOLDER && !trail.is_opaque)
+        if (trail.end->type == NODE_DIRECTORY && !trail.is_opaque)
             protect_git(judge, &trail, ABSENT_TOO);
-        if (trail.end->type != NODE_FOLDER || trail.blind_at)
+        if (trail.end->type != NODE_DIRECTORY || trail.blind_at)
             deny_writes(judge, &trail);
     }
     trail_free(&trail);
@@ -252,23 +255,23 @@ static const char *value_of(const struct judge *judge, const struct node *file, 
     return arena_copy_part(&judge->tree->arena, at, strcspn(at, "\"\n"));
 }
 
-/* `folder` is where the file lies, and `top` is the work tree. */
+/* `directory` is where the file lies, and `top` is the work tree. */
 static void follow_config(const struct judge *judge, const struct trail *top,
-                          const struct trail *folder, const char *name, int depth)
+                          const struct trail *directory, const char *name, int depth)
 {
-    const struct node *file = node_child(folder->end, name);
+    const struct node *file = node_child(directory->end, name);
     const char *hooks = value_of(judge, file, "[core]\nhooksPath = ");
     const char *include = value_of(judge, file, "[include]\npath = ");
-    if (folder->blind_at || scenario_value(judge->scenario, LINE_UNPROTECT, NULL))
+    if (directory->blind_at || scenario_value(judge->scenario, LINE_UNPROTECT, NULL))
         return;
     if (hooks)
         protect(judge, top, hooks, ".git/hooks");
     if (!include || depth == 3)
         return;
-    protect(judge, folder, include, ".git/config");
-    struct trail next = trail_copy(folder);
+    protect(judge, directory, include, ".git/config");
+    struct trail next = trail_copy(directory);
     trail_follow(judge->tree, &next, include);
-    if (next.links == folder->links && !next.has_obstacle && next.end->type == NODE_FILE) {
+    if (next.links == directory->links && !next.has_obstacle && next.end->type == NODE_FILE) {
         name = next.end->name;
         next.end = next.end->parent;
         follow_config(judge, top, &next, name, depth + 1);
@@ -283,7 +286,7 @@ static void follow_plain_repository(const struct judge *judge, const struct trai
 {
     struct tree *tree = judge->tree;
     struct node *git = node_child(at->end, ".git");
-    if (!git || git->type != NODE_FOLDER || node_child(git, "commondir") || at->blind_at ||
+    if (!git || git->type != NODE_DIRECTORY || node_child(git, "commondir") || at->blind_at ||
         at->end->marks[LOOSE] & MARK_WORK_TREE)
         return;
     at->end->marks[LOOSE] |= MARK_WORK_TREE;
@@ -313,18 +316,18 @@ static void protect_dot_git(const struct judge *judge, const struct trail *at)
     struct trail git = trail_copy(at);
     trail_follow(judge->tree, &git, ".git");
     bool is_pointer = git.end->type == NODE_FILE;
-    if (is_pointer || (is_strict(judge) && git.end->type != NODE_FOLDER))
+    if (is_pointer || (is_strict(judge) && git.end->type != NODE_DIRECTORY))
         protect(judge, at, ".git", ".git");
     protect_pointed_to(judge, at, ".git", "gitdir: ");
-    if (git.end->type == NODE_FOLDER)
+    if (git.end->type == NODE_DIRECTORY)
         protect_git(judge, &git, is_strict(judge) || has_head(git.end) ? ABSENT_TOO : EXISTING);
     trail_free(&git);
 }
 
-static const struct node *first_part(const struct judge *judge, const struct node *folder,
+static const struct node *first_part(const struct judge *judge, const struct node *directory,
                                      const char *path)
 {
-    return node_child(folder, arena_copy_part(&judge->tree->arena, path, strcspn(path, "/")));
+    return node_child(directory, arena_copy_part(&judge->tree->arena, path, strcspn(path, "/")));
 }
 
 /* `reserved` has the places whose absent names count. An absent .github stays free. */
@@ -342,15 +345,15 @@ static void protect_names(const struct judge *judge, const struct trail *at, uns
     protect_dot_git(judge, at);
 }
 
-static bool has_git(const struct judge *judge, const struct node *folder)
+static bool has_git(const struct judge *judge, const struct node *directory)
 {
-    const struct node *git = node_child(folder, ".git");
+    const struct node *git = node_child(directory, ".git");
     return git && (is_strict(judge) || git->type != NODE_PLACEHOLDER);
 }
 
-static unsigned places_of_top(const struct judge *judge, const struct node *folder)
+static unsigned places_of_top(const struct judge *judge, const struct node *directory)
 {
-    bool is_project = folder == judge->tree->cwd || has_git(judge, folder);
+    bool is_project = directory == judge->tree->cwd || has_git(judge, directory);
     return IN_ANY_DIRECTORY | (is_project ? IN_PROJECT : 0);
 }
 
@@ -373,7 +376,7 @@ static void forbid_bare_layout(const struct judge *judge, const struct trail *at
     }
 }
 
-/* `depth` counts the folder's own entries as 1. */
+/* `depth` counts the directory's own entries as 1. */
 static void scan(const struct judge *judge, const struct trail *at, long depth)
 {
     if (depth < 1 || (!is_strict(judge) && !is_writable(at->end, LOOSE)))
@@ -383,7 +386,7 @@ static void scan(const struct judge *judge, const struct trail *at, long depth)
         protect_git(judge, at, ABSENT_TOO);
     bool is_unlistable = at->end->is_foreign && !tree_allows(judge->tree, at->end, R_OK);
     FOR_EACH_CHILD (child, at->end) {
-        if (child->type != NODE_FOLDER || strcmp(child->name, "node_modules") == 0 ||
+        if (child->type != NODE_DIRECTORY || strcmp(child->name, "node_modules") == 0 ||
             (!is_strict(judge) && (strcmp(child->name, ".git") == 0 || is_unlistable)))
             continue;
         struct trail below = trail_copy(at);
@@ -394,10 +397,10 @@ static void scan(const struct judge *judge, const struct trail *at, long depth)
 }
 
 static bool meets_name(const struct judge *judge, const struct node *writable,
-                       const struct node *folder, const char *name)
+                       const struct node *directory, const char *name)
 {
     const char *slash = strchr(name, '/');
-    const struct node *holder = slash ? first_part(judge, folder, name) : folder;
+    const struct node *holder = slash ? first_part(judge, directory, name) : directory;
     const struct node *node = holder ? node_child(holder, slash ? slash + 1 : name) : NULL;
     if (node && node_is_within(writable, node))
         return true;
@@ -408,75 +411,77 @@ static bool meets_name(const struct judge *judge, const struct node *writable,
 /* A writable path may be a protected name, or lie in one. */
 static void protect_from_above(const struct judge *judge, const struct node *writable)
 {
-    for (const struct node *folder = writable->parent; folder; folder = folder->parent) {
+    for (const struct node *directory = writable->parent; directory;
+         directory = directory->parent) {
         struct trail at = {0};
-        trail_follow(judge->tree, &at, folder->path);
+        trail_follow(judge->tree, &at, directory->path);
         for (const struct protected_name *name = protected_names; name->path; name++)
             if (name->places & (IN_ANY_DIRECTORY | IN_PROJECT) &&
-                meets_name(judge, writable, folder, name->path))
+                meets_name(judge, writable, directory, name->path))
                 protect(judge, &at, name->path, name->path);
-        const struct node *git = node_child(folder, ".git");
+        const struct node *git = node_child(directory, ".git");
         if (git && node_is_within(writable, git))
             protect_dot_git(judge, &at);
-        if (is_strict(judge) && is_git_directory(judge, folder))
+        if (is_strict(judge) && is_git_directory(judge, directory))
             protect_git(judge, &at, ABSENT_TOO);
         trail_free(&at);
     }
 }
 
-static void protect_top(const struct judge *judge, const struct node *folder, long depth)
+static void protect_top(const struct judge *judge, const struct node *directory, long depth)
 {
-    if (folder->type != NODE_FOLDER || folder->is_system ||
-        !(is_strict(judge) ? marked_above(folder, LOOSE, MARK_ALLOW_WRITE) != NULL
-                           : is_writable(folder, LOOSE)))
+    if (directory->type != NODE_DIRECTORY || directory->is_system ||
+        !(is_strict(judge) ? marked_above(directory, LOOSE, MARK_ALLOW_WRITE) != NULL
+                           : is_writable(directory, LOOSE)))
         return;
     struct trail at = {0};
-    trail_follow(judge->tree, &at, folder->path);
+    trail_follow(judge->tree, &at, directory->path);
     if (at.is_opaque && !is_strict(judge)) {
         trail_free(&at);
         return;
     }
-    const struct node *git = node_child(folder, ".git");
-    bool is_personal = !folder->is_foreign &&
-                       (folder == judge->tree->home || (git && git->type != NODE_PLACEHOLDER));
-    bool is_shared = folder->mode & S_ISVTX && folder != judge->tree->cwd && !is_personal;
-    if (!is_shared ||
-        (is_strict(judge) && (folder == judge->tree->home || git || !(folder->mode & S_IWOTH))))
-        protect_names(judge, &at, places_of_top(judge, folder));
+    const struct node *git = node_child(directory, ".git");
+    bool is_personal = !directory->is_foreign &&
+                       (directory == judge->tree->home || (git && git->type != NODE_PLACEHOLDER));
+    bool is_shared = directory->mode & S_ISVTX && directory != judge->tree->cwd && !is_personal;
+    if (!is_shared || (is_strict(judge) &&
+                       (directory == judge->tree->home || git || !(directory->mode & S_IWOTH))))
+        protect_names(judge, &at, places_of_top(judge, directory));
     forbid_bare_layout(judge, &at);
-    if (is_git_directory(judge, folder) &&
-        (is_strict(judge) || folder->marks[STRICT] & MARK_ALLOW_WRITE))
+    if (is_git_directory(judge, directory) &&
+        (is_strict(judge) || directory->marks[STRICT] & MARK_ALLOW_WRITE))
         protect_git(judge, &at, ABSENT_TOO);
     scan(judge, &at, is_strict(judge) && depth < 1 ? 1 : depth);
     trail_free(&at);
 }
 
-/* The working folder and the home count even where they are read-only. */
-static void protect_callers_folder(const struct judge *judge, const struct node *folder, long depth)
+/* The working directory and the home count even where they are read-only. */
+static void protect_callers_directory(const struct judge *judge, const struct node *directory,
+                                      long depth)
 {
-    protect_top(judge, folder, is_strict(judge) ? depth : 0);
-    if (folder->type != NODE_FOLDER || folder->is_system ||
-        marked_above(folder, is_strict(judge) ? STRICT : LOOSE, MARK_ALLOW_WRITE))
+    protect_top(judge, directory, is_strict(judge) ? depth : 0);
+    if (directory->type != NODE_DIRECTORY || directory->is_system ||
+        marked_above(directory, is_strict(judge) ? STRICT : LOOSE, MARK_ALLOW_WRITE))
         return;
     struct trail at = {0};
-    trail_follow(judge->tree, &at, folder->path);
+    trail_follow(judge->tree, &at, directory->path);
     if (is_strict(judge) || !at.is_opaque)
-        protect_names(judge, &at,
-                      is_strict(judge) || !(folder->mode & S_ISVTX) ? places_of_top(judge, folder)
-                                                                    : 0);
+        protect_names(
+            judge, &at,
+            is_strict(judge) || !(directory->mode & S_ISVTX) ? places_of_top(judge, directory) : 0);
     trail_free(&at);
 }
 
 /* A repository counts though its top lies above the writable tree or the working directory. */
 static void protect_repositories_above(const struct judge *judge, const struct node *node)
 {
-    for (const struct node *folder = node->parent; folder; folder = folder->parent) {
-        if (!has_git(judge, folder) || (!is_strict(judge) && folder->mode & S_ISVTX))
+    for (const struct node *directory = node->parent; directory; directory = directory->parent) {
+        if (!has_git(judge, directory) || (!is_strict(judge) && directory->mode & S_ISVTX))
             continue;
         struct trail at = {0};
-        trail_follow(judge->tree, &at, folder->path);
+        trail_follow(judge->tree, &at, directory->path);
         if (is_strict(judge)) {
-            protect_top(judge, folder, 1);
+            protect_top(judge, directory, 1);
             protect_dot_git(judge, &at);
         } else if (!at.is_opaque) {
             follow_plain_repository(judge, &at);
@@ -501,7 +506,7 @@ static void protect_home_names(const struct judge *judge)
     struct trail home = {0}, top = {.end = tree->top};
     if (tree->home)
         trail_follow(tree, &home, tree->home->path);
-    bool counts = tree->home && tree->home->type == NODE_FOLDER && !tree->home->is_system &&
+    bool counts = tree->home && tree->home->type == NODE_DIRECTORY && !tree->home->is_system &&
                   (is_strict(judge) || !(home.is_opaque || tree->home->mode & S_ISVTX));
     for (const struct protected_name *name = protected_names; counts && name->path; name++)
         if (name->places & IN_HOME)
@@ -534,7 +539,7 @@ static void follow_any_config(const struct judge *judge, const struct node *file
         return;
     for (size_t i = 0, count = tree->nodes.count; i < count; i++) {
         struct node *base = tree->nodes.items[i];
-        if (base->type != NODE_FOLDER || base->is_system)
+        if (base->type != NODE_DIRECTORY || base->is_system)
             continue;
         struct trail at = {.end = base};
         if (include || program)
@@ -569,7 +574,7 @@ void apply_protected_list(const struct judge *judge)
         protect_file(judge, *file);
     if (tree->binary)
         protect_file(judge, tree->binary);
-    /* Each reading protects in the folders that the other lets a command write. */
+    /* Each reading protects in the directories that the other lets a command write. */
     for (size_t i = 0; i < tree->nodes.count; i++) {
         const struct node *node = tree->nodes.items[i];
         unsigned marks = node->marks[is_strict(judge) ? LOOSE : STRICT];
@@ -581,9 +586,9 @@ void apply_protected_list(const struct judge *judge)
             protect_repositories_above(judge, node);
         }
     }
-    protect_callers_folder(judge, tree->cwd, depth);
+    protect_callers_directory(judge, tree->cwd, depth);
     if (tree->home)
-        protect_callers_folder(judge, tree->home, depth);
+        protect_callers_directory(judge, tree->home, depth);
     protect_repositories_above(judge, tree->cwd);
     protect_home_names(judge);
     for (size_t i = 0; is_strict(judge) && i < tree->nodes.count; i++)

@@ -4,20 +4,20 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-bool rights_open_folder(const struct node *folder, unsigned rights, int access)
+bool rights_open_directory(const struct node *directory, unsigned rights, int access)
 {
-    return node_mode_allows(folder, access) || (!folder->is_foreign && rights & RIGHT_WRITE);
+    return node_mode_allows(directory, access) || (!directory->is_foreign && rights & RIGHT_WRITE);
 }
 
 static unsigned left_by_modes(const struct node *node, unsigned above)
 {
-    const struct node *folder = node->parent;
+    const struct node *directory = node->parent;
     if (!(above & RIGHT_READ))
         return above & RIGHT_ENTER ? ~0U : 0;
-    if (folder->type != NODE_FOLDER || !rights_open_folder(folder, above, X_OK))
+    if (directory->type != NODE_DIRECTORY || !rights_open_directory(directory, above, X_OK))
         return 0;
-    bool is_stuck = folder->mode & S_ISVTX && folder->is_foreign && node->is_foreign;
-    if (is_stuck || !rights_open_folder(folder, above, W_OK))
+    bool is_stuck = directory->mode & S_ISVTX && directory->is_foreign && node->is_foreign;
+    if (is_stuck || !rights_open_directory(directory, above, W_OK))
         return ~(unsigned)(RIGHT_CREATE | RIGHT_REMOVE);
     return ~0U;
 }
@@ -28,7 +28,7 @@ void rights_apply_modes(const struct tree *tree, unsigned *rights)
         const struct node *node = *entry;
         if (node->parent)
             rights[node->index] &= left_by_modes(node, rights[node->parent->index]);
-        /* Nothing can be done to such a folder itself, whatever its mount allows. */
+        /* Nothing can be done to such a directory itself, whatever its mount allows. */
         if (node->is_foreign && !node_mode_allows(node, W_OK | X_OK))
             rights[node->index] &= ~(unsigned)RIGHT_WRITE;
     }

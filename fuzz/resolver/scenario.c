@@ -6,7 +6,7 @@
 static const struct {
     const char *word, *flag;
 } kinds[LINE_KINDS] = {
-    [LINE_FOLDER] = {"folder", NULL},
+    [LINE_DIRECTORY] = {"directory", NULL},
     [LINE_FOREIGN] = {"foreign", NULL},
     [LINE_MOUNT] = {"mount", NULL},
     [LINE_FILE] = {"file", NULL},

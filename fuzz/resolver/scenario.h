@@ -1,16 +1,15 @@
 /* A file tree, a caller and a policy, as lines of text: "KIND SUBJECT [DETAIL]". */
 #pragma once
 
-#include "base/memory.h"
-#include "base/text.h"
+#include "base/base.h"
 
 enum line_kind {
     /* The tree. A line that contradicts an earlier one is passed over. */
-    LINE_FOLDER,  /* PATH [MODE] */
-    LINE_FOREIGN, /* PATH [MODE]: another user's folder */
-    LINE_MOUNT,   /* PATH: a folder that is a file system of its own */
-    LINE_FILE,    /* PATH [CONTENT] */
-    LINE_LINK,    /* PATH TARGET */
+    LINE_DIRECTORY, /* PATH [MODE] */
+    LINE_FOREIGN,   /* PATH [MODE]: another user's directory */
+    LINE_MOUNT,     /* PATH: a directory that is a file system of its own */
+    LINE_FILE,      /* PATH [CONTENT] */
+    LINE_LINK,      /* PATH TARGET */
     LINE_PLACEHOLDER,
     LINE_SOCKET,
     LINE_DEVICE,

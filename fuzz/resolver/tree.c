@@ -73,9 +73,9 @@ const struct node *tree_find(const struct tree *tree, const char *path)
     return node;
 }
 
-bool node_is_within(const struct node *node, const struct node *folder)
+bool node_is_within(const struct node *node, const struct node *directory)
 {
-    while (node && node != folder)
+    while (node && node != directory)
         node = node->parent;
     return node != NULL;
 }
@@ -107,10 +107,10 @@ static int look_up(const struct view *view, const char *path, const struct node 
     for (const char *rest = path; *(rest += strspn(rest, "/"));) {
         size_t length = strcspn(rest, "/");
         if (node->type == NODE_LINK || *path != '/') {
-            say("the resolver asked for %s, which is not canonical", path);
+            print_warning("the resolver asked for %s, which is not canonical", path);
             abort();
         }
-        if (node->type != NODE_FOLDER)
+        if (node->type != NODE_DIRECTORY)
             return refuse(ENOTDIR);
         if (!tree_allows(tree, node, X_OK))
             return refuse(EACCES);
@@ -126,8 +126,8 @@ static int look_up(const struct view *view, const char *path, const struct node 
 }
 
 static const enum file_type file_types[] = {
-    [NODE_FOLDER] = FILE_FOLDER,      [NODE_FILE] = FILE_REGULAR,  [NODE_LINK] = FILE_LINK,
-    [NODE_PLACEHOLDER] = FILE_SOCKET, [NODE_SOCKET] = FILE_SOCKET, [NODE_DEVICE] = FILE_DEVICE,
+    [NODE_DIRECTORY] = FILE_DIRECTORY, [NODE_FILE] = FILE_REGULAR,  [NODE_LINK] = FILE_LINK,
+    [NODE_PLACEHOLDER] = FILE_SOCKET,  [NODE_SOCKET] = FILE_SOCKET, [NODE_DEVICE] = FILE_DEVICE,
 };
 
 static int view_stat(const struct view *view, const char *path, struct file_status *status)
@@ -168,16 +168,16 @@ static int view_read(const struct view *view, const char *path, struct text *con
     return add_text_of(view, path, NODE_FILE, content);
 }
 
-static int open_folder(const struct view *view, const char *path, int access,
-                       const struct node **folder)
+static int open_directory(const struct view *view, const char *path, int access,
+                          const struct node **directory)
 {
-    if (look_up(view, path, folder) < 0)
+    if (look_up(view, path, directory) < 0)
         return -1;
-    if ((*folder)->type != NODE_FOLDER)
+    if ((*directory)->type != NODE_DIRECTORY)
         return refuse(ENOTDIR);
-    if ((*folder)->is_broken && access == R_OK)
+    if ((*directory)->is_broken && access == R_OK)
         return refuse(EIO);
-    return tree_allows(CONTAINER_OF(view, const struct tree, view), *folder, access)
+    return tree_allows(CONTAINER_OF(view, const struct tree, view), *directory, access)
                ? 0
                : refuse(EACCES);
 }
@@ -186,11 +186,11 @@ static int view_list(const struct view *view, const char *path,
                      void (*found)(void *context, const char *name, enum file_type type),
                      void *context)
 {
-    const struct node *folder;
-    if (open_folder(view, path, R_OK, &folder) < 0)
+    const struct node *directory;
+    if (open_directory(view, path, R_OK, &directory) < 0)
         return -1;
     node_array entries = {0};
-    FOR_EACH_CHILD (child, folder)
+    FOR_EACH_CHILD (child, directory)
         if (child->type != NODE_ABSENT)
             ARRAY_PUSH(&entries, child);
     bool backwards = CONTAINER_OF(view, const struct tree, view)->lists_backwards;
@@ -204,12 +204,12 @@ static int view_list(const struct view *view, const char *path,
 
 static int view_can_create(const struct view *view, const char *path)
 {
-    const struct node *folder;
-    if (open_folder(view, path, W_OK | X_OK, &folder) < 0)
+    const struct node *directory;
+    if (open_directory(view, path, W_OK | X_OK, &directory) < 0)
         return -1;
     /* access(2) takes no notice of an owner's rights. */
     bool is_root = CONTAINER_OF(view, const struct tree, view)->caller_is_root;
-    return is_root || node_mode_allows(folder, W_OK | X_OK) ? 0 : refuse(EACCES);
+    return is_root || node_mode_allows(directory, W_OK | X_OK) ? 0 : refuse(EACCES);
 }
 
 static int view_as_owner(const struct view *view, view_work *work, void *context,
@@ -224,7 +224,7 @@ static int view_as_owner(const struct view *view, view_work *work, void *context
 static bool can_exist(const struct node *node)
 {
     if (node->type != NODE_ABSENT)
-        return node->type == NODE_FOLDER;
+        return node->type == NODE_DIRECTORY;
     return strcmp(node->name, ".") != 0 && strcmp(node->name, "..") != 0 &&
            strlen(node->name) <= NAME_MAX && can_exist(node->parent);
 }
@@ -232,7 +232,7 @@ static bool can_exist(const struct node *node)
 static void make(struct node *node, enum node_type type, mode_t mode)
 {
     if (node->parent && node->parent->type == NODE_ABSENT)
-        make(node->parent, NODE_FOLDER, 0755);
+        make(node->parent, NODE_DIRECTORY, 0755);
     node->type = type;
     node->mode = mode;
 }
@@ -240,12 +240,12 @@ static void make(struct node *node, enum node_type type, mode_t mode)
 static void add_line(struct tree *tree, const struct line *line)
 {
     static const enum node_type types[LINE_KINDS] = {
-        [LINE_FOLDER] = NODE_FOLDER, [LINE_FOREIGN] = NODE_FOLDER,
-        [LINE_MOUNT] = NODE_FOLDER,  [LINE_FILE] = NODE_FILE,
-        [LINE_LINK] = NODE_LINK,     [LINE_PLACEHOLDER] = NODE_PLACEHOLDER,
-        [LINE_SOCKET] = NODE_SOCKET, [LINE_DEVICE] = NODE_DEVICE,
-        [LINE_CWD] = NODE_FOLDER,    [LINE_HOME] = NODE_FOLDER,
-        [LINE_BINARY] = NODE_FILE,   [LINE_CONF] = NODE_FILE,
+        [LINE_DIRECTORY] = NODE_DIRECTORY, [LINE_FOREIGN] = NODE_DIRECTORY,
+        [LINE_MOUNT] = NODE_DIRECTORY,     [LINE_FILE] = NODE_FILE,
+        [LINE_LINK] = NODE_LINK,           [LINE_PLACEHOLDER] = NODE_PLACEHOLDER,
+        [LINE_SOCKET] = NODE_SOCKET,       [LINE_DEVICE] = NODE_DEVICE,
+        [LINE_CWD] = NODE_DIRECTORY,       [LINE_HOME] = NODE_DIRECTORY,
+        [LINE_BINARY] = NODE_FILE,         [LINE_CONF] = NODE_FILE,
     };
     enum node_type type = types[line->kind];
     if (line->kind == LINE_BROKEN)
@@ -254,12 +254,12 @@ static void add_line(struct tree *tree, const struct line *line)
         return;
     struct node *node = tree_node(tree, line->subject);
     if (node->type == NODE_ABSENT && can_exist(node)) {
-        make(node, type, type == NODE_FOLDER ? 0755 : 0644);
+        make(node, type, type == NODE_DIRECTORY ? 0755 : 0644);
         node->text = line->detail;
     }
     if (node->type != type || !node->parent)
         return;
-    if (type == NODE_FOLDER && *line->detail) {
+    if (type == NODE_DIRECTORY && *line->detail) {
         node->mode = (mode_t)strtoul(line->detail, NULL, 8) & (S_ISVTX | ACCESSPERMS);
         node->closed_by = ~node->mode & S_IRWXU;
     }
@@ -281,14 +281,14 @@ static void add_system(struct tree *tree)
                                           "urandom", "tty",  "kvm"};
     struct node *dev = tree_node(tree, "/dev"), *proc = tree_node(tree, "/proc");
     dev->is_system = proc->is_system = true;
-    make(tree_entry(tree, proc, "sys"), NODE_FOLDER, 0555);
-    make(tree_entry(tree, dev, "shm"), NODE_FOLDER, 01777);
+    make(tree_entry(tree, proc, "sys"), NODE_DIRECTORY, 0555);
+    make(tree_entry(tree, dev, "shm"), NODE_DIRECTORY, 01777);
     make(tree_entry(tree, dev, "log"), NODE_SOCKET, 0666);
     for (size_t i = 0; i < COUNT_OF(devices); i++)
         make(tree_entry(tree, dev, devices[i]), NODE_DEVICE, 0666);
-    tree->cwd = tree_node(tree, TOOLS_FOLDER);
+    tree->cwd = tree_node(tree, TOOLS_DIRECTORY);
     tree->cwd->is_system = true;
-    make(tree->cwd, NODE_FOLDER, 0755);
+    make(tree->cwd, NODE_DIRECTORY, 0755);
 }
 
 void tree_build(struct tree *tree, const struct scenario *scenario)
@@ -298,14 +298,14 @@ void tree_build(struct tree *tree, const struct scenario *scenario)
                  NULL, NULL},
         .caller_is_root = strcmp(scenario_value(scenario, LINE_UID, ""), "0") == 0,
     };
-    tree->top =
-        add_node(tree, (struct node){.name = "", .path = "/", .type = NODE_FOLDER, .mode = 0755});
+    tree->top = add_node(
+        tree, (struct node){.name = "", .path = "/", .type = NODE_DIRECTORY, .mode = 0755});
     add_system(tree);
     FOR_EACH (line, &scenario->lines)
         add_line(tree, line);
 }
 
-bool tree_flip_closed_folders(struct tree *tree)
+bool tree_flip_closed_directories(struct tree *tree)
 {
     bool has_any = false;
     FOR_EACH (node, &tree->nodes) {

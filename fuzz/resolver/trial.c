@@ -14,7 +14,7 @@ static void describe_caller(struct trial *trial)
             ARRAY_PUSH(&trial->environment, line->subject);
     ARRAY_PUSH(&trial->environment, NULL);
     trial->caller = (struct caller){
-        .start_folder = tree->cwd->path,
+        .start_directory = tree->cwd->path,
         .environment = (char *const *)trial->environment.items,
         .own_binary = tree->binary ? tree->binary->path : NULL,
         .terminal = tree->home ? "/dev/tty" : NULL,
@@ -46,7 +46,7 @@ static int read_flags(struct trial *trial, enum form form)
     struct launch *launch = &trial->launches[form];
     ARRAY(char *) words = {0};
     ARRAY_PUSH(&words, arena_copy(arena, "nsbox"));
-    ARRAY_PUSH(&words, arena_copy(arena, "--allow-read=" TOOLS_FOLDER));
+    ARRAY_PUSH(&words, arena_copy(arena, "--allow-read=" TOOLS_DIRECTORY));
     for (size_t i = 0, count = scenario->lines.count; i < count; i++) {
         const struct line *setting = &scenario->lines.items[i];
         const struct line *rule = &scenario->lines.items[form == REORDERED ? count - 1 - i : i];
@@ -68,51 +68,52 @@ static int read_flags(struct trial *trial, enum form form)
 
 static bool makes(const struct plan *plan, const char *path)
 {
-    FOR_EACH (folder, &plan->folders_to_make)
-        if (strcmp(folder->path, path) == 0)
+    FOR_EACH (directory, &plan->directories_to_make)
+        if (strcmp(directory->path, path) == 0)
             return true;
     return false;
 }
 
-static bool make_same_folders(const struct plan *left, const struct plan *right)
+static bool make_same_directories(const struct plan *left, const struct plan *right)
 {
-    FOR_EACH (folder, &left->folders_to_make)
-        if (!makes(right, folder->path))
+    FOR_EACH (directory, &left->directories_to_make)
+        if (!makes(right, directory->path))
             return false;
-    return left->folders_to_make.count == right->folders_to_make.count;
+    return left->directories_to_make.count == right->directories_to_make.count;
 }
 
-/* nsbox stops at a folder that the host will not let it make. */
-static bool can_make_folders(struct tree *tree, const struct plan *plan, struct error *refusal)
+/* nsbox stops at a directory that the host will not let it make. */
+static bool can_make_directories(struct tree *tree, const struct plan *plan, struct error *refusal)
 {
-    FOR_EACH (folder, &plan->folders_to_make) {
-        const struct node *node = tree_node(tree, folder->path), *parent = node->parent;
+    FOR_EACH (directory, &plan->directories_to_make) {
+        const struct node *node = tree_node(tree, directory->path), *parent = node->parent;
         if (node->type == NODE_PLACEHOLDER ||
-            (parent->type == NODE_FOLDER && !tree_allows(tree, parent, W_OK | X_OK)))
+            (parent->type == NODE_DIRECTORY && !tree_allows(tree, parent, W_OK | X_OK)))
             return fail(refusal, "cannot make %s", node->path) == 0;
     }
     return true;
 }
 
-static int make_folders(struct tree *tree, const struct plan *plan, struct error *error)
+static int make_directories(struct tree *tree, const struct plan *plan, struct error *error)
 {
-    FOR_EACH (folder, &plan->folders_to_make) {
-        struct node *node = tree_node(tree, folder->path);
-        if (node->type != NODE_ABSENT || node->parent->type != NODE_FOLDER)
-            return fail(error, "the folder %s cannot be made", folder->path);
-        node->type = NODE_FOLDER;
+    FOR_EACH (directory, &plan->directories_to_make) {
+        struct node *node = tree_node(tree, directory->path);
+        if (node->type != NODE_ABSENT || node->parent->type != NODE_DIRECTORY)
+            return fail(error, "the directory %s cannot be made", directory->path);
+        node->type = NODE_DIRECTORY;
         node->mode = 0755;
         node->is_new = true;
     }
     return 0;
 }
 
-/* So that there is something to create in each folder, and something that must stay creatable. */
+/* So that there is something to create in each directory, and something that must stay creatable.
+ */
 static void add_absent_names(struct tree *tree)
 {
     for (size_t i = 0, count = tree->nodes.count; i < count; i++) {
         struct node *node = tree->nodes.items[i];
-        if (node->type != NODE_FOLDER || node->is_system)
+        if (node->type != NODE_DIRECTORY || node->is_system)
             continue;
         tree_entry(tree, node, "absent");
         tree_entry(tree, node, ".git");
@@ -124,28 +125,28 @@ static void resolve_form(struct trial *trial, enum form form)
 {
     struct tree *tree = &trial->tree;
     struct launch *launch = &trial->launches[form];
-    if (form == OPENED && !tree_flip_closed_folders(tree))
+    if (form == OPENED && !tree_flip_closed_directories(tree))
         return;
     tree->lists_backwards = form == REORDERED;
     launch->starts = resolve(&launch->plan, &launch->invocation.policy, &trial->caller, &tree->view,
                              &launch->refusal) == 0 &&
-                     can_make_folders(tree, &launch->plan, &launch->refusal);
+                     can_make_directories(tree, &launch->plan, &launch->refusal);
     if (form == OPENED)
-        tree_flip_closed_folders(tree);
+        tree_flip_closed_directories(tree);
 }
 
 static int build_model(struct trial *trial, enum form form, struct error *error)
 {
     struct launch *launch = &trial->launches[form];
     if (form == OPENED)
-        tree_flip_closed_folders(&trial->tree);
+        tree_flip_closed_directories(&trial->tree);
     size_t size = trial->tree.nodes.count * sizeof *launch->rights;
     if (model_build(&launch->model, &trial->tree, &launch->plan, error) < 0)
         return -1;
     launch->rights = memcpy(arena_allocate(&launch->model.arena, size), launch->model.rights, size);
     rights_apply_modes(&trial->tree, launch->rights);
     if (form == OPENED)
-        tree_flip_closed_folders(&trial->tree);
+        tree_flip_closed_directories(&trial->tree);
     return 0;
 }
 
@@ -156,13 +157,13 @@ static int build_model(struct trial *trial, enum form form, struct error *error)
 static int make_shared_parents(struct trial *trial, struct error *error)
 {
     struct launch *launch = &trial->launches[AS_WRITTEN];
-    const path_rules *folders = &launch->plan.folders_to_make;
-    while (launch->starts && launch->plan.private_folder_count) {
-        size_t first = folders->count - launch->plan.private_folder_count;
-        if (make_folders(&trial->tree, &launch->plan, error) < 0)
+    const path_rules *directories = &launch->plan.directories_to_make;
+    while (launch->starts && launch->plan.private_directory_count) {
+        size_t first = directories->count - launch->plan.private_directory_count;
+        if (make_directories(&trial->tree, &launch->plan, error) < 0)
             return -1;
-        for (size_t i = 0; i < folders->count; i++) {
-            struct node *node = tree_node(&trial->tree, folders->items[i].path);
+        for (size_t i = 0; i < directories->count; i++) {
+            struct node *node = tree_node(&trial->tree, directories->items[i].path);
             node->is_new = false;
             node->is_shared_parent = i >= first;
         }
@@ -192,14 +193,14 @@ int trial_run(struct trial *trial, const struct scenario *scenario, struct error
     if (launches[AS_WRITTEN].starts != launches[REORDERED].starts)
         return fail(error, "the order of the rules decides whether it starts: %s%s",
                     launches[AS_WRITTEN].refusal.text, launches[REORDERED].refusal.text);
-    if (launches[AS_WRITTEN].starts && !make_same_folders(plan, &launches[REORDERED].plan))
-        return fail(error, "the order of the rules decides which folders are made");
-    if (launches[AS_WRITTEN].starts && make_folders(tree, plan, error) < 0)
+    if (launches[AS_WRITTEN].starts && !make_same_directories(plan, &launches[REORDERED].plan))
+        return fail(error, "the order of the rules decides which directories are made");
+    if (launches[AS_WRITTEN].starts && make_directories(tree, plan, error) < 0)
         return -1;
     /* Plans that leave different trees behind cannot be compared. */
     for (enum form form = LESS_ONE_DENY; form < FORMS; form++)
         launches[form].starts &=
-            launches[AS_WRITTEN].starts && make_same_folders(plan, &launches[form].plan);
+            launches[AS_WRITTEN].starts && make_same_directories(plan, &launches[form].plan);
 
     add_absent_names(tree);
     oracle_judge(&trial->verdict, tree, scenario);

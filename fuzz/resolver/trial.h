@@ -16,7 +16,7 @@ struct launch {
     struct error refusal;
 };
 
-/* OPENED is the policy as written, before a command closed any of the caller's folders. */
+/* OPENED is the policy as written, before a command closed any of the caller's directories. */
 enum form { AS_WRITTEN, REORDERED, LESS_ONE_DENY, OPENED, FORMS };
 
 struct trial {

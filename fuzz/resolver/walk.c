@@ -14,42 +14,42 @@ static void meet_obstacle(struct trail *trail)
     trail->has_obstacle = true;
 }
 
-/* Nothing lies beyond another user's folder that cannot be searched. */
+/* Nothing lies beyond another user's directory that cannot be searched. */
 static void get_stuck(struct tree *tree, struct trail *trail)
 {
-    const struct closed_folder *last = trail->blind_at;
+    const struct closed_directory *last = trail->blind_at;
     if (last && last->node->is_foreign && !tree_allows(tree, last->node, X_OK))
         return;
-    struct closed_folder *closed = arena_allocate(&tree->arena, sizeof *closed);
-    *closed = (struct closed_folder){trail->end, last};
+    struct closed_directory *closed = arena_allocate(&tree->arena, sizeof *closed);
+    *closed = (struct closed_directory){trail->end, last};
     trail->blind_at = closed;
 }
 
 static void need_access(struct tree *tree, struct trail *trail, int access)
 {
-    struct node *folder = trail->end;
-    if (folder->type != NODE_FOLDER || tree_allows(tree, folder, access))
+    struct node *directory = trail->end;
+    if (directory->type != NODE_DIRECTORY || tree_allows(tree, directory, access))
         return;
     get_stuck(tree, trail);
-    trail->is_opaque |= folder->is_foreign;
-    trail->is_sealed |= folder->is_foreign && !node_mode_allows(folder, X_OK);
+    trail->is_opaque |= directory->is_foreign;
+    trail->is_sealed |= directory->is_foreign && !node_mode_allows(directory, X_OK);
 }
 
 static void follow_name(struct tree *tree, struct trail *trail, const char *name)
 {
-    struct node *folder = trail->end;
+    struct node *directory = trail->end;
     need_access(tree, trail, X_OK);
     if (strcmp(name, ".") == 0)
         return;
     if (strcmp(name, "..") == 0) {
-        if (folder->type != NODE_FOLDER || folder->is_new || trail->is_opaque)
+        if (directory->type != NODE_DIRECTORY || directory->is_new || trail->is_opaque)
             meet_obstacle(trail);
-        trail->end = folder->parent ? folder->parent : folder;
+        trail->end = directory->parent ? directory->parent : directory;
         return;
     }
     if (strlen(name) > NAME_MAX)
         meet_obstacle(trail);
-    struct node *node = tree_entry(tree, folder, name);
+    struct node *node = tree_entry(tree, directory, name);
     ARRAY_PUSH(&trail->passed, node);
     if (node->type == NODE_LINK && (trail->is_opaque || trail->links >= MAX_LINKS))
         meet_obstacle(trail);
@@ -127,7 +127,7 @@ static void expand_entries(struct visitor *visitor, const struct trail *trail, c
     if (is_deep)
         expand(visitor, &here, parts + 1);
     FOR_EACH_CHILD (child, trail->end) {
-        if (is_deep ? child->type != NODE_FOLDER : !matches(visitor->tree, *parts, child))
+        if (is_deep ? child->type != NODE_DIRECTORY : !matches(visitor->tree, *parts, child))
             continue;
         struct trail next = trail_copy(trail);
         next.is_doubtful |= trail->has_obstacle || child->is_new || child->type == NODE_PLACEHOLDER;
@@ -159,7 +159,7 @@ static void expand(struct visitor *visitor, const struct trail *trail, char *con
         struct trail next = trail_copy(trail);
         const struct node *child = node_child(trail->end, *parts);
         bool is_dots = strcmp(*parts, ".") == 0 || strcmp(*parts, "..") == 0;
-        bool is_there = is_dots ? trail->end->type == NODE_FOLDER
+        bool is_there = is_dots ? trail->end->type == NODE_DIRECTORY
                                 : child && !child->is_new && child->type != NODE_PLACEHOLDER;
         is_there &= !trail->has_obstacle;
         next.is_doubtful |= !is_there && (trail->is_matched || (is_dots && has_glob(parts)));

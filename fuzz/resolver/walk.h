@@ -3,20 +3,21 @@
 
 #include "fuzz/resolver/tree.h"
 
-/* A folder that nsbox may not list or search. */
-struct closed_folder {
+/* A directory that nsbox may not list or search. */
+struct closed_directory {
     struct node *node;
-    const struct closed_folder *earlier;
+    const struct closed_directory *earlier;
 };
 
 struct trail {
     struct node *end;
     node_array passed; /* every name that was looked up, in order */
     /* How much of `passed` leads to the first obstacle, if there is one: a loop, ".." of what is no
-     * folder, or a link that nsbox has no way to read. Where the path goes from there is open. */
+     * directory, or a link that nsbox has no way to read. Where the path goes from there is open.
+     */
     size_t before_obstacle;
     bool has_obstacle;
-    const struct closed_folder *blind_at; /* each one where nsbox can get stuck, or NULL */
+    const struct closed_directory *blind_at; /* each one where nsbox can get stuck, or NULL */
     bool is_opaque;   /* one of them is another user's, so an owner's rights do not help */
     bool is_sealed;   /* the command cannot pass one of them either, nor change that */
     bool is_matched;  /* a wildcard chose part of it */

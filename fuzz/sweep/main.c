@@ -16,7 +16,7 @@ static bool holds(uint64_t seed)
         scenario_mutate(&scenario, ~(seed * MAX_MUTATIONS + i));
     bool has_failed = try_scenario(&scenario, NULL, &error) < 0;
     if (has_failed) {
-        say_as("sweep", "seed %llu", (unsigned long long)seed);
+        print_warning_as("sweep", "seed %llu", (unsigned long long)seed);
         report_failure(&scenario, try_scenario, NULL);
     }
     scenario_free(&scenario);

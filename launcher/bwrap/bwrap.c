@@ -12,8 +12,7 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "base/capabilities.h"
-#include "base/fd.h"
+#include "base/base.h"
 #include "launcher/bwrap/internal.h"
 #include "launcher/doctor/diagnosis.h"
 
@@ -214,7 +213,7 @@ static int run(struct bwrap_request *request, char *const *words, struct error *
         return fail(error, "setuid use of bubblewrap is not supported");
     int result = request_parse(request, words, environ, error);
     FOR_EACH (warning, &request->warnings)
-        say_as(warning->has_level ? "<4>bwrap" : "bwrap", "%s", warning->text);
+        print_warning_as(warning->has_level ? "<4>bwrap" : "bwrap", "%s", warning->text);
     if (result < 0)
         return -1;
     if (request->action != REQUEST_RUN)
@@ -233,6 +232,6 @@ int bwrap_main(int argc, char **argv)
     if (status >= 0)
         return status;
     diagnosis_append(&error);
-    say_as(request.has_level_prefix ? "<3>bwrap" : "bwrap", "%s", error.text);
+    print_warning_as(request.has_level_prefix ? "<3>bwrap" : "bwrap", "%s", error.text);
     return EXIT_FAILURE;
 }

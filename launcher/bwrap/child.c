@@ -22,10 +22,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/capabilities.h"
-#include "base/fd.h"
-#include "base/namespaces.h"
-#include "base/process.h"
+#include "base/base.h"
 #include "launcher/bwrap/internal.h"
 
 struct bwrap_child {

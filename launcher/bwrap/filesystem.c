@@ -18,11 +18,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/mount.h"
-#include "base/namespaces.h"
-#include "base/open.h"
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/bwrap/internal.h"
 
 enum {

@@ -15,9 +15,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/ids.h"
-#include "base/memory.h"
-#include "base/text.h"
+#include "base/base.h"
 
 enum {
     MAX_WORDS = 9000, /* bubblewrap's limit, for the command line and --args together */

@@ -16,10 +16,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/capabilities.h"
-#include "base/fd.h"
-#include "base/memory.h"
-#include "base/text.h"
+#include "base/base.h"
 
 enum { MAX_PROC_FILE = 1 << 24, MOUNT_POINT_FIELD = 4 };
 

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "base/base.h"
 
 /* What can be seen from this process. Zeroed, it describes a machine that refuses nothing. */
 struct host_probe {

@@ -14,10 +14,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/mount.h"
-#include "base/process.h"
-#include "base/text.h"
+#include "base/base.h"
 #include "launcher/caller.h"
 #include "launcher/doctor/diagnosis.h"
 #include "launcher/sandbox/fence.h"
@@ -279,7 +276,7 @@ int doctor_main(void)
         add_error(&report, &error);
     int written = write_all(STDOUT_FILENO, report.bytes, report.length);
     if (written < 0)
-        say("cannot write to standard output: %s", strerror(errno));
+        print_warning("cannot write to standard output: %s", strerror(errno));
     text_free(&report);
     return starts && written == 0 ? 0 : EXIT_SETUP;
 }

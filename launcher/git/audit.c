@@ -10,8 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/git/git.h"
 
 bool git_audit_is_needed(const struct plan *plan)
@@ -79,9 +78,10 @@ static void print_notices(int notices)
     if (lseek(notices, 0, SEEK_CUR) <= 0) /* The writers share this offset. */
         return;
     if (lseek(notices, 0, SEEK_SET) < 0 || read_all(notices, &lines, GIT_MAX_TEXT) < 0)
-        say("cannot list all that was set aside in git repositories: %s", strerror(errno));
+        print_warning("cannot list all that was set aside in git repositories: %s",
+                      strerror(errno));
     for (size_t at = 0; at < lines.length; at += strlen(lines.bytes + at) + 1)
-        say("%s", lines.bytes + at);
+        print_warning("%s", lines.bytes + at);
     text_free(&lines);
 }
 

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/text.h"
+#include "base/base.h"
 #include "launcher/git/git.h"
 
 struct parser {

@@ -8,8 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/git/git.h"
 
 /* Each notice is one write that ends in a NUL, so those of several processes do not mix. */

@@ -5,8 +5,7 @@
 #include <stddef.h>
 #include <sys/stat.h>
 
-#include "base/memory.h"
-#include "base/text.h"
+#include "base/base.h"
 #include "launcher/plan.h"
 
 /* config.c: the syntax of git-config(1). Pure. */

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "launcher/git/git.h"
 
 enum { MAX_INCLUDE_DEPTH = 3 };

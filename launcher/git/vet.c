@@ -19,7 +19,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "launcher/git/git.h"
 
 #define ASIDE ".nsbox-aside"
@@ -333,7 +333,7 @@ static void vet_hooks(struct vetting *vetting, int hooks, const char *path, bool
     if (look(hooks, SAMPLE_HOOK, &sample) && !git_is_fresh(vetting->audit, &sample))
         is_trusted = true;
     if (lseek(hooks, 0, SEEK_SET) < 0 ||
-        list_folder(hooks, may_be_hook, &names, &vetting->arena) < 0)
+        list_directory(hooks, may_be_hook, &names, &vetting->arena) < 0)
         git_notice(vetting->audit, "cannot list the hooks in %.1024s: %s", vetting->path,
                    strerror(errno));
     FOR_EACH (name, &names) {

@@ -21,8 +21,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/process.h"
+#include "base/base.h"
 #include "launcher/git/git.h"
 
 enum {

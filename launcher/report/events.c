@@ -16,8 +16,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/loop.h"
+#include "base/base.h"
 
 enum { PATIENCE_MS = 1000 };
 
@@ -62,7 +61,7 @@ static bool consume(struct text *backlog, ssize_t written)
 static void give_up(struct events *events)
 {
     if (errno != EPIPE && errno != ECONNRESET) /* a reader may leave when it likes */
-        say("--events-fd: cannot write any more events: %s", strerror(errno));
+        print_warning("--events-fd: cannot write any more events: %s", strerror(errno));
     events->fd = -1;
 }
 

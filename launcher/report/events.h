@@ -1,7 +1,7 @@
 /* The stream of --events-fd. It never waits for its reader while the command runs. */
 #pragma once
 
-#include "base/text.h"
+#include "base/base.h"
 
 struct events {
     int fd; /* -1: there is no stream, or its reader has gone */

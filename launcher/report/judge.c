@@ -1,7 +1,7 @@
 /*
  * A path is listed when the Plan closes it, the mounts agree, and the call makes sense for what is
  * there: making a name that exists or removing one that does not fails with no sandbox too. What a
- * hidden folder holds is not looked up on the host, since the reports would then give it away.
+ * hidden directory holds is not looked up on the host, since the reports would then give it away.
  */
 #include "launcher/report/judge.h"
 
@@ -11,34 +11,34 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "base/path.h"
+#include "base/base.h"
 
 /* What a call does with one of its paths. */
 enum use {
-    USE_FOLLOW = 1 << 0,     /* a link in the last place is followed */
-    USE_CREATE = 1 << 1,     /* makes it, if it is absent */
-    USE_CONTENT = 1 << 2,    /* writes to it, if it exists */
-    USE_INODE = 1 << 3,      /* changes its attributes, or makes a nameless file in it */
-    USE_REMOVE = 1 << 4,     /* takes it from its folder, or replaces it */
-    USE_ALIAS = 1 << 5,      /* gives it another name */
-    USE_FOLDER = 1 << 6,     /* only if it is a folder */
-    USE_NOT_FOLDER = 1 << 7, /* only if it is none */
+    USE_FOLLOW = 1 << 0,        /* a link in the last place is followed */
+    USE_CREATE = 1 << 1,        /* makes it, if it is absent */
+    USE_CONTENT = 1 << 2,       /* writes to it, if it exists */
+    USE_INODE = 1 << 3,         /* changes its attributes, or makes a nameless file in it */
+    USE_REMOVE = 1 << 4,        /* takes it from its directory, or replaces it */
+    USE_ALIAS = 1 << 5,         /* gives it another name */
+    USE_DIRECTORY = 1 << 6,     /* only if it is a directory */
+    USE_NOT_DIRECTORY = 1 << 7, /* only if it is none */
 };
 
 static unsigned open_use(unsigned flags)
 {
     unsigned use = flags & O_NOFOLLOW ? 0 : USE_FOLLOW;
     if ((flags & O_TMPFILE) == O_TMPFILE)
-        return use | USE_INODE | USE_FOLDER;
+        return use | USE_INODE | USE_DIRECTORY;
     if (flags & O_DIRECTORY)
         return 0;
     if (flags & O_CREAT && flags & O_EXCL)
-        return USE_CREATE | USE_NOT_FOLDER;
+        return USE_CREATE | USE_NOT_DIRECTORY;
     if (flags & O_CREAT)
         use |= USE_CREATE;
     if (flags & (O_WRONLY | O_RDWR | O_TRUNC))
         use |= USE_CONTENT;
-    return use | USE_NOT_FOLDER;
+    return use | USE_NOT_DIRECTORY;
 }
 
 static unsigned target_use(const struct write_attempt *attempt)
@@ -48,18 +48,18 @@ static unsigned target_use(const struct write_attempt *attempt)
     case WRITE_OPEN_HOW:
         return open_use(attempt->flags);
     case WRITE_TRUNCATE:
-        return USE_FOLLOW | USE_CONTENT | USE_NOT_FOLDER;
+        return USE_FOLLOW | USE_CONTENT | USE_NOT_DIRECTORY;
     case WRITE_ATTRIBUTES:
         return USE_INODE | (attempt->flags & AT_SYMLINK_NOFOLLOW ? 0 : USE_FOLLOW);
-    case WRITE_MAKE_FOLDER:
+    case WRITE_MAKE_DIRECTORY:
         return USE_CREATE;
     case WRITE_MAKE_NODE:
     case WRITE_LINK:
-        return USE_CREATE | USE_NOT_FOLDER;
+        return USE_CREATE | USE_NOT_DIRECTORY;
     case WRITE_UNLINK:
-        return USE_REMOVE | USE_NOT_FOLDER;
-    case WRITE_REMOVE_FOLDER:
-        return USE_REMOVE | USE_FOLDER;
+        return USE_REMOVE | USE_NOT_DIRECTORY;
+    case WRITE_REMOVE_DIRECTORY:
+        return USE_REMOVE | USE_DIRECTORY;
     case WRITE_RENAME:
         return (attempt->flags & RENAME_EXCHANGE ? 0 : USE_CREATE) |
                (attempt->flags & RENAME_NOREPLACE ? 0 : USE_REMOVE);
@@ -70,7 +70,8 @@ static unsigned target_use(const struct write_attempt *attempt)
 static unsigned source_use(const struct write_attempt *attempt)
 {
     if (attempt->kind == WRITE_LINK)
-        return USE_ALIAS | USE_NOT_FOLDER | (attempt->flags & AT_SYMLINK_FOLLOW ? USE_FOLLOW : 0);
+        return USE_ALIAS | USE_NOT_DIRECTORY |
+               (attempt->flags & AT_SYMLINK_FOLLOW ? USE_FOLLOW : 0);
     return attempt->kind == WRITE_RENAME ? USE_REMOVE : 0;
 }
 
@@ -80,16 +81,17 @@ static bool is_writable(const struct plan *plan, const char *path)
     return zone->access == ACCESS_WRITABLE && !zone->is_held;
 }
 
-/* Unpacking makes many new files in one folder, and one look at that folder serves for them all. */
-static bool is_in_plain_folder(struct viewpoint *from, const char *spelt)
+/* Unpacking makes many new files in one directory, and one look at that directory serves for them
+ * all. */
+static bool is_in_plain_directory(struct viewpoint *from, const char *spelt)
 {
     size_t length = path_parent_length(spelt);
-    if (strncmp(from->plain_folder, spelt, length) == 0 && !from->plain_folder[length])
+    if (strncmp(from->plain_directory, spelt, length) == 0 && !from->plain_directory[length])
         return true;
     if (!has_no_link(from, spelt))
         return false;
-    memcpy(from->plain_folder, spelt, length);
-    from->plain_folder[length] = '\0';
+    memcpy(from->plain_directory, spelt, length);
+    from->plain_directory[length] = '\0';
     return true;
 }
 
@@ -103,17 +105,17 @@ static bool is_plainly_allowed(struct viewpoint *from, const struct named_path *
     if (!spell_out(from, path, spelt) || !is_writable(from->plan, spelt) ||
         (use & USE_REMOVE && plan_is_fixed(from->plan, spelt)))
         return false;
-    return kind == WRITE_OPEN && !(use & USE_FOLLOW) ? is_in_plain_folder(from, spelt)
+    return kind == WRITE_OPEN && !(use & USE_FOLLOW) ? is_in_plain_directory(from, spelt)
                                                      : has_no_link(from, spelt);
 }
 
-/* "." and ".." cannot be removed, and only a folder is made with a final slash. */
+/* "." and ".." cannot be removed, and only a directory is made with a final slash. */
 static bool is_well_spelt(const char *text, unsigned use)
 {
     const char *name = path_last_name(text);
     if (use & USE_REMOVE && (strcmp(name, ".") == 0 || strcmp(name, "..") == 0))
         return false;
-    return !(use & USE_NOT_FOLDER) || *name || !*text;
+    return !(use & USE_NOT_DIRECTORY) || *name || !*text;
 }
 
 /* The host's devices are no secret, and programs try many that no host has. */
@@ -128,7 +130,7 @@ static bool is_possible(const struct plan *plan, const struct place *place, unsi
 {
     if (place->presence != PLACE_EXISTS)
         return use & USE_CREATE || may_be_hidden(plan, place->path);
-    if (use & (S_ISDIR(place->type) ? USE_NOT_FOLDER : USE_FOLDER))
+    if (use & (S_ISDIR(place->type) ? USE_NOT_DIRECTORY : USE_DIRECTORY))
         return false;
     if (use & USE_CONTENT)
         return !S_ISLNK(place->type) && !S_ISSOCK(place->type);
@@ -166,8 +168,8 @@ static bool judge_path(const struct viewpoint *from, const struct named_path *pa
         !locate(from, path, flags | (use & USE_FOLLOW ? LOCATE_FOLLOW : 0), place) ||
         !is_possible(from->plan, place, use))
         return false;
-    bool in_its_folder = use & USE_REMOVE && place->presence == PLACE_EXISTS;
-    refusal->cure = in_its_folder ? path_parent_length(place->path) : place->existing;
+    bool in_its_directory = use & USE_REMOVE && place->presence == PLACE_EXISTS;
+    refusal->cure = in_its_directory ? path_parent_length(place->path) : place->existing;
     refusal->fails_anyway =
         place->presence == PLACE_PARENT_ABSENT && !may_be_hidden(from->plan, place->path);
     if (is_refused(from->plan, place, use)) {
@@ -180,10 +182,10 @@ static bool judge_path(const struct viewpoint *from, const struct named_path *pa
 void judge(struct viewpoint *from, const struct write_attempt *attempt, struct judgement *judgement)
 {
     unsigned source = source_use(attempt), target = target_use(attempt);
-    unsigned flags = attempt->folder_is_root ? LOCATE_IN_FOLDER : 0;
+    unsigned flags = attempt->directory_is_root ? LOCATE_IN_DIRECTORY : 0;
     judgement->count = 0;
     if (attempt->kind != WRITE_OPEN && attempt->kind != WRITE_ATTRIBUTES)
-        from->plain_folder[0] = '\0'; /* this call may put a link in its way */
+        from->plain_directory[0] = '\0'; /* this call may put a link in its way */
     if (!flags && is_plainly_allowed(from, &attempt->source, source, attempt->kind) &&
         is_plainly_allowed(from, &attempt->target, target, attempt->kind))
         return;

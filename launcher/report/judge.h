@@ -6,7 +6,7 @@
 struct refusal {
     struct place place;
     size_t cure;       /* the length of the part of the path that would have to be writable */
-    bool fails_anyway; /* its folder is absent too, so it is good for a suggestion only */
+    bool fails_anyway; /* its directory is absent too, so it is good for a suggestion only */
 };
 
 /* A rename can be refused at both ends. */

@@ -7,10 +7,7 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/open.h"
-#include "base/path.h"
-#include "base/text.h"
+#include "base/base.h"
 #include "launcher/resolve/resolve.h"
 
 enum { MAX_LINKS = 40, PROC_PATH_SIZE = 48, HANDLE = O_PATH | O_CLOEXEC };
@@ -33,17 +30,17 @@ int open_root_of(pid_t thread)
     return open(link, HANDLE);
 }
 
-static void name_folder_link(char link[PROC_PATH_SIZE], pid_t thread, int folder)
+static void name_directory_link(char link[PROC_PATH_SIZE], pid_t thread, int directory)
 {
-    if (folder == AT_FDCWD)
+    if (directory == AT_FDCWD)
         (void)snprintf(link, PROC_PATH_SIZE, "/proc/%d/cwd", thread);
     else
-        (void)snprintf(link, PROC_PATH_SIZE, "/proc/%d/fd/%d", thread, folder);
+        (void)snprintf(link, PROC_PATH_SIZE, "/proc/%d/fd/%d", thread, directory);
 }
 
-static bool read_link(int folder, const char *name, char target[PATH_MAX])
+static bool read_link(int directory, const char *name, char target[PATH_MAX])
 {
-    ssize_t length = readlinkat(folder, name, target, PATH_MAX);
+    ssize_t length = readlinkat(directory, name, target, PATH_MAX);
     if (length <= 0 || length == PATH_MAX)
         return false;
     target[length] = '\0';
@@ -92,22 +89,23 @@ static bool add_names(char path[PATH_MAX], const char *rest)
 }
 
 /* An open link in /proc tells where it leads now, and fails once its thread has gone. */
-static bool read_folder(struct viewpoint *from, int folder, char path[PATH_MAX])
+static bool read_directory(struct viewpoint *from, int directory, char path[PATH_MAX])
 {
-    struct folder_link *last = &from->last_link;
-    if (last->thread == from->thread && last->folder == folder && read_link(last->fd, "", path))
+    struct directory_link *last = &from->last_link;
+    if (last->thread == from->thread && last->directory == directory &&
+        read_link(last->fd, "", path))
         return true;
     char link[PROC_PATH_SIZE];
-    name_folder_link(link, from->thread, folder);
+    name_directory_link(link, from->thread, directory);
     close_fd(&last->fd);
-    *last = (struct folder_link){from->thread, folder, open(link, HANDLE | O_NOFOLLOW)};
+    *last = (struct directory_link){from->thread, directory, open(link, HANDLE | O_NOFOLLOW)};
     return read_link(last->fd, "", path);
 }
 
 bool spell_out(struct viewpoint *from, const struct named_path *path, char spelt[PATH_MAX])
 {
     memcpy(spelt, "/", 2);
-    if (path->text[0] != '/' && (!read_folder(from, path->folder, spelt) || spelt[0] != '/'))
+    if (path->text[0] != '/' && (!read_directory(from, path->directory, spelt) || spelt[0] != '/'))
         return false;
     return add_names(spelt, path->text);
 }
@@ -133,10 +131,10 @@ static bool move_to_root(struct walk *walk)
 }
 
 /* A link in /proc leads to the open file itself, whatever its text says. */
-static bool jump(struct walk *walk, int folder, const char *link)
+static bool jump(struct walk *walk, int directory, const char *link)
 {
-    return read_link(folder, link, walk->place->path) && walk->place->path[0] == '/' &&
-           move_to(walk, openat(folder, link, HANDLE));
+    return read_link(directory, link, walk->place->path) && walk->place->path[0] == '/' &&
+           move_to(walk, openat(directory, link, HANDLE));
 }
 
 static bool go_up(struct walk *walk)
@@ -243,8 +241,8 @@ static bool describe(int fd, struct place *place)
 static bool start(struct walk *walk, const struct named_path *path, unsigned flags)
 {
     char link[PROC_PATH_SIZE];
-    name_folder_link(link, walk->from->thread, path->folder);
-    if (!(flags & LOCATE_IN_FOLDER)) {
+    name_directory_link(link, walk->from->thread, path->directory);
+    if (!(flags & LOCATE_IN_DIRECTORY)) {
         walk->root = fcntl(walk->from->root, F_DUPFD_CLOEXEC, 0);
         return path->text[0] == '/' ? move_to_root(walk) : jump(walk, AT_FDCWD, link);
     }

@@ -4,10 +4,10 @@
 #include "launcher/plan.h"
 #include "seccomp/observer.h"
 
-/* The link in /proc to a thread's working folder, or to one of its descriptors. */
-struct folder_link {
+/* The link in /proc to a thread's working directory, or to one of its descriptors. */
+struct directory_link {
     pid_t thread;
-    int folder;
+    int directory;
     int fd;
 };
 
@@ -15,13 +15,15 @@ struct viewpoint {
     const struct plan *plan;
     int root; /* the sandbox's; with no capability, no thread can have another */
     pid_t thread;
-    struct folder_link last_link; /* kept open, since to look it up costs as much as to read it */
-    char plain_folder[PATH_MAX];  /* empty, or the last folder that was found to have no link */
+    struct directory_link
+        last_link; /* kept open, since to look it up costs as much as to read it */
+    char
+        plain_directory[PATH_MAX]; /* empty, or the last directory that was found to have no link */
 };
 
 enum presence {
     PLACE_EXISTS,
-    PLACE_ABSENT,        /* but its folder exists. A held name counts as absent. */
+    PLACE_ABSENT,        /* but its directory exists. A held name counts as absent. */
     PLACE_PARENT_ABSENT, /* or cannot be searched */
 };
 
@@ -35,7 +37,7 @@ struct place {
     unsigned long mount_flags; /* ST_RDONLY and so on */
 };
 
-enum locate_flag { LOCATE_FOLLOW = 1 << 0, LOCATE_IN_FOLDER = 1 << 1 };
+enum locate_flag { LOCATE_FOLLOW = 1 << 0, LOCATE_IN_DIRECTORY = 1 << 1 };
 
 /* False if the path leads to nothing with a name, such as a pipe or a loop of links. */
 bool locate(const struct viewpoint *from, const struct named_path *path, unsigned flags,

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "launcher/report/control.h"
 #include "launcher/report/events.h"
 #include "launcher/report/suggest.h"
@@ -104,13 +104,13 @@ static void amend(void *context, enum verdict verdict, const struct host_pattern
     if (report->bridge)
         netbridge_amend(report->bridge, verdict, pattern);
     else
-        say("--control-fd: a line is ignored: domain lists need mode = filtered");
+        print_warning("--control-fd: a line is ignored: domain lists need mode = filtered");
 }
 
 static void complain(void *context, const struct error *error)
 {
     (void)context;
-    say("%s", error->text);
+    print_warning("%s", error->text);
 }
 
 /* Returns the number of bytes taken, which is 0 if there are none yet or no more. */
@@ -143,7 +143,7 @@ static void control_has_input(struct watch *watch, uint32_t ready)
     (void)ready;
     struct error error;
     if (read_control(CONTAINER_OF(watch, struct report, control_input), &error) < 0)
-        say("%s", error.text);
+        print_warning("%s", error.text);
 }
 
 /* A file cannot be watched, and need not be: it is always ready. */

@@ -1,7 +1,7 @@
 /* Tells the caller what was refused, and takes its answers. Runs outside, in nsbox itself. */
 #pragma once
 
-#include "base/loop.h"
+#include "base/base.h"
 #include "conf/arguments.h"
 #include "launcher/plan.h"
 #include "netbridge/netbridge.h"

@@ -4,8 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/base.h"
 #include "conf/quote.h"
 
 enum { PASSWD_UID = 2, PASSWD_HOME = 5, PASSWD_SIZE_LIMIT = 4 << 20 };

@@ -4,8 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/text.h"
+#include "base/base.h"
 
 /* The kernel names a caller by its pid in nsbox's namespace, which another /proc would mistake. */
 bool write_watch_is_possible(void)
@@ -15,14 +14,16 @@ bool write_watch_is_possible(void)
     ssize_t length = readlink("/proc/self", name, sizeof name);
     if (length > 0 && parse_number(name, (size_t)length, INT_MAX, &pid) && (pid_t)pid == getpid())
         return true;
-    say("file reports are off: they need a /proc of the PID namespace that nsbox was started in");
+    print_warning(
+        "file reports are off: they need a /proc of the PID namespace that nsbox was started in");
     return false;
 }
 
 static void pass_unread(struct write_watch *watch, const struct write_attempt *attempt)
 {
     if (!watch->has_warned)
-        say("file reports are off where the command's memory cannot be read (process_vm_readv: %s)",
+        print_warning(
+            "file reports are off where the command's memory cannot be read (process_vm_readv: %s)",
             strerror(attempt->read_error));
     watch->has_warned = true;
     (void)observer_release(watch->listener, attempt);

@@ -1,29 +1,29 @@
 /* The rules that give something: allow_write, allow_read, allow_unix_sockets, devices and tmpfs. */
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/resolve/resolver.h"
 
-static void plan_folder(struct resolver *resolver, struct node *node, const char *origin)
+static void plan_directory(struct resolver *resolver, struct node *node, const char *origin)
 {
     if (node->parent->presence == ABSENT)
-        plan_folder(resolver, node->parent, origin);
-    tree_assume_folder(&resolver->tree, node);
+        plan_directory(resolver, node->parent, origin);
+    tree_assume_directory(&resolver->tree, node);
     const char *path = arena_copy(&resolver->plan->arena, node->path);
-    ARRAY_PUSH(&resolver->plan->folders_to_make,
-               (struct path_rule){.path = path, .names_folder = true, .origin = origin});
+    ARRAY_PUSH(&resolver->plan->directories_to_make,
+               (struct path_rule){.path = path, .names_directory = true, .origin = origin});
 }
 
-void plan_private_folder(struct resolver *resolver, struct node *node, const char *origin)
+void plan_private_directory(struct resolver *resolver, struct node *node, const char *origin)
 {
     struct plan *plan = resolver->plan;
-    size_t count = plan->folders_to_make.count;
-    plan_folder(resolver, node, origin);
-    plan->private_folder_count += plan->folders_to_make.count - count;
+    size_t count = plan->directories_to_make.count;
+    plan_directory(resolver, node, origin);
+    plan->private_directory_count += plan->directories_to_make.count - count;
 }
 
-static int plan_absent_folders(struct resolver *resolver)
+static int plan_absent_directories(struct resolver *resolver)
 {
-    FOR_EACH (rule, resolver->folder_rules) {
-        if (!rule->names_folder || rule->pattern)
+    FOR_EACH (rule, resolver->directory_rules) {
+        if (!rule->names_directory || rule->pattern)
             continue;
         struct route route = route_walk(&resolver->tree, resolver->tree.root, rule->path);
         if (route.outcome != ROUTE_ARRIVED || route.end->presence != ABSENT)
@@ -31,8 +31,8 @@ static int plan_absent_folders(struct resolver *resolver)
         if (glob_check_accents(&resolver->tree, rule, route.end, resolver->error) < 0)
             return -1;
         struct node *first = node_first_absent(route.end);
-        if (node_is(first->parent, FILE_FOLDER) && !is_system_path(first->parent))
-            plan_folder(resolver, route.end, rule->origin);
+        if (node_is(first->parent, FILE_DIRECTORY) && !is_system_path(first->parent))
+            plan_directory(resolver, route.end, rule->origin);
     }
     return 0;
 }
@@ -58,7 +58,7 @@ static int add_grants(struct resolver *resolver, const path_rules *rules, enum m
 int find_grants(struct resolver *resolver)
 {
     const struct file_policy *files = &resolver->policy->files;
-    if (plan_absent_folders(resolver) < 0 ||
+    if (plan_absent_directories(resolver) < 0 ||
         add_grants(resolver, &files->allow_write, MARK_ALLOW_WRITE) < 0 ||
         add_grants(resolver, &files->allow_read, MARK_ALLOW_READ) < 0 ||
         add_grants(resolver, &resolver->policy->network.allowed_sockets, MARK_SHOW) < 0 ||
@@ -83,14 +83,14 @@ static void report_absent(struct resolver *resolver, const struct grant *grant)
     const char *why = rule->pattern ? "matches nothing" : "does not exist";
     bool is_blind = grant->match.route.outcome == ROUTE_BLIND;
     if (is_blind)
-        why = "lies in a folder that cannot be searched";
+        why = "lies in a directory that cannot be searched";
 
     note_absent(resolver, rule);
     if (grant->mark == MARK_ALLOW_WRITE)
         add_warning(resolver, "%s: %s %s%s", rule->origin, rule->path, why,
-                    rule->pattern || rule->names_folder || is_blind
+                    rule->pattern || rule->names_directory || is_blind
                         ? ""
-                        : "; end it with / to have a folder made");
+                        : "; end it with / to have a directory made");
     else if (grant->mark == MARK_DEVICE || grant->mark == MARK_TMPFS || grant->is_socket)
         add_warning(resolver, "%s: %s %s", rule->origin, rule->path, why);
 }
@@ -112,10 +112,10 @@ static int mark_grant(struct resolver *resolver, const struct grant *grant)
         report_absent(resolver, grant);
         return 0;
     }
-    if (is_tmpfs && !match->is_named && !node_is(end, FILE_FOLDER))
+    if (is_tmpfs && !match->is_named && !node_is(end, FILE_DIRECTORY))
         return 0;
     node_mark(end, grant->mark, match->rule->origin);
-    if (is_tmpfs) /* or the next run would find the host's folder under another name */
+    if (is_tmpfs) /* or the next run would find the host's directory under another name */
         fix_hidden_route(resolver, match->route, match->rule->origin);
     return 0;
 }
@@ -143,7 +143,8 @@ static int show_grant(struct resolver *resolver, const struct grant *grant)
     const char *origin = grant->match.rule->origin;
     if (route.outcome != ROUTE_ARRIVED || !route.end->marks[grant->mark])
         return 0;
-    if (grant->suspect) /* from there on, a detour could bring hidden folders and links to light */
+    if (grant->suspect) /* from there on, a detour could bring hidden directories and links to light
+                         */
         route.trail = grant->suspect;
     if (grant->mark == MARK_TMPFS) {
         route_show(route);

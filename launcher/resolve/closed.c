@@ -1,13 +1,13 @@
 /*
- * A command can close a folder with chmod, so that the next launch misses a link in it or a name
+ * A command can close a directory with chmod, so that the next launch misses a link in it or a name
  * beneath it. So the rules are followed once more, with rights that no mode of the caller's stops,
  * and what they take away there is taken away here too. What they give is not.
  */
 #include "launcher/resolve/resolver.h"
 
-/* Each mark that takes something away, and what it means for a folder that hides its path. */
+/* Each mark that takes something away, and what it means for a directory that hides its path. */
 static const struct {
-    enum mark mark, on_closed_folder;
+    enum mark mark, on_closed_directory;
 } denials[] = {
     {MARK_DENY_READ, MARK_HIDE},      {MARK_HIDE, MARK_HIDE},       {MARK_DENY_WRITE, MARK_PROTECT},
     {MARK_PROTECT, MARK_PROTECT},     {MARK_HOLD, MARK_PROTECT},    {MARK_PIN, MARK_PROTECT},
@@ -39,11 +39,11 @@ static int adopt_denials(struct resolver *resolver, const struct node *found)
     if (found->marks[MARK_TMPFS] && !route.end->marks[MARK_TMPFS])
         return fail(resolver->error, "%s: the way to the tmpfs %s is closed",
                     found->marks[MARK_TMPFS], found->path);
-    /* What the owner cannot see either is no reason to close a folder. */
+    /* What the owner cannot see either is no reason to close a directory. */
     bool is_blind = route.outcome == ROUTE_BLIND && found->presence != UNSEEN;
     for (size_t i = 0; i < COUNT_OF(denials); i++)
         if (found->marks[denials[i].mark])
-            adopt_mark(resolver, route, is_blind ? denials[i].on_closed_folder : denials[i].mark,
+            adopt_mark(resolver, route, is_blind ? denials[i].on_closed_directory : denials[i].mark,
                        found->marks[denials[i].mark]);
     if (route.outcome == ROUTE_ARRIVED) { /* these decide the form of a placeholder */
         route.end->is_git_directory |= found->is_git_directory;
@@ -69,14 +69,14 @@ static int look_as_owner(const struct view *view, void *owner)
     struct resolver *resolver = owner;
     if (mark_paths(resolver, view) < 0)
         return -1;
-    /* Those rights do not reach a folder of another group, or one that a server guards. */
+    /* Those rights do not reach a directory of another group, or one that a server guards. */
     const struct node *obstacle = resolver->tree.obstacle;
     if (obstacle && obstacle->status.is_callers)
         return fail(resolver->error, "%s stays closed; use chmod u+rx", obstacle->path);
     return 0;
 }
 
-int look_past_closed_folders(struct resolver *resolver)
+int look_past_closed_directories(struct resolver *resolver)
 {
     const struct view *view = resolver->tree.view;
     if (!resolver->tree.obstacle)
@@ -84,7 +84,7 @@ int look_past_closed_folders(struct resolver *resolver)
     struct plan unused = {0};
     struct resolver owner = {.policy = resolver->policy,
                              .caller = resolver->caller,
-                             .folder_rules = &resolver->plan->folders_to_make,
+                             .directory_rules = &resolver->plan->directories_to_make,
                              .plan = &unused,
                              .error = resolver->error};
     int result = view->as_owner(view, look_as_owner, &owner, resolver->error);

@@ -8,25 +8,26 @@
 static void hold(struct resolver *resolver, struct node *absent, const char *origin)
 {
     struct node *first = node_first_absent(absent);
-    struct node *folder = tree_deepest_seen(&resolver->tree, first->parent);
-    struct state state = state_of(folder);
-    if (!node_is(folder, FILE_FOLDER) || !state.grant)
+    struct node *directory = tree_deepest_seen(&resolver->tree, first->parent);
+    struct state state = state_of(directory);
+    if (!node_is(directory, FILE_DIRECTORY) || !state.grant)
         return;
 
-    int reason = first->status.placeholder ? 0 : tree_create_error(&resolver->tree, folder);
-    if (!reason && folder->status.is_callers && !(folder->status.permissions & S_IRUSR) &&
-        !tree_list(&resolver->tree, folder))
-        reason = EACCES; /* runs share a placeholder by locking its folder, which they must open */
+    int reason = first->status.placeholder ? 0 : tree_create_error(&resolver->tree, directory);
+    if (!reason && directory->status.is_callers && !(directory->status.permissions & S_IRUSR) &&
+        !tree_list(&resolver->tree, directory))
+        reason =
+            EACCES;   /* runs share a placeholder by locking its directory, which they must open */
     if (state.denial) /* only now, so that the order of the bans cannot change what is looked at */
         return;
     if (!reason) {
         node_mark(first, MARK_HOLD, origin);
-    } else if (reason == EACCES && folder->status.is_callers) {
-        /* No placeholder can be made there, but the command could chmod the folder. */
-        node_mark(folder, MARK_PROTECT, origin);
+    } else if (reason == EACCES && directory->status.is_callers) {
+        /* No placeholder can be made there, but the command could chmod the directory. */
+        node_mark(directory, MARK_PROTECT, origin);
         add_warning(resolver,
                     "%s stays read-only, since %s cannot be held in it (%s); use chmod u+rw",
-                    folder->path, first->name, origin);
+                    directory->path, first->name, origin);
     }
 }
 
@@ -58,7 +59,7 @@ void ban_writing(struct resolver *resolver, struct route route, enum mark mark, 
         node_mark(route.end, mark, origin);
 }
 
-/* A blind route is denied at its end: the command could chmod that folder, and go on. */
+/* A blind route is denied at its end: the command could chmod that directory, and go on. */
 static int deny_read(struct resolver *resolver, const struct match *match)
 {
     struct route route = match->route;
@@ -126,10 +127,10 @@ int report_dead_grants(struct resolver *resolver)
 }
 
 /* The mask for a denied path in a tmpfs needs a name to sit on. */
-static void show_denied_in_tmpfs(struct node *node, struct state folder)
+static void show_denied_in_tmpfs(struct node *node, struct state directory)
 {
-    struct state state = state_within(folder, node);
-    if (folder.sight == SIGHT_PRIVATE && state.sight == SIGHT_HIDDEN)
+    struct state state = state_within(directory, node);
+    if (directory.sight == SIGHT_PRIVATE && state.sight == SIGHT_HIDDEN)
         node_show(node);
     FOR_EACH (child, &node->children)
         show_denied_in_tmpfs(*child, state);

@@ -18,7 +18,7 @@ static struct node *find_visible_file(struct resolver *resolver, const char *pat
     *file = route_follow(&resolver->tree, name).end;
     bool is_visible = state_shows_host(state_of(*file)) &&
                       (name.end->is_shown || state_shows_host(state_of(name.end)));
-    return is_visible && !node_is(name.end, FILE_FOLDER) ? name.end : NULL;
+    return is_visible && !node_is(name.end, FILE_DIRECTORY) ? name.end : NULL;
 }
 
 static const char filtered_origin[] = "network mode filtered";
@@ -220,7 +220,7 @@ int hide_ssh_includes(struct resolver *resolver)
     if (!route_exists(route) || route.end->status.is_callers ||
         !tree_list(&resolver->tree, route.end))
         return 0;
-    for (const struct folder_entry *entry = route.end->entries; entry; entry = entry->next)
+    for (const struct directory_entry *entry = route.end->entries; entry; entry = entry->next)
         if (pattern_matches("*.conf", entry->name))
             node_mark(route.end, MARK_DENY_READ, "ssh would refuse these files");
     return 0;

@@ -1,7 +1,7 @@
 /* `unprotect` for repositories that are found only after the run. */
 #include <string.h>
 
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/resolve/pattern.h"
 #include "launcher/resolve/resolver.h"
 

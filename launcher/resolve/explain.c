@@ -26,7 +26,7 @@ const struct zone *resolve_explain(struct plan *plan, const struct caller *calle
     struct tree tree;
     tree_init(&tree, view);
     const char *absolute =
-        arena_printf(&tree.arena, "%s/%s", *path == '/' ? "" : caller->start_folder, path);
+        arena_printf(&tree.arena, "%s/%s", *path == '/' ? "" : caller->start_directory, path);
     struct route route = route_walk(&tree, tree.root, absolute);
 
     /* The command gets no further than the first link that it cannot see. */

@@ -1,7 +1,7 @@
 /* Git directories: their hooks and config, and every file that points git to another one. */
 #include <string.h>
 
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/resolve/resolver.h"
 
 static const char pointed_to[] = "a git directory that a protected name points to";
@@ -32,25 +32,25 @@ bool is_protected_in_git(const char *path)
 }
 
 /* In doubt, it does. */
-static bool has(struct resolver *resolver, struct node *folder, const char *name)
+static bool has(struct resolver *resolver, struct node *directory, const char *name)
 {
-    return tree_child(&resolver->tree, folder, name)->presence != ABSENT;
+    return tree_child(&resolver->tree, directory, name)->presence != ABSENT;
 }
 
 static void add_git_directory(struct resolver *resolver, struct route route, struct node *work_tree)
 {
     if (route.outcome == ROUTE_BLIND)
         protect_unseen(resolver, route.end);
-    else if (route_exists(route) && node_is(route.end, FILE_FOLDER))
+    else if (route_exists(route) && node_is(route.end, FILE_DIRECTORY))
         ARRAY_PUSH(&resolver->git_directories, (struct git_directory){route, work_tree, NULL});
 }
 
 /* Protects a file that holds `prefix` and a path, and returns the git directory there, or NULL. */
-static struct node *protect_pointer(struct resolver *resolver, struct node *folder,
+static struct node *protect_pointer(struct resolver *resolver, struct node *directory,
                                     const char *file, const char *name, const char *prefix)
 {
-    bool is_protected = protect_name(resolver, folder, file, name, HOLD_IF_ABSENT) != NULL;
-    struct route pointer = route_walk(&resolver->tree, folder, file);
+    bool is_protected = protect_name(resolver, directory, file, name, HOLD_IF_ABSENT) != NULL;
+    struct route pointer = route_walk(&resolver->tree, directory, file);
     /* With no prefix, a link to a hidden file would make its text the name of a placeholder. */
     const char *text = pointer.trail && !*prefix ? NULL : tree_read(&resolver->tree, pointer.end);
     if (!text || !starts_with(text, prefix))
@@ -59,9 +59,9 @@ static struct node *protect_pointer(struct resolver *resolver, struct node *fold
     for (size_t length = strlen(path); length && strchr("\r\n", path[length - 1]); length--)
         path[length - 1] = '\0';
 
-    struct route target = route_walk(&resolver->tree, folder, path);
-    if (route_exists(target) && node_is(target.end, FILE_FOLDER)) {
-        add_git_directory(resolver, target, *prefix ? folder : NULL);
+    struct route target = route_walk(&resolver->tree, directory, path);
+    if (route_exists(target) && node_is(target.end, FILE_DIRECTORY)) {
+        add_git_directory(resolver, target, *prefix ? directory : NULL);
         return target.end;
     }
     if (is_protected) /* or the command could make the git directory, with hooks of its own */
@@ -70,26 +70,26 @@ static struct node *protect_pointer(struct resolver *resolver, struct node *fold
 }
 
 /* An absent .git is left alone, so that `git init` works. */
-void find_git_entry(struct resolver *resolver, struct node *folder)
+void find_git_entry(struct resolver *resolver, struct node *directory)
 {
-    struct route route = route_walk(&resolver->tree, folder, ".git");
-    if (route.outcome == ROUTE_BLIND || node_is(route.end, FILE_FOLDER))
-        add_git_directory(resolver, route, folder);
-    else if (has(resolver, folder, ".git"))
-        protect_pointer(resolver, folder, ".git", ".git", "gitdir: ");
+    struct route route = route_walk(&resolver->tree, directory, ".git");
+    if (route.outcome == ROUTE_BLIND || node_is(route.end, FILE_DIRECTORY))
+        add_git_directory(resolver, route, directory);
+    else if (has(resolver, directory, ".git"))
+        protect_pointer(resolver, directory, ".git", ".git", "gitdir: ");
 }
 
 /* The command must not disguise one for the next run, so it is known by what cannot be removed. */
-void find_bare_git_directory(struct resolver *resolver, struct node *folder)
+void find_bare_git_directory(struct resolver *resolver, struct node *directory)
 {
     static const char origin[] = "part of a bare git directory";
-    if (has(resolver, folder, "objects") && has(resolver, folder, "refs") &&
-        (has(resolver, folder, "HEAD") || has(resolver, folder, "config"))) {
-        add_git_directory(resolver, route_at(folder), NULL);
-        node_mark_way(tree_child(&resolver->tree, folder, "objects"), MARK_PIN, origin);
-        node_mark_way(tree_child(&resolver->tree, folder, "refs"), MARK_PIN, origin);
-    } else if (has(resolver, folder, "commondir") && has(resolver, folder, "HEAD")) {
-        add_git_directory(resolver, route_at(folder), NULL);
+    if (has(resolver, directory, "objects") && has(resolver, directory, "refs") &&
+        (has(resolver, directory, "HEAD") || has(resolver, directory, "config"))) {
+        add_git_directory(resolver, route_at(directory), NULL);
+        node_mark_way(tree_child(&resolver->tree, directory, "objects"), MARK_PIN, origin);
+        node_mark_way(tree_child(&resolver->tree, directory, "refs"), MARK_PIN, origin);
+    } else if (has(resolver, directory, "commondir") && has(resolver, directory, "HEAD")) {
+        add_git_directory(resolver, route_at(directory), NULL);
     }
 }
 
@@ -120,45 +120,45 @@ void forbid_bare_layout(struct resolver *resolver, struct node *top)
     }
 }
 
-static bool has_config(struct resolver *resolver, struct node *folder)
+static bool has_config(struct resolver *resolver, struct node *directory)
 {
-    return node_is(tree_child(&resolver->tree, folder, "config"), FILE_REGULAR);
+    return node_is(tree_child(&resolver->tree, directory, "config"), FILE_REGULAR);
 }
 
-static bool looks_like_member(struct resolver *resolver, struct node *folder)
+static bool looks_like_member(struct resolver *resolver, struct node *directory)
 {
-    return has(resolver, folder, "HEAD") || has(resolver, folder, "commondir") ||
-           has_config(resolver, folder);
+    return has(resolver, directory, "HEAD") || has(resolver, directory, "commondir") ||
+           has_config(resolver, directory);
 }
 
 /*
  * The git directories beneath `modules` or `worktrees`. A submodule's name may hold slashes, and
- * the command could disguise a folder on the way as a git directory, so the search goes on in each.
- * It stays out of git's own large folders, unless one has a config.
+ * the command could disguise a directory on the way as a git directory, so the search goes on in
+ * each. It stays out of git's own large directories, unless one has a config.
  */
-static void find_members(struct resolver *resolver, struct route folder, bool is_git_directory)
+static void find_members(struct resolver *resolver, struct route directory, bool is_git_directory)
 {
     static const char *const gits_own[] = {"objects", "refs", "logs", "lfs", NULL};
     struct tree *tree = &resolver->tree;
-    bool matters = folder.end->is_above_writable || writable_tree_of(folder.end);
+    bool matters = directory.end->is_above_writable || writable_tree_of(directory.end);
     unsigned thoroughness = is_git_directory ? 1 : 2;
-    if (folder.end->member_search >= thoroughness || !matters)
+    if (directory.end->member_search >= thoroughness || !matters)
         return;
-    folder.end->member_search = thoroughness;
-    if (!tree_list(tree, folder.end))
-        protect_unseen(resolver, folder.end);
+    directory.end->member_search = thoroughness;
+    if (!tree_list(tree, directory.end))
+        protect_unseen(resolver, directory.end);
 
-    for (const struct folder_entry *entry = folder.end->entries; entry; entry = entry->next) {
-        if (entry->type != FILE_FOLDER && entry->type != FILE_LINK)
+    for (const struct directory_entry *entry = directory.end->entries; entry; entry = entry->next) {
+        if (entry->type != FILE_DIRECTORY && entry->type != FILE_LINK)
             continue;
-        struct route member = route_follow(tree, route_find(tree, folder, entry->name));
+        struct route member = route_follow(tree, route_find(tree, directory, entry->name));
         if (is_git_directory && is_among(entry->name, gits_own) &&
             !has_config(resolver, member.end))
             continue;
         bool is_member = member.outcome == ROUTE_BLIND || looks_like_member(resolver, member.end);
         if (is_member)
             add_git_directory(resolver, member, NULL);
-        if (entry->type == FILE_FOLDER && route_exists(member))
+        if (entry->type == FILE_DIRECTORY && route_exists(member))
             find_members(resolver, member, is_member);
     }
 }

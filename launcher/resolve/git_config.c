@@ -88,7 +88,7 @@ static void add_reference(struct reading *reading, enum git_reference_kind kind,
                                           reading->source});
 }
 
-static void read_file(struct reading *reading, struct route found, unsigned depth);
+static void read_config_file(struct reading *reading, struct route found, unsigned depth);
 
 /* A relative path starts in the directory of the including file's name, not of its target. */
 static void include(struct reading *reading, struct node *directory, const char *value,
@@ -103,7 +103,7 @@ static void include(struct reading *reading, struct node *directory, const char 
         protect_target(resolver, found, reading->name, "include", reading->source);
     /* Git passes over an include only on ENOENT and ENOTDIR, so a socket would stop it. */
     route_follow(&resolver->tree, found).end->needs_symlink = true;
-    read_file(reading, found, depth + 1);
+    read_config_file(reading, found, depth + 1);
 }
 
 static void take_setting(struct reading *reading, struct node *directory,
@@ -119,7 +119,7 @@ static void take_setting(struct reading *reading, struct node *directory,
         add_reference(reading, GIT_FSMONITOR, setting->value);
 }
 
-static void read_file(struct reading *reading, struct route found, unsigned depth)
+static void read_config_file(struct reading *reading, struct route found, unsigned depth)
 {
     struct node *file = route_follow(&reading->resolver->tree, found).end;
     if (!node_is(file, FILE_REGULAR))
@@ -145,7 +145,7 @@ static void read_config(struct resolver *resolver, git_references *references, s
                               .source = found.end,
                               .name = name,
                               .is_lifted = is_lifted(resolver, base, path, name)};
-    read_file(&reading, found, 0);
+    read_config_file(&reading, found, 0);
     ARRAY_FREE(&reading.files);
 }
 
@@ -311,7 +311,7 @@ static struct node *linked_work_tree(struct resolver *resolver, struct node *dir
 /* The scan may not reach that deep. */
 static void find_work_tree(struct resolver *resolver, struct node *work_tree)
 {
-    if (work_tree && !work_tree->is_work_tree && node_is(work_tree, FILE_FOLDER) &&
+    if (work_tree && !work_tree->is_work_tree && node_is(work_tree, FILE_DIRECTORY) &&
         (work_tree->is_above_writable || writable_tree_of(work_tree)))
         find_git_entry(resolver, work_tree);
 }
@@ -334,7 +334,7 @@ void follow_git_config(struct resolver *resolver, struct node *directory, struct
     struct node *const bases[] = {directory, work_tree, configured};
     bool is_guarded = !is_lifted(resolver, directory, "hooks", ".git/hooks");
     for (size_t i = 0; is_guarded && i < COUNT_OF(bases); i++) {
-        if (!bases[i] || !node_is(bases[i], FILE_FOLDER))
+        if (!bases[i] || !node_is(bases[i], FILE_DIRECTORY))
             continue;
         protect_references(resolver, &references, bases[i], i == 0);
         protect_references(resolver, &resolver->global_git_references, bases[i], i == 0);
@@ -360,7 +360,8 @@ void find_submodules(struct resolver *resolver, struct node *work_tree)
     git_config_free(&config);
 }
 
-/* Beside a commondir, git ignores core.worktree, so `git clean` would work on the wrong folder. */
+/* Beside a commondir, git ignores core.worktree, so `git clean` would work on the wrong directory.
+ */
 int check_work_trees(struct resolver *resolver)
 {
     struct tree *tree = &resolver->tree;

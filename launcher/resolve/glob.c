@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "base/letters.h"
+#include "base/base.h"
 #include "launcher/resolve/pattern.h"
 
 /* Links can multiply the routes through even a small tree. */
@@ -30,7 +30,7 @@ static const struct node *find_look_alike(struct tree *tree, const struct node *
     if (node->presence != ABSENT || is_ascii(node->name) || !tree_list(tree, node->parent))
         return NULL;
     const char *part = pattern_quote(&tree->arena, node->name);
-    for (const struct folder_entry *entry = node->parent->entries; entry; entry = entry->next)
+    for (const struct directory_entry *entry = node->parent->entries; entry; entry = entry->next)
         if (is_look_alike(part, entry->name))
             return tree_child(tree, node->parent, entry->name);
     return NULL;
@@ -75,7 +75,7 @@ static void reach(struct search *search, struct route from, const char *name)
     ARRAY_PUSH(route.outcome == ROUTE_BLIND ? &search->blind : &search->reached, route);
 }
 
-static void search_folder(struct search *search, struct route folder);
+static void search_directory(struct search *search, struct route directory);
 
 static bool part_matches(const struct search *search, struct node *directory, const char *name)
 {
@@ -85,48 +85,48 @@ static bool part_matches(const struct search *search, struct node *directory, co
             tree_ignores_case(search->tree, directory));
 }
 
-static void search_entry(struct search *search, struct route folder, const char *name,
-                         bool is_folder)
+static void search_entry(struct search *search, struct route directory, const char *name,
+                         bool is_directory)
 {
-    if (part_matches(search, folder.end, name))
-        reach(search, folder, name);
+    if (part_matches(search, directory.end, name))
+        reach(search, directory, name);
     else if (is_look_alike(search->part, name))
-        search->look_alike = tree_child(search->tree, folder.end, name);
-    if (search->is_any_depth && is_folder) {
-        folder.end = tree_subfolder(search->tree, folder.end, name);
-        if (!folder.end->is_sandbox_own)
-            search_folder(search, folder);
+        search->look_alike = tree_child(search->tree, directory.end, name);
+    if (search->is_any_depth && is_directory) {
+        directory.end = tree_subdirectory(search->tree, directory.end, name);
+        if (!directory.end->is_sandbox_own)
+            search_directory(search, directory);
     }
 }
 
-/* Allow rules may reach past a folder that cannot be listed, so the names they use are tried. */
-static void search_blindly(struct search *search, struct route folder)
+/* Allow rules may reach past a directory that cannot be listed, so the names they use are tried. */
+static void search_blindly(struct search *search, struct route directory)
 {
-    FOR_EACH (known, &folder.end->children)
-        search_entry(search, folder, (*known)->name, node_is(*known, FILE_FOLDER));
-    folder.end = tree_deepest_seen(search->tree, folder.end);
-    folder.outcome = ROUTE_BLIND;
-    ARRAY_PUSH(&search->blind, folder);
+    FOR_EACH (known, &directory.end->children)
+        search_entry(search, directory, (*known)->name, node_is(*known, FILE_DIRECTORY));
+    directory.end = tree_deepest_seen(search->tree, directory.end);
+    directory.outcome = ROUTE_BLIND;
+    ARRAY_PUSH(&search->blind, directory);
 }
 
-static void search_folder(struct search *search, struct route folder)
+static void search_directory(struct search *search, struct route directory)
 {
-    struct node *node = folder.end;
+    struct node *node = directory.end;
     bool is_repeat =
-        node->glob_round == search->tree->glob_round && node->glob_trail == folder.trail;
+        node->glob_round == search->tree->glob_round && node->glob_trail == directory.trail;
     if (is_repeat || !spend_route(search))
         return;
     node->glob_round = search->tree->glob_round;
-    node->glob_trail = folder.trail;
+    node->glob_trail = directory.trail;
 
     if (node->is_sandbox_own || !tree_list(search->tree, node)) {
-        search_blindly(search, folder);
+        search_blindly(search, directory);
         return;
     }
     if (strcmp(search->part, "..") == 0) /* which no listing holds */
-        reach(search, folder, "..");
-    for (const struct folder_entry *entry = node->entries; entry; entry = entry->next)
-        search_entry(search, folder, entry->name, entry->type == FILE_FOLDER);
+        reach(search, directory, "..");
+    for (const struct directory_entry *entry = node->entries; entry; entry = entry->next)
+        search_entry(search, directory, entry->name, entry->type == FILE_DIRECTORY);
 }
 
 static void take_part(struct search *search)
@@ -137,12 +137,12 @@ static void take_part(struct search *search)
     search->tree->glob_round++;
     FOR_EACH (start, &starts) {
         if (!route_exists(*start) ||
-            !(node_is(start->end, FILE_FOLDER) || start->end->is_sandbox_own))
+            !(node_is(start->end, FILE_DIRECTORY) || start->end->is_sandbox_own))
             continue;
         if (name && !search->is_any_depth)
             reach(search, *start, name);
         else
-            search_folder(search, *start);
+            search_directory(search, *start);
     }
     ARRAY_FREE(&starts);
 }
@@ -159,7 +159,7 @@ static int expand_pattern(struct tree *tree, const struct path_rule *rule, match
         take_part(&search);
     }
     FOR_EACH (route, &search.reached)
-        if (!rule->names_folder || node_is(route->end, FILE_FOLDER))
+        if (!rule->names_directory || node_is(route->end, FILE_DIRECTORY))
             ARRAY_PUSH(matches, (struct match){*route, rule, false});
     FOR_EACH (route, &search.blind)
         ARRAY_PUSH(matches, (struct match){*route, rule, false});

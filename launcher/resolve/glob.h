@@ -16,7 +16,7 @@ int glob_check_accents(struct tree *tree, const struct path_rule *rule, struct n
 
 /*
  * Appends the matches of each rule. A plain path has one, even if it is absent. A glob has one for
- * each name that exists, and a blind one for each folder that it cannot look into; with none, it
+ * each name that exists, and a blind one for each directory that it cannot look into; with none, it
  * has one that leads nowhere.
  */
 int glob_expand(struct tree *tree, const path_rules *rules, match_array *matches,

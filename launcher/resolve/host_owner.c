@@ -7,9 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/ids.h"
-#include "base/process.h"
+#include "base/base.h"
 
 enum { STACK_SIZE = 8 * 1024 * 1024 };
 

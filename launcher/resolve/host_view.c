@@ -10,12 +10,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/letters.h"
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/placeholder.h"
 #include "launcher/resolve/host_owner.h"
-#include "base/mount.h"
 
 enum { SMALL_FILE_LIMIT = 1024 * 1024 };
 
@@ -25,7 +22,7 @@ static enum file_type type_of(mode_t mode)
     case S_IFREG:
         return FILE_REGULAR;
     case S_IFDIR:
-        return FILE_FOLDER;
+        return FILE_DIRECTORY;
     case S_IFLNK:
         return FILE_LINK;
     case S_IFSOCK:
@@ -79,7 +76,7 @@ static int host_read_link(const struct view *view, const char *path, struct text
 }
 
 /* The kernel's record, which is struct dirent in glibc and musl alike on 64 bits. */
-static int report_entry(int folder, const struct dirent *entry,
+static int report_entry(int directory, const struct dirent *entry,
                         void (*found)(void *context, const char *name, enum file_type type),
                         void *context)
 {
@@ -88,28 +85,28 @@ static int report_entry(int folder, const struct dirent *entry,
     if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
         return 0;
     if (entry->d_type == DT_UNKNOWN &&
-        fstatat(folder, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        fstatat(directory, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : -1;
     found(context, entry->d_name, type_of(status.st_mode));
     return 0;
 }
 
-/* Not opendir, which adds a stat and a large allocation to each folder. */
+/* Not opendir, which adds a stat and a large allocation to each directory. */
 static int host_list(const struct view *view, const char *path,
                      void (*found)(void *context, const char *name, enum file_type type),
                      void *context)
 {
     (void)view;
-    SCOPED_FD folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (folder < 0)
+    SCOPED_FD directory = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (directory < 0)
         return -1;
     alignas(struct dirent) char block[8192];
     long length;
-    while ((length = syscall(SYS_getdents64, folder, block, sizeof block - sizeof(struct dirent))) >
-           0) {
+    while ((length = syscall(SYS_getdents64, directory, block,
+                             sizeof block - sizeof(struct dirent))) > 0) {
         for (long at = 0; at < length;) {
             const struct dirent *entry = (const void *)(block + at);
-            if (report_entry(folder, entry, found, context) < 0)
+            if (report_entry(directory, entry, found, context) < 0)
                 return -1;
             at += entry->d_reclen;
         }
@@ -125,13 +122,13 @@ static int host_read(const struct view *view, const char *path, struct text *con
     return fd < 0 ? -1 : read_all(fd, content, SMALL_FILE_LIMIT);
 }
 
-/* Only the folder's own refusal says what the command could do. Otherwise the name is held. */
+/* Only the directory's own refusal says what the command could do. Otherwise the name is held. */
 static int host_can_create(const struct view *view, const char *path)
 {
     (void)view;
-    SCOPED_FD folder = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    SCOPED_FD directory = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     /* glibc would try faccessat2, and a container's filter may answer that with EPERM. */
-    if (folder < 0 || syscall(SYS_faccessat, folder, ".", W_OK | X_OK) == 0)
+    if (directory < 0 || syscall(SYS_faccessat, directory, ".", W_OK | X_OK) == 0)
         return 0;
     return errno == EACCES || errno == EPERM || errno == EROFS ? -1 : 0;
 }

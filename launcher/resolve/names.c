@@ -2,8 +2,7 @@
 
 #include <string.h>
 
-#include "base/path.h"
-#include "base/text.h"
+#include "base/base.h"
 
 enum {
     EVERYWHERE = IN_ANY_DIRECTORY | IN_HOME,
@@ -113,7 +112,7 @@ const struct protected_name protected_names[] = {
     {".gemini/skills", PROJECT_AND_HOME},
     {".gemini/extensions", PROJECT_AND_HOME},
     {".gemini/policies", PROJECT_AND_HOME},
-    {".gemini/trustedFolders.json", IN_HOME},
+    {".gemini/trustedDirectories.json", IN_HOME},
 
     /* GitHub Copilot. */
     {".github/hooks", IN_PROJECT},

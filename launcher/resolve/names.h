@@ -7,7 +7,7 @@
 
 #include <stdbool.h>
 
-#include "base/memory.h"
+#include "base/base.h"
 
 /* Where a name takes effect. */
 enum name_place {

@@ -5,8 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "base/letters.h"
-#include "base/text.h"
+#include "base/base.h"
 
 static uint32_t take_literal(const char **at)
 {

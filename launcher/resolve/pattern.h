@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#include "base/memory.h"
+#include "base/base.h"
 
 /* One name against one part of a glob. A leading dot is nothing special. */
 bool pattern_matches(const char *pattern, const char *name);
@@ -23,5 +23,5 @@ const char *pattern_quote(struct arena *arena, const char *name);
 const char *pattern_literal(struct arena *arena, const char *pattern);
 /* The parts between slashes, less "." and a repeated or final "**". The list ends in NULL. */
 const char **pattern_split(struct arena *arena, const char *pattern);
-/* Whether the parts match a relative path or a folder above it. */
+/* Whether the parts match a relative path or a directory above it. */
 bool pattern_covers(const char *const *parts, const char *path);

@@ -1,20 +1,20 @@
 /* Programs on the host pass over a dangling link but trip on a socket; git lists only the link. */
 #include <string.h>
 
-#include "base/text.h"
+#include "base/base.h"
 #include "launcher/git/git.h"
 #include "launcher/resolve/resolver.h"
 
-static bool holds(struct tree *tree, struct node *folder, const char *name)
+static bool holds(struct tree *tree, struct node *directory, const char *name)
 {
-    return tree_child(tree, folder, name)->presence == PRESENT;
+    return tree_child(tree, directory, name)->presence == PRESENT;
 }
 
-static bool is_in_work_tree(struct tree *tree, struct node *folder)
+static bool is_in_work_tree(struct tree *tree, struct node *directory)
 {
-    while (folder && !holds(tree, folder, ".git"))
-        folder = folder->parent;
-    return folder != NULL;
+    while (directory && !holds(tree, directory, ".git"))
+        directory = directory->parent;
+    return directory != NULL;
 }
 
 /* Bash stops at the first profile that is there. */
@@ -55,16 +55,16 @@ static enum placeholder choose_in_git_directory(struct tree *tree, const struct 
 
 enum placeholder choose_placeholder(struct resolver *resolver, const struct node *node)
 {
-    struct node *folder = node->parent;
+    struct node *directory = node->parent;
     if (node->status.placeholder != PLACEHOLDER_NONE)
         return node->status.placeholder;
-    if (folder->is_git_directory)
+    if (directory->is_git_directory)
         return choose_in_git_directory(&resolver->tree, node);
     if (node->needs_symlink ||
-        (folder == resolver->home && socket_would_break_home(resolver, node->name)))
+        (directory == resolver->home && socket_would_break_home(resolver, node->name)))
         return PLACEHOLDER_LINK;
-    if ((folder == resolver->home || node->is_users_setting) &&
-        !is_in_work_tree(&resolver->tree, folder))
+    if ((directory == resolver->home || node->is_users_setting) &&
+        !is_in_work_tree(&resolver->tree, directory))
         return PLACEHOLDER_LINK;
     return PLACEHOLDER_SOCKET;
 }

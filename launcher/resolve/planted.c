@@ -1,5 +1,5 @@
-/* A link in a writable folder may be an earlier command's, so it must not widen the policy. */
-#include "base/path.h"
+/* A link in a writable directory may be an earlier command's, so it must not widen the policy. */
+#include "base/base.h"
 #include "launcher/resolve/resolver.h"
 
 const struct node *writable_tree_of(const struct node *node)
@@ -33,15 +33,16 @@ static int check_planted_link(struct resolver *resolver, const struct grant *gra
     struct state state = state_of(end);
     const char *problem = NULL;
     if (!tree || !path_is_within(end->path, tree->path))
-        problem = "out of that folder";
+        problem = "out of that directory";
     else if (!state_shows_host(state) || (grant->mark == MARK_ALLOW_WRITE && !state.grant))
         problem = "into a hidden path";
     if (!problem)
         return 0;
-    return fail(resolver->error,
-                "%s: the link %s lies in a writable folder, where the command could have planted "
-                "it, and leads %s; if you trust it, name %s itself",
-                grant->match.rule->origin, link->path, problem, end->path);
+    return fail(
+        resolver->error,
+        "%s: the link %s lies in a writable directory, where the command could have planted "
+        "it, and leads %s; if you trust it, name %s itself",
+        grant->match.rule->origin, link->path, problem, end->path);
 }
 
 const struct trail *first_planted_link(struct route route)

@@ -106,7 +106,7 @@ static string_array own_variables(struct resolver *resolver)
     struct plan *plan = resolver->plan;
     string_array own = {0};
     ARRAY_PUSH(&own, "NSBOX=1");
-    ARRAY_PUSH(&own, arena_printf(&plan->arena, "PWD=%s", plan->working_folder));
+    ARRAY_PUSH(&own, arena_printf(&plan->arena, "PWD=%s", plan->working_directory));
     if (resolver->policy->network.mode == NETWORK_FILTERED) {
         for (size_t i = 0; i < COUNT_OF(proxy_names); i++)
             ARRAY_PUSH(&own, arena_printf(&plan->arena, "%s=http://127.0.0.1:%d", proxy_names[i],
@@ -116,7 +116,7 @@ static string_array own_variables(struct resolver *resolver)
     }
     FOR_EACH (variable, &resolver->policy->process.set_env)
         ARRAY_PUSH(&own, *variable);
-    ARRAY_PUSH(&own, arena_printf(&plan->arena, "TMPDIR=%s", resolver->temporary_folder));
+    ARRAY_PUSH(&own, arena_printf(&plan->arena, "TMPDIR=%s", resolver->temporary_directory));
     return own;
 }
 

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/resolve/names.h"
 #include "launcher/resolve/resolver.h"
 
@@ -24,12 +24,12 @@ bool path_is_protected(const char *path)
     return false;
 }
 
-/* The command can open up a folder of the caller's with chmod, but not another user's. */
-void protect_unseen(struct resolver *resolver, struct node *folder)
+/* The command can open up a directory of the caller's with chmod, but not another user's. */
+void protect_unseen(struct resolver *resolver, struct node *directory)
 {
-    folder = tree_deepest_seen(&resolver->tree, folder);
-    if (folder->status.is_callers)
-        ban_writing(resolver, route_at(folder), MARK_PROTECT,
+    directory = tree_deepest_seen(&resolver->tree, directory);
+    if (directory->status.is_callers)
+        ban_writing(resolver, route_at(directory), MARK_PROTECT,
                     "cannot be searched for protected names");
 }
 
@@ -42,12 +42,12 @@ static const struct node *first_symlink(struct route route)
     return first;
 }
 
-struct node *protect_name(struct resolver *resolver, struct node *folder, const char *path,
+struct node *protect_name(struct resolver *resolver, struct node *directory, const char *path,
                           const char *name, enum if_absent if_absent)
 {
-    if (is_lifted(resolver, folder, path, name))
+    if (is_lifted(resolver, directory, path, name))
         return NULL;
-    struct route route = route_find(&resolver->tree, route_at(folder), path);
+    struct route route = route_find(&resolver->tree, route_at(directory), path);
     if (route.outcome == ROUTE_BLIND && !route.trail) {
         protect_unseen(resolver, route.end);
         return route.end;
@@ -67,18 +67,18 @@ struct node *protect_name(struct resolver *resolver, struct node *folder, const 
     return route.end;
 }
 
-/* Protects what is listed under the name of one entry of a folder. */
-static void protect_entry(struct resolver *resolver, struct node *folder, const char *entry,
+/* Protects what is listed under the name of one entry of a directory. */
+static void protect_entry(struct resolver *resolver, struct node *directory, const char *entry,
                           enum if_absent if_absent)
 {
     if (entry[0] != '.')
         return;
-    entry = tree_folded_name(&resolver->tree, folder, entry);
+    entry = tree_folded_name(&resolver->tree, directory, entry);
     if (strcmp(entry, ".git") == 0)
-        find_git_entry(resolver, folder);
+        find_git_entry(resolver, directory);
     for (const struct protected_name *name = protected_names; name->path; name++)
         if (name->places & FOUND_BY_THE_SCAN && path_is_within(name->path, entry))
-            protect_name(resolver, folder, name->path, name->path, if_absent);
+            protect_name(resolver, directory, name->path, name->path, if_absent);
 }
 
 /* The absent directory that `path` leads to, if the command could create it. Otherwise NULL. */
@@ -89,7 +89,7 @@ static struct node *creatable_directory(struct resolver *resolver, struct node *
     if (route.outcome != ROUTE_ARRIVED || route.end->presence != ABSENT)
         return NULL;
     struct node *first = node_first_absent(route.end);
-    bool is_creatable = node_is(first->parent, FILE_FOLDER) && !first->status.placeholder &&
+    bool is_creatable = node_is(first->parent, FILE_DIRECTORY) && !first->status.placeholder &&
                         state_is_writable(state_of(route.end)) &&
                         !tree_create_error(&resolver->tree, first->parent);
     return is_creatable ? route.end : NULL;
@@ -116,17 +116,17 @@ static void reserve_in_project(struct resolver *resolver, struct node *top,
 }
 
 /* Protects the names that a directory has, and reserves those that take effect in `places`. */
-static void protect_all_names(struct resolver *resolver, struct node *folder, unsigned places)
+static void protect_all_names(struct resolver *resolver, struct node *directory, unsigned places)
 {
-    if (places && (folder->reserved_places & places) == places)
+    if (places && (directory->reserved_places & places) == places)
         return;
-    folder->reserved_places |= places;
-    find_git_entry(resolver, folder);
+    directory->reserved_places |= places;
+    find_git_entry(resolver, directory);
     for (const struct protected_name *name = protected_names; name->path; name++) {
         if (name->places & places)
-            reserve_in_project(resolver, folder, name);
+            reserve_in_project(resolver, directory, name);
         else if (name->places & FOUND_BY_THE_SCAN)
-            protect_name(resolver, folder, name->path, name->path, SKIP_IF_ABSENT);
+            protect_name(resolver, directory, name->path, name->path, SKIP_IF_ABSENT);
     }
 }
 
@@ -141,47 +141,48 @@ static bool may_need_a_mask(const char *name, enum file_type type)
 }
 
 /* This run must not lift another's placeholder, and removes it if it is the last one out. */
-static void hold_if_placeholder(struct resolver *resolver, struct node *folder,
-                                const struct folder_entry *entry)
+static void hold_if_placeholder(struct resolver *resolver, struct node *directory,
+                                const struct directory_entry *entry)
 {
     if (!may_be_placeholder(entry->name, entry->type))
         return;
-    struct node *node = tree_child(&resolver->tree, folder, entry->name);
+    struct node *node = tree_child(&resolver->tree, directory, entry->name);
     if (node->status.placeholder != PLACEHOLDER_NONE)
         ban_writing(resolver, route_at(node), MARK_HOLD, "another run's placeholder");
 }
 
-/* Denied folders are scanned too: a protected name in one may be a link that leads out of it. */
-static void scan(struct resolver *resolver, struct node *folder, unsigned depth)
+/* Denied directories are scanned too: a protected name in one may be a link that leads out of it.
+ */
+static void scan(struct resolver *resolver, struct node *directory, unsigned depth)
 {
-    if (depth <= folder->scanned_depth)
+    if (depth <= directory->scanned_depth)
         return;
-    folder->scanned_depth = depth;
-    if (!tree_list_some(&resolver->tree, folder, depth == 1 ? may_need_a_mask : NULL)) {
-        protect_unseen(resolver, folder);
-        protect_all_names(resolver, folder, 0);
+    directory->scanned_depth = depth;
+    if (!tree_list_some(&resolver->tree, directory, depth == 1 ? may_need_a_mask : NULL)) {
+        protect_unseen(resolver, directory);
+        protect_all_names(resolver, directory, 0);
         return;
     }
-    for (const struct folder_entry *entry = folder->entries; entry; entry = entry->next) {
-        protect_entry(resolver, folder, entry->name, SKIP_IF_ABSENT);
-        hold_if_placeholder(resolver, folder, entry);
-        if (depth == 1 || entry->type != FILE_FOLDER || strcmp(entry->name, "node_modules") == 0)
+    for (const struct directory_entry *entry = directory->entries; entry; entry = entry->next) {
+        protect_entry(resolver, directory, entry->name, SKIP_IF_ABSENT);
+        hold_if_placeholder(resolver, directory, entry);
+        if (depth == 1 || entry->type != FILE_DIRECTORY || strcmp(entry->name, "node_modules") == 0)
             continue;
-        struct node *subfolder = tree_subfolder(&resolver->tree, folder, entry->name);
-        if (!subfolder->marks[MARK_FENCE])
-            scan(resolver, subfolder, depth - 1);
+        struct node *subdirectory = tree_subdirectory(&resolver->tree, directory, entry->name);
+        if (!subdirectory->marks[MARK_FENCE])
+            scan(resolver, subdirectory, depth - 1);
     }
 }
 
 /* A command could chmod a home or a repository to look like /tmp, for the sake of the next run. */
-static bool is_shared(struct resolver *resolver, struct node *folder)
+static bool is_shared(struct resolver *resolver, struct node *directory)
 {
     const mode_t shared = S_ISVTX | S_IWOTH;
-    if ((folder->status.permissions & shared) != shared || folder == resolver->working)
+    if ((directory->status.permissions & shared) != shared || directory == resolver->working)
         return false;
-    return !folder->status.is_callers ||
-           (folder != resolver->home &&
-            tree_child(&resolver->tree, folder, ".git")->presence == ABSENT);
+    return !directory->status.is_callers ||
+           (directory != resolver->home &&
+            tree_child(&resolver->tree, directory, ".git")->presence == ABSENT);
 }
 
 static bool has_git_entry(struct resolver *resolver, struct node *directory)
@@ -198,16 +199,17 @@ static unsigned places_at(struct resolver *resolver, struct node *top)
     return IN_ANY_DIRECTORY | (is_project ? IN_PROJECT : 0);
 }
 
-/* For a writable folder, working folder or home. Names in a folder such as /tmp are not held. */
-static void protect_top(struct resolver *resolver, struct node *folder, unsigned depth)
+/* For a writable directory, working directory or home. Names in a directory such as /tmp are not
+ * held. */
+static void protect_top(struct resolver *resolver, struct node *directory, unsigned depth)
 {
-    if (!node_is(folder, FILE_FOLDER))
+    if (!node_is(directory, FILE_DIRECTORY))
         return;
-    scan(resolver, folder, depth ? depth : 1);
-    protect_all_names(resolver, folder, places_at(resolver, folder));
-    find_bare_git_directory(resolver, folder);
-    if (has_git_entry(resolver, folder))
-        forbid_bare_layout(resolver, folder);
+    scan(resolver, directory, depth ? depth : 1);
+    protect_all_names(resolver, directory, places_at(resolver, directory));
+    find_bare_git_directory(resolver, directory);
+    if (has_git_entry(resolver, directory))
+        forbid_bare_layout(resolver, directory);
 }
 
 /* Git looks for a repository in every ancestor, but passes over another user's in /tmp. */
@@ -246,15 +248,15 @@ static void protect_writable(struct resolver *resolver, struct route route)
     protect_top(resolver, route.end, resolver->policy->files.search_depth);
 }
 
-/* Even if it is read-only, its names can be links into a writable folder. */
-static void protect_callers_folder(struct resolver *resolver, struct node *folder)
+/* Even if it is read-only, its names can be links into a writable directory. */
+static void protect_callers_directory(struct resolver *resolver, struct node *directory)
 {
-    if (!folder || !node_is(folder, FILE_FOLDER) || folder->marks[MARK_ALLOW_WRITE])
+    if (!directory || !node_is(directory, FILE_DIRECTORY) || directory->marks[MARK_ALLOW_WRITE])
         return;
-    if (writable_tree_of(folder))
-        protect_top(resolver, folder, 1);
+    if (writable_tree_of(directory))
+        protect_top(resolver, directory, 1);
     else
-        protect_all_names(resolver, folder, places_at(resolver, folder));
+        protect_all_names(resolver, directory, places_at(resolver, directory));
 }
 
 /* The parent is made on the host and stays, as it would once any program had needed it. */
@@ -265,7 +267,7 @@ static void reserve_for_user(struct resolver *resolver, struct node *base, const
         return;
     struct node *absent = parent ? creatable_directory(resolver, base, parent) : NULL;
     if (absent)
-        plan_private_folder(resolver, absent, "the parent of a protected name");
+        plan_private_directory(resolver, absent, "the parent of a protected name");
     struct node *node = protect_name(resolver, base, path, name->path, HOLD_WITH_ITS_WAY);
     if (node->presence == ABSENT)
         node_first_absent(node)->is_users_setting = true;
@@ -303,12 +305,12 @@ static void protect_relocated_names(struct resolver *resolver, const struct relo
 
 static void protect_callers_names(struct resolver *resolver)
 {
-    if (resolver->home && node_is(resolver->home, FILE_FOLDER))
+    if (resolver->home && node_is(resolver->home, FILE_DIRECTORY))
         protect_home_names(resolver, resolver->home);
     for (const struct relocation *relocation = relocations; relocation->variable; relocation++)
         protect_relocated_names(resolver, relocation);
-    protect_callers_folder(resolver, resolver->home);
-    protect_callers_folder(resolver, resolver->working);
+    protect_callers_directory(resolver, resolver->home);
+    protect_callers_directory(resolver, resolver->working);
     protect_repositories_above(resolver, resolver->working);
     read_global_git_config(resolver);
 }

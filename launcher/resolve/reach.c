@@ -6,7 +6,7 @@
  */
 #include <string.h>
 
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/resolve/resolver.h"
 
 static bool is_top(const struct resolver *resolver, const struct node *directory)
@@ -61,7 +61,7 @@ void check_reach(struct resolver *resolver, struct route route, const struct nod
         return;
     } else if (top) {
         add_warning(resolver, "%s stays read-only (%s); unprotect lifts that", top->path, origin);
-    } else if (is_suspect && node_is(target, FILE_FOLDER) && writable_tree_of(target) &&
+    } else if (is_suspect && node_is(target, FILE_DIRECTORY) && writable_tree_of(target) &&
                !is_named_for(target, purpose)) {
         add_warning(resolver, "%s is read-only, since %s leads to it (%s)", target->path,
                     pointer->path, origin);

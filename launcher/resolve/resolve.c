@@ -11,9 +11,9 @@
 typedef int stage(struct resolver *resolver);
 
 static stage *const marking[] = {
-    mark_system_folders,
-    find_grants,         /* first, so that a deny sees the folders that will be made */
-    find_working_folder, /* which may be one of them */
+    mark_system_directories,
+    find_grants,            /* first, so that a deny sees the directories that will be made */
+    find_working_directory, /* which may be one of them */
     mark_deny_read,
     mark_grants, /* a planted link must not lead into what is hidden */
     write_network,
@@ -25,19 +25,19 @@ static stage *const marking[] = {
 };
 
 static stage *const finishing[] = {
-    look_past_closed_folders,
+    look_past_closed_directories,
     hide_ssh_includes,
     report_dead_grants,
     check_letter_case,
     find_settings,
 
-    /* The marks are complete. Now for what must exist inside hidden and private folders. */
+    /* The marks are complete. Now for what must exist inside hidden and private directories. */
     show_denied_names,
-    show_system_folders,
+    show_system_directories,
     show_grants,
     show_usr_links,
-    choose_temporary_folder,
-    check_working_folder,
+    choose_temporary_directory,
+    check_working_directory,
     replace_name_files,
     name_the_caller,
 
@@ -94,7 +94,7 @@ int resolve(struct plan *plan, const struct policy *policy, const struct caller 
 {
     struct resolver resolver = {.policy = policy,
                                 .caller = caller,
-                                .folder_rules = &policy->files.allow_write,
+                                .directory_rules = &policy->files.allow_write,
                                 .plan = plan,
                                 .error = error};
     int result = mark_paths(&resolver, view) < 0 ? -1 : run_stages(&resolver, finishing);

@@ -7,7 +7,7 @@
 
 /* What the Plan depends on besides the policy and the files. */
 struct caller {
-    const char *start_folder; /* canonical */
+    const char *start_directory; /* canonical */
     char *const *environment;
     const char *own_binary; /* NULL if it has no path */
     const char *terminal;   /* the device behind a standard stream, or NULL */

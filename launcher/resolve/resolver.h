@@ -21,7 +21,7 @@ struct lifted_path {
 
 struct git_directory {
     struct route route;
-    struct node *work_tree; /* the folder whose .git led here, or NULL */
+    struct node *work_tree; /* the directory whose .git led here, or NULL */
     const char *origin;     /* of a protection in it; NULL if all its names are lifted */
 };
 
@@ -36,7 +36,7 @@ typedef ARRAY(struct git_reference) git_references;
 struct resolver {
     const struct policy *policy;
     const struct caller *caller;
-    const path_rules *folder_rules; /* those that may ask for a folder to be made */
+    const path_rules *directory_rules; /* those that may ask for a directory to be made */
     struct plan *plan;
     struct error *error;
 
@@ -47,7 +47,7 @@ struct resolver {
     ARRAY(struct lifted_path) lifted_paths;
     ARRAY(struct git_directory) git_directories; /* once for each way to it */
     const char *proc_seal;                       /* the origin of a deny_write in /proc, or NULL */
-    const char *temporary_folder;
+    const char *temporary_directory;
     git_references global_git_references; /* those that hold for every repository */
     bool is_refused;                      /* a protection has filled `error` */
 };
@@ -62,7 +62,7 @@ void note_absent(struct resolver *resolver, const struct path_rule *rule);
 /* allow.c */
 int find_grants(struct resolver *resolver);
 /* Has an absent directory made on the host with mode 0700, and those on the way to it. */
-void plan_private_folder(struct resolver *resolver, struct node *node, const char *origin);
+void plan_private_directory(struct resolver *resolver, struct node *node, const char *origin);
 int mark_grants(struct resolver *resolver);
 int show_grants(struct resolver *resolver);
 
@@ -90,7 +90,7 @@ void fix_hidden_route(struct resolver *resolver, struct route route, const char 
 void ban_writing(struct resolver *resolver, struct route route, enum mark mark, const char *origin);
 
 /* closed.c */
-int look_past_closed_folders(struct resolver *resolver);
+int look_past_closed_directories(struct resolver *resolver);
 
 /* placeholder_form.c */
 /* The form that holds this name best while it is absent. */
@@ -101,14 +101,14 @@ int mark_protected(struct resolver *resolver);
 enum if_absent {
     SKIP_IF_ABSENT,
     HOLD_IF_ABSENT,
-    HOLD_WITH_ITS_WAY, /* also if the host removes a folder above it during the run */
+    HOLD_WITH_ITS_WAY, /* also if the host removes a directory above it during the run */
 };
-/* Protects `path` within `folder`. It is `name` on the protected list. Returns where it leads, or
- * NULL if it is lifted. */
-struct node *protect_name(struct resolver *resolver, struct node *folder, const char *path,
+/* Protects `path` within `directory`. It is `name` on the protected list. Returns where it leads,
+ * or NULL if it is lifted. */
+struct node *protect_name(struct resolver *resolver, struct node *directory, const char *path,
                           const char *name, enum if_absent if_absent);
-/* For a folder that cannot be searched or listed. */
-void protect_unseen(struct resolver *resolver, struct node *folder);
+/* For a directory that cannot be searched or listed. */
+void protect_unseen(struct resolver *resolver, struct node *directory);
 
 /* reach.c */
 /* Warns or refuses before the end of a route is protected, if that takes more than the user would
@@ -119,8 +119,8 @@ void check_reach(struct resolver *resolver, struct route route, const struct nod
 
 /* git.c */
 void forbid_bare_layout(struct resolver *resolver, struct node *top);
-void find_git_entry(struct resolver *resolver, struct node *folder);
-void find_bare_git_directory(struct resolver *resolver, struct node *folder);
+void find_git_entry(struct resolver *resolver, struct node *directory);
+void find_bare_git_directory(struct resolver *resolver, struct node *directory);
 bool is_git_directory_name(const char *name);
 /* By its path within a git directory alone. */
 bool is_protected_in_git(const char *path);
@@ -135,15 +135,15 @@ int check_work_trees(struct resolver *resolver);
 
 /* unprotect.c */
 void find_lifted_paths(struct resolver *resolver);
-bool is_lifted(struct resolver *resolver, const struct node *folder, const char *path,
+bool is_lifted(struct resolver *resolver, const struct node *directory, const char *path,
                const char *name);
 bool is_lifted_by_own_path(const struct resolver *resolver, const struct node *file);
 
 /* system.c: /dev, /proc and /sys */
-int mark_system_folders(struct resolver *resolver);
+int mark_system_directories(struct resolver *resolver);
 /* /dev/shm is private unless a rule asks for the host's. */
 int mark_shared_memory(struct resolver *resolver);
-int show_system_folders(struct resolver *resolver);
+int show_system_directories(struct resolver *resolver);
 /* Whether the sandbox has its own in place of the host's, with no rule to change that. */
 bool is_system_path(const struct node *node);
 /* Whether the caller's terminal appears as /dev/console. It does unless a rule names that. */
@@ -153,12 +153,12 @@ int admit_grant(struct resolver *resolver, const struct grant *grant);
 int admit_deny_read(struct resolver *resolver, const struct match *match);
 int admit_deny_write(struct resolver *resolver, const struct match *match);
 
-/* folders.c */
-/* Gives a tmpfs or the like a folder to sit on, even if the host has none. */
+/* directories.c */
+/* Gives a tmpfs or the like a directory to sit on, even if the host has none. */
 int make_room(struct resolver *resolver, struct node *node, const char *origin);
-int find_working_folder(struct resolver *resolver);
-int check_working_folder(struct resolver *resolver);
-int choose_temporary_folder(struct resolver *resolver);
+int find_working_directory(struct resolver *resolver);
+int check_working_directory(struct resolver *resolver);
+int choose_temporary_directory(struct resolver *resolver);
 int show_usr_links(struct resolver *resolver);
 
 /* etc.c */

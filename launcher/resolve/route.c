@@ -16,7 +16,7 @@ static struct route stopped(struct route route, enum outcome outcome)
     return route;
 }
 
-/* Steps back from a link or folder into the folder that holds it. */
+/* Steps back from a link or directory into the directory that holds it. */
 static struct route leave(struct tree *tree, struct route route)
 {
     if (!route.end->parent)
@@ -71,9 +71,9 @@ struct route route_follow(struct tree *tree, struct route route)
     return route;
 }
 
-struct route route_walk(struct tree *tree, struct node *folder, const char *path)
+struct route route_walk(struct tree *tree, struct node *directory, const char *path)
 {
-    return route_follow(tree, route_find(tree, route_at(folder), path));
+    return route_follow(tree, route_find(tree, route_at(directory), path));
 }
 
 bool route_exists(struct route route)
@@ -101,7 +101,7 @@ void route_show(struct route route)
     node_show(route.end);
     for (const struct trail *trail = route.trail; trail; trail = trail->earlier) {
         struct node *node = trail->node;
-        if (!node->is_sandbox_own && (node->target || node_is(node, FILE_FOLDER)))
+        if (!node->is_sandbox_own && (node->target || node_is(node, FILE_DIRECTORY)))
             node_show(node);
     }
 }

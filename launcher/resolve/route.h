@@ -3,7 +3,8 @@
 
 #include "launcher/resolve/tree.h"
 
-/* What a route depends on besides the folders above its end: links, and folders left by "..". */
+/* What a route depends on besides the directories above its end: links, and directories left by
+ * "..". */
 struct trail {
     struct node *node;
     const struct trail *earlier;
@@ -28,8 +29,8 @@ struct route route_at(struct node *node);
 struct route route_find(struct tree *tree, struct route from, const char *path);
 /* Goes on for as long as the route ends on a link. */
 struct route route_follow(struct tree *tree, struct route route);
-/* Both: all the way from a folder. */
-struct route route_walk(struct tree *tree, struct node *folder, const char *path);
+/* Both: all the way from a directory. */
+struct route route_walk(struct tree *tree, struct node *directory, const char *path);
 
 /* Whether it arrived at something that exists. */
 bool route_exists(struct route route);
@@ -37,5 +38,5 @@ bool route_exists(struct route route);
 const struct node *route_last_link(struct route route);
 /* Marks all that decides where the route leads. */
 void route_mark(struct route route, enum mark mark, const char *origin);
-/* Makes the route work inside, even where it passes through hidden folders. */
+/* Makes the route work inside, even where it passes through hidden directories. */
 void route_show(struct route route);

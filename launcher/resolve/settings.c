@@ -2,7 +2,7 @@
  * Tools go on without a settings file that is missing, but many stop at one that cannot be opened.
  * So a hidden one seems absent. A project's file must not: git would commit its loss.
  */
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/resolve/resolver.h"
 
 /* A dotfile manager's symlink makes its target a settings file too. */
@@ -52,7 +52,7 @@ static bool is_project(struct resolver *resolver, struct node *directory)
 
 bool may_seem_absent(struct resolver *resolver, const struct node *node)
 {
-    if (!node->is_settings || !(node_is(node, FILE_REGULAR) || node_is(node, FILE_FOLDER)))
+    if (!node->is_settings || !(node_is(node, FILE_REGULAR) || node_is(node, FILE_DIRECTORY)))
         return false;
     for (struct node *directory = node->parent; directory; directory = directory->parent)
         if (is_project(resolver, directory))

@@ -53,9 +53,9 @@ static struct state decide_writing(struct state state, const char *const *marks)
     return state;
 }
 
-struct state state_within(struct state folder, const struct node *node)
+struct state state_within(struct state directory, const struct node *node)
 {
-    return decide_writing(decide_reading(folder, node->marks), node->marks);
+    return decide_writing(decide_reading(directory, node->marks), node->marks);
 }
 
 struct state state_of(const struct node *node)

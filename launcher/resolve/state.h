@@ -5,7 +5,7 @@
 
 /* What the command finds at a path. */
 enum sight {
-    SIGHT_HOST,    /* the host's file or folder */
+    SIGHT_HOST,    /* the host's file or directory */
     SIGHT_DEVICE,  /* the host's device, which opens */
     SIGHT_PRIVATE, /* a tmpfs of its own */
     SIGHT_HIDDEN,
@@ -23,8 +23,8 @@ struct state {
 /* With no rule, everything is readable and nothing is writable. */
 extern const struct state default_state;
 
-/* The state of a node, given that of its folder. */
-struct state state_within(struct state folder, const struct node *node);
+/* The state of a node, given that of its directory. */
+struct state state_within(struct state directory, const struct node *node);
 struct state state_of(const struct node *node);
 
 /* Whether writes reach the host. */

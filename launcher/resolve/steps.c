@@ -1,7 +1,7 @@
-/* Marked nodes -> steps: a mount wherever a node's state differs from that of its folder. */
+/* Marked nodes -> steps: a mount wherever a node's state differs from that of its directory. */
 #include <string.h>
 
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/resolve/resolver.h"
 
 struct writer {
@@ -39,17 +39,17 @@ static struct step *add_at(struct writer *writer, enum step_kind kind, const str
     return add(writer, kind, place->node->path, state_origin(place->state));
 }
 
-static bool is_folder_inside(const struct node *node)
+static bool is_directory_inside(const struct node *node)
 {
-    return node_is(node, FILE_FOLDER) || node->is_way || node->marks[MARK_TMPFS] ||
+    return node_is(node, FILE_DIRECTORY) || node->is_way || node->marks[MARK_TMPFS] ||
            node->marks[MARK_FENCE];
 }
 
 static void add_name(struct writer *writer, const struct place *place)
 {
     const struct node *node = place->node;
-    if (is_folder_inside(node))
-        add_at(writer, STEP_FOLDER, place)->mode = 0755;
+    if (is_directory_inside(node))
+        add_at(writer, STEP_DIRECTORY, place)->mode = 0755;
     else if (node->target)
         add_at(writer, STEP_LINK, place)->source =
             arena_copy(&writer->resolver->plan->arena, node->target);
@@ -86,23 +86,24 @@ static void set_placeholder(struct writer *writer, struct step *step, const stru
 }
 
 /* Returns whether it is to be sealed once it is filled. */
-static bool add_mask(struct writer *writer, const struct place *folder, const struct place *place)
+static bool add_mask(struct writer *writer, const struct place *directory,
+                     const struct place *place)
 {
     if (place->node->is_way) {
         add_cover(writer, place->node, place->state.sight_origin);
         return true;
     }
     struct step *step = add_at(writer, STEP_HIDE, place);
-    if (is_folder_inside(place->node)) {
+    if (is_directory_inside(place->node)) {
         /* Git would take the files of a directory that merely looks empty for deleted. */
-        bool is_closed = folder->state.grant && !may_seem_absent(writer->resolver, place->node);
+        bool is_closed = directory->state.grant && !may_seem_absent(writer->resolver, place->node);
         step->mode = is_closed ? 0444 : 0555;
     } else if (may_seem_absent(writer->resolver, place->node)) {
         step->flags = STEP_SEEMS_ABSENT;
     }
     if (path_is_within(step->path, "/proc") && place->node != writer->resolver->proc)
         step->flags = STEP_OPTIONAL;
-    if (state_is_writable(folder->state) && place->state.denial)
+    if (state_is_writable(directory->state) && place->state.denial)
         set_placeholder(writer, step, place->node);
     return false;
 }
@@ -110,7 +111,7 @@ static bool add_mask(struct writer *writer, const struct place *folder, const st
 static void add_private(struct writer *writer, const struct place *place)
 {
     const struct node *node = place->node;
-    bool has_model = node_is(node, FILE_FOLDER) && node->parent != writer->resolver->dev;
+    bool has_model = node_is(node, FILE_DIRECTORY) && node->parent != writer->resolver->dev;
     add_at(writer, STEP_TMPFS, place)->mode =
         has_model ? (node->status.permissions & 01777) | 0700 : 01777;
 }
@@ -128,12 +129,14 @@ static void add_ban(struct writer *writer, const struct place *place)
         step->flags |= STEP_CASE_UNKNOWN;
 }
 
-static void add_host(struct writer *writer, const struct place *folder, const struct place *place)
+static void add_host(struct writer *writer, const struct place *directory,
+                     const struct place *place)
 {
     const struct node *node = place->node;
-    bool was_writable = state_is_writable(folder->state);
+    bool was_writable = state_is_writable(directory->state);
     bool is_writable = state_is_writable(place->state);
-    if (folder->is_tmpfs || place->state.sight == SIGHT_DEVICE || (is_writable && !was_writable)) {
+    if (directory->is_tmpfs || place->state.sight == SIGHT_DEVICE ||
+        (is_writable && !was_writable)) {
         if (node->presence == PRESENT && !node->target)
             add_bind(writer, place);
     } else if (was_writable && !is_writable) {
@@ -157,7 +160,7 @@ static bool add_dev(struct writer *writer, const struct place *place)
 {
     const char *origin = place->state.sight_origin;
     add(writer, STEP_TMPFS, "/dev", origin)->mode = 0755;
-    add(writer, STEP_FOLDER, "/dev/pts", origin)->mode = 0755;
+    add(writer, STEP_DIRECTORY, "/dev/pts", origin)->mode = 0755;
     add(writer, STEP_STORE, "/dev/pts", origin);
     add(writer, STEP_DEVPTS, "/dev/pts", origin);
     for (size_t i = 0; i < COUNT_OF(dev_links); i++)
@@ -180,7 +183,8 @@ static bool add_proc(struct writer *writer, const struct place *place)
 }
 
 /* Returns whether it is to be sealed once it is filled. */
-static bool add_mount(struct writer *writer, const struct place *folder, const struct place *place)
+static bool add_mount(struct writer *writer, const struct place *directory,
+                      const struct place *place)
 {
     const struct node *node = place->node;
     if (node == writer->resolver->dev)
@@ -192,9 +196,9 @@ static bool add_mount(struct writer *writer, const struct place *folder, const s
         return true;
     }
     if (place->state.sight == SIGHT_HIDDEN)
-        return folder->state.sight != SIGHT_HIDDEN && add_mask(writer, folder, place);
+        return directory->state.sight != SIGHT_HIDDEN && add_mask(writer, directory, place);
     if (state_shows_host(place->state))
-        add_host(writer, folder, place);
+        add_host(writer, directory, place);
     else if (node->marks[MARK_TMPFS])
         add_private(writer, place);
     return false;
@@ -207,15 +211,15 @@ static void add_content(struct writer *writer, const struct node *node)
     step->flags = STEP_READ_ONLY;
 }
 
-/* In a read-only folder, it serves only to hide what the host puts in place of a link. */
-static bool needs_pin(const struct place *folder, const struct node *node)
+/* In a read-only directory, it serves only to hide what the host puts in place of a link. */
+static bool needs_pin(const struct place *directory, const struct node *node)
 {
-    if (state_is_writable(folder->state))
+    if (state_is_writable(directory->state))
         return node->marks[MARK_PIN] && node->presence == PRESENT;
-    return node->marks[MARK_ALIAS] && !folder->is_tmpfs && !is_system_path(node);
+    return node->marks[MARK_ALIAS] && !directory->is_tmpfs && !is_system_path(node);
 }
 
-static void add_pin(struct writer *writer, const struct place *folder, const struct node *node)
+static void add_pin(struct writer *writer, const struct place *directory, const struct node *node)
 {
     struct arena *arena = &writer->resolver->plan->arena;
     struct step pin = {
@@ -224,32 +228,32 @@ static void add_pin(struct writer *writer, const struct place *folder, const str
         bool hides = node->marks[MARK_TO_HIDDEN];
         pin.source = arena_copy(arena, node->target);
         pin.flags = hides ? STEP_HIDES : 0;
-        if (state_is_writable(folder->state) && (!hides || node->marks[MARK_LASTING]))
+        if (state_is_writable(directory->state) && (!hides || node->marks[MARK_LASTING]))
             set_placeholder(writer, &pin, node);
     }
     ARRAY_PUSH(&writer->pins, pin);
 }
 
-static void add_children(struct writer *writer, const struct place *folder);
+static void add_children(struct writer *writer, const struct place *directory);
 
-static void add_node(struct writer *writer, const struct place *folder, struct node *node)
+static void add_node(struct writer *writer, const struct place *directory, struct node *node)
 {
     const struct resolver *resolver = writer->resolver;
-    struct place place = {node, state_within(folder->state, node), false};
+    struct place place = {node, state_within(directory->state, node), false};
     place.is_tmpfs = !state_shows_host(place.state) || node->is_rebuilt ||
-                     (folder->is_tmpfs && node->presence == ABSENT);
-    if (folder->is_tmpfs && !node->is_shown)
+                     (directory->is_tmpfs && node->presence == ABSENT);
+    if (directory->is_tmpfs && !node->is_shown)
         return;
-    if (folder->is_tmpfs && node->parent)
+    if (directory->is_tmpfs && node->parent)
         add_name(writer, &place);
 
     size_t count_before = resolver->plan->steps.count;
-    bool needs_seal = add_mount(writer, folder, &place);
+    bool needs_seal = add_mount(writer, directory, &place);
     if (node->content)
         add_content(writer, node);
     bool is_mount_point = resolver->plan->steps.count > count_before;
-    if (!is_mount_point && needs_pin(folder, node)) /* a mount point is fixed already */
-        add_pin(writer, folder, node);
+    if (!is_mount_point && needs_pin(directory, node)) /* a mount point is fixed already */
+        add_pin(writer, directory, node);
 
     if (node != resolver->proc || place.state.sight != SIGHT_HIDDEN)
         add_children(writer, &place);
@@ -262,19 +266,19 @@ static int compare_nodes(const void *left, const void *right)
     return strcmp((*(struct node *const *)left)->name, (*(struct node *const *)right)->name);
 }
 
-static void add_children(struct writer *writer, const struct place *folder)
+static void add_children(struct writer *writer, const struct place *directory)
 {
     const struct resolver *resolver = writer->resolver;
-    node_array *children = &folder->node->children;
+    node_array *children = &directory->node->children;
     if (children->count)
         qsort(children->items, children->count, sizeof(struct node *), compare_nodes);
-    if (!folder->node->parent) {
-        add_node(writer, folder, resolver->dev);
-        add_node(writer, folder, resolver->proc);
+    if (!directory->node->parent) {
+        add_node(writer, directory, resolver->dev);
+        add_node(writer, directory, resolver->proc);
     }
     FOR_EACH (child, children)
         if (*child != resolver->dev && *child != resolver->proc)
-            add_node(writer, folder, *child);
+            add_node(writer, directory, *child);
 }
 
 static int compare_pins(const void *left, const void *right)
@@ -299,9 +303,10 @@ int write_steps(struct resolver *resolver)
     FOR_EACH (step, &plan->steps)
         mount_count += step_is_mount(step);
     if (mount_count > MAX_MOUNTS)
-        return fail(resolver->error,
-                    "the policy needs %zu mounts, and the limit is 50,000; name folders in place "
-                    "of the files in them",
-                    mount_count);
+        return fail(
+            resolver->error,
+            "the policy needs %zu mounts, and the limit is 50,000; name directories in place "
+            "of the files in them",
+            mount_count);
     return 0;
 }

@@ -4,7 +4,7 @@
  */
 #include <string.h>
 
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/resolve/resolver.h"
 
 static const char private_dev[] = "the private /dev";
@@ -15,9 +15,9 @@ static const char *const proc_origins[] = {
     [PROC_HOST] = "proc = host",
 };
 
-static bool is_in(const struct node *node, const char *folder)
+static bool is_in(const struct node *node, const char *directory)
 {
-    return path_is_within(node->path, folder);
+    return path_is_within(node->path, directory);
 }
 
 bool is_system_path(const struct node *node)
@@ -36,30 +36,30 @@ static void mark_dev(struct resolver *resolver)
             node_mark(device, MARK_DEVICE, private_dev);
     }
 
-    /* It is a folder inside, whatever it is on the host. */
+    /* It is a directory inside, whatever it is on the host. */
     struct node *shm = tree_child(tree, resolver->dev, "shm");
-    if (!node_is(shm, FILE_FOLDER)) {
+    if (!node_is(shm, FILE_DIRECTORY)) {
         shm->presence = ABSENT;
         shm->target = NULL;
     }
 }
 
-int mark_system_folders(struct resolver *resolver)
+int mark_system_directories(struct resolver *resolver)
 {
     struct tree *tree = &resolver->tree;
     enum proc_mode mode = resolver->policy->files.proc;
-    if (!node_is(tree->root, FILE_FOLDER))
+    if (!node_is(tree->root, FILE_DIRECTORY))
         return fail(resolver->error, "cannot look at /");
     resolver->dev = tree_child(tree, tree->root, "dev");
     resolver->proc = tree_child(tree, tree->root, "proc");
-    if (mode == PROC_HOST && !node_is(resolver->proc, FILE_FOLDER))
+    if (mode == PROC_HOST && !node_is(resolver->proc, FILE_DIRECTORY))
         return fail(resolver->error, "proc = host: there is no /proc here; use proc = fresh");
 
     mark_dev(resolver);
     node_mark(resolver->proc, MARK_FENCE, proc_origins[mode]);
     node_mark(resolver->proc, mode == PROC_NONE ? MARK_HIDE : MARK_SHOW, proc_origins[mode]);
     struct node *sys = tree_child(tree, tree->root, "sys");
-    if (node_is(sys, FILE_FOLDER))
+    if (node_is(sys, FILE_DIRECTORY))
         node_mark(sys, MARK_FENCE, "the kernel's /sys");
     return 0;
 }
@@ -73,7 +73,7 @@ int mark_shared_memory(struct resolver *resolver)
     return 0;
 }
 
-int show_system_folders(struct resolver *resolver)
+int show_system_directories(struct resolver *resolver)
 {
     FOR_EACH (node, &resolver->dev->children)
         if (state_of(*node).sight == SIGHT_DEVICE)

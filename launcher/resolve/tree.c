@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "base/letters.h"
+#include "base/base.h"
 #include "launcher/placeholder.h"
 
 enum {
@@ -13,9 +13,10 @@ enum {
     SHORT_LISTING = 128, /* searching a longer one costs more than asking the host */
 };
 
-static struct node **bucket_of(const struct tree *tree, const struct node *folder, const char *name)
+static struct node **bucket_of(const struct tree *tree, const struct node *directory,
+                               const char *name)
 {
-    return &tree->buckets[hash_string((uintptr_t)folder, name) & (tree->bucket_count - 1)];
+    return &tree->buckets[hash_string((uintptr_t)directory, name) & (tree->bucket_count - 1)];
 }
 
 static void add_to_bucket(struct tree *tree, struct node *node)
@@ -39,42 +40,43 @@ static void grow_buckets(struct tree *tree)
     }
 }
 
-static bool is_sandbox_own(const struct node *folder, const char *name)
+static bool is_sandbox_own(const struct node *directory, const char *name)
 {
     static const char *const in_dev[] = {"fd", "stdin", "stdout", "stderr", "ptmx", "pts", "tmp"};
-    if (strcmp(folder->path, "/proc") == 0)
+    if (strcmp(directory->path, "/proc") == 0)
         return isdigit((unsigned char)*name) || strcmp(name, "self") == 0 ||
                strcmp(name, "thread-self") == 0;
-    if (strcmp(folder->path, "/dev") == 0)
+    if (strcmp(directory->path, "/dev") == 0)
         for (size_t i = 0; i < COUNT_OF(in_dev); i++)
             if (strcmp(name, in_dev[i]) == 0)
                 return true;
-    return folder->is_sandbox_own;
+    return directory->is_sandbox_own;
 }
 
-static struct node *find_or_add(struct tree *tree, struct node *folder, const char *name)
+static struct node *find_or_add(struct tree *tree, struct node *directory, const char *name)
 {
-    for (struct node *node = *bucket_of(tree, folder, name); node; node = node->next_in_bucket)
-        if (node->parent == folder && strcmp(node->name, name) == 0)
+    for (struct node *node = *bucket_of(tree, directory, name); node; node = node->next_in_bucket)
+        if (node->parent == directory && strcmp(node->name, name) == 0)
             return node;
 
-    size_t folder_length = folder->parent ? strlen(folder->path) : 0, name_size = strlen(name) + 1;
-    char *path = arena_allocate(&tree->arena, folder_length + 1 + name_size);
-    memcpy(path, folder->path, folder_length);
-    path[folder_length] = '/';
+    size_t directory_length = directory->parent ? strlen(directory->path) : 0,
+           name_size = strlen(name) + 1;
+    char *path = arena_allocate(&tree->arena, directory_length + 1 + name_size);
+    memcpy(path, directory->path, directory_length);
+    path[directory_length] = '/';
 
     struct node *node = arena_allocate(&tree->arena, sizeof *node);
     node->path = path;
-    node->name = memcpy(path + folder_length + 1, name, name_size);
-    node->parent = folder;
-    node->is_sandbox_own = is_sandbox_own(folder, name);
+    node->name = memcpy(path + directory_length + 1, name, name_size);
+    node->parent = directory;
+    node->is_sandbox_own = is_sandbox_own(directory, name);
     if (++tree->node_count > tree->bucket_count)
         grow_buckets(tree);
     add_to_bucket(tree, node);
     return node;
 }
 
-/* The modes that were read prove nothing: another run can close a folder for just a moment. */
+/* The modes that were read prove nothing: another run can close a directory for just a moment. */
 static void meet_obstacle(struct tree *tree, struct node *node)
 {
     node = tree_deepest_seen(tree, node);
@@ -96,7 +98,7 @@ static bool hide_if_dead_mount(struct tree *tree, struct node *node)
     if (!node->is_dead_mount)
         return false;
     node->presence = PRESENT;
-    node->status = (struct file_status){.type = FILE_FOLDER};
+    node->status = (struct file_status){.type = FILE_DIRECTORY};
     node->is_examined = node->is_listed = node->is_unlistable = true;
     node_mark(node, MARK_HIDE, "a mount that does not answer");
     return true;
@@ -120,16 +122,16 @@ static enum presence after_failure(struct tree *tree, struct node *node, struct 
 }
 
 /* A listing answers for absent names, once a lookup has shown that it would say the same. */
-static bool may_contain(const struct node *folder, const char *name)
+static bool may_contain(const struct node *directory, const char *name)
 {
-    if (!node_is(folder, FILE_FOLDER))
+    if (!node_is(directory, FILE_DIRECTORY))
         return false;
-    if (!folder->is_listed || folder->is_unlistable || !folder->is_searchable)
+    if (!directory->is_listed || directory->is_unlistable || !directory->is_searchable)
         return true;
-    if (folder->letter_case >= CASE_IGNORED) /* Only the file system knows all that it folds. */
+    if (directory->letter_case >= CASE_IGNORED) /* Only the file system knows all that it folds. */
         return true;
     size_t searched = 0;
-    for (const struct folder_entry *entry = folder->entries; entry; entry = entry->next)
+    for (const struct directory_entry *entry = directory->entries; entry; entry = entry->next)
         if (++searched > SHORT_LISTING || equals_ignoring_case(entry->name, name))
             return true; /* some file systems ignore letter case */
     return false;
@@ -226,7 +228,7 @@ int tree_check(const struct tree *tree, struct error *error)
 static const char *usual_spelling(struct tree *tree, struct node *directory, const char *name)
 {
     (void)tree_list(tree, directory);
-    for (const struct folder_entry *entry = directory->entries; entry; entry = entry->next)
+    for (const struct directory_entry *entry = directory->entries; entry; entry = entry->next)
         if (equals_ignoring_case(entry->name, name))
             return entry->name;
     FOR_EACH (child, &directory->children)
@@ -235,29 +237,29 @@ static const char *usual_spelling(struct tree *tree, struct node *directory, con
     return name;
 }
 
-struct node *tree_child(struct tree *tree, struct node *folder, const char *name)
+struct node *tree_child(struct tree *tree, struct node *directory, const char *name)
 {
-    struct node *node = examine(tree, find_or_add(tree, folder, name));
-    if (folder->letter_case < CASE_IGNORED || node->is_kept)
+    struct node *node = examine(tree, find_or_add(tree, directory, name));
+    if (directory->letter_case < CASE_IGNORED || node->is_kept)
         return node;
-    const char *usual = usual_spelling(tree, folder, name);
-    struct node *same = examine(tree, find_or_add(tree, folder, usual));
+    const char *usual = usual_spelling(tree, directory, name);
+    struct node *same = examine(tree, find_or_add(tree, directory, usual));
     return same->presence == node->presence ? same : node;
 }
 
-struct node *tree_subfolder(struct tree *tree, struct node *folder, const char *name)
+struct node *tree_subdirectory(struct tree *tree, struct node *directory, const char *name)
 {
-    struct node *node = find_or_add(tree, folder, name);
+    struct node *node = find_or_add(tree, directory, name);
     if (!node->is_examined) {
         node->presence = PRESENT;
-        node->status.type = FILE_FOLDER;
+        node->status.type = FILE_DIRECTORY;
     }
     return node;
 }
 
 struct listing {
     struct tree *tree;
-    struct node *folder;
+    struct node *directory;
     entry_filter *is_wanted;
 };
 
@@ -267,30 +269,30 @@ static void add_entry(void *context, const char *name, enum file_type type)
     if (listing->is_wanted && !listing->is_wanted(name, type))
         return;
     size_t size = strlen(name) + 1;
-    struct folder_entry *entry = arena_allocate(&listing->tree->arena, sizeof *entry + size);
-    entry->next = listing->folder->entries;
+    struct directory_entry *entry = arena_allocate(&listing->tree->arena, sizeof *entry + size);
+    entry->next = listing->directory->entries;
     entry->type = type;
     memcpy(entry->name, name, size);
-    listing->folder->entries = entry;
+    listing->directory->entries = entry;
 }
 
-bool tree_list_some(struct tree *tree, struct node *folder, entry_filter *is_wanted)
+bool tree_list_some(struct tree *tree, struct node *directory, entry_filter *is_wanted)
 {
-    if (!folder->is_listed && node_is(folder, FILE_FOLDER)) {
-        struct listing listing = {tree, folder, is_wanted};
-        folder->entries = NULL;
-        if (strlen(folder->path) >= PATH_MAX)
-            folder->is_unlistable = true;
-        else if (tree->view->list(tree->view, folder->path, add_entry, &listing) < 0)
-            folder->is_unlistable = after_failure(tree, folder, folder) == UNSEEN;
-        folder->is_listed = !is_wanted;
+    if (!directory->is_listed && node_is(directory, FILE_DIRECTORY)) {
+        struct listing listing = {tree, directory, is_wanted};
+        directory->entries = NULL;
+        if (strlen(directory->path) >= PATH_MAX)
+            directory->is_unlistable = true;
+        else if (tree->view->list(tree->view, directory->path, add_entry, &listing) < 0)
+            directory->is_unlistable = after_failure(tree, directory, directory) == UNSEEN;
+        directory->is_listed = !is_wanted;
     }
-    return folder->presence != UNSEEN && !folder->is_unlistable;
+    return directory->presence != UNSEEN && !directory->is_unlistable;
 }
 
-bool tree_list(struct tree *tree, struct node *folder)
+bool tree_list(struct tree *tree, struct node *directory)
 {
-    return tree_list_some(tree, folder, NULL);
+    return tree_list_some(tree, directory, NULL);
 }
 
 enum letter_case tree_letter_case(struct tree *tree, struct node *directory)
@@ -299,7 +301,7 @@ enum letter_case tree_letter_case(struct tree *tree, struct node *directory)
         return CASE_MATTERS;
     if (directory->letter_case != CASE_UNKNOWN || !tree_list(tree, directory))
         return directory->letter_case;
-    const struct folder_entry *entry = directory->entries;
+    const struct directory_entry *entry = directory->entries;
     for (; entry && directory->letter_case == CASE_UNKNOWN; entry = entry->next)
         examine(tree, find_or_add(tree, directory, entry->name));
     return directory->letter_case;
@@ -343,22 +345,22 @@ struct node *tree_deepest_seen(struct tree *tree, struct node *node)
     return node;
 }
 
-int tree_create_error(struct tree *tree, struct node *folder)
+int tree_create_error(struct tree *tree, struct node *directory)
 {
-    if (!folder->is_create_known) {
-        int result = tree->view->can_create(tree->view, folder->path);
-        folder->create_error = result < 0 ? errno : result;
-        folder->is_create_known = true;
+    if (!directory->is_create_known) {
+        int result = tree->view->can_create(tree->view, directory->path);
+        directory->create_error = result < 0 ? errno : result;
+        directory->is_create_known = true;
     }
-    return folder->create_error;
+    return directory->create_error;
 }
 
-void tree_assume_folder(struct tree *tree, struct node *node)
+void tree_assume_directory(struct tree *tree, struct node *node)
 {
     (void)tree_list(tree, node->parent); /* a failure shows when a glob needs the entries */
-    add_entry(&(struct listing){tree, node->parent, NULL}, node->name, FILE_FOLDER);
+    add_entry(&(struct listing){tree, node->parent, NULL}, node->name, FILE_DIRECTORY);
     node->presence = PRESENT;
-    node->status = (struct file_status){FILE_FOLDER, 0755, true, PLACEHOLDER_NONE};
+    node->status = (struct file_status){FILE_DIRECTORY, 0755, true, PLACEHOLDER_NONE};
     node->is_listed = node->is_searchable = node->is_create_known = true;
 }
 

@@ -1,13 +1,13 @@
 /* The paths that the resolver has looked at: one node each, with what the rules say of it. */
 #pragma once
 
-#include "base/memory.h"
+#include "base/base.h"
 #include "launcher/resolve/view.h"
 
 enum presence {
     ABSENT, /* a placeholder counts as absent */
     PRESENT,
-    UNSEEN, /* its folder cannot be searched */
+    UNSEEN, /* its directory cannot be searched */
 };
 
 /* What a rule can say of a path. state.c says what the marks add up to. */
@@ -30,8 +30,8 @@ enum mark {
     MARK_COUNT,
 };
 
-struct folder_entry {
-    const struct folder_entry *next;
+struct directory_entry {
+    const struct directory_entry *next;
     enum file_type type;
     char name[];
 };
@@ -47,10 +47,10 @@ struct node {
     /* What the host has here. */
     enum presence presence;
     struct file_status status;
-    const char *target;                 /* of a link */
-    const char *text;                   /* of a file, after tree_read */
-    const struct folder_entry *entries; /* of a folder, after tree_list */
-    enum letter_case letter_case;       /* of a directory, once a name in it has shown that */
+    const char *target;                    /* of a link */
+    const char *text;                      /* of a file, after tree_read */
+    const struct directory_entry *entries; /* of a directory, after tree_list */
+    enum letter_case letter_case;          /* of a directory, once a name in it has shown that */
     int create_error;
     bool is_dead_mount; /* hidden, since nothing can be known of what it holds */
     bool is_examined, is_listed, is_unlistable, is_searchable, is_create_known;
@@ -61,10 +61,10 @@ struct node {
     const char *content;           /* replaces the file's own */
     const char *content_origin;
     bool is_settings; /* lies where tools look for their settings */
-    bool is_kept;                  /* among its parent's children */
-    bool is_shown;                 /* exists inside, even if its folder is a tmpfs */
-    bool is_way;                   /* something beneath it is shown */
-    bool is_rebuilt;               /* a tmpfs of binds, to make room for a name the host lacks */
+    bool is_kept;     /* among its parent's children */
+    bool is_shown;    /* exists inside, even if its directory is a tmpfs */
+    bool is_way;      /* something beneath it is shown */
+    bool is_rebuilt;  /* a tmpfs of binds, to make room for a name the host lacks */
     bool is_git_directory, is_work_tree;
     struct node *common_directory; /* of a git directory: the one that has its config */
     bool is_users_setting;         /* its placeholder takes the form that suits a home directory */
@@ -85,7 +85,8 @@ struct tree {
     unsigned glob_round;
     const struct node *fault; /* the first that the host failed to answer for, or NULL */
     int fault_reason;
-    /* What refused a look within a folder of the caller's, or NULL. The caller's own come first. */
+    /* What refused a look within a directory of the caller's, or NULL. The caller's own come first.
+     */
     const struct node *obstacle;
     struct arena arena;
 };
@@ -96,14 +97,14 @@ void tree_free(struct tree *tree);
 int tree_check(const struct tree *tree, struct error *error);
 
 /* The node for one name in a directory, spelled as on disk. The host is asked once. */
-struct node *tree_child(struct tree *tree, struct node *folder, const char *name);
-/* The same for a name that a listing gave as a folder, without asking again. */
-struct node *tree_subfolder(struct tree *tree, struct node *folder, const char *name);
-/* Fills `entries`. False if they cannot be known; what is no folder has none. */
-bool tree_list(struct tree *tree, struct node *folder);
+struct node *tree_child(struct tree *tree, struct node *directory, const char *name);
+/* The same for a name that a listing gave as a directory, without asking again. */
+struct node *tree_subdirectory(struct tree *tree, struct node *directory, const char *name);
+/* Fills `entries`. False if they cannot be known; what is no directory has none. */
+bool tree_list(struct tree *tree, struct node *directory);
 /* The same, but `entries` may lack those that are not wanted. That saves their memory. */
 typedef bool entry_filter(const char *name, enum file_type type);
-bool tree_list_some(struct tree *tree, struct node *folder, entry_filter *is_wanted);
+bool tree_list_some(struct tree *tree, struct node *directory, entry_filter *is_wanted);
 /* CASE_UNKNOWN only if no name in the directory has a letter, or it cannot be listed. */
 enum letter_case tree_letter_case(struct tree *tree, struct node *directory);
 bool tree_ignores_case(struct tree *tree, struct node *directory);
@@ -111,20 +112,20 @@ bool tree_ignores_case(struct tree *tree, struct node *directory);
 const char *tree_folded_name(struct tree *tree, struct node *directory, const char *name);
 /* The text of a small regular file, or NULL. */
 const char *tree_read(struct tree *tree, struct node *file);
-/* The node itself if it can be seen, or else the nearest folder above it that can. */
+/* The node itself if it can be seen, or else the nearest directory above it that can. */
 struct node *tree_deepest_seen(struct tree *tree, struct node *node);
-/* 0 if the caller can make a name in this folder, or else the reason as an errno. */
-int tree_create_error(struct tree *tree, struct node *folder);
-/* From now on, an absent name counts as an empty folder of the caller's. */
-void tree_assume_folder(struct tree *tree, struct node *node);
+/* 0 if the caller can make a name in this directory, or else the reason as an errno. */
+int tree_create_error(struct tree *tree, struct node *directory);
+/* From now on, an absent name counts as an empty directory of the caller's. */
+void tree_assume_directory(struct tree *tree, struct node *node);
 
 bool node_is(const struct node *node, enum file_type type);
 /* The topmost absent node on the way to an absent one. */
 struct node *node_first_absent(struct node *node);
-/* Enters it, and the folders above it, among their parents' children. */
+/* Enters it, and the directories above it, among their parents' children. */
 void node_keep(struct node *node);
 void node_mark(struct node *node, enum mark mark, const char *origin);
-/* Marks it and every folder above it. */
+/* Marks it and every directory above it. */
 void node_mark_way(struct node *node, enum mark mark, const char *origin);
 /* Makes it, and the way to it, exist inside. */
 void node_show(struct node *node);

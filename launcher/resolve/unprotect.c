@@ -1,16 +1,16 @@
 /* Which protected names `unprotect` lifts. */
 #include <string.h>
 
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/resolve/pattern.h"
 #include "launcher/resolve/resolver.h"
 
 /* Follows no link in a writable tree: the command could aim it at what it wants lifted. */
-static struct node *step_into(struct tree *tree, struct node *folder, const char *name)
+static struct node *step_into(struct tree *tree, struct node *directory, const char *name)
 {
     if (strcmp(name, "..") == 0)
-        return folder->parent ? folder->parent : folder;
-    struct node *child = tree_child(tree, folder, name);
+        return directory->parent ? directory->parent : directory;
+    struct node *child = tree_child(tree, directory, name);
     struct route route = route_follow(tree, route_at(child));
     for (const struct trail *trail = route.trail; trail; trail = trail->earlier)
         if (trail->node->target && writable_tree_of(trail->node->parent))
@@ -49,7 +49,7 @@ static bool lifts_everywhere(const char *text, const char *name)
     return text[0] == '.' && path_is_within(name, text);
 }
 
-bool is_lifted(struct resolver *resolver, const struct node *folder, const char *path,
+bool is_lifted(struct resolver *resolver, const struct node *directory, const char *path,
                const char *name)
 {
     if (!resolver->lifted_paths.count)
@@ -58,8 +58,8 @@ bool is_lifted(struct resolver *resolver, const struct node *folder, const char 
         if (lifts_everywhere(rule->text, name))
             return true;
 
-    const char *whole =
-        arena_printf(&resolver->tree.arena, "%s/%s", folder->parent ? folder->path : "", path);
+    const char *whole = arena_printf(&resolver->tree.arena, "%s/%s",
+                                     directory->parent ? directory->path : "", path);
     FOR_EACH (lifted, &resolver->lifted_paths) {
         if (!path_is_within(whole, lifted->base->path))
             continue;

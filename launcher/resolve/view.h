@@ -4,10 +4,10 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "base/text.h"
+#include "base/base.h"
 #include "launcher/plan.h"
 
-enum file_type { FILE_REGULAR, FILE_FOLDER, FILE_LINK, FILE_SOCKET, FILE_DEVICE, FILE_OTHER };
+enum file_type { FILE_REGULAR, FILE_DIRECTORY, FILE_LINK, FILE_SOCKET, FILE_DEVICE, FILE_OTHER };
 
 struct file_status {
     enum file_type type;
@@ -36,10 +36,10 @@ struct view {
                 void (*found)(void *context, const char *name, enum file_type type), void *context);
     /* The bytes of a small regular file, such as a .git pointer. */
     int (*read)(const struct view *view, const char *path, struct text *content);
-    /* 0 if the caller can make a name in this folder; otherwise EACCES, EPERM or EROFS. */
-    int (*can_create)(const struct view *view, const char *folder);
-    /* Runs `work` with a view that can list and search the caller's folders whatever their modes.
-     * Returns its result, or fills `error` if it could not run. */
+    /* 0 if the caller can make a name in this directory; otherwise EACCES, EPERM or EROFS. */
+    int (*can_create)(const struct view *view, const char *directory);
+    /* Runs `work` with a view that can list and search the caller's directories whatever their
+     * modes. Returns its result, or fills `error` if it could not run. */
     int (*as_owner)(const struct view *view, view_work *work, void *context, struct error *error);
 
     /* The rest may be NULL in a view that has no such file systems. */

@@ -1,7 +1,7 @@
 /* Marked nodes -> the tables that --explain and the reports look things up in. */
 #include <string.h>
 
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/resolve/resolver.h"
 
 static struct zone zone_of(const struct node *node, struct state state)
@@ -32,10 +32,10 @@ static bool is_same_zone(const struct zone *left, const struct zone *right)
            left->origin == right->origin;
 }
 
-static void add_zones(struct plan *plan, const struct node *node, struct state folder,
+static void add_zones(struct plan *plan, const struct node *node, struct state directory,
                       const struct zone *outer)
 {
-    struct state state = state_within(folder, node);
+    struct state state = state_within(directory, node);
     struct zone zone = zone_of(node, state);
     if (!outer || !is_same_zone(&zone, outer)) {
         zone.path = arena_copy(&plan->arena, node->path);
@@ -45,12 +45,12 @@ static void add_zones(struct plan *plan, const struct node *node, struct state f
         add_zones(plan, *child, state, &zone);
 }
 
-static void add_own_zone(struct plan *plan, const char *path, const struct node *folder)
+static void add_own_zone(struct plan *plan, const char *path, const struct node *directory)
 {
     ARRAY_PUSH(&plan->zones, (struct zone){.path = path,
                                            .access = ACCESS_WRITABLE,
                                            .is_private = true,
-                                           .origin = folder->marks[MARK_FENCE]});
+                                           .origin = directory->marks[MARK_FENCE]});
 }
 
 /* What can be written in /dev and /proc without a node that says so. */

@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/process.h"
+#include "base/base.h"
 #include "launcher/sandbox/message.h"
 #include "seccomp/filter.h"
 
@@ -32,7 +32,7 @@ static int announce(const struct init *init, struct error *error)
 {
     int observer = init->is_observed ? filter_install_observer(error) : -1;
     if (init->is_observed && observer < 0)
-        say("file reports are off: %s", error->text);
+        print_warning("file reports are off: %s", error->text);
     if (message_send_fds(init->channel, MESSAGE_READY, &observer, observer < 0 ? 0 : 1) < 0 ||
         message_await(init->channel, MESSAGE_GO) < 0)
         return fail_errno(error, "init cannot reach nsbox");

@@ -5,10 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/landlock.h"
-#include "base/open.h"
-#include "base/path.h"
+#include "base/base.h"
 
 enum {
     RIGHTS_ON_DIRECTORIES = LANDLOCK_REMOVE_DIR | LANDLOCK_REMOVE_FILE | LANDLOCK_MAKE_CHAR |

@@ -8,8 +8,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/base.h"
 
 struct fd_name {
     char text[16];
@@ -43,7 +42,7 @@ static int replace(const struct tree *tree, int fd, const struct stat *status, i
     return dup2(fresh, fd);
 }
 
-/* Landlock allows all that lies beneath a writable folder, whatever is mounted there inside. */
+/* Landlock allows all that lies beneath a writable directory, whatever is mounted there inside. */
 static bool escapes_fence(const struct init *init, const char *path)
 {
     const struct zone *zone = plan_zone(init->plan, path);
@@ -76,16 +75,17 @@ static int reopen(const struct tree *tree, const struct init *init, int fd, stru
         return fail_errno(error, "cannot examine descriptor %d", fd);
     if (S_ISCHR(status.st_mode) && status.st_rdev == makedev(1, 3))
         return reopen_null(tree, fd, &status, error);
-    bool is_folder = S_ISDIR(status.st_mode);
-    if (!is_folder && (!S_ISREG(status.st_mode) || !status.st_nlink))
+    bool is_directory = S_ISDIR(status.st_mode);
+    if (!is_directory && (!S_ISREG(status.st_mode) || !status.st_nlink))
         return 0;
     int flags = fcntl(fd, F_GETFL);
     if (flags < 0 || readlinkat(tree->self, name_of(fd).text, path, sizeof path - 1) < 0)
         return fail_errno(error, "cannot examine descriptor %d", fd);
-    if (!is_folder && (flags & (O_WRONLY | O_RDWR) || path[0] != '/' || !escapes_fence(init, path)))
+    if (!is_directory &&
+        (flags & (O_WRONLY | O_RDWR) || path[0] != '/' || !escapes_fence(init, path)))
         return 0;
-    SCOPED_FD twin = is_folder ? open_within(tree->root, path)
-                               : mount_copy_path(tree->host, path, MOUNT_RO_NOSUID_NODEV);
+    SCOPED_FD twin = is_directory ? open_within(tree->root, path)
+                                  : mount_copy_path(tree->host, path, MOUNT_RO_NOSUID_NODEV);
     if (replace(tree, fd, &status, twin) < 0)
         return fail_errno(error, "cannot hand over descriptor %d, %s, under the policy", fd, path);
     return 0;

@@ -1,7 +1,7 @@
 /*
  * An inherited descriptor is on the host's mounts, where no mask is. Those that would lead around
- * one are opened anew: a folder or /dev/null inside the sandbox, an unwritable file on a read-only
- * mount.
+ * one are opened anew: a directory or /dev/null inside the sandbox, an unwritable file on a
+ * read-only mount.
  */
 #pragma once
 

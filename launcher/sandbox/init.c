@@ -18,10 +18,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/capabilities.h"
-#include "base/fd.h"
-#include "base/namespaces.h"
-#include "base/process.h"
+#include "base/base.h"
 #include "launcher/sandbox/fence.h"
 #include "launcher/sandbox/inherited.h"
 #include "launcher/sandbox/message.h"
@@ -33,7 +30,7 @@
 struct setup {
     const struct init *init;
     struct tree tree;
-    int self;            /* init's folder in /proc */
+    int self;            /* init's directory in /proc */
     int socket_requests; /* from the bridge, or -1 */
     int keeper;          /* the channel to it, or -1 if there is none */
     bool names_are_held;
@@ -126,10 +123,12 @@ static int reopen_inherited(struct setup *setup, struct error *error)
 
 static int enter_tree(struct setup *setup, struct error *error)
 {
-    const char *folder = setup->init->plan->working_folder;
+    const char *directory = setup->init->plan->working_directory;
     if (tree_enter(&setup->tree, error) < 0)
         return -1;
-    return chdir(folder) < 0 ? fail_errno(error, "cannot enter the working folder %s", folder) : 0;
+    return chdir(directory) < 0
+               ? fail_errno(error, "cannot enter the working directory %s", directory)
+               : 0;
 }
 
 static int equip_keeper(struct setup *setup, struct error *error)

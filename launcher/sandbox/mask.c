@@ -8,26 +8,24 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/letters.h"
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/placeholder.h"
 
 /* /dev is read-only, so a link to here reads as ENOENT and refuses a write with EROFS. */
 #define ABSENT_TARGET "/dev/.absent"
 
-const char *mask_pinned_folder(const struct plan *plan)
+const char *mask_pinned_directory(const struct plan *plan)
 {
-    char *folder = NULL;
+    char *directory = NULL;
     FOR_EACH (step, &plan->steps) {
         if (step->kind != STEP_PIN)
             continue;
-        if (!folder)
-            folder = memcpy(allocate(strlen(step->path) + 1), step->path, strlen(step->path));
-        while (!path_is_within(step->path, folder) || strcmp(step->path, folder) == 0)
-            folder[path_parent_length(folder)] = '\0';
+        if (!directory)
+            directory = memcpy(allocate(strlen(step->path) + 1), step->path, strlen(step->path));
+        while (!path_is_within(step->path, directory) || strcmp(step->path, directory) == 0)
+            directory[path_parent_length(directory)] = '\0';
     }
-    return folder;
+    return directory;
 }
 
 /*
@@ -38,7 +36,7 @@ static int open_pin_view(struct tree *tree)
 {
     if (mkdirat(tree->store, "pins", 0) < 0)
         return -1;
-    tree->pins = mount_copy_path(tree->host, tree->pinned_folder, MOUNT_RO_NOSUID_NODEV);
+    tree->pins = mount_copy_path(tree->host, tree->pinned_directory, MOUNT_RO_NOSUID_NODEV);
     return tree->pins < 0 ? -1 : mount_attach(tree->pins, tree->store, "pins");
 }
 
@@ -47,12 +45,12 @@ int mask_fill_store(struct tree *tree)
     if (symlinkat(ABSENT_TARGET, tree->store, "absent") < 0 ||
         mkdirat(tree->store, "empty", 0555) < 0 || mkdirat(tree->store, "closed", 0444) < 0)
         return -1;
-    return tree->pinned_folder ? open_pin_view(tree) : 0;
+    return tree->pinned_directory ? open_pin_view(tree) : 0;
 }
 
 int mask_find_pins(struct tree *tree)
 {
-    if (!tree->pinned_folder)
+    if (!tree->pinned_directory)
         return 0;
     tree->pins = open_within(tree->store, "pins");
     return tree->pins < 0 ? -1 : 0;
@@ -62,7 +60,7 @@ int mask_open_target(const struct tree *tree, const struct step *step, const cha
 {
     if (step->kind != STEP_PIN)
         return open_within(tree->root, path);
-    const char *rest = path + strlen(tree->pinned_folder);
+    const char *rest = path + strlen(tree->pinned_directory);
     return open_within(tree->pins, *rest ? rest : "/");
 }
 
@@ -94,7 +92,8 @@ static int null_mask(const struct tree *tree)
 static int hiding_mask(const struct tree *tree, const struct step *step, mode_t type)
 {
     if (S_ISDIR(type))
-        return mount_copy(tree->store, step->mode == 0444 ? "closed" : "empty", MOUNT_RO_NOSUID_NODEV);
+        return mount_copy(tree->store, step->mode == 0444 ? "closed" : "empty",
+                          MOUNT_RO_NOSUID_NODEV);
     if (step->flags & STEP_SEEMS_ABSENT)
         return mount_copy(tree->store, "absent", MOUNT_RO_NOSUID_NODEV);
     return null_mask(tree);
@@ -152,8 +151,8 @@ int mask_holds_in_any_case(const struct tree *tree, const struct step *step)
     return mount_is_top(found);
 }
 
-int mask_hide_file(const struct tree *tree, int folder, const struct step *step)
+int mask_hide_file(const struct tree *tree, int directory, const struct step *step)
 {
-    SCOPED_FD mask = folder < 0 ? -1 : hiding_mask(tree, step, S_IFREG);
-    return mask < 0 ? -1 : mount_attach(mask, folder, path_last_name(step->path));
+    SCOPED_FD mask = directory < 0 ? -1 : hiding_mask(tree, step, S_IFREG);
+    return mask < 0 ? -1 : mount_attach(mask, directory, path_last_name(step->path));
 }

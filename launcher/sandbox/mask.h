@@ -6,8 +6,8 @@
 
 #include "launcher/sandbox/tree.h"
 
-/* The deepest folder above every pin, or NULL if there is no pin. Never freed. */
-const char *mask_pinned_folder(const struct plan *plan);
+/* The deepest directory above every pin, or NULL if there is no pin. Never freed. */
+const char *mask_pinned_directory(const struct plan *plan);
 int mask_fill_store(struct tree *tree);
 /* For the keeper: opens `pins` in a store that init has filled. */
 int mask_find_pins(struct tree *tree);
@@ -18,5 +18,5 @@ int mask_open_target(const struct tree *tree, const struct step *step, const cha
 int mask_apply(const struct tree *tree, const struct step *step);
 /* 1 if the step's mask is also found under another spelling of its name, or nothing is. */
 int mask_holds_in_any_case(const struct tree *tree, const struct step *step);
-/* The same as mask_apply in half the calls, for a file in `folder`. It fails on a directory. */
-int mask_hide_file(const struct tree *tree, int folder, const struct step *step);
+/* The same as mask_apply in half the calls, for a file in `directory`. It fails on a directory. */
+int mask_hide_file(const struct tree *tree, int directory, const struct step *step);

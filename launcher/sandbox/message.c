@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 
 static const size_t header_size = offsetof(struct message, error.text);
 

@@ -3,11 +3,11 @@
 
 #include <stddef.h>
 
-#include "base/error.h"
+#include "base/base.h"
 
 enum message_kind {
     /* init to nsbox */
-    MESSAGE_NEEDS_IDS, /* with init's folder in /proc */
+    MESSAGE_NEEDS_IDS, /* with init's directory in /proc */
     MESSAGE_READY,     /* to start the command; with the observer's listener, if there is one */
     MESSAGE_STOPPED,   /* value: the signal that stopped the command; with the stop pipe (job.c) */
     MESSAGE_RESUMED,   /* answers each request to pass SIGCONT on */

@@ -5,11 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/capabilities.h"
-#include "base/fd.h"
-#include "base/ids.h"
-#include "base/namespaces.h"
-#include "base/text.h"
+#include "base/base.h"
 
 enum { MAP_SIZE_LIMIT = 16 * 1024 };
 

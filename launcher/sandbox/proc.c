@@ -7,8 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/mount.h"
+#include "base/base.h"
 
 /* The copy is as read-only as `proc` still is. */
 static int freeze(int proc, const char *name)
@@ -28,10 +27,10 @@ static bool is_shared(const struct dirent *entry)
 /* Their owner needs no capability to write any of them, or to chmod them for the whole host. */
 static int freeze_all(int proc)
 {
-    SCOPED_FD folder = openat(proc, ".", O_RDONLY | O_CLOEXEC);
+    SCOPED_FD directory = openat(proc, ".", O_RDONLY | O_CLOEXEC);
     string_array names = {0};
     struct arena arena = {0};
-    int result = folder < 0 ? -1 : list_folder(folder, is_shared, &names, &arena);
+    int result = directory < 0 ? -1 : list_directory(directory, is_shared, &names, &arena);
     for (size_t i = 0; result == 0 && i < names.count; i++)
         result = freeze(proc, names.items[i]);
     ARRAY_FREE(&names);
@@ -45,7 +44,7 @@ int proc_thaw_processes(int proc, bool shares_network)
     if (fstat(proc, &status) < 0)
         return -1;
     bool is_owner = status.st_uid == geteuid();
-    if (is_owner && shares_network) /* whose knobs are in every process's folder */
+    if (is_owner && shares_network) /* whose knobs are in every process's directory */
         return 0;
     return (is_owner ? freeze_all(proc) : freeze(proc, "sys")) < 0 ? -1 : mount_make_writable(proc);
 }

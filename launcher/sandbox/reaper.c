@@ -7,8 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/loop.h"
+#include "base/base.h"
 #include "launcher/sandbox/command.h"
 #include "launcher/sandbox/message.h"
 

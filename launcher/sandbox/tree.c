@@ -15,9 +15,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/namespaces.h"
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/sandbox/mask.h"
 #include "launcher/sandbox/proc.h"
 
@@ -34,7 +32,7 @@ int tree_begin(struct tree *tree, const struct plan *plan, int self, struct erro
 {
     *tree = (struct tree){.root = -1, .store = -1, .pins = -1, .parent = -1, .self = self};
     tree->shares_network = plan->network->mode == NETWORK_HOST;
-    tree->pinned_folder = mask_pinned_folder(plan);
+    tree->pinned_directory = mask_pinned_directory(plan);
     tree->host = open("/", O_PATH | O_CLOEXEC);
     if (tree->host < 0)
         return fail_refused(error, "cannot open /");
@@ -94,8 +92,8 @@ static int mount_proc(struct tree *tree, const struct step *step)
                                               : proc_thaw_processes(mount, tree->shares_network);
     if (errno != EPERM)
         return -1;
-    say("the kernel refuses a fresh /proc here, so it is empty; "
-        "proc = host shows the surrounding one");
+    print_warning("the kernel refuses a fresh /proc here, so it is empty; "
+                  "proc = host shows the surrounding one");
     return mount_tmpfs(tree,
                        &(struct step){.path = step->path, .mode = 0555, .flags = STEP_READ_ONLY});
 }
@@ -112,7 +110,7 @@ static int mount_store(struct tree *tree, const struct step *step)
     return attach(tree, step, &tree->store) < 0 ? -1 : mask_fill_store(tree);
 }
 
-/* Kept open, since a folder's steps come one after another. */
+/* Kept open, since a directory's steps come one after another. */
 static int parent_of(struct tree *tree, const char *path)
 {
     size_t length = path_parent_length(path);
@@ -131,7 +129,7 @@ static int make_node(struct tree *tree, const struct step *step)
     int parent = parent_of(tree, step->path);
     if (parent < 0)
         return -1;
-    if (step->kind == STEP_FOLDER)
+    if (step->kind == STEP_DIRECTORY)
         return mkdirat(parent, name, step->mode);
     if (step->kind == STEP_LINK)
         return symlinkat(step->source, parent, name);
@@ -168,7 +166,7 @@ static const struct {
     [STEP_PROC] = {mount_proc, "mount"},
     [STEP_DEVPTS] = {mount_devpts, "mount"},
     [STEP_DATA] = {mask, "replace"},
-    [STEP_FOLDER] = {make_node, "make the folder"},
+    [STEP_DIRECTORY] = {make_node, "make the directory"},
     [STEP_FILE] = {make_node, "make the mount point"},
     [STEP_LINK] = {make_node, "make the link"},
     [STEP_SEAL] = {seal, "seal"},

@@ -1,8 +1,7 @@
 /* The sandbox's file tree: the Plan's steps, taken in the new mount namespace. */
 #pragma once
 
-#include "base/mount.h"
-#include "base/open.h"
+#include "base/base.h"
 #include "launcher/plan.h"
 
 /* Every descriptor is -1 until it exists. */
@@ -10,15 +9,15 @@ struct tree {
     int host;   /* the root in which sources are looked up */
     int root;   /* the sandbox's */
     int store;  /* a covered tmpfs with the masks' sources */
-    int pins;   /* a covered view of `pinned_folder`, in which the pins are mounted */
-    int self;   /* this process's folder in /proc */
-    int parent; /* the folder that holds `child`, an earlier step's path */
+    int pins;   /* a covered view of `pinned_directory`, in which the pins are mounted */
+    int self;   /* this process's directory in /proc */
+    int parent; /* the directory that holds `child`, an earlier step's path */
     const char *child;
-    const char *pinned_folder;
+    const char *pinned_directory;
     bool root_is_first, shares_network;
 };
 
-/* Cuts the namespace off from the host's mounts. `self` is this process's folder in /proc. */
+/* Cuts the namespace off from the host's mounts. `self` is this process's directory in /proc. */
 int tree_begin(struct tree *tree, const struct plan *plan, int self, struct error *error);
 int tree_take_step(struct tree *tree, const struct step *step, struct error *error);
 /* Makes the tree this process's root, and lets go of the host's. */

@@ -6,8 +6,7 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
+#include "base/base.h"
 #include "launcher/sandbox/message.h"
 #include "launcher/supervise/leases.h"
 #include "launcher/supervise/survey.h"
@@ -37,28 +36,28 @@ static void collect(struct changes *changes, const struct plan *plan)
         for (const char *path = step->path; path[1];) {
             ARRAY_PUSH(&changes->names, path_last_name(path));
             path = arena_copy_part(&changes->arena, path, path_parent_length(path));
-            ARRAY_PUSH(&changes->folders, path);
+            ARRAY_PUSH(&changes->directories, path);
             if (*previous && path_is_within(previous, path))
                 break; /* the rest of the way is known */
         }
         previous = step->path;
     }
-    sort_without_repeats(&changes->folders);
+    sort_without_repeats(&changes->directories);
     sort_without_repeats(&changes->names);
 }
 
 bool changes_watch(struct changes *changes, const struct plan *plan)
 {
     const uint32_t events = IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR | IN_DONT_FOLLOW;
-    if (!changes->folders.count)
+    if (!changes->directories.count)
         collect(changes, plan);
     if (changes->fd < 0)
         changes->fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     if (changes->fd < 0)
         return false;
     bool is_complete = true;
-    FOR_EACH (folder, &changes->folders)
-        if (inotify_add_watch(changes->fd, *folder, events) < 0 && errno != ENOENT &&
+    FOR_EACH (directory, &changes->directories)
+        if (inotify_add_watch(changes->fd, *directory, events) < 0 && errno != ENOENT &&
             errno != ENOTDIR)
             is_complete = false;
     return is_complete;

@@ -12,7 +12,7 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 
 enum { DIRECTORIES_A_WALK = 128 };
 
@@ -33,7 +33,7 @@ static void watch_tree(int watch, int parent, const char *name, int *budget)
     *budget -= 1;
     (void)snprintf(path, sizeof path, "/proc/self/fd/%d", directory);
     (void)inotify_add_watch(watch, path, IN_CREATE | IN_DELETE);
-    (void)list_folder(directory, may_be_subdirectory, &names, &arena);
+    (void)list_directory(directory, may_be_subdirectory, &names, &arena);
     FOR_EACH (child, &names)
         if (*budget > 0)
             watch_tree(watch, directory, *child, budget);

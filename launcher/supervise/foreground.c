@@ -8,8 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/process.h"
+#include "base/base.h"
 
 enum { WATCHDOG_WAIT_MS = 500 };
 

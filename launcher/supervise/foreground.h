@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "base/error.h"
+#include "base/base.h"
 
 struct foreground {
     int terminal; /* the controlling terminal, or -1 */

@@ -10,10 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/path.h"
-#include "base/process.h"
+#include "base/base.h"
 #include "launcher/sandbox/mask.h"
 #include "launcher/supervise/changes.h"
 #include "launcher/supervise/deletion.h"
@@ -107,7 +104,8 @@ static int suspend_writes(const struct rounds *rounds, struct error *error)
 static int resume_writes(const struct rounds *rounds, struct error *error)
 {
     FOR_EACH (mount, &rounds->suspended)
-        if (mount_make_writable(*mount) < 0 && errno != EINVAL && errno != ENOENT) /* gone with its source */
+        if (mount_make_writable(*mount) < 0 && errno != EINVAL &&
+            errno != ENOENT) /* gone with its source */
             return fail_errno(error, "cannot make a directory writable again");
     return 0;
 }
@@ -206,7 +204,8 @@ static int leave_vacant(struct rounds *rounds, const struct step *step, const ch
     return fail(error, "the directory %.*s is being removed", (int)path_parent_length(path), path);
 }
 
-/* 1 if the mask has to be put back now, or looked at with the right to search a closed folder. */
+/* 1 if the mask has to be put back now, or looked at with the right to search a closed directory.
+ */
 static int inspect(struct rounds *rounds, const struct step *step, struct error *error)
 {
     int64_t *since = &rounds->vacant_since[step - rounds->guard->plan->steps.items];
@@ -237,25 +236,25 @@ static int inspect(struct rounds *rounds, const struct step *step, struct error 
     come_back_by(rounds, now_ms() + BLIND_MS); /* until the mask is seen to be intact */
     if (finding.placeholder != PLACEHOLDER_NONE &&
         holds_add(rounds->guard->holds, finding.path, finding.placeholder, error) < 0)
-        return errno == ENOENT ? 0 : -1; /* the host is removing the folder too */
+        return errno == ENOENT ? 0 : -1; /* the host is removing the directory too */
     return 1;
 }
 
 /* Its mount moves with it, to where no rule leads and so no mask would be put back. */
-static int check_writable_folders(const struct guard *guard, struct error *error)
+static int check_writable_directories(const struct guard *guard, struct error *error)
 {
-    FOR_EACH (folder, &guard->holds->folders) {
-        const struct zone *zone = plan_zone(guard->plan, folder->path);
+    FOR_EACH (directory, &guard->holds->directories) {
+        const struct zone *zone = plan_zone(guard->plan, directory->path);
         struct stat held, named;
-        if (zone->access != ACCESS_WRITABLE || strcmp(zone->path, folder->path) != 0)
+        if (zone->access != ACCESS_WRITABLE || strcmp(zone->path, directory->path) != 0)
             continue;
-        bool is_there = lstat(folder->path, &named) == 0;
+        bool is_there = lstat(directory->path, &named) == 0;
         if (!is_there && errno == EACCES)
             continue;
-        if (fstat(folder->fd, &held) < 0) /* second, so that a removal is not taken for a move */
-            return fail_errno(error, "cannot check the writable folder %s", folder->path);
+        if (fstat(directory->fd, &held) < 0) /* second, so that a removal is not taken for a move */
+            return fail_errno(error, "cannot check the writable directory %s", directory->path);
         if (held.st_nlink && !(is_there && is_same_file(&named, &held)))
-            return fail(error, "the writable folder %s was moved", folder->path);
+            return fail(error, "the writable directory %s was moved", directory->path);
     }
     return 0;
 }
@@ -303,12 +302,13 @@ static int make_round(struct rounds *rounds, struct error *error)
     bool needs_mending = false;
     if (!rounds->vacant_since) {
         rounds->vacant_since = allocate(plan->steps.count * sizeof *rounds->vacant_since);
-        rounds->tree.pinned_folder = mask_pinned_folder(plan);
+        rounds->tree.pinned_directory = mask_pinned_directory(plan);
         if (mask_find_pins(&rounds->tree) < 0)
-            return fail_errno(error, "cannot check the pinned folders");
+            return fail_errno(error, "cannot check the pinned directories");
     }
     rounds->next = changes_watch(&rounds->changes, plan) ? 0 : now_ms() + BLIND_MS;
-    if (check_watched(rounds->guard, error) < 0 || check_writable_folders(rounds->guard, error) < 0)
+    if (check_watched(rounds->guard, error) < 0 ||
+        check_writable_directories(rounds->guard, error) < 0)
         return -1;
     if (deletion_has_advanced(rounds->deletion_watch))
         rounds->last_deletion = now_ms();

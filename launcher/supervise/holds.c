@@ -20,12 +20,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/mount.h"
-#include "base/open.h"
-#include "base/path.h"
-#include "base/text.h"
+#include "base/base.h"
 
 enum {
     SWEEP_WAIT_MS = 5000,
@@ -42,14 +37,14 @@ static void pause_briefly(void)
     nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
 }
 
-static time_t own_stamp(const struct held_folder *folder)
+static time_t own_stamp(const struct held_directory *directory)
 {
-    return (time_t)(FIRST_STAMP + folder->locks.domain % FIRST_STAMP);
+    return (time_t)(FIRST_STAMP + directory->locks.domain % FIRST_STAMP);
 }
 
-static bool has_own_stamp(const struct held_folder *folder, const struct stat *status)
+static bool has_own_stamp(const struct held_directory *directory, const struct stat *status)
 {
-    return folder->locks.dev >= 0 && status->st_mtime == own_stamp(folder);
+    return directory->locks.dev >= 0 && status->st_mtime == own_stamp(directory);
 }
 
 static bool has_stamp(const struct stat *status)
@@ -58,24 +53,24 @@ static bool has_stamp(const struct stat *status)
 }
 
 /* A placeholder with no stamp is merely kept by more locks, so a failure does no harm. */
-static void stamp(const struct held_folder *folder, const char *name)
+static void stamp(const struct held_directory *directory, const char *name)
 {
     struct stat status;
-    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = own_stamp(folder)}};
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = own_stamp(directory)}};
     /* By descriptor, since the host may save a file over the placeholder at any moment. */
-    SCOPED_FD fd = openat(folder->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    if (folder->locks.dev < 0 || fd < 0 || fstat(fd, &status) < 0)
+    SCOPED_FD fd = openat(directory->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (directory->locks.dev < 0 || fd < 0 || fstat(fd, &status) < 0)
         return;
-    if (placeholder_of(folder->fd, name, &status) != PLACEHOLDER_NONE)
+    if (placeholder_of(directory->fd, name, &status) != PLACEHOLDER_NONE)
         (void)utimensat(fd, "", times, AT_EMPTY_PATH);
 }
 
-static int claim(const struct held_folder *folder, const char *name)
+static int claim(const struct held_directory *directory, const char *name)
 {
-    if (locks_set(&folder->locks, F_RDLCK, lock_of_name(name), 1) < 0)
+    if (locks_set(&directory->locks, F_RDLCK, lock_of_name(name), 1) < 0)
         return -1;
     for (int64_t deadline = now_ms() + SWEEP_WAIT_MS; ms_until(deadline) > 0;) {
-        int is_swept = locks_test(&folder->locks, LOCK_SWEEPING);
+        int is_swept = locks_test(&directory->locks, LOCK_SWEEPING);
         if (is_swept <= 0)
             return is_swept;
         pause_briefly();
@@ -84,34 +79,35 @@ static int claim(const struct held_folder *folder, const char *name)
     return -1;
 }
 
-static int take_lease(struct held_folder *folder)
+static int take_lease(struct held_directory *directory)
 {
-    if (folder->lease.name[0])
+    if (directory->lease.name[0])
         return 0;
-    lease_choose_name(&folder->lease, folder->locks.domain);
-    if (claim(folder, folder->lease.name) < 0 || lease_renew(&folder->lease, folder->fd) < 0)
+    lease_choose_name(&directory->lease, directory->locks.domain);
+    if (claim(directory, directory->lease.name) < 0 ||
+        lease_renew(&directory->lease, directory->fd) < 0)
         return -1;
-    return lease_await_sweeps(&folder->lease, folder->fd, folder->locks.domain);
+    return lease_await_sweeps(&directory->lease, directory->fd, directory->locks.domain);
 }
 
 /* LOCK_MAKING tells other domains that a placeholder with no stamp may be about to get one. */
-static int set_making(struct held_folder *folder, bool is_making)
+static int set_making(struct held_directory *directory, bool is_making)
 {
-    if (folder->is_making == is_making)
+    if (directory->is_making == is_making)
         return 0;
-    folder->is_making = is_making;
-    return locks_set_public(&folder->locks, is_making ? F_RDLCK : F_UNLCK, LOCK_MAKING);
+    directory->is_making = is_making;
+    return locks_set_public(&directory->locks, is_making ? F_RDLCK : F_UNLCK, LOCK_MAKING);
 }
 
 /* These take microseconds to pass. A lock that stays is a command's, and must not stop this run. */
-static int await_other_domains(struct holds *holds, struct held_folder *folder)
+static int await_other_domains(struct holds *holds, struct held_directory *directory)
 {
-    if (set_making(folder, false) < 0)
+    if (set_making(directory, false) < 0)
         return -1;
     for (;;) {
-        int is_busy = locks_test_public(&folder->locks, LOCK_SWEEPING);
+        int is_busy = locks_test_public(&directory->locks, LOCK_SWEEPING);
         if (is_busy == 0)
-            is_busy = locks_test_public(&folder->locks, LOCK_MAKING);
+            is_busy = locks_test_public(&directory->locks, LOCK_MAKING);
         if (is_busy <= 0)
             return is_busy;
         if (!holds->patient_until)
@@ -123,42 +119,43 @@ static int await_other_domains(struct holds *holds, struct held_folder *folder)
 }
 
 /* Setting the times to "now" takes only write permission. Who lacks that takes a lease instead. */
-static int wipe_stamp(struct held_folder *folder, const char *name)
+static int wipe_stamp(struct held_directory *directory, const char *name)
 {
-    if (utimensat(folder->fd, name, NULL, AT_SYMLINK_NOFOLLOW) == 0 || errno == ENOENT)
+    if (utimensat(directory->fd, name, NULL, AT_SYMLINK_NOFOLLOW) == 0 || errno == ENOENT)
         return 0;
-    return errno == EACCES || errno == EPERM ? take_lease(folder) : -1;
+    return errno == EACCES || errno == EPERM ? take_lease(directory) : -1;
 }
 
 /* 1 once every run that could remove the existing entry will heed this one; 0 to try again. */
-static int join(struct holds *holds, struct held_folder *folder, const char *name)
+static int join(struct holds *holds, struct held_directory *directory, const char *name)
 {
     struct stat before, after;
-    if (fstatat(folder->fd, name, &before, AT_SYMLINK_NOFOLLOW) < 0)
+    if (fstatat(directory->fd, name, &before, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : -1;
-    if (has_own_stamp(folder, &before) ||
-        placeholder_of(folder->fd, name, &before) == PLACEHOLDER_NONE)
+    if (has_own_stamp(directory, &before) ||
+        placeholder_of(directory->fd, name, &before) == PLACEHOLDER_NONE)
         return 1;
-    if (await_other_domains(holds, folder) < 0)
+    if (await_other_domains(holds, directory) < 0)
         return -1;
-    if (fstatat(folder->fd, name, &after, AT_SYMLINK_NOFOLLOW) < 0)
+    if (fstatat(directory->fd, name, &after, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : -1;
     if (!is_same_file(&before, &after) || before.st_mtime != after.st_mtime)
         return 0;
-    if (!has_stamp(&after) || folder->lease.name[0])
+    if (!has_stamp(&after) || directory->lease.name[0])
         return 1;
-    return wipe_stamp(folder, name);
+    return wipe_stamp(directory, name);
 }
 
-static int make_or_join(struct holds *holds, struct held_folder *folder, const char *name,
+static int make_or_join(struct holds *holds, struct held_directory *directory, const char *name,
                         enum placeholder form)
 {
     for (int attempt = 0; attempt < JOIN_ATTEMPTS; attempt++) {
-        int result = set_making(folder, true) < 0 ? -1 : placeholder_make(folder->fd, name, form);
+        int result =
+            set_making(directory, true) < 0 ? -1 : placeholder_make(directory->fd, name, form);
         if (result == 1)
-            stamp(folder, name);
+            stamp(directory, name);
         if (result == 0)
-            result = join(holds, folder, name);
+            result = join(holds, directory, name);
         if (result != 0)
             return result;
     }
@@ -166,74 +163,75 @@ static int make_or_join(struct holds *holds, struct held_folder *folder, const c
     return -1;
 }
 
-static int open_folder_of(const char *path)
+static int open_directory_of(const char *path)
 {
     SCOPED_FD parent = open_parent(path);
     return parent < 0 ? -1 : openat(parent, ".", O_RDONLY | O_CLOEXEC);
 }
 
-static bool is_folder_of(const struct held_folder *folder, const char *path)
+static bool is_directory_of(const struct held_directory *directory, const char *path)
 {
     size_t length = path_parent_length(path);
-    return strlen(folder->path) == length && memcmp(folder->path, path, length) == 0;
+    return strlen(directory->path) == length && memcmp(directory->path, path, length) == 0;
 }
 
 /* Takes `fd` over. The result is valid until the next call, and NULL with errno on failure. */
-static struct held_folder *keep_folder(struct holds *holds, const char *path, int fd)
+static struct held_directory *keep_directory(struct holds *holds, const char *path, int fd)
 {
-    SCOPED_FD directory = fd;
-    struct held_folder folder = {.fd = fd};
+    SCOPED_FD owned = fd;
+    struct held_directory directory = {.fd = fd};
     if (fd < 0)
         return NULL;
     if (!holds->has_opened_dev)
         holds->dev = locks_open_dev();
     holds->has_opened_dev = true;
-    if (locks_init(&folder.locks, fd, holds->dev) < 0)
+    if (locks_init(&directory.locks, fd, holds->dev) < 0)
         return NULL;
-    folder.path = arena_copy_part(&holds->arena, path, path_parent_length(path));
-    take_fd(&directory);
-    ARRAY_PUSH(&holds->folders, folder);
-    struct held_folder *kept = &holds->folders.items[holds->folders.count - 1];
+    directory.path = arena_copy_part(&holds->arena, path, path_parent_length(path));
+    take_fd(&owned);
+    ARRAY_PUSH(&holds->directories, directory);
+    struct held_directory *kept = &holds->directories.items[holds->directories.count - 1];
     int needs_lease = lease_is_needed(fd);
     return needs_lease < 0 || (needs_lease && take_lease(kept) < 0) ? NULL : kept;
 }
 
 /* For paths that come directory by directory. */
-static struct held_folder *next_folder(struct holds *holds, const char *path)
+static struct held_directory *next_directory(struct holds *holds, const char *path)
 {
-    size_t count = holds->folders.count;
-    struct held_folder *last = count ? &holds->folders.items[count - 1] : NULL;
-    if (last && is_folder_of(last, path))
+    size_t count = holds->directories.count;
+    struct held_directory *last = count ? &holds->directories.items[count - 1] : NULL;
+    if (last && is_directory_of(last, path))
         return last;
     if (last && set_making(last, false) < 0)
         return NULL;
-    return keep_folder(holds, path, open_folder_of(path));
+    return keep_directory(holds, path, open_directory_of(path));
 }
 
 /* The host may have put another directory in the place of the one that is held. */
-static struct held_folder *present_folder(struct holds *holds, const char *path)
+static struct held_directory *present_directory(struct holds *holds, const char *path)
 {
-    SCOPED_FD fd = open_folder_of(path);
+    SCOPED_FD fd = open_directory_of(path);
     if (fd < 0)
         return NULL;
-    FOR_EACH (folder, &holds->folders)
-        if (is_folder_of(folder, path) && mount_is_at(folder->fd, fd, "") == 1)
-            return folder;
-    return keep_folder(holds, path, take_fd(&fd));
+    FOR_EACH (directory, &holds->directories)
+        if (is_directory_of(directory, path) && mount_is_at(directory->fd, fd, "") == 1)
+            return directory;
+    return keep_directory(holds, path, take_fd(&fd));
 }
 
-static int hold(struct holds *holds, struct held_folder *folder, const char *path,
+static int hold(struct holds *holds, struct held_directory *directory, const char *path,
                 enum placeholder form, struct error *error)
 {
     const char *name = path_last_name(path);
-    if (folder && form == PLACEHOLDER_WATCH) {
-        folder->is_watched = true;
+    if (directory && form == PLACEHOLDER_WATCH) {
+        directory->is_watched = true;
         return 0;
     }
-    if (!folder || claim(folder, name) < 0)
-        return errno == EBUSY ? fail(error, "another process keeps the folder of %s locked", path)
-                              : fail_errno(error, "cannot lock the folder of %s", path);
-    if (make_or_join(holds, folder, name, form) < 0)
+    if (!directory || claim(directory, name) < 0)
+        return errno == EBUSY
+                   ? fail(error, "another process keeps the directory of %s locked", path)
+                   : fail_errno(error, "cannot lock the directory of %s", path);
+    if (make_or_join(holds, directory, name, form) < 0)
         return fail_errno(error, "cannot make a placeholder that keeps %s from being created",
                           path);
     return 0;
@@ -242,15 +240,15 @@ static int hold(struct holds *holds, struct held_folder *folder, const char *pat
 static int finish_making(struct holds *holds, struct error *error)
 {
     holds->patient_until = 0;
-    FOR_EACH (folder, &holds->folders)
-        if (set_making(folder, false) < 0)
-            return fail_errno(error, "cannot unlock %s", folder->path);
+    FOR_EACH (directory, &holds->directories)
+        if (set_making(directory, false) < 0)
+            return fail_errno(error, "cannot unlock %s", directory->path);
     return 0;
 }
 
 int holds_add(struct holds *holds, const char *path, enum placeholder form, struct error *error)
 {
-    int result = hold(holds, present_folder(holds, path), path, form, error);
+    int result = hold(holds, present_directory(holds, path), path, form, error);
     int reason = errno;
     if (finish_making(holds, error) < 0)
         return -1;
@@ -258,7 +256,7 @@ int holds_add(struct holds *holds, const char *path, enum placeholder form, stru
     return result;
 }
 
-static int compare_folders(const void *left, const void *right)
+static int compare_directories(const void *left, const void *right)
 {
     const char *first = (*(const struct step *const *)left)->path;
     const char *second = (*(const struct step *const *)right)->path;
@@ -275,11 +273,12 @@ int holds_take(struct holds *holds, const struct plan *plan, struct error *error
         if (step->kind == STEP_HOLD)
             ARRAY_PUSH(&steps, step);
     if (steps.count)
-        qsort((void *)steps.items, steps.count, sizeof(const struct step *), compare_folders);
+        qsort((void *)steps.items, steps.count, sizeof(const struct step *), compare_directories);
     int result = 0;
     for (size_t i = 0; result == 0 && i < steps.count; i++) {
         const struct step *step = steps.items[i];
-        result = hold(holds, next_folder(holds, step->path), step->path, step->placeholder, error);
+        result =
+            hold(holds, next_directory(holds, step->path), step->path, step->placeholder, error);
         if (result < 0 && errno != EBUSY)
             fail(error, "%s: %s; create it yourself, or lift a protected name with unprotect",
                  step->origin, error->text);
@@ -291,15 +290,15 @@ int holds_take(struct holds *holds, const struct plan *plan, struct error *error
 int holds_renew(const struct holds *holds, struct error *error)
 {
     int count = 0;
-    FOR_EACH (folder, &holds->folders) {
-        if (!folder->lease.name[0])
+    FOR_EACH (directory, &holds->directories) {
+        if (!directory->lease.name[0])
             continue;
         count++;
         /* The host may have removed the directory, and the command may have closed it for now. */
-        if (lease_renew(&folder->lease, folder->fd) < 0 && errno != ENOENT && errno != ESTALE &&
-            errno != EACCES)
+        if (lease_renew(&directory->lease, directory->fd) < 0 && errno != ENOENT &&
+            errno != ESTALE && errno != EACCES)
             return fail_errno(error, "cannot renew the lease on the placeholders in %s",
-                              folder->path);
+                              directory->path);
     }
     return count;
 }
@@ -307,13 +306,13 @@ int holds_renew(const struct holds *holds, struct error *error)
 int holds_check_watched(const struct holds *holds, struct error *error)
 {
     struct stat status;
-    FOR_EACH (folder, &holds->folders)
-        if (folder->is_watched &&
-            fstatat(folder->fd, WATCHED_NAME, &status, AT_SYMLINK_NOFOLLOW) == 0)
+    FOR_EACH (directory, &holds->directories)
+        if (directory->is_watched &&
+            fstatat(directory->fd, WATCHED_NAME, &status, AT_SYMLINK_NOFOLLOW) == 0)
             return fail(error,
                         "%s/" WATCHED_NAME " was created, which would send git to another config "
                         "and other hooks; it is set aside as " WATCHED_NAME ".nsbox-*",
-                        folder->path);
+                        directory->path);
     return 0;
 }
 
@@ -323,54 +322,56 @@ static bool may_be_ours(const struct dirent *entry)
            starts_with(entry->d_name, "commondir");
 }
 
-static int is_in_use(const struct held_folder *folder, const char *name)
+static int is_in_use(const struct held_directory *directory, const char *name)
 {
     struct stat status;
-    int is_locked = locks_test_public(&folder->locks, lock_of_name(name));
+    int is_locked = locks_test_public(&directory->locks, lock_of_name(name));
     if (is_locked <= 0)
         return is_locked;
-    if (fstatat(folder->fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (fstatat(directory->fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 1 : -1;
-    return has_own_stamp(folder, &status) ? locks_test(&folder->locks, lock_of_name(name)) : 1;
+    return has_own_stamp(directory, &status) ? locks_test(&directory->locks, lock_of_name(name))
+                                             : 1;
 }
 
-static int set_aside_if_unused(struct held_folder *folder, const char *name)
+static int set_aside_if_unused(struct held_directory *directory, const char *name)
 {
     struct spare_name spare;
-    int in_use = is_in_use(folder, name);
+    int in_use = is_in_use(directory, name);
     if (in_use)
         return in_use;
-    int result = placeholder_set_aside(folder->fd, name, &spare);
+    int result = placeholder_set_aside(directory->fd, name, &spare);
     if (result == 1)
-        ARRAY_PUSH(&folder->spares, spare);
+        ARRAY_PUSH(&directory->spares, spare);
     return result;
 }
 
 /* 1 if it is the lease of a live run whose locks cannot be seen. Removes that of a dead run. */
-static int heed_lease(const struct held_folder *folder, const char *name)
+static int heed_lease(const struct held_directory *directory, const char *name)
 {
-    if (strcmp(name, folder->lease.name) == 0)
+    if (strcmp(name, directory->lease.name) == 0)
         return 0;
-    enum lease_state state = lease_state_of(name, &folder->lease, folder->fd, folder->locks.domain);
+    enum lease_state state =
+        lease_state_of(name, &directory->lease, directory->fd, directory->locks.domain);
     if (state == LEASE_LIVE || state == LEASE_SWEEPING)
         return state == LEASE_LIVE;
     off_t byte = lease_is_of_sweep(name) ? LOCK_SWEEPING : lock_of_name(name);
-    int is_alive = state == LEASE_LOCAL ? locks_test(&folder->locks, byte) : 0;
+    int is_alive = state == LEASE_LOCAL ? locks_test(&directory->locks, byte) : 0;
     if (is_alive)
         return is_alive < 0 ? -1 : 0;
-    return unlinkat(folder->fd, name, 0) < 0 && errno != ENOENT ? -1 : 0;
+    return unlinkat(directory->fd, name, 0) < 0 && errno != ENOENT ? -1 : 0;
 }
 
-static int set_aside_listed(struct held_folder *folder, const string_array *names)
+static int set_aside_listed(struct held_directory *directory, const string_array *names)
 {
     int trouble = 0;
     FOR_EACH (name, names) {
-        int is_leased = is_lease_name(*name) ? heed_lease(folder, *name) : 0;
+        int is_leased = is_lease_name(*name) ? heed_lease(directory, *name) : 0;
         if (is_leased) /* that run sweeps the directory when it leaves */
             return is_leased < 0 ? -1 : 0;
     }
     FOR_EACH (name, names)
-        if (set_aside_if_unused(folder, *name) < 0)
+        if (set_aside_if_unused(directory, *name) < 0)
             trouble = errno;
     errno = trouble;
     return trouble ? -1 : 0;
@@ -380,14 +381,14 @@ static int set_aside_listed(struct held_folder *folder, const string_array *name
  * The listing comes first, or it would go on to meet the spare names. It needs a new descriptor:
  * btrfs lists no entry that was made after the open, and NFS revalidates its cache only then.
  */
-static int set_aside_unused(struct held_folder *folder)
+static int set_aside_unused(struct held_directory *directory)
 {
     string_array names = {0};
     struct arena arena = {0};
-    SCOPED_FD listing = openat(folder->fd, ".", O_RDONLY | O_CLOEXEC);
-    int result = listing < 0 ? -1 : list_folder(listing, may_be_ours, &names, &arena);
+    SCOPED_FD listing = openat(directory->fd, ".", O_RDONLY | O_CLOEXEC);
+    int result = listing < 0 ? -1 : list_directory(listing, may_be_ours, &names, &arena);
     if (result == 0)
-        result = set_aside_listed(folder, &names);
+        result = set_aside_listed(directory, &names);
     int reason = errno;
     ARRAY_FREE(&names);
     arena_free(&arena);
@@ -396,46 +397,49 @@ static int set_aside_unused(struct held_folder *folder)
 }
 
 /* The command may have closed the directory with chmod. It is opened until the sweep ends. */
-static int begin_sweep(struct held_folder *folder)
+static int begin_sweep(struct held_directory *directory)
 {
     struct stat status;
     struct spare_name spare;
-    if (locks_set(&folder->locks, F_RDLCK, LOCK_SWEEPING, 1) < 0 || fstat(folder->fd, &status) < 0)
+    if (locks_set(&directory->locks, F_RDLCK, LOCK_SWEEPING, 1) < 0 ||
+        fstat(directory->fd, &status) < 0)
         return -1;
     if ((status.st_mode & S_IRWXU) != S_IRWXU && status.st_uid == geteuid()) {
-        if (fchmod(folder->fd, status.st_mode | S_IRWXU) < 0)
+        if (fchmod(directory->fd, status.st_mode | S_IRWXU) < 0)
             return -1;
-        folder->closed_mode = status.st_mode;
+        directory->closed_mode = status.st_mode;
     }
-    if (folder->is_watched && rename_to_spare(folder->fd, WATCHED_NAME, &spare) < 0)
+    if (directory->is_watched && rename_to_spare(directory->fd, WATCHED_NAME, &spare) < 0)
         return -1;
-    if (folder->lease.name[0] && lease_announce_sweep(&folder->lease, folder->fd) < 0)
+    if (directory->lease.name[0] && lease_announce_sweep(&directory->lease, directory->fd) < 0)
         return -1;
-    if (locks_set(&folder->locks, F_UNLCK, LOCK_FIRST_NAME, LOCK_NAMES) < 0)
+    if (locks_set(&directory->locks, F_UNLCK, LOCK_FIRST_NAME, LOCK_NAMES) < 0)
         return -1;
-    return set_aside_unused(folder);
+    return set_aside_unused(directory);
 }
 
-static int end_sweep(struct held_folder *folder)
+static int end_sweep(struct held_directory *directory)
 {
     int result = 0;
-    FOR_EACH (spare, &folder->spares)
-        if (unlinkat(folder->fd, spare->text, 0) < 0 && errno != ENOENT)
+    FOR_EACH (spare, &directory->spares)
+        if (unlinkat(directory->fd, spare->text, 0) < 0 && errno != ENOENT)
             result = -1;
-    ARRAY_FREE(&folder->spares);
-    if (folder->lease.name[0] && unlinkat(folder->fd, folder->lease.name, 0) < 0 && errno != ENOENT)
+    ARRAY_FREE(&directory->spares);
+    if (directory->lease.name[0] && unlinkat(directory->fd, directory->lease.name, 0) < 0 &&
+        errno != ENOENT)
         result = -1;
-    return folder->closed_mode && fchmod(folder->fd, folder->closed_mode) < 0 ? -1 : result;
+    return directory->closed_mode && fchmod(directory->fd, directory->closed_mode) < 0 ? -1
+                                                                                       : result;
 }
 
 /* ENOENT and ESTALE: the host has removed the directory. */
-static int sweep_each(struct holds *holds, int (*sweep)(struct held_folder *folder),
+static int sweep_each(struct holds *holds, int (*sweep)(struct held_directory *directory),
                       struct error *error)
 {
     int result = 0;
-    FOR_EACH (folder, &holds->folders)
-        if (sweep(folder) < 0 && errno != ENOENT && errno != ESTALE)
-            result = fail_errno(error, "cannot remove the placeholders in %s", folder->path);
+    FOR_EACH (directory, &holds->directories)
+        if (sweep(directory) < 0 && errno != ENOENT && errno != ESTALE)
+            result = fail_errno(error, "cannot remove the placeholders in %s", directory->path);
     return result;
 }
 
@@ -446,11 +450,11 @@ int holds_release(struct holds *holds, int init, struct error *error)
     if (init >= 0)
         (void)poll(&(struct pollfd){init, POLLIN, 0}, 1, TEARDOWN_WAIT_MS);
     int ended = sweep_each(holds, end_sweep, error);
-    FOR_EACH (folder, &holds->folders)
-        close_fd(&folder->fd);
+    FOR_EACH (directory, &holds->directories)
+        close_fd(&directory->fd);
     if (holds->has_opened_dev)
         close_fd(&holds->dev);
-    ARRAY_FREE(&holds->folders);
+    ARRAY_FREE(&holds->directories);
     arena_free(&holds->arena);
     return begun < 0 ? -1 : ended;
 }
@@ -462,9 +466,9 @@ int holds_sweep(const struct plan *plan, struct error *error)
     FOR_EACH (step, &plan->steps) {
         if (step->placeholder == PLACEHOLDER_NONE)
             continue;
-        struct held_folder *folder = next_folder(&holds, step->path);
-        if (folder && step->placeholder == PLACEHOLDER_WATCH) /* NULL: it is gone */
-            folder->is_watched = true;
+        struct held_directory *directory = next_directory(&holds, step->path);
+        if (directory && step->placeholder == PLACEHOLDER_WATCH) /* NULL: it is gone */
+            directory->is_watched = true;
     }
     return holds_release(&holds, -1, error);
 }

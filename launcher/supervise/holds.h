@@ -8,7 +8,7 @@
 #include "launcher/supervise/leases.h"
 #include "launcher/supervise/locks.h"
 
-struct held_folder {
+struct held_directory {
     const char *path;
     int fd;
     struct locks locks;
@@ -21,7 +21,7 @@ struct held_folder {
 
 /* A zeroed one holds nothing. */
 struct holds {
-    ARRAY(struct held_folder) folders;
+    ARRAY(struct held_directory) directories;
     bool has_opened_dev;
     int dev;
     int64_t patient_until; /* with locks that may be a sandboxed command's; 0 before the first */

@@ -46,7 +46,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/process.h"
+#include "base/base.h"
 
 enum { OWN_GROUP = 0 }; /* as the target of kill(2) */
 

@@ -9,8 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/process.h"
+#include "base/base.h"
 #include "launcher/resolve/resolve.h"
 #include "launcher/supervise/guard.h"
 

@@ -21,9 +21,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/text.h"
+#include "base/base.h"
 
 #define SWEEP_SUFFIX ".sweep"
 
@@ -159,7 +157,7 @@ static int is_being_swept(const struct lease *own, int directory, uint64_t domai
     struct arena arena = {0};
     /* Opening the directory anew makes NFS revalidate it; see "close-to-open" in nfs(5). */
     SCOPED_FD listing = openat(directory, ".", O_RDONLY | O_CLOEXEC);
-    int result = listing < 0 ? -1 : list_folder(listing, is_lease_entry, &names, &arena);
+    int result = listing < 0 ? -1 : list_directory(listing, is_lease_entry, &names, &arena);
     FOR_EACH (name, &names)
         if (result == 0 && lease_state_of(*name, own, directory, domain) == LEASE_SWEEPING)
             result = 1;

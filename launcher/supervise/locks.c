@@ -14,7 +14,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "base/text.h"
+#include "base/base.h"
 
 int locks_open_dev(void)
 {

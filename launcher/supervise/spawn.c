@@ -1,7 +1,6 @@
 #include "launcher/supervise/spawn.h"
 
-#include "base/fd.h"
-#include "base/process.h"
+#include "base/base.h"
 #include "launcher/sandbox/message.h"
 #include "launcher/sandbox/namespaces.h"
 

@@ -6,12 +6,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/loop.h"
-#include "base/process.h"
+#include "base/base.h"
 #include "launcher/report/report.h"
 #include "launcher/sandbox/message.h"
-#include "launcher/supervise/folders.h"
+#include "launcher/supervise/directories.h"
 #include "launcher/supervise/job.h"
 #include "launcher/supervise/keeper.h"
 #include "launcher/supervise/spawn.h"
@@ -219,7 +217,7 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
     struct error *error = supervisor->error;
     if (report_open(&supervisor->report, &launch->reports, launch->plan, error) < 0 ||
         take_signals(supervisor) < 0 || open_bridge(supervisor) < 0 ||
-        folders_make(launch->plan, error) < 0)
+        directories_make(launch->plan, error) < 0)
         return -1;
     foreground_plan(foreground);
     init->shares_group = foreground->shares_group;
@@ -262,11 +260,11 @@ static void finish(struct supervisor *supervisor)
         process_wait(supervisor->init_pid);
     foreground_end(&supervisor->job.foreground);
     if (keeper_finish(&supervisor->keeper, supervisor->plan, &trouble) < 0)
-        say("%s", trouble.text);
+        print_warning("%s", trouble.text);
     while (supervisor->from_keeper.events && receive_from_keeper(supervisor))
         continue;
     if (!supervisor->has_started)
-        folders_remove(supervisor->plan);
+        directories_remove(supervisor->plan);
     report_finish(supervisor->report, supervisor->wait_status);
 }
 

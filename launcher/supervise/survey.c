@@ -9,9 +9,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "base/fd.h"
-#include "base/path.h"
-#include "base/text.h"
+#include "base/base.h"
 #include "launcher/placeholder.h"
 #include "launcher/sandbox/mask.h"
 
@@ -50,7 +48,7 @@ static int is_masked(const struct tree *tree, int fd, const struct stat *status,
 /* Cuts `path` down to the part of it that exists, and opens that. */
 static int open_existing_part(const struct tree *tree, const struct step *step, char *path)
 {
-    size_t shortest = step->kind == STEP_PIN ? strlen(tree->pinned_folder) : 1;
+    size_t shortest = step->kind == STEP_PIN ? strlen(tree->pinned_directory) : 1;
     for (;;) {
         int fd = mask_open_target(tree, step, path);
         bool is_absent = fd < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP);
@@ -68,10 +66,10 @@ static bool needs_holding(const struct step *step, const char *part)
 }
 
 /* The first absent part is held whole, as at launch. */
-static int judge_absence(const struct step *step, int folder, struct finding *finding)
+static int judge_absence(const struct step *step, int directory, struct finding *finding)
 {
     struct statvfs mount;
-    if (fstatvfs(folder, &mount) < 0)
+    if (fstatvfs(directory, &mount) < 0)
         return -1;
     size_t length = strlen(finding->path) + 1;
     length += strcspn(step->path + length, "/");
@@ -84,7 +82,7 @@ static int judge_absence(const struct step *step, int folder, struct finding *fi
     return 0;
 }
 
-/* `fd` is the step's own path, or something that is no folder on the way to it. */
+/* `fd` is the step's own path, or something that is no directory on the way to it. */
 static int judge_presence(const struct tree *tree, int fd, const struct stat *status,
                           const struct step *step, struct finding *finding)
 {

@@ -8,7 +8,7 @@ enum mask_state {
     MASK_LOST,
     MASK_VACANT,  /* the path is gone, and the command could create it */
     MASK_DORMANT, /* the same, but for a read-only mount */
-    MASK_UNKNOWN, /* a folder on the way cannot be searched just now */
+    MASK_UNKNOWN, /* a directory on the way cannot be searched just now */
 };
 
 struct finding {

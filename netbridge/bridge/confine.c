@@ -8,10 +8,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "base/capabilities.h"
-#include "base/fd.h"
-#include "base/landlock.h"
-#include "base/path.h"
+#include "base/base.h"
 #include "seccomp/filter.h"
 
 /* No socket may get the number of a standard stream, or a last complaint would go to its peer. */
@@ -48,15 +45,15 @@ static int keep_only_low_ports(void)
     return capabilities_keep(CAPABILITY_BIT(CAP_NET_BIND_SERVICE));
 }
 
-static int allow_reading(int ruleset, const char *folder)
+static int allow_reading(int ruleset, const char *directory)
 {
-    SCOPED_FD fd = open(folder, O_PATH | O_CLOEXEC);
+    SCOPED_FD fd = open(directory, O_PATH | O_CLOEXEC);
     if (fd < 0)
         return errno == ENOENT ? 0 : -1;
     return landlock_allow(ruleset, fd, LANDLOCK_READ_FILE);
 }
 
-/* The folder and not the file, which the host may replace. */
+/* The directory and not the file, which the host may replace. */
 static int allow_reading_beside(int ruleset, const char *path)
 {
     char real[PATH_MAX];
@@ -66,7 +63,8 @@ static int allow_reading_beside(int ruleset, const char *path)
     return allow_reading(ruleset, real);
 }
 
-/* Where the kernel has Landlock, leaves readable only the folders in which lookups are set up. */
+/* Where the kernel has Landlock, leaves readable only the directories in which lookups are set up.
+ */
 static int fence_reading(void)
 {
     SCOPED_FD ruleset =

@@ -7,7 +7,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "netbridge/bridge/confine.h"
 #include "netbridge/bridge/proxy.h"
 #include "netbridge/bridge/stub.h"

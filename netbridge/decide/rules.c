@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/text.h"
+#include "base/base.h"
 
 const char reason_malformed[] = "malformed host";
 

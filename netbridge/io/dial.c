@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "netbridge/io/socket.h"
 
 enum { MAX_ATTEMPTS = 4 }; /* at one time; a further one takes the place of the oldest */
@@ -138,11 +138,11 @@ static int open_without_links(const char *path)
 {
     int fd = open("/", O_PATH | O_CLOEXEC);
     while (fd >= 0 && *(path += strspn(path, "/"))) {
-        SCOPED_FD folder = fd;
+        SCOPED_FD directory = fd;
         char name[NAME_MAX + 2]; /* a name that is cut is still too long */
         int length = (int)strcspn(path, "/");
         snprintf(name, sizeof name, "%.*s", length, path);
-        fd = openat(folder, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+        fd = openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
         path += length;
     }
     return fd;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/text.h"
+#include "base/base.h"
 #include "netbridge/wire/body.h"
 
 enum { MAX_PIPES = 16 };

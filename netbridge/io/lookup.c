@@ -12,7 +12,7 @@
 #include <nss.h>
 #endif
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "netbridge/decide/guard.h"
 #include "netbridge/io/socket.h"
 

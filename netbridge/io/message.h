@@ -1,7 +1,7 @@
 /* Reads one message from a socket, and not a byte of what follows it. */
 #pragma once
 
-#include "base/text.h"
+#include "base/base.h"
 #include "netbridge/wire/wire.h"
 
 enum reading { READ_WHOLE, READ_PART, READ_MALFORMED, READ_TOO_LONG, READ_ENDED };

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 
 static const int delay_ms[DELAY_COUNT] = {
     [DELAY_RETRY] = 250,
@@ -16,7 +16,7 @@ static const int delay_ms[DELAY_COUNT] = {
 static void require(int result)
 {
     if (result < 0) {
-        say("cannot wait for the network: %s", strerror(errno));
+        print_warning("cannot wait for the network: %s", strerror(errno));
         _exit(EXIT_SETUP);
     }
 }

@@ -1,8 +1,7 @@
 /* The event loop of a process that relays, with its timers. If epoll fails, the process ends. */
 #pragma once
 
-#include "base/loop.h"
-#include "base/memory.h"
+#include "base/base.h"
 #include "netbridge/io/list.h"
 
 /* Timers of one delay expire in the order in which they began, so each delay is a plain queue. */

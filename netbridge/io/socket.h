@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "base/text.h"
+#include "base/base.h"
 #include "conf/host.h"
 
 enum { MAX_CONNECTIONS = 4096 };

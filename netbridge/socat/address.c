@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/text.h"
+#include "base/base.h"
 
 enum { DEFAULT_PROXY_PORT = 8080 };
 

@@ -7,7 +7,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "netbridge/io/dial.h"
 #include "netbridge/io/listener.h"
 #include "netbridge/io/relay.h"
@@ -40,7 +40,8 @@ static void client_ended(struct relay *relay)
     struct client *client = CONTAINER_OF(relay, struct client, relay);
     if (!serves_many(client->server)) {
         if (relay->was_aborted)
-            say_as("socat", "the connection was reset, so the stream may have been cut short");
+            print_warning_as("socat",
+                             "the connection was reset, so the stream may have been cut short");
         client->server->status = !client->was_connected || relay->was_aborted;
     }
     gate_leave(&client->server->gate);
@@ -52,8 +53,8 @@ static void failed(void *context, int error, const char *reason)
     (void)error;
     struct client *client = context;
     const struct endpoint *target = &client->server->socat->to.endpoint;
-    say_as("socat", "cannot connect to %s: %s",
-           target->unix_path ? target->unix_path : target->host.name, reason);
+    print_warning_as("socat", "cannot connect to %s: %s",
+                     target->unix_path ? target->unix_path : target->host.name, reason);
     relay_close(&client->relay);
 }
 

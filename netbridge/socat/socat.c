@@ -53,6 +53,6 @@ int socat_main(int argc, char **argv)
     struct socat socat;
     int status = run(&socat, argc, argv, &error);
     if (status < 0)
-        say_as("socat", "%s", error.text);
+        print_warning_as("socat", "%s", error.text);
     return status < 0 ? 1 : status;
 }

@@ -12,7 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "netbridge/io/dial.h"
 #include "netbridge/io/message.h"
 #include "netbridge/io/socket.h"

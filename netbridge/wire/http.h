@@ -1,7 +1,7 @@
 /* The heads of HTTP/1 messages. A request that two readers might frame differently is malformed. */
 #pragma once
 
-#include "base/text.h"
+#include "base/base.h"
 #include "netbridge/wire/body.h"
 
 enum { HTTP_HEAD_LIMIT = 64 * 1024, HTTP_PORT = 80 };

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/memory.h"
+#include "base/base.h"
 
 #define ALLOW SCMP_ACT_ALLOW
 #define REFUSE SCMP_ACT_ERRNO(EPERM)

@@ -9,7 +9,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "base/process.h"
+#include "base/base.h"
 #include "seccomp/filter.h"
 #include "seccomp/observer.h"
 

@@ -81,9 +81,9 @@ def masks(paths: Sequence[Path]) -> list[str]:
     return [word for path in paths for word in ("--ro-bind", os.devnull, str(path))]
 
 
-def make_files(folder: Path, count: int) -> list[Path]:
-    folder.mkdir(parents=True, exist_ok=True)
-    files = [folder / f"file{number}" for number in range(count)]
+def make_files(directory: Path, count: int) -> list[Path]:
+    directory.mkdir(parents=True, exist_ok=True)
+    files = [directory / f"file{number}" for number in range(count)]
     for file in files:
         file.touch()
     return files
@@ -139,12 +139,12 @@ def tenfold(what: str, few: Command, many: Command) -> None:
     row(f"10,000 {what}", f"{large:.1f} ms", f"1,000: {small:.1f} ms", f"{large / small:.1f} x")
 
 
-def many_folders(programs: Programs) -> None:
-    project = enter("folders")
+def many_directories(programs: Programs) -> None:
+    project = enter("directories")
     for count in 1000, 10000:
         for number in range(count):
             (project / str(count) / str(number // 100) / str(number)).mkdir(parents=True)
-    tenfold("folders to scan",
+    tenfold("directories to scan",
             *([programs.nsbox, "--allow-write", count, TRUE] for count in ("1000", "10000")))
 
 
@@ -225,7 +225,7 @@ def main() -> None:
     arguments = parser.parse_args()
     programs = Programs(arguments.nsbox, arguments.floor, shlex.split(arguments.srt))
     user = os.getuid() or ORDINARY_USER
-    parts = [(user, work) for work in (launch, many_masks, many_folders, many_domains, scan)]
+    parts = [(user, work) for work in (launch, many_masks, many_directories, many_domains, scan)]
     if os.getuid() == 0:
         parts[1:1] = [(0, launch)]
         parts.append((0, idle))

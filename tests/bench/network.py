@@ -27,24 +27,24 @@ class Usage(NamedTuple):
 
 def usage_of_bridge(nsbox: int) -> Usage:
     children = Path(f"/proc/{nsbox}/task/{nsbox}/children").read_text().split()
-    folder = next(f for f in (Path("/proc", child) for child in children)
+    directory = next(f for f in (Path("/proc", child) for child in children)
                   if (f / "comm").read_text() == "nsbox-bridge\n")
-    status = dict(line.split()[:2] for line in (folder / "status").read_text().splitlines()
+    status = dict(line.split()[:2] for line in (directory / "status").read_text().splitlines()
                   if len(line.split()) > 1)
-    return Usage(int(status["VmRSS:"]) / 1024, len(os.listdir(folder / "fd")),
+    return Usage(int(status["VmRSS:"]) / 1024, len(os.listdir(directory / "fd")),
                  int(status["voluntary_ctxt_switches:"]))
 
 
 class Bench:
-    def __init__(self, nsbox: str, folder: Path) -> None:
-        self.traffic = str(folder / "traffic")
+    def __init__(self, nsbox: str, directory: Path) -> None:
+        self.traffic = str(directory / "traffic")
         self.sandbox = [nsbox, f"--allowed-domains={NAME}:{PORT}", "--parent-proxy=none", "--"]
         source = Path(__file__).with_name("traffic.c")
         subprocess.run(["cc", "-O2", "-D_GNU_SOURCE", "-o", self.traffic, source], check=True)
-        (folder / "hosts").write_text(f"10.99.0.2 {NAME}\n")
+        (directory / "hosts").write_text(f"10.99.0.2 {NAME}\n")
         server = subprocess.Popen(["unshare", "-n", self.traffic, "serve"])
         subprocess.run(["sh", "-ec", f"""
-            mount --bind {folder}/hosts /etc/hosts; ip link set lo up
+            mount --bind {directory}/hosts /etc/hosts; ip link set lo up
             until test "$(cat /proc/{server.pid}/comm)" = traffic; do sleep 0.01; done
             ip link add wire type veth peer name wire netns {server.pid}
             ip addr add 10.99.0.1/24 dev wire; ip link set wire up
@@ -125,8 +125,8 @@ def main() -> None:
                               sys.executable, *sys.argv])
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
-    with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(os.path.abspath(sys.argv[1]), Path(folder))
+    with tempfile.TemporaryDirectory() as directory:
+        bench = Bench(os.path.abspath(sys.argv[1]), Path(directory))
         bench.compare("One tunnel, 1 GiB", 1, GIB, 1024, "MiB/s")
         bench.compare("New connections, one after another", 1000, 1, 1000, "a second")
         bench.short_connections()

@@ -51,7 +51,7 @@ def make_archive(path: Path) -> None:
     content = b"a line of a small source file\n" * 30
     with tarfile.open(path, "w") as archive:
         for number in range(FILES):
-            member = tarfile.TarInfo(f"tree/folder{number // 100}/file{number}.txt")
+            member = tarfile.TarInfo(f"tree/directory{number // 100}/file{number}.txt")
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
 
@@ -77,7 +77,7 @@ def compare(plain: list[str], watched: dict[str, list[str]], prepare: Callable[[
         row(work, f"{on:.0f} ms", f"no reports: {off:.0f} ms", f"{on / off:.2f} x")
 
 
-def fresh_folder() -> None:
+def fresh_directory() -> None:
     """The last tree is emptied, so that it never reaches the disk, and kept.
 
     To delete it would slow the next run down, as ext4 shuns freshly freed inodes.
@@ -94,7 +94,7 @@ def unpacking(nsbox: list[str], answer: str) -> None:
         f"Unpacking {FILES:,} small files, with reports": nsbox + REPORTS + tar,
         "The same, under a listener that only answers": [*nsbox, answer, "at-once", *tar],
         "The same, under one that also reads each path": [*nsbox, answer, "reading", *tar],
-    }, fresh_folder)
+    }, fresh_directory)
 
 
 def searching(nsbox: list[str]) -> None:

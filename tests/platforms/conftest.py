@@ -32,11 +32,11 @@ def pytest_configure():
 def podman():
     if os.getuid() != 0:
         pytest.fail("these containers need root: sudo make test-container")
-    # Not pytest's folder, whose path is too long for Podman's sockets.
-    folder = Path(tempfile.mkdtemp(prefix="nsbox-podman-"))
-    folder.chmod(0o711)
-    yield Podman(folder)
-    shutil.rmtree(folder)
+    # Not pytest's directory, whose path is too long for Podman's sockets.
+    directory = Path(tempfile.mkdtemp(prefix="nsbox-podman-"))
+    directory.chmod(0o711)
+    yield Podman(directory)
+    shutil.rmtree(directory)
 
 
 @pytest.fixture(scope="session")

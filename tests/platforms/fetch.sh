@@ -1,11 +1,11 @@
 #!/bin/sh
-# Usage: fetch.sh ARCHITECTURE FOLDER PACKAGE...
-# Unpacks Debian packages into FOLDER. apt gets a state of its own, so the machine is unchanged.
+# Usage: fetch.sh ARCHITECTURE DIRECTORY PACKAGE...
+# Unpacks Debian packages into DIRECTORY. apt gets a state of its own, so the machine is unchanged.
 set -eu
 
-architecture=$1 folder=$(realpath -m "$2")
+architecture=$1 directory=$(realpath -m "$2")
 shift 2
-state=$(dirname "$folder")/apt
+state=$(dirname "$directory")/apt
 apt() {
     program=$1
     shift
@@ -14,10 +14,10 @@ apt() {
         -o APT::Sandbox::User="$(id -un)" -o Acquire::Languages=none -o Acquire::Retries=3 "$@"
 }
 
-rm -rf "$folder" "$folder.part"
-mkdir -p "$state/lists/partial" "$folder.part"
+rm -rf "$directory" "$directory.part"
+mkdir -p "$state/lists/partial" "$directory.part"
 apt apt-get -q update || echo "Some package lists are missing; trying with the rest." >&2
-cd "$folder.part"
+cd "$directory.part"
 for package; do
     # The kernel's package only names the one that holds the current version.
     case $package in linux-image-*)
@@ -28,4 +28,4 @@ for package; do
     dpkg-deb --extract "$package"_*.deb .
     rm "$package"_*.deb
 done
-mv "$folder.part" "$folder"
+mv "$directory.part" "$directory"

@@ -46,7 +46,7 @@ class Shell:
         return Shell(self.process, f"{self.through} {command}")
 
     def run(self, script: str) -> Result:
-        """Run shell text in a new, empty folder. It stops at the first command that fails."""
+        """Run shell text in a new, empty directory. It stops at the first command that fails."""
         script = 'cd "$(mktemp -dp /work)"\n' + textwrap.dedent(script)
         line = f"{self.through} sh -ec {shlex.quote(script)}"
         self.send(line.replace("\\", "\\\\").replace("\n", "\\n"))
@@ -93,7 +93,7 @@ def put_file(path: str, content: str) -> str:
 
 
 def example(name: str) -> str:
-    """Shell text that copies an example policy into the working folder."""
+    """Shell text that copies an example policy into the working directory."""
     return put_file(name, (CHECKOUT / "conf/examples" / name).read_text())
 
 
@@ -113,7 +113,7 @@ def documented_cure() -> set[str]:
     return set(json.loads(entry[0])["names"])
 
 
-def like_docker(folder: Path, allowed: Iterable[str]) -> str:
+def like_docker(directory: Path, allowed: Iterable[str]) -> str:
     """The option for Podman's seccomp profile with Docker's refusals, less those `allowed`."""
     refused = set(DOCKER_REFUSES.split()) - set(allowed)
     profile = json.loads(Path("/usr/share/containers/seccomp.json").read_text())
@@ -125,23 +125,23 @@ def like_docker(folder: Path, allowed: Iterable[str]) -> str:
     if "clone" in refused:
         no_flags = {"index": 0, "value": CLONE_NAMESPACE_FLAGS, "op": "SCMP_CMP_MASKED_EQ"}
         rules.append({"names": ["clone"], "action": "SCMP_ACT_ALLOW", "args": [no_flags]})
-    (folder / "seccomp.json").write_text(json.dumps(profile))
-    return f"--security-opt=seccomp={folder}/seccomp.json"
+    (directory / "seccomp.json").write_text(json.dumps(profile))
+    return f"--security-opt=seccomp={directory}/seccomp.json"
 
 
 class Podman:
-    """Podman with its default confinement, and with all that it stores in one folder."""
+    """Podman with its default confinement, and with all that it stores in one directory."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, directory: Path) -> None:
         self.command = [
-            "podman", f"--root={folder}/storage", f"--runroot={folder}/run",
-            f"--tmpdir={folder}/tmp", "--events-backend=none",
+            "podman", f"--root={directory}/storage", f"--runroot={directory}/run",
+            f"--tmpdir={directory}/tmp", "--events-backend=none",
             # These three work also where CI itself is confined.
             "--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--runtime=runc",
         ]
-        lay_out(folder / "image", "/bin/busybox")
-        subprocess.run(["tar", "-cf", "image.tar", "-C", "image", "."], cwd=folder, check=True)
-        subprocess.run([*self.command, "import", "-q", folder / "image.tar", "minimal"], check=True)
+        lay_out(directory / "image", "/bin/busybox")
+        subprocess.run(["tar", "-cf", "image.tar", "-C", "image", "."], cwd=directory, check=True)
+        subprocess.run([*self.command, "import", "-q", directory / "image.tar", "minimal"], check=True)
 
     def start(self, *words: str) -> subprocess.Popen[bytes]:
         """`podman run` with these words, among which the image is `minimal`."""
@@ -176,14 +176,14 @@ def make_initramfs(root: Path, build: Path) -> Path:
 
 
 @contextlib.contextmanager
-def virtual_machine(folder: Path, build: Path) -> Iterator[Shell]:
+def virtual_machine(directory: Path, build: Path) -> Iterator[Shell]:
     """Boot the kernel in `build`, which is named for its architecture, with no network device."""
     qemu, parameters = QEMU[build.name]
     command = [
         *qemu.split(), "-accel", "tcg", "-m", "512", "-nodefaults", "-nic", "none",
         "-display", "none", "-serial", "stdio", "-no-reboot",
         "-kernel", str(next(build.glob("debian/boot/vmlinuz-*"))),
-        "-initrd", str(make_initramfs(folder / "root", build)),
+        "-initrd", str(make_initramfs(directory / "root", build)),
         "-append", f"{parameters} loglevel=1 panic=-1 cryptomgr.notests ipv6.disable=1",
     ]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:

@@ -20,7 +20,7 @@ def test_files(guest):
     acts = dict(
         write="echo >new", rename="mkdir d && mv new d", temporary="mktemp >/dev/null",
         outside="echo >../outside/x", denied="echo >.env", protected="echo >.bashrc",
-        absent="echo >.mcp.json", hidden_folder="cat keys/a", hidden_file="cat token",
+        absent="echo >.mcp.json", hidden_directory="cat keys/a", hidden_file="cat token",
         climb="cat /..$PWD/keys/a",
     )
     closed = "--allow-write . --deny-write .env --deny-read keys --deny-read token"
@@ -74,14 +74,14 @@ def test_the_proxy_and_the_bridge(guest):
 
 
 def test_reports(guest):
-    folder, *lines = guest.output("""
+    directory, *lines = guest.output("""
         pwd
         nsbox --violations --events-fd 4 -c \\
             'exec 2>/dev/null; touch x; wget -q http://site.test; true' 4>events 2>log
         grep -v 'proc = host' log; cat events
     """).splitlines()
     assert lines[0] == "<sandbox_violations>"
-    assert any(line.startswith("deny ") and line.endswith(f" {folder}/x") for line in lines)
+    assert any(line.startswith("deny ") and line.endswith(f" {directory}/x") for line in lines)
     assert "deny network-outbound site.test:80 (host is not on the allow list)" in lines
     assert json.loads(lines[-1]) == {"event": "exit", "code": 0}
 

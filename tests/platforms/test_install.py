@@ -18,27 +18,27 @@ MAIN_JOB = """
 MAIN_JOB_SAYS = "403\n.:\nkey\nmade\n\n..:\npolicy.ini\nproject\n"
 
 
-def shell(folder, script, path="/usr/bin:/bin:/usr/sbin:/sbin"):
+def shell(directory, script, path="/usr/bin:/bin:/usr/sbin:/sbin"):
     """Run with a new user's environment, so with none of this make's variables."""
-    environment = {"PATH": path, "HOME": str(folder), "MAKEFLAGS": f"-sj{os.cpu_count()}"}
-    return subprocess.run(["sh", "-ec", script], cwd=folder, env=environment, text=True,
+    environment = {"PATH": path, "HOME": str(directory), "MAKEFLAGS": f"-sj{os.cpu_count()}"}
+    return subprocess.run(["sh", "-ec", script], cwd=directory, env=environment, text=True,
                           check=True, stdout=subprocess.PIPE).stdout
 
 
-def assert_runs_the_main_job(programs, folder):
-    (folder / "job").mkdir()
-    assert shell(folder / "job", MAIN_JOB, f"{programs}:/usr/bin:/bin") == MAIN_JOB_SAYS
+def assert_runs_the_main_job(programs, directory):
+    (directory / "job").mkdir()
+    assert shell(directory / "job", MAIN_JOB, f"{programs}:/usr/bin:/bin") == MAIN_JOB_SAYS
 
 
-def files_under(folder):
-    return {str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir()}
+def files_under(directory):
+    return {str(path.relative_to(directory)) for path in directory.rglob("*") if not path.is_dir()}
 
 
 @pytest.fixture(scope="module")
 def top():
-    folder = Path(tempfile.mkdtemp(prefix="nsbox-install-"))
-    yield folder
-    remove_tree(folder)
+    directory = Path(tempfile.mkdtemp(prefix="nsbox-install-"))
+    yield directory
+    remove_tree(directory)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,7 @@ def test_install_and_uninstall(source, tmp_path):
     assert files_under(prefix) == set()
 
 
-def test_a_prefix_in_the_home_folder_and_a_stripped_program(clone, tmp_path):
+def test_a_prefix_in_the_home_directory_and_a_stripped_program(clone, tmp_path):
     shell(clone, f"HOME={tmp_path} make install-strip 'PREFIX=~/.local'")
     assert ".symtab" not in shell(tmp_path, "readelf --sections .local/bin/nsbox")
 

@@ -82,7 +82,7 @@ def test_mounts_do_not_spread_without_a_user_namespace(vm):
     """) == ""
 
 
-@pytest.mark.parametrize("jail", ["", "mount -t tmpfs t jail"], ids=["folder", "mount-point"])
+@pytest.mark.parametrize("jail", ["", "mount -t tmpfs t jail"], ids=["directory", "mount-point"])
 def test_a_chroot(vm, jail):
     shell = vm.under(f"""sh -ec '
         top=$(mktemp -dp /work); cd $top; mkdir jail; {jail or ":"}; chmod 755 jail

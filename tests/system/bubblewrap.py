@@ -124,7 +124,7 @@ def observe(world: World, program: Word, text: str, top: str, **options: Any) ->
         text = f"--ro-bind {probe} /probe {text} /probe {{proc}} / 7"
     elif top:
         text = f"{text} {probe} {{proc}} {top} 7"
-    paths = {"proc": "/proc", "folder": world.path("tree"), "file": world.path("file"),
+    paths = {"proc": "/proc", "directory": world.path("tree"), "file": world.path("file"),
              **options.pop("paths", {})}
     with contextlib.ExitStack() as stack:
         names = sorted({"empty1", "empty2", "info", "status", *re.findall(r"{(\w+)}", text)})

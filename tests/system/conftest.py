@@ -30,13 +30,13 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="session")
 def tools():
-    """A folder that anyone can read, with a copy of the program under test."""
-    folder = Path(tempfile.mkdtemp(prefix="nsbox-tools-", dir=SCRATCH))
-    folder.chmod(0o755)
-    shutil.copyfile(os.environ.get("NSBOX_TESTED", CHECKOUT / "build/nsbox"), folder / "nsbox")
-    (folder / "nsbox").chmod(0o755)
-    yield folder
-    remove_tree(folder)
+    """A directory that anyone can read, with a copy of the program under test."""
+    directory = Path(tempfile.mkdtemp(prefix="nsbox-tools-", dir=SCRATCH))
+    directory.chmod(0o755)
+    shutil.copyfile(os.environ.get("NSBOX_TESTED", CHECKOUT / "build/nsbox"), directory / "nsbox")
+    (directory / "nsbox").chmod(0o755)
+    yield directory
+    remove_tree(directory)
 
 
 @pytest.fixture

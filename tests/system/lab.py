@@ -33,17 +33,17 @@ ETC = {
 
 class Lab:
     def __init__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="nsbox-lab-", dir=SCRATCH))
-        os.chown(self.folder, *SERVER_IDS)
-        self.folder.chmod(0o755)
+        self.directory = Path(tempfile.mkdtemp(prefix="nsbox-lab-", dir=SCRATCH))
+        os.chown(self.directory, *SERVER_IDS)
+        self.directory.chmod(0o755)
         self.processes = []
         for name, text in ETC.items():
-            (self.folder / name).write_text(text)
+            (self.directory / name).write_text(text)
         own_users = [] if IS_ROOT else ["--map-current-user", "--keep-caps"]
         self.near = self.start("unshare", *own_users, "-nm", "sh", "-ec", self.set_up_script(),
-                               cwd=self.folder)
+                               cwd=self.directory)
         assert self.near.stdout.readline() == b"ready\n"
-        self.far_pid = int((self.folder / "far.pid").read_text())
+        self.far_pid = int((self.directory / "far.pid").read_text())
         mocks = (HERE / "lab_mocks.py").read_text()
         for side in [self.start(*self.enter(pid), PYTHON, "-ISc", mocks, name)
                      for name, pid in (("near", self.near.pid), ("far", self.far_pid))]:
@@ -65,10 +65,10 @@ class Lab:
             ip neighbour add {SILENT} lladdr 02:00:00:00:00:09 dev wire
             echo ready; exec cat"""
 
-    def enter(self, pid, ids=SERVER_IDS, folder=None):
+    def enter(self, pid, ids=SERVER_IDS, directory=None):
         """A command that runs the rest of its arguments in the namespaces of that process."""
         who = ["-S", ids[0], "-G", ids[1]] if IS_ROOT else ["-U", "--preserve-credentials"]
-        return ["nsenter", "-t", pid, "-n", "-m", *who, "env", "-C", folder or self.folder]
+        return ["nsenter", "-t", pid, "-n", "-m", *who, "env", "-C", directory or self.directory]
 
     def start(self, *words, **options):
         self.processes.append(subprocess.Popen(
@@ -77,14 +77,14 @@ class Lab:
         return self.processes[-1]
 
     def log(self, name):
-        path = self.folder / f"{name}.log"
+        path = self.directory / f"{name}.log"
         return path.read_text() if path.exists() else ""
 
     def close(self):
         for process in self.processes:
             with process:
                 process.terminate()
-        remove_tree(self.folder)
+        remove_tree(self.directory)
 
 
 class NetWorld(World):
@@ -111,10 +111,10 @@ def allow(*patterns):
 
 
 def bridge_of(nsbox):
-    """The folder in /proc of a running nsbox's bridge process, or None."""
+    """The directory in /proc of a running nsbox's bridge process, or None."""
     children = Path(f"/proc/{nsbox.pid}/task/{nsbox.pid}/children").read_text().split()
-    folders = (Path("/proc", child) for child in children)
-    return next((f for f in folders if (f / "comm").read_text() == "nsbox-bridge\n"), None)
+    directories = (Path("/proc", child) for child in children)
+    return next((f for f in directories if (f / "comm").read_text() == "nsbox-bridge\n"), None)
 
 
 @pytest.fixture(scope="session")
@@ -126,7 +126,7 @@ def lab():
 
 @pytest.fixture
 def net(world, lab):
-    for log in lab.folder.glob("*.log"):
+    for log in lab.directory.glob("*.log"):
         log.write_text("")
     world.__class__, world.lab = NetWorld, lab
     return world
@@ -158,20 +158,20 @@ SERVER_FILES = {
 
 @pytest.fixture(scope="session")
 def servers(lab):
-    """nginx on 443, sshd on 22 and tinyproxy on 8888. Returns the folder with their files."""
-    folder, far = lab.folder, lab.enter(lab.far_pid)
+    """nginx on 443, sshd on 22 and tinyproxy on 8888. Returns the directory with their files."""
+    directory, far = lab.directory, lab.enter(lab.far_pid)
     for name, text in SERVER_FILES.items():
-        (folder / name).write_text(textwrap.dedent(text))
+        (directory / name).write_text(textwrap.dedent(text))
     prepared = lab.start(*far, "sh", "-e", "prepare.sh", stderr=subprocess.STDOUT)
     output = prepared.communicate()[0]
     assert prepared.returncode == 0, output
-    lab.start(*far, "nginx", "-p", folder, "-c", "nginx.conf", "-e", "nginx.log")
+    lab.start(*far, "nginx", "-p", directory, "-c", "nginx.conf", "-e", "nginx.log")
     lab.start(*far, "tinyproxy", "-d", "-c", "tinyproxy.conf")
-    lab.start(*far, "/usr/sbin/sshd", "-D", "-f", "/dev/null", "-h", folder / "host_key",
-              "-oStrictModes=no", "-oPidFile=none", f"-oAuthorizedKeysFile={folder}/user_key.pub")
+    lab.start(*far, "/usr/sbin/sshd", "-D", "-f", "/dev/null", "-h", directory / "host_key",
+              "-oStrictModes=no", "-oPidFile=none", f"-oAuthorizedKeysFile={directory}/user_key.pub")
 
     def all_listen():
         table = Path(f"/proc/{lab.far_pid}/net/tcp").read_text()
         return all(f":{port:04X} 00000000:0000 0A" in table for port in (22, 443, 8888))
     wait_until(all_listen, "nginx, sshd and tinyproxy listen")
-    return folder
+    return directory

@@ -8,7 +8,7 @@ from inside import Inside, expect_inside
 
 
 def test_with_no_policy_all_is_readable_and_nothing_writable(world):
-    world.files("file folder/ ~/notes")
+    world.files("file directory/ ~/notes")
     before = world.snapshot()
     expect_inside(world, "", """
         read file               ok
@@ -21,15 +21,15 @@ def test_with_no_policy_all_is_readable_and_nothing_writable(world):
         unlink file             EROFS
         rename file other       EROFS
         create new              EROFS
-        mkdir folder/new        EROFS
-        rmdir folder            EROFS
+        mkdir directory/new        EROFS
+        rmdir directory            EROFS
         symlink file new        EROFS
         create ~/new            EROFS
         create /var/tmp/new     EROFS""")
     assert world.snapshot() == before
 
 
-def test_writes_reach_the_host_and_stay_within_the_allowed_folder(world):
+def test_writes_reach_the_host_and_stay_within_the_allowed_directory(world):
     world.files("../project-two/file ../outside/file")
     expect_inside(world, "--allow-write .", """
         create new                      ok
@@ -48,7 +48,7 @@ def test_a_single_file_can_be_allowed(world):
     expect_inside(world, "--allow-write log", "write log ok \n write other EROFS")
 
 
-def test_a_hidden_folder_is_empty_and_read_only_and_a_hidden_file_cannot_be_opened(world):
+def test_a_hidden_directory_is_empty_and_read_only_and_a_hidden_file_cannot_be_opened(world):
     world.files("~/.ssh/key ~/token ~/notes")
     expect_inside(world, "--deny-read ~/.ssh --deny-read ~/token".replace("~", str(world.home)), """
         list ~/.ssh         []
@@ -61,7 +61,7 @@ def test_a_hidden_folder_is_empty_and_read_only_and_a_hidden_file_cannot_be_open
         read ~/notes        ok""")
 
 
-def test_a_hidden_folder_keeps_only_the_way_to_allowed_paths(world):
+def test_a_hidden_directory_keeps_only_the_way_to_allowed_paths(world):
     world.files("~/a/b/open/file ~/a/b/closed ~/a/closed ~/work/file ~/one ~/two")
     expect_inside(world, world.policy("""
         [filesystem]
@@ -78,7 +78,7 @@ def test_a_hidden_folder_keeps_only_the_way_to_allowed_paths(world):
         create ~/new            EROFS""")
 
 
-def test_a_hidden_folder_in_a_writable_one_can_be_listed_but_not_searched(world):
+def test_a_hidden_directory_in_a_writable_one_can_be_listed_but_not_searched(world):
     world.files("secrets/key")
     inside = Inside(world, "--allow-write=.", "--deny-read=secrets")
     inside.expect("list secrets [] \n stat secrets/key EACCES \n chmod secrets EROFS")
@@ -140,7 +140,7 @@ def test_a_shell_runs_with_only_usr_and_etc_readable(world):
     assert shown.ok() == "file\n1\n"
 
 
-def test_a_hidden_working_folder_is_an_error(world):
+def test_a_hidden_working_directory_is_an_error(world):
     world.sh("echo ran", "--deny-read", world.top).refused(world.project, "hidden")
 
 

@@ -18,8 +18,8 @@ TWO_REQUESTS = """
     """
 
 
-def status_of(folder):
-    return dict(line.split(":\t", 1) for line in (folder / "status").read_text().splitlines())
+def status_of(directory):
+    return dict(line.split(":\t", 1) for line in (directory / "status").read_text().splitlines())
 
 
 def test_it_starts_with_the_first_client_and_is_confined(net):

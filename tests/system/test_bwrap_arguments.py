@@ -27,7 +27,7 @@ ACCEPTED = """
     --bind tree /a --bind-try file /b/c --bind-try absent /c/d --bind link /d
     --dev-bind /dev/null /a --dev-bind-try /dev/zero /b --bind /dev/full /c --dev-bind-try no /d
     --ro-bind tree /a --ro-bind-try file /a/c --ro-bind-try absent /b --tmpfs /a/b/b
-    --bind-fd {folder} /a --ro-bind-fd {file} /b --ro-bind-fd {folder2} /c
+    --bind-fd {directory} /a --ro-bind-fd {file} /b --ro-bind-fd {directory2} /c
     --bind tree / --dir /made/on/host --file {data} /c --symlink c /d --chmod 600 /b/../c
     --dir /a --bind tree /a/.. --bind low /a/b/.
     --tmpfs /a --tmpfs /a/b --remount-ro /a --remount-ro /
@@ -103,7 +103,7 @@ REFUSED = """
     --bind-try file/a /a
     --bind-fd 99 /a
     --file 99 /a
-    --bind-data {folder} /a
+    --bind-data {directory} /a
     --ro-bind tree /a --dir /a/new
     --ro-bind tree /a --dir /a/new/b
     --ro-bind tree /a --bind file /a/a
@@ -191,8 +191,8 @@ def test_the_limit_on_words(world):
 
 
 def random_path(dice):
-    folders = dice.choices([*"abcde" * 3, ".."], k=dice.randint(0, 2))
-    return "/" + "/".join([*folders, dice.choice("abcde")])
+    directories = dice.choices([*"abcde" * 3, ".."], k=dice.randint(0, 2))
+    return "/" + "/".join([*directories, dice.choice("abcde")])
 
 
 def random_option(dice, index):
@@ -204,7 +204,7 @@ def random_option(dice, index):
     return dice.choice([
         f"--{dice.choice(['', 'ro-', 'dev-'])}bind {source} {path}",
         f"--{dice.choice(['', 'ro-', 'dev-'])}bind-try {dice.choice([source, 'absent'])} {path}",
-        f"--{dice.choice(['', 'ro-'])}bind-fd {{{dice.choice(['folder', 'file'])}{index}}} {path}",
+        f"--{dice.choice(['', 'ro-'])}bind-fd {{{dice.choice(['directory', 'file'])}{index}}} {path}",
         f"{perms} --{dice.choice(['', 'ro-'])}bind-data {{data{index}}} {path}",
         f"{perms} --file {{data{index}}} {path}",
         f"{perms} --dir {path}",

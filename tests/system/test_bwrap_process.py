@@ -74,10 +74,10 @@ def test_the_caller_writes_the_id_maps(world, bwrap):
     info, block = Pipe(world, sandbox_writes=True), Pipe(world, sandbox_writes=False)
     process = start(world, bwrap, *HOST, "--unshare-user", "--info-fd", info,
                     "--userns-block-fd", block, "sh", "-c", "id -u; id -g")
-    folder = Path(f"/proc/{json.loads(info.read_to_end())['child-pid']}")
-    (folder / "setgroups").write_text("deny")
-    (folder / "uid_map").write_text(f"77 {world.uid} 1")
-    (folder / "gid_map").write_text(f"88 {world.gid} 1")
+    directory = Path(f"/proc/{json.loads(info.read_to_end())['child-pid']}")
+    (directory / "setgroups").write_text("deny")
+    (directory / "uid_map").write_text(f"77 {world.uid} 1")
+    (directory / "gid_map").write_text(f"88 {world.gid} 1")
     os.write(block.kept, b"go")
     assert process.finish().ok() == "77\n88\n"
 

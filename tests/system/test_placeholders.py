@@ -105,7 +105,7 @@ def test_nothing_is_left_when_nsbox_returns(world, repository, script, flag):
     assert world.snapshot() == before
 
 
-def test_nothing_is_left_in_a_folder_that_the_command_closed(world):
+def test_nothing_is_left_in_a_directory_that_the_command_closed(world):
     world.sh("chmod 0 .", "--allow-write=.").ok()
     assert world.project.stat().st_mode & 0o777 == 0
     world.project.chmod(0o700)
@@ -199,7 +199,7 @@ def test_a_file_that_the_host_replaces_is_masked_again(world, how, flag, act, an
 
 @pytest.mark.parametrize("script", [
     "rm -r ~/.aws; mkdir ~/.aws", "mv ~/.aws ~/old; mkdir ~/.aws", "mv ~ ~.old; mkdir -p ~/.aws"])
-def test_a_hidden_folder_that_the_host_replaces_is_hidden_again(world, script):
+def test_a_hidden_directory_that_the_host_replaces_is_hidden_again(world, script):
     world.files("~/.aws/key")
     inside = Inside(world, f"--deny-read={world.home}/.aws")
     world.host(f"{script}; echo new > ~/.aws/key".replace("~.old", '"$HOME.old"')).ok()
@@ -224,7 +224,7 @@ def test_a_name_that_the_host_removes_is_held_again(world, name):
     assert os.listdir(world.project) == ([] if name == ".env" else [".env"])
 
 
-def test_a_sandbox_whose_writable_folder_the_host_moves_is_stopped(world, repository):
+def test_a_sandbox_whose_writable_directory_the_host_moves_is_stopped(world, repository):
     inside = Inside(world, "--allow-write=.")
     moved = world.project.rename(world.top / "moved")
     inside.process.wait(PATIENCE)
@@ -232,7 +232,7 @@ def test_a_sandbox_whose_writable_folder_the_host_moves_is_stopped(world, reposi
     assert sorted(os.listdir(moved)) == [".git", "src"]
 
 
-def test_a_sandbox_outlives_a_writable_folder_that_the_host_removes(world):
+def test_a_sandbox_outlives_a_writable_directory_that_the_host_removes(world):
     world.files("cache/ file")
     inside = Inside(world, "--allow-write=cache", "--deny-read=file")
     world.host("rm -r cache; sed -i s/f/g/ file").ok()
@@ -242,7 +242,7 @@ def test_a_sandbox_outlives_a_writable_folder_that_the_host_removes(world):
 
 @pytest.mark.parametrize("script, name", [
     ("rm -rf .git; git init -q .", ".git/commondir"), ("rm -r src; mkdir src", "src/generated")])
-def test_a_name_is_held_again_in_a_folder_that_the_host_replaces(world, repository, script, name):
+def test_a_name_is_held_again_in_a_directory_that_the_host_replaces(world, repository, script, name):
     inside = Inside(world, *FLAGS)
     world.host(script).ok()
     wait_until(lambda: inside.attempt(f"rename {name} {name}x") == "EBUSY", "the name is held")
@@ -260,7 +260,7 @@ def test_a_mount_that_the_host_renames_to_a_hidden_name_is_not_taken_for_its_mas
     inside.leave()
 
 
-def test_a_command_cannot_keep_a_mask_off_by_closing_a_folder(world):
+def test_a_command_cannot_keep_a_mask_off_by_closing_a_directory(world):
     world.files("a/b/key")
     host = world.spawn("sh", "-ec", "read _; echo new > new; mv new key", cwd=world.path("a/b"))
     script = """cd a/b; chmod 0 ..; echo closed; read _

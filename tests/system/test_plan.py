@@ -35,7 +35,7 @@ def test_too_many_mounts_are_refused(world):
     world.run("--allow-write=*", "--chdir=/", "true").refused("50,000")
 
 
-def test_a_tmpfs_needs_no_folder_on_the_host(world):
+def test_a_tmpfs_needs_no_directory_on_the_host(world):
     world.write("~/notes")
     expect_inside(world, f"--tmpfs={world.home}/.cache/tool", """
         create ~/.cache/tool/new    ok
@@ -45,7 +45,7 @@ def test_a_tmpfs_needs_no_folder_on_the_host(world):
     assert not world.path("~/.cache").exists()
 
 
-def test_a_host_with_no_proc_folder_gets_one(world):
+def test_a_host_with_no_proc_directory_gets_one(world):
     root = world.mkdir(world.outside / "root")
     enter = f"""
         mount -t tmpfs none {root}; cd {root}; mkdir dev usr old

@@ -126,12 +126,12 @@ def test_one_run_cannot_switch_off_a_glob_for_the_next(world):
     world.sh("cat x.key", *flags).fails("Permission denied")
 
 
-def test_glob_characters_in_the_start_folder_are_literal(world):
-    folder = world.write("[x]/a.key", "secret").parent
+def test_glob_characters_in_the_start_directory_are_literal(world):
+    directory = world.write("[x]/a.key", "secret").parent
     world.write("x/a.key", "other")
     flag = "--deny-read=*.key"
-    assert world.sh("cat ../x/a.key", flag, cwd=folder).ok() == "other"
-    world.sh("cat a.key", flag, cwd=folder).fails("Permission denied")
+    assert world.sh("cat ../x/a.key", flag, cwd=directory).ok() == "other"
+    world.sh("cat a.key", flag, cwd=directory).fails("Permission denied")
 
 
 def test_a_proxy_password_is_not_shown(world):

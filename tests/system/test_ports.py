@@ -16,7 +16,7 @@ MOCK_PARENT = "--parent-proxy=http://me:s3cret@127.0.0.1:8080"
 
 
 def test_bridges_and_allowed_loopback_entries(net):
-    targets = "80", "6000 bad.test:5432", f"6001 unix:{net.lab.folder}/near.sock"
+    targets = "80", "6000 bad.test:5432", f"6001 unix:{net.lab.directory}/near.sock"
     net.client("""
         assert outcome("localhost", 5432) == outcome("127.0.0.1", 5432) == "near"
         assert rest(tunnel("localhost:5432")) == b"near\\n"
@@ -38,7 +38,7 @@ def test_a_link_made_inside_does_not_redirect_a_bridge(net):
         net.client(f"""
             import os
             os.remove("service.sock")
-            os.symlink("{net.lab.folder}/near.sock", "service.sock")
+            os.symlink("{net.lab.directory}/near.sock", "service.sock")
             assert outcome("127.0.0.1", 6000) == "ConnectionResetError"
             """, "--allow-write=.", "--bridge=6000 unix:service.sock").ok()
 
@@ -185,7 +185,7 @@ def test_parents_from_the_environment_and_on_a_unix_socket(net):
     flags = allow("*.test")
     assert net.client(code, *flags, env=env).ok() == "/mirror http://bad.test/mirror\n"
     assert net.client(code, *flags, "--parent-proxy=none", env=env).ok() == "/mirror /mirror\n"
-    on_socket = f"--parent-proxy=unix:{net.lab.folder}/near.sock"
+    on_socket = f"--parent-proxy=unix:{net.lab.directory}/near.sock"
     assert net.client(code, *flags, on_socket).ok().count("http://") == 2
 
 

@@ -52,16 +52,16 @@ def test_death_by_signal_is_passed_on(world, number):
 
 
 @pytest.mark.parametrize("command, code", [
-    ("./plain", 126), ("./folder", 126), ("./absent", 127), ("absent", 127), ("", 127),
+    ("./plain", 126), ("./directory", 126), ("./absent", 127), ("absent", 127), ("", 127),
     ("./hidden/program", 127)])
 def test_a_command_that_cannot_start_is_named(world, command, code):
-    world.files("plain folder/")
+    world.files("plain directory/")
     world.write("hidden/program", "#!/bin/sh", 0o755)
     result = world.run("--deny-read=hidden", command)
     assert result.code == code and result.err.startswith("nsbox: ") and command in result.err
 
 
-def test_the_command_is_looked_up_in_its_own_path_and_folder(world):
+def test_the_command_is_looked_up_in_its_own_path_and_directory(world):
     world.write("sub/bin/where", "#!/bin/sh\npwd; echo $PWD", 0o755)
     shown = world.run("--chdir=sub", "--set-env=PATH=bin", "where").ok()
     assert shown == f"{world.path('sub')}\n" * 2

@@ -9,25 +9,25 @@ from world import wait_until
 
 FILES = """.bashrc .bash_profile .zshrc .zprofile .profile .gitconfig .gitmodules .ripgreprc
     .mcp.json .claude/settings.json .claude/settings.local.json""".split()
-FOLDERS = ".vscode .idea .claude/commands .claude/agents".split()
-AT_THE_TOP = sorted({name.split("/")[0] for name in FILES + FOLDERS})
+DIRECTORIES = ".vscode .idea .claude/commands .claude/agents".split()
+AT_THE_TOP = sorted({name.split("/")[0] for name in FILES + DIRECTORIES})
 COMMIT = "git commit -q --allow-empty -m empty"
 
 
-@pytest.mark.parametrize("folder", [".", "a", "a/b"])
-def test_existing_names_are_protected_down_to_the_search_depth(world, folder):
-    files = [f"{folder}/{name}" for name in FILES + [f"{name}/file" for name in FOLDERS]]
+@pytest.mark.parametrize("directory", [".", "a", "a/b"])
+def test_existing_names_are_protected_down_to_the_search_depth(world, directory):
+    files = [f"{directory}/{name}" for name in FILES + [f"{name}/file" for name in DIRECTORIES]]
     world.files(" ".join(files))
     world.write(".gitignore", "*")
-    world.host(f"git init -q {folder}").ok()
+    world.host(f"git init -q {directory}").ok()
     inside = Inside(world, "--allow-write=.")
-    inside.expect_protected(*files, f"{folder}/.git/config")
-    inside.expect_fixed(f"{folder}/.git", f"{folder}/.claude", f"{folder}/.git/hooks")
+    inside.expect_protected(*files, f"{directory}/.git/config")
+    inside.expect_fixed(f"{directory}/.git", f"{directory}/.claude", f"{directory}/.git/hooks")
     inside.expect(f"""
-        create {folder}/.vscode/new             EROFS
-        create {folder}/.git/hooks/pre-commit   EROFS
-        create {folder}/.git/new                ok
-        create {folder}/.claude/notes           ok""")
+        create {directory}/.vscode/new             EROFS
+        create {directory}/.git/hooks/pre-commit   EROFS
+        create {directory}/.git/new                ok
+        create {directory}/.claude/notes           ok""")
 
 
 @pytest.mark.parametrize("depth, near, far", [(0, "ok", "ok"), (3, "EROFS", "ok"),
@@ -46,7 +46,7 @@ def test_the_scan_skips_node_modules_and_follows_no_link(world):
                   "write node_modules/x/.bashrc ok \n write short/.bashrc ok")
 
 
-def test_a_folder_closed_by_an_earlier_run_hides_nothing_from_the_scan(world):
+def test_a_directory_closed_by_an_earlier_run_hides_nothing_from_the_scan(world):
     world.files("a/.bashrc")
     world.sh("chmod 0 a", "--allow-write=.").ok()
     world.sh("chmod 700 a; echo changed > a/.bashrc", "--allow-write=.")
@@ -54,22 +54,22 @@ def test_a_folder_closed_by_an_earlier_run_hides_nothing_from_the_scan(world):
     assert world.read("a/.bashrc") == "a/.bashrc"
 
 
-# What the host has, a further rule, the folder that one run closes, and what the next one tries.
-BEYOND_A_CLOSED_FOLDER = {
+# What the host has, a further rule, the directory that one run closes, and what the next one tries.
+BEYOND_A_CLOSED_DIRECTORY = {
     "repository": ("git init -q --bare a/repo; ln -s a/repo .git", [], "a", "rm .git"),
     "hooks": ("git init -q --template= .; ln -s ../b .git/hooks", [], ".git", "touch b/x"),
     "protected link": ("mkdir vscode; ln -s ../vscode a/.vscode", [], "a",
                        "touch vscode/tasks.json"),
     "hidden link": ("touch key; ln -s ../key a/.env", ["--deny-read=**/.env"], "a", "cat key"),
-    "writable folder": ("mkdir -p a/b/c/d/e", ["--allow-write=a/b/c/d/e"], "a/b/c/d",
+    "writable directory": ("mkdir -p a/b/c/d/e", ["--allow-write=a/b/c/d/e"], "a/b/c/d",
                         "touch a/b/c/d/e/.bashrc"),
 }
 
 
 @pytest.mark.parametrize("mode", ["0", "300", "600"])
-@pytest.mark.parametrize("case", BEYOND_A_CLOSED_FOLDER)
-def test_a_folder_closed_by_an_earlier_run_lifts_nothing_beyond_it(world, case, mode):
-    layout, rules, closed, act = BEYOND_A_CLOSED_FOLDER[case]
+@pytest.mark.parametrize("case", BEYOND_A_CLOSED_DIRECTORY)
+def test_a_directory_closed_by_an_earlier_run_lifts_nothing_beyond_it(world, case, mode):
+    layout, rules, closed, act = BEYOND_A_CLOSED_DIRECTORY[case]
     world.host(f"mkdir a b; {layout}").ok()
     world.sh(f"chmod {mode} {closed}", "--allow-write=.", *rules).ok()
     result = world.sh(f"chmod 700 {closed} || true; {act} || echo no", "--allow-write=.", *rules)
@@ -79,19 +79,19 @@ def test_a_folder_closed_by_an_earlier_run_lifts_nothing_beyond_it(world, case, 
 
 
 @pytest.mark.only_as("user")
-def test_a_closed_folder_that_nsbox_cannot_look_past_stops_the_launch(world):
+def test_a_closed_directory_that_nsbox_cannot_look_past_stops_the_launch(world):
     if os.getuid() != 0:
-        pytest.skip("giving a folder to another group needs `sudo make test`")
-    folder = world.mkdir("a")
-    os.chown(folder, -1, 0)
+        pytest.skip("giving a directory to another group needs `sudo make test`")
+    directory = world.mkdir("a")
+    os.chown(directory, -1, 0)
     world.sh("chmod 0 a", "--allow-write=.").ok()
-    world.sh("true", "--allow-write=.").refused(folder, "chmod u+rx")
-    folder.chmod(0o500)
+    world.sh("true", "--allow-write=.").refused(directory, "chmod u+rx")
+    directory.chmod(0o500)
     world.sh("true", "--allow-write=.").ok()
 
 
 @pytest.mark.only_as("root")
-def test_past_a_closed_folder_nobody_is_not_taken_for_the_owner_of_roots_folders(world):
+def test_past_a_closed_directory_nobody_is_not_taken_for_the_owner_of_roots_directories(world):
     nobody = 65534
     world.files("mine/ closed/")
     for name in "mine", "closed":
@@ -100,11 +100,11 @@ def test_past_a_closed_folder_nobody_is_not_taken_for_the_owner_of_roots_folders
     world.sh("touch mine/new", "--allow-write=.", user=nobody, group=nobody).ok()
 
 
-def test_absent_names_are_held_at_the_top_in_the_working_folder_and_at_home(world):
+def test_absent_names_are_held_at_the_top_in_the_working_directory_and_at_home(world):
     world.files("elsewhere/")
     inside = Inside(world, "--allow-write", world.top)
-    for folder in "..", ".", "~":
-        inside.expect_held(*(f"{folder}/{name}" for name in AT_THE_TOP))
+    for directory in "..", ".", "~":
+        inside.expect_held(*(f"{directory}/{name}" for name in AT_THE_TOP))
     inside.expect("create elsewhere/.bashrc ok")
 
 
@@ -113,14 +113,14 @@ def test_absent_names_are_held_in_a_git_directory(world):
     Inside(world, "--allow-write=.").expect_held(".git/hooks", "sub/.git/hooks", "sub/.git/config")
 
 
-def test_absent_names_are_held_beside_others_in_a_partly_protected_folder(world):
+def test_absent_names_are_held_beside_others_in_a_partly_protected_directory(world):
     world.files(".claude/notes")
     inside = Inside(world, "--allow-write=.")
     inside.expect_held(".claude/settings.json", ".claude/commands", ".claude/agents")
     inside.expect("write .claude/notes ok")
 
 
-def test_a_shared_sticky_folder_is_exempt_unless_it_is_the_working_folder(world):
+def test_a_shared_sticky_directory_is_exempt_unless_it_is_the_working_directory(world):
     world.outside.chmod(0o1777)
     Inside(world, "--allow-write", world.outside).expect("mkdir ../outside/.idea ok")
     Inside(world, "--allow-write=.", cwd=world.outside).expect_held(".bashrc")
@@ -183,7 +183,7 @@ def test_the_git_directory_that_a_pointer_file_names_is_protected(world):
     Inside(world, "--allow-write=.").expect_protected(".git", "deep/down/in/a/store/config")
 
 
-def test_a_writable_folder_that_is_a_git_directory_or_lies_in_a_protected_one(world):
+def test_a_writable_directory_that_is_a_git_directory_or_lies_in_a_protected_one(world):
     world.host("git init -q --bare bare").ok()
     world.files(".vscode/sub/file")
     inside = Inside(world, "--allow-write=bare", "--allow-write=.vscode/sub")
@@ -204,7 +204,7 @@ def test_the_policy_files_and_the_program_are_protected(world):
     inside.expect_fixed("etc", "bin", "bin/nsbox")
 
 
-def test_unprotect_lifts_a_name_or_the_names_of_one_folder(world):
+def test_unprotect_lifts_a_name_or_the_names_of_one_directory(world):
     world.files(".vscode/file .bashrc out/.bashrc")
     world.host("git init -q .").ok()
     expect_inside(world, "--allow-write . --allow-write out --unprotect .vscode "
@@ -251,7 +251,7 @@ def test_a_protected_link_that_the_host_removes_is_held(world):
     inside.leave()
 
 
-def test_the_host_can_make_a_scanned_folder_anew(world):
+def test_the_host_can_make_a_scanned_directory_anew(world):
     world.files("examples/a/.mcp.json last")
     world.host("git init -q vendor/lib").ok()
     inside = Inside(world, "--allow-write=.", "--deny-write=last")

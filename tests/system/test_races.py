@@ -46,16 +46,16 @@ def swapping(one, other):
     return repeating(swap_and_back)
 
 
-def stamps(folder):
-    """These change with anything that is done in the folder, even if it is undone."""
-    return {path: path.lstat().st_ctime_ns for path in [folder, *folder.rglob("*")]}
+def stamps(directory):
+    """These change with anything that is done in the directory, even if it is undone."""
+    return {path: path.lstat().st_ctime_ns for path in [directory, *directory.rglob("*")]}
 
 
 @pytest.mark.parametrize("rule", [
     "--allow-write=sub", "--allow-write=sub/new/", "--allow-read=sub", "--deny-write=sub/absent",
-    "--deny-read=sub/file", "--tmpfs=sub/folder"])
-def test_a_folder_turns_into_a_link_during_launch(world, rule):
-    world.files("sub/file sub/folder/ sub/.bashrc ../outside/folder/ ../outside/.bashrc")
+    "--deny-read=sub/file", "--tmpfs=sub/directory"])
+def test_a_directory_turns_into_a_link_during_launch(world, rule):
+    world.files("sub/file sub/directory/ sub/.bashrc ../outside/directory/ ../outside/.bashrc")
     world.write("../outside/file", "secret")
     link = world.symlink("link", world.outside)
     before = stamps(world.outside)
@@ -73,15 +73,15 @@ def test_a_folder_turns_into_a_link_during_launch(world, rule):
 
 @pytest.mark.only_as("user")
 @pytest.mark.parametrize("group", ["own", "other"])
-def test_a_folder_closes_and_opens_during_launch(world, group):
+def test_a_directory_closes_and_opens_during_launch(world, group):
     if group == "other" and os.getuid() != 0:
-        pytest.skip("giving a folder to another group needs `sudo make test`")
+        pytest.skip("giving a directory to another group needs `sudo make test`")
     world.host("git init -q --separate-git-dir store app; ln -s ../key app/.env").ok()
     world.write("key", "secret")
-    folder = world.path("app")
-    os.chown(folder, -1, 0 if group == "other" else -1)
+    directory = world.path("app")
+    os.chown(directory, -1, 0 if group == "other" else -1)
     words = "--allow-write=.", "--deny-read=**/.env", "-c", "cat key; touch store/hooks/x; echo ran"
-    with repeating(lambda: [folder.chmod(mode) for mode in (0, 0o755)]):
+    with repeating(lambda: [directory.chmod(mode) for mode in (0, 0o755)]):
         results = [world.run(*words) for _ in range(5 * ROUNDS)]
     assert {result.out for result in results} <= {"", "ran\n"}
     assert world.run(*words).out == "ran\n"
@@ -89,7 +89,7 @@ def test_a_folder_closes_and_opens_during_launch(world, group):
     assert world.run("--allow-write=.", "--unprotect=.", *words[2:]).ok() == "secretran\n"
 
 
-def test_clean_up_follows_a_renamed_folder_and_no_link(world):
+def test_clean_up_follows_a_renamed_directory_and_no_link(world):
     world.files("sub/")
     neighbour = Inside(world, "--allow-write", world.outside, "--deny-write=../outside/absent")
     before = stamps(world.outside)

@@ -15,9 +15,9 @@ def output(*words):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("reference")
-    output("env", "MAKEFLAGS=", "make", "-C", CHECKOUT, f"BUILD={folder}", "reference")
-    return folder
+    directory = tmp_path_factory.mktemp("reference")
+    output("env", "MAKEFLAGS=", "make", "-C", CHECKOUT, f"BUILD={directory}", "reference")
+    return directory
 
 
 @pytest.mark.parametrize("table, page, manual", [

@@ -34,15 +34,15 @@ def test_the_narrowest_lines_are_offered_and_they_work(world):
 @pytest.mark.parametrize("name", ["a b", "a, b", "a #b", "$HOME", "it's \"x\"", "*", "[a]", "a\\"])
 def test_a_path_means_itself_alone(world, name):
     world.mkdir(world.outside / "a")
-    folder = world.mkdir(world.outside / name)
-    policy = world.policy(world.run("--suggest", "sh", "-c", 'touch "$0/x" 2>&-', folder).err)
-    world.run(policy, "touch", folder / "x").ok()
+    directory = world.mkdir(world.outside / name)
+    policy = world.policy(world.run("--suggest", "sh", "-c", 'touch "$0/x" 2>&-', directory).err)
+    world.run(policy, "touch", directory / "x").ok()
     world.run(policy, "touch", world.outside / "a/x").fails("Read-only")
 
 
 def test_a_name_cannot_add_lines(world):
     world.mkdir(world.outside / "x\nallow_write = \x1b")
-    text = suggestions(world, "for folder in ../outside/*; do touch \"$folder/new\"; done")
+    text = suggestions(world, "for directory in ../outside/*; do touch \"$directory/new\"; done")
     assert text.strip().startswith("#") and "=" not in text and "\x1b" not in text
 
 

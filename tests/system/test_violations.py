@@ -31,15 +31,15 @@ def refused_paths(world, script, *flags):
     return paths(world, result)
 
 
-def every_write_call(abi, folder):
-    """Each works on a name of its own: an old file, an old folder or a new name."""
+def every_write_call(abi, directory):
+    """Each works on a name of its own: an old file, an old directory or a new name."""
     table: dict[str, list[object]] = {
         "open": ["old", WRITE], "openat": [HERE, "new", CREATE, 0o600], "creat": ["new", 0o600],
         "openat2": [HERE, "old", f"@{WRITE}", 24], "truncate": ["old"], "truncate64": ["old"],
         "mkdir": ["new", 0o700], "mkdirat": [HERE, "new", 0o700], "mknod": ["new", 0o10600],
         "mknodat": [HERE, "new", 0o10600], "symlink": ["x", "new"], "symlinkat": ["x", HERE, "new"],
         "link": ["linked", "new"], "linkat": [HERE, "linked", HERE, "new"], "unlink": ["old"],
-        "unlinkat": [HERE, "folder", 0x200], "rmdir": ["folder"], "rename": ["old", "moved"],
+        "unlinkat": [HERE, "directory", 0x200], "rmdir": ["directory"], "rename": ["old", "moved"],
         "renameat": [HERE, "old", HERE, "moved"], "renameat2": [HERE, "old", HERE, "moved"],
         "chmod": ["old", 0o600], "fchmodat": [HERE, "old", 0o600],
         "fchmodat2": [HERE, "old", 0o600], "fchownat": [HERE, "old", 2**32 - 1, 2**32 - 1],
@@ -51,7 +51,7 @@ def every_write_call(abi, folder):
         "setxattrat": [HERE, "old", 0, "user.a", "@", 16],
         "removexattrat": [HERE, "old", 0, "user.a"], "file_setattr": [HERE, "old", "@", 24],
     }
-    return [(name, *(f"{folder}/{word}/{name}" if word in ("old", "new", "folder") else word
+    return [(name, *(f"{directory}/{word}/{name}" if word in ("old", "new", "directory") else word
                      for word in arguments))
             for name, arguments in table.items() if name in calls.numbers(abi)]
 
@@ -59,11 +59,11 @@ def every_write_call(abi, folder):
 @each_abi
 def test_every_write_call_is_listed_only_where_it_is_refused(world, abi):
     world.write("linked")
-    for folder in (world.project, world.outside):
-        world.mkdir(folder / "new")
-        for name, *_ in every_write_call(abi, folder):
-            world.write(folder / "old" / name)
-            world.mkdir(folder / "folder" / name)
+    for directory in (world.project, world.outside):
+        world.mkdir(directory / "new")
+        for name, *_ in every_write_call(abi, directory):
+            world.write(directory / "old" / name)
+            world.mkdir(directory / "directory" / name)
     allowed = world.sh(calls.script(world, abi, every_write_call(abi, ".")), *FLAGS).ok()
     assert calls.outcomes(allowed).count("ok") > 15
 
@@ -89,10 +89,10 @@ def test_paths_are_resolved_as_the_command_sees_them(world):
     assert world.path("fine").exists()
 
 
-def test_a_folder_that_turns_into_a_link(world):
+def test_a_directory_that_turns_into_a_link(world):
     script = """
-        set -C; mkdir folder; echo > folder/a; mv folder old; ln -s ../outside folder
-        echo > folder/b
+        set -C; mkdir directory; echo > directory/a; mv directory old; ln -s ../outside directory
+        echo > directory/b
     """
     assert refused_paths(world, script) == ["outside/b"]
 
@@ -104,24 +104,24 @@ def test_descriptors_and_threads(world):
         def attempt(path, **where):
             with contextlib.suppress(OSError):
                 os.open(path, os.O_WRONLY | os.O_CREAT, **where)
-        attempt("by-folder", dir_fd=os.open("../outside", os.O_PATH))
+        attempt("by-directory", dir_fd=os.open("../outside", os.O_PATH))
         attempt(f"/dev/fd/{os.open('../outside/file', os.O_RDONLY)}")
         threading.Thread(target=attempt, args=["../outside/by-thread"]).start()
     """, *FLAGS)
-    assert paths(world, result) == ["outside/by-folder", "outside/file", "outside/by-thread"]
+    assert paths(world, result) == ["outside/by-directory", "outside/file", "outside/by-thread"]
 
 
-def test_a_working_folder_and_a_descriptor_that_change_between_calls(world):
+def test_a_working_directory_and_a_descriptor_that_change_between_calls(world):
     result = world.python("""
         import contextlib, os
         def attempt(name, **where):
             with contextlib.suppress(OSError):
                 os.mkdir(name, **where)
-        for folder in "../project", "../outside", "../project":
-            os.chdir(folder)
+        for directory in "../project", "../outside", "../project":
+            os.chdir(directory)
             attempt("a")
-        for folder in "../project", "../outside", "../project":
-            attempt("b", dir_fd=os.dup2(os.open(folder, os.O_PATH), 9))
+        for directory in "../project", "../outside", "../project":
+            attempt("b", dir_fd=os.dup2(os.open(directory, os.O_PATH), 9))
     """, *FLAGS)
     assert paths(world, result) == ["outside/a", "outside/b"]
     assert world.path("a").is_dir() and world.path("b").is_dir()
@@ -143,7 +143,7 @@ def test_an_absent_device_is_listed_only_if_the_host_has_it(world):
     assert refused_paths(world, script) == ["/dev/kmsg"] * os.path.exists("/dev/kmsg")
 
 
-def test_openat2_within_a_folder(world):
+def test_openat2_within_a_directory(world):
     in_root = 0x10
     script = calls.line(world, "native", "openat2", 3, "/../made", f"@{CREATE},384,{in_root}", 24)
     assert refused_paths(world, f"{script} 3<.; {script} 3<../outside") == ["outside/made"]

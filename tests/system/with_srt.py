@@ -17,12 +17,12 @@ SETTINGS = {
 
 
 @pytest.fixture(scope="session")
-def srt_folder(lab):
+def srt_directory(lab):
     """Root's checkout may be closed to the user, so the lab gets a view of its own."""
     fetched = os.environ["NSBOX_SRT"]
     if os.getuid() != 0:
         return fetched
-    view = lab.folder / "srt"
+    view = lab.directory / "srt"
     view.mkdir()
     enter = map(str, lab.enter(lab.near.pid, (0, 0)))
     subprocess.run([*enter, "mount", "--bind", "--read-only", fetched, view], check=True)
@@ -30,16 +30,16 @@ def srt_folder(lab):
 
 
 @pytest.fixture
-def srt(net, srt_folder):
-    folder = net.top / "bin"
+def srt(net, srt_directory):
+    directory = net.top / "bin"
     for name in TOOLS:
         assert shutil.which(name), f"this test needs {name}"
-        net.symlink(folder / name, shutil.which(name))
+        net.symlink(directory / name, shutil.which(name))
     for name in "bwrap", "socat":
-        net.symlink(folder / name, net.nsbox)
+        net.symlink(directory / name, net.nsbox)
     settings = net.write(net.top / "srt.json", json.dumps(SETTINGS))
-    env = {"PATH": str(folder), "TMPDIR": str(net.mkdir(net.top / "tmp"))}
-    return lambda script: net.spawn(f"{srt_folder}/srt", "--settings", settings, "-c", script,
+    env = {"PATH": str(directory), "TMPDIR": str(net.mkdir(net.top / "tmp"))}
+    return lambda script: net.spawn(f"{srt_directory}/srt", "--settings", settings, "-c", script,
                                     env=env).finish()
 
 
@@ -59,7 +59,7 @@ def test_writes(net, srt):
     assert net.read(".env") == ".env" and not list(net.outside.iterdir())
 
 
-def test_a_hidden_folder(net, srt):
+def test_a_hidden_directory(net, srt):
     net.files("~/secret/key ~/open/note")
     assert srt("ls -A ~/secret; cat ~/open/note").ok() == "~/open/note"
     srt("cat ~/secret/key").fails("No such file")

@@ -111,7 +111,7 @@ class World:
         self.cleanups = contextlib.ExitStack()
         self.cleanups.callback(remove_tree, top)
 
-    # Files. All that these make belongs to the user, the folders on the way too.
+    # Files. All that these make belongs to the user, the directories on the way too.
 
     def path(self, name: str | Path) -> Path:
         return self.home / str(name)[2:] if str(name).startswith("~/") else self.project / name
@@ -136,7 +136,7 @@ class World:
         return path
 
     def files(self, names: str) -> None:
-        """Make each of these files, with its name as its content; with a final /, a folder."""
+        """Make each of these files, with its name as its content; with a final /, a directory."""
         for name in names.split():
             if name.endswith("/"):
                 self.mkdir(name)
@@ -160,8 +160,8 @@ class World:
         """The mode and content of everything in the world, to compare before and after."""
         return {
             str(path.relative_to(self.top)): (path.lstat().st_mode, content_of(path))
-            for folder, folders, files in os.walk(self.top)
-            for path in (Path(folder, name) for name in folders + files)
+            for directory, directories, files in os.walk(self.top)
+            for path in (Path(directory, name) for name in directories + files)
         }
 
     def program(self, name: str, *cflags: str) -> Path:

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/path.h"
+#include "base/base.h"
 
 struct fake_file {
     const char *path, *text, *letters;
@@ -43,11 +43,11 @@ static bool has_letter(const struct fake_file *file, char letter)
     return file && strchr(file->letters, letter);
 }
 
-static bool is_barred(const struct view *view, const struct fake_file *folder, char letter)
+static bool is_barred(const struct view *view, const struct fake_file *directory, char letter)
 {
     bool is_lifted = CONTAINER_OF(view, struct fake_host, view)->has_owners_rights &&
-                     !has_letter(folder, 'o') && !has_letter(folder, 'g');
-    return has_letter(folder, letter) && !is_lifted;
+                     !has_letter(directory, 'o') && !has_letter(directory, 'g');
+    return has_letter(directory, letter) && !is_lifted;
 }
 
 static int failure(int reason)
@@ -90,11 +90,11 @@ static int fake_list(const struct view *view, const char *path,
                      void (*found)(void *context, const char *name, enum file_type type),
                      void *context)
 {
-    const struct fake_file *folder = open_file(view, path);
-    if (!folder || is_barred(view, folder, 'r'))
-        return folder ? failure(EACCES) : -1;
+    const struct fake_file *directory = open_file(view, path);
+    if (!directory || is_barred(view, directory, 'r'))
+        return directory ? failure(EACCES) : -1;
     FOR_EACH (file, &CONTAINER_OF(view, struct fake_host, view)->files)
-        if (file != folder && path_parent_length(file->path) == strlen(path) &&
+        if (file != directory && path_parent_length(file->path) == strlen(path) &&
             starts_with(file->path, path))
             found(context, path_last_name(file->path), file->type);
     return 0;
@@ -102,10 +102,10 @@ static int fake_list(const struct view *view, const char *path,
 
 static int fake_can_create(const struct view *view, const char *path)
 {
-    const struct fake_file *folder = open_file(view, path);
-    if (has_letter(folder, 'm'))
+    const struct fake_file *directory = open_file(view, path);
+    if (has_letter(directory, 'm'))
         return failure(EROFS);
-    return has_letter(folder, 'w') || has_letter(folder, 'x') ? failure(EACCES) : 0;
+    return has_letter(directory, 'w') || has_letter(directory, 'x') ? failure(EACCES) : 0;
 }
 
 static int fake_as_owner(const struct view *view, view_work *work, void *context,
@@ -122,7 +122,7 @@ static void put_file(struct fake_host *host, struct fake_file file)
     size_t parent_length = path_parent_length(file.path);
     if (file.path[1] && !find(&host->view, file.path, parent_length))
         put_file(host, (struct fake_file){arena_copy_part(&host->arena, file.path, parent_length),
-                                          "", "", FILE_FOLDER});
+                                          "", "", FILE_DIRECTORY});
     struct fake_file *existing = find(&host->view, file.path, strlen(file.path));
     if (existing)
         *existing = file;
@@ -146,7 +146,7 @@ static void put_word(struct fake_host *host, char *word)
     }
     if (word[strlen(word) - 1] == '/') {
         word[strlen(word) - 1] = '\0';
-        file.type = FILE_FOLDER;
+        file.type = FILE_DIRECTORY;
     } else if (strpbrk(file.letters, "dsh")) {
         file.type = has_letter(&file, 'd') ? FILE_DEVICE : FILE_SOCKET;
     }
@@ -158,9 +158,9 @@ static void put_word(struct fake_host *host, char *word)
 
 static void show_step(struct text *text, const struct step *step)
 {
-    static const char *const kinds[] = {"bind",    "tmpfs", "proc", "devpts", "data",
-                                        "folder",  "file",  "link", "seal",   "store",
-                                        "protect", "hide",  "hold", "pin"};
+    static const char *const kinds[] = {"bind",      "tmpfs", "proc", "devpts", "data",
+                                        "directory", "file",  "link", "seal",   "store",
+                                        "protect",   "hide",  "hold", "pin"};
     static const char *const forms[] = {"", "", " link", " commondir"};
     text_printf(text, "%s %s",
                 step->kind == STEP_TMPFS && step->flags & STEP_HIDES ? "cover" : kinds[step->kind],
@@ -186,7 +186,7 @@ static void show_mending(struct text *text, const struct step *step)
 
 static void show_plan(struct text *text, const struct plan *plan)
 {
-    FOR_EACH (rule, &plan->folders_to_make)
+    FOR_EACH (rule, &plan->directories_to_make)
         text_printf(text, "create %s; ", rule->path);
     FOR_EACH (step, &plan->steps)
         show_step(text, step);
@@ -198,7 +198,7 @@ static void show_plan(struct text *text, const struct plan *plan)
         text_printf(text, "warning %s; ", *warning);
     FOR_EACH (path, &plan->host_sockets)
         text_printf(text, "socket %s; ", *path);
-    text_printf(text, "sockets %d; cwd %s; ", plan->sockets, plan->working_folder);
+    text_printf(text, "sockets %d; cwd %s; ", plan->sockets, plan->working_directory);
     for (const char **variable = plan->environment.items; *variable; variable++)
         text_printf(text, "env %s; ", *variable);
 }
@@ -216,7 +216,7 @@ static void show_case(struct text *text, struct fake_host *host, struct plan_cas
     struct plan plan = {0};
     struct error error;
     const struct zone *zone = NULL;
-    struct caller caller = {.start_folder = "/p",
+    struct caller caller = {.start_directory = "/p",
                             .environment = variables,
                             .own_binary = "/p/bin/nsbox",
                             .host_name = "box",

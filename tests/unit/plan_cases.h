@@ -11,9 +11,9 @@
 #include <cmocka.h>
 
 /*
- * `files` adds to a host that has /dev/null, /proc, /home/me and the start folder /p. Its words are
- * FILE, FOLDER/, LINK>TARGET and FILE=CONTENT (with _ for a space); the folders on the way are
- * implied, and "-PATH" takes one of the host's own away. A word may end in ":" and letters:
+ * `files` adds to a host that has /dev/null, /proc, /home/me and the start directory /p. Its words
+ * are FILE, DIRECTORY/, LINK>TARGET and FILE=CONTENT (with _ for a space); the directories on the
+ * way are implied, and "-PATH" takes one of the host's own away. A word may end in ":" and letters:
  *
  *   d device   s socket   h placeholder   t shared and sticky   o another user's
  *   r cannot be listed   x cannot be searched   w cannot be written   m on a read-only mount

@@ -7,11 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "conf/arguments.h"
 #include "tests/unit/policy_text.h"
 
-static const char *const folders[] = {"app", "~"};
+static const char *const directories[] = {"app", "~"};
 static const char *const files[] = {"p.ini", "two words", "o'brien", "app/[id]", "{x}", "~/x"};
 
 static int save(const char *name, const char *content)
@@ -20,33 +20,34 @@ static int save(const char *name, const char *content)
     return fd < 0 ? -1 : write_all(fd, content, strlen(content));
 }
 
-int enter_policy_folder(void **state)
+int enter_policy_directory(void **state)
 {
-    char folder[] = "/tmp/nsbox-policy-XXXXXX";
-    int result = mkdtemp(folder) ? chdir(folder) : -1;
+    char directory[] = "/tmp/nsbox-policy-XXXXXX";
+    int result = mkdtemp(directory) ? chdir(directory) : -1;
     (void)state;
-    for (size_t i = 0; result == 0 && i < COUNT_OF(folders); i++)
-        result = mkdir(folders[i], 0700);
+    for (size_t i = 0; result == 0 && i < COUNT_OF(directories); i++)
+        result = mkdir(directories[i], 0700);
     for (size_t i = 0; result == 0 && i < COUNT_OF(files); i++)
         result = save(files[i], "");
     return result;
 }
 
-int leave_policy_folder(void **state)
+int leave_policy_directory(void **state)
 {
-    char folder[PATH_MAX];
-    int result = getcwd(folder, sizeof folder) ? 0 : -1;
+    char directory[PATH_MAX];
+    int result = getcwd(directory, sizeof directory) ? 0 : -1;
     (void)state;
     for (size_t i = 0; result == 0 && i < COUNT_OF(files); i++)
         result = unlink(files[i]);
-    for (size_t i = 0; result == 0 && i < COUNT_OF(folders); i++)
-        result = rmdir(folders[i]);
-    return result == 0 ? rmdir(folder) : -1;
+    for (size_t i = 0; result == 0 && i < COUNT_OF(directories); i++)
+        result = rmdir(directories[i]);
+    return result == 0 ? rmdir(directory) : -1;
 }
 
-static void add_with_folder_shortened(struct text *text, const char *string, const char *folder)
+static void add_with_directory_shortened(struct text *text, const char *string,
+                                         const char *directory)
 {
-    for (const char *at; (at = strstr(string, folder)); string = at + strlen(folder))
+    for (const char *at; (at = strstr(string, directory)); string = at + strlen(directory))
         text_printf(text, "%.*s@", (int)(at - string), string);
     text_add(text, string);
 }
@@ -74,7 +75,7 @@ static void add_outcome(struct text *outcome, const struct policy_case *test)
         text_printf(outcome, "!%s", error.text);
     } else {
         add_policy(&policy, &invocation.policy);
-        add_with_folder_shortened(outcome, policy.bytes, invocation.start_folder);
+        add_with_directory_shortened(outcome, policy.bytes, invocation.start_directory);
     }
     text_free(&policy);
     invocation_free(&invocation);

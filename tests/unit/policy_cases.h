@@ -1,4 +1,5 @@
-/* Checks of what a policy file and flags come to, run in a scratch folder that is shown as "@". */
+/* Checks of what a policy file and flags come to, run in a scratch directory that is shown as "@".
+ */
 #pragma once
 
 #include "base/error.h" /* before cmocka, which has a macro named fail */
@@ -23,9 +24,9 @@ struct policy_case {
     const char *variables[5]; /* besides HOME=/home/me */
 };
 
-/* Fixtures. The folder holds files named "two words", "o'brien", "app/[id]", "{x}" and "~/x". */
-int enter_policy_folder(void **state);
-int leave_policy_folder(void **state);
+/* Fixtures. The directory holds files named "two words", "o'brien", "app/[id]", "{x}" and "~/x". */
+int enter_policy_directory(void **state);
+int leave_policy_directory(void **state);
 
 void check_policy_cases(const struct policy_case *cases, size_t count);
 

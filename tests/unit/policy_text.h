@@ -3,16 +3,16 @@
 
 #include <inttypes.h>
 
-#include "base/text.h"
+#include "base/base.h"
 #include "conf/policy.h"
 
-/* A path ends in "/" if it names a folder, and a glob is shown as its pattern in <>. */
+/* A path ends in "/" if it names a directory, and a glob is shown as its pattern in <>. */
 static inline void add_path(struct text *text, const char *key, const struct path_rule *rule)
 {
     if (rule->pattern)
         text_printf(text, "%s <%s>; ", key, rule->pattern);
     else if (rule->path)
-        text_printf(text, "%s %s%s; ", key, rule->path, rule->names_folder ? "/" : "");
+        text_printf(text, "%s %s%s; ", key, rule->path, rule->names_directory ? "/" : "");
 }
 
 static inline void add_paths(struct text *text, const char *key, path_rules rules)

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/text.h"
+#include "base/base.h"
 #include "conf/arguments.h"
 #include "conf/keys.h"
 
@@ -119,5 +119,5 @@ int main(void)
         cmocka_unit_test(mistakes_are_named),
         cmocka_unit_test(help_names_every_flag_within_two_screens),
     };
-    return cmocka_run_group_tests(tests, enter_policy_folder, leave_policy_folder);
+    return cmocka_run_group_tests(tests, enter_policy_directory, leave_policy_directory);
 }

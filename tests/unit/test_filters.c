@@ -16,7 +16,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "base/memory.h"
+#include "base/base.h"
 #include "seccomp/programs.h"
 #include "seccomp/write_calls.h"
 

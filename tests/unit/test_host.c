@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "base/memory.h"
+#include "base/base.h"
 
 static void spellings_become_canonical(void **state)
 {

@@ -9,7 +9,7 @@
 
 #include <string.h>
 
-#include "base/memory.h"
+#include "base/base.h"
 #include "netbridge/wire/http.h"
 
 #define POST "POST http://a.test/ HTTP/1.1\r\n"

@@ -188,5 +188,5 @@ int main(void)
         cmocka_unit_test(no_reading_widens_an_allowing_rule),
         cmocka_unit_test(quoted_paths_read_back),
     };
-    return cmocka_run_group_tests(tests, enter_policy_folder, leave_policy_folder);
+    return cmocka_run_group_tests(tests, enter_policy_directory, leave_policy_directory);
 }

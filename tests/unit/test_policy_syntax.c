@@ -141,5 +141,5 @@ int main(void)
         cmocka_unit_test(a_file_may_have_4_mib),
         cmocka_unit_test(no_message_holds_a_password),
     };
-    return cmocka_run_group_tests(tests, enter_policy_folder, leave_policy_folder);
+    return cmocka_run_group_tests(tests, enter_policy_directory, leave_policy_directory);
 }

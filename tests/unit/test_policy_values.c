@@ -169,5 +169,5 @@ int main(void)
         cmocka_unit_test(variables),
         cmocka_unit_test(amounts),
     };
-    return cmocka_run_group_tests(tests, enter_policy_folder, leave_policy_folder);
+    return cmocka_run_group_tests(tests, enter_policy_directory, leave_policy_directory);
 }

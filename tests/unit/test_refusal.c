@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <string.h>
 
-#include "base/memory.h"
+#include "base/base.h"
 #include "launcher/doctor/diagnosis.h"
 
 #include <cmocka.h>

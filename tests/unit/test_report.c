@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/fd.h"
+#include "base/base.h"
 #include "launcher/report/control.h"
 #include "launcher/report/events.h"
 #include "launcher/report/suggest.h"

@@ -51,7 +51,7 @@ static void a_protected_link_is_pinned_and_followed(void **state)
     CHECK_PLAN("/p/.bashrc>/dev/null", WRITE, "pin /p/.bashrc|bind /dev/null device");
 }
 
-static void a_protected_link_counts_outside_the_writable_folders_too(void **state)
+static void a_protected_link_counts_outside_the_writable_directories_too(void **state)
 {
     (void)state;
     CHECK_PLAN("/u/.claude>../d /d/settings.json", "--allow-write=/u/.claude",
@@ -63,7 +63,7 @@ static void a_protected_link_counts_outside_the_writable_folders_too(void **stat
     CHECK_PLAN("/home/me/.zshrc>/p/rc /p/rc", WRITE "--unprotect=.zshrc", "!/p/rc");
 }
 
-static void a_home_or_a_repository_cannot_pass_for_a_shared_folder(void **state)
+static void a_home_or_a_repository_cannot_pass_for_a_shared_directory(void **state)
 {
     (void)state;
     CHECK_PLAN("-/home/me /home/me/:t", "--allow-write=/home/me", "hold /home/me/.bashrc");
@@ -80,7 +80,7 @@ static void a_link_to_a_mask_is_watched(void **state)
                "watch /u/a>b hides;|watch /u/b>c hides;|!pin /h");
 }
 
-static void only_the_scans_finds_go_with_their_folder(void **state)
+static void only_the_scans_finds_go_with_their_directory(void **state)
 {
     (void)state;
     CHECK_PLAN("/p/a/.zshrc /p/v/.git/config /p/b/.idea/x /p/.claude/agents/",
@@ -102,7 +102,7 @@ static void a_placeholder_never_moves_a_work_tree(void **state)
                WRITE, "hold /p/.git/modules/s/commondir|hold /p/.git/modules/gone/commondir");
 }
 
-static void a_closed_folder_hides_no_name(void **state)
+static void a_closed_directory_hides_no_name(void **state)
 {
     (void)state;
     CHECK_PLAN("/p/c/:rx /p/c/.bashrc", WRITE, "protect /p/c;");
@@ -113,7 +113,7 @@ static void a_closed_folder_hides_no_name(void **state)
     CHECK_PLAN("/p/c/:rxo /p/c/.bashrc", WRITE, "!/p/c");
 }
 
-static void what_lies_past_a_closed_folder_stays_denied(void **state)
+static void what_lies_past_a_closed_directory_stays_denied(void **state)
 {
     (void)state;
     CHECK_PLAN("/p/c/:rx /p/c/.vscode>../v /p/v/", WRITE, "protect /p/c;|protect /p/v;");
@@ -249,13 +249,13 @@ int main(void)
         cmocka_unit_test(a_home_that_git_tracks_gets_a_link_only_where_a_login_needs_one),
         cmocka_unit_test(a_placeholder_counts_as_absent_and_is_held),
         cmocka_unit_test(a_protected_link_is_pinned_and_followed),
-        cmocka_unit_test(a_protected_link_counts_outside_the_writable_folders_too),
-        cmocka_unit_test(a_home_or_a_repository_cannot_pass_for_a_shared_folder),
+        cmocka_unit_test(a_protected_link_counts_outside_the_writable_directories_too),
+        cmocka_unit_test(a_home_or_a_repository_cannot_pass_for_a_shared_directory),
         cmocka_unit_test(a_link_to_a_mask_is_watched),
-        cmocka_unit_test(only_the_scans_finds_go_with_their_folder),
+        cmocka_unit_test(only_the_scans_finds_go_with_their_directory),
         cmocka_unit_test(a_placeholder_never_moves_a_work_tree),
-        cmocka_unit_test(a_closed_folder_hides_no_name),
-        cmocka_unit_test(what_lies_past_a_closed_folder_stays_denied),
+        cmocka_unit_test(a_closed_directory_hides_no_name),
+        cmocka_unit_test(what_lies_past_a_closed_directory_stays_denied),
         cmocka_unit_test(git_cannot_be_pointed_elsewhere),
         cmocka_unit_test(the_worktree_config_is_protected_only_if_git_reads_it),
         cmocka_unit_test(a_writable_path_may_lie_in_a_protected_one),

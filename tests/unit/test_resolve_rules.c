@@ -7,7 +7,7 @@ static void root_then_dev_then_proc(void **state)
     (void)state;
     CHECK_PLAN(
         "/a/", "--deny-read=/a",
-        "bind / ro; tmpfs /dev; folder /dev/pts; store /dev/pts; devpts /dev/pts; |"
+        "bind / ro; tmpfs /dev; directory /dev/pts; store /dev/pts; devpts /dev/pts; |"
         "file /dev/null; bind /dev/null device; |seal /dev; proc /proc; hide /a 555; |!hold");
 }
 
@@ -25,7 +25,7 @@ static void the_deepest_reading_rule_decides(void **state)
     (void)state;
     CHECK_PLAN("/h/x /h/a/r/w/key",
                "--allow-write=/h/a/r/w --deny-read=/h/a/r/w/key --deny-read=/h --allow-read=/h/a/r",
-               "cover /h; folder /h/a; folder /h/a/r; bind /h/a/r ro; bind /h/a/r/w rw; |"
+               "cover /h; directory /h/a; directory /h/a/r; bind /h/a/r ro; bind /h/a/r/w rw; |"
                "hide /h/a/r/w/key 0; seal /h; |!/h/x");
     CHECK_PLAN("/p/h/r", WRITE "--deny-read=/p/h --allow-read=/p/h/r", "bind /p/h/r ro");
     CHECK_PLAN("/p/h/", WRITE "--deny-read=/p/h", "hide /p/h 444");
@@ -43,10 +43,11 @@ static void on_one_path_only_a_named_allow_read_beats_a_deny(void **state)
 static void a_hidden_root_keeps_the_links_that_programs_need(void **state)
 {
     (void)state;
-    CHECK_PLAN("/usr/bin/ /bin>usr/bin /lib>opt /opt/ /l>m/../usr /m/x",
-               WRITE "--deny-read=/ --allow-read=/l",
-               "cover /; folder /dev; tmpfs /dev|link /bin; link /l; folder /m; |bind /usr ro; "
-               "seal /;|!/lib|!/opt");
+    CHECK_PLAN(
+        "/usr/bin/ /bin>usr/bin /lib>opt /opt/ /l>m/../usr /m/x",
+        WRITE "--deny-read=/ --allow-read=/l",
+        "cover /; directory /dev; tmpfs /dev|link /bin; link /l; directory /m; |bind /usr ro; "
+        "seal /;|!/lib|!/opt");
     CHECK_PLAN("", "--deny-read=/", "error: the working directory /p is hidden (--deny-read)");
 }
 
@@ -84,7 +85,7 @@ static void denies_follow_links_and_pin_them(void **state)
 static void a_planted_link_carries_no_allow_rule(void **state)
 {
     (void)state;
-    const char *refused = "error|the link /p/l lies in a writable folder";
+    const char *refused = "error|the link /p/l lies in a writable directory";
     CHECK_PLAN("/p/l>/etc /etc/", WRITE "--allow-write=/p/l", refused);
     CHECK_PLAN("/p/l>..", WRITE "--allow-write=/p/l", refused);
     CHECK_PLAN("/p/l>/etc /etc/", WRITE "--allow-read=/p/*", refused);
@@ -115,7 +116,7 @@ static void globs(void **state)
                "error|1,000,000 paths");
 }
 
-static void a_deny_falls_on_the_deepest_folder_that_can_be_seen(void **state)
+static void a_deny_falls_on_the_deepest_directory_that_can_be_seen(void **state)
 {
     (void)state;
     CHECK_PLAN("/c/:rx /c/d/x", "--deny-read=/c/d/x --allow-read=/c", "hide /c ");
@@ -139,14 +140,14 @@ static void tmpfs(void **state)
     (void)state;
     CHECK_PLAN("/t/a/w/ /t/r /t/s",
                "--tmpfs=/t --allow-write=/t/a/w --allow-read=/t/r --deny-read=/t/s",
-               "tmpfs /t; folder /t/a; folder /t/a/w; bind /t/a/w rw|file /t/r; bind /t/r "
+               "tmpfs /t; directory /t/a; directory /t/a/w; bind /t/a/w rw|file /t/r; bind /t/r "
                "ro|!/t/s|!seal /t");
     CHECK_PLAN("/h/t/", "--deny-read=/h --deny-write=/h --tmpfs=/h/t",
-               "folder /h/t; tmpfs /h/t; seal /h;");
+               "directory /h/t; tmpfs /h/t; seal /h;");
     CHECK_PLAN("/t/", "--tmpfs=/t --deny-write=/t/x", "file /t/x; hide /t/x 0");
     CHECK_PLAN("/t/", "--tmpfs=/t --deny-read=/t", "hide /t|!tmpfs /t");
     CHECK_PLAN("/p/a/t/", WRITE "--tmpfs=/p/a/t", "tmpfs /p/a/t|pin /p/a;");
-    CHECK_PLAN("/t", "--tmpfs=/t", "error|/t is not a folder");
+    CHECK_PLAN("/t", "--tmpfs=/t", "error|/t is not a directory");
     CHECK_PLAN("", "--tmpfs=/p --chdir=/p", "cwd /p");
     CHECK_PLAN("/t/a/", "--tmpfs=/t --chdir=/t/a", "error|/t/a is hidden");
 }
@@ -154,11 +155,12 @@ static void tmpfs(void **state)
 static void room_is_made_for_an_absent_mount_point(void **state)
 {
     (void)state;
-    CHECK_PLAN("/h/f /h/l>f", "--tmpfs=/h/a/t",
-               "cover /h; folder /h/a; folder /h/a/t; tmpfs /h/a/t; file /h/f; bind /h/f ro; link "
-               "/h/l; seal /h;");
-    CHECK_PLAN("", WRITE "--tmpfs=/p/t", "error|no folder /p/t");
-    CHECK_PLAN("-/proc", "", "cover /; |folder /proc; proc /proc|bind /p ro");
+    CHECK_PLAN(
+        "/h/f /h/l>f", "--tmpfs=/h/a/t",
+        "cover /h; directory /h/a; directory /h/a/t; tmpfs /h/a/t; file /h/f; bind /h/f ro; link "
+        "/h/l; seal /h;");
+    CHECK_PLAN("", WRITE "--tmpfs=/p/t", "error|no directory /p/t");
+    CHECK_PLAN("-/proc", "", "cover /; |directory /proc; proc /proc|bind /p ro");
 }
 
 static void explain(void **state)
@@ -188,7 +190,7 @@ int main(void)
         cmocka_unit_test(denies_follow_links_and_pin_them),
         cmocka_unit_test(a_planted_link_carries_no_allow_rule),
         cmocka_unit_test(globs),
-        cmocka_unit_test(a_deny_falls_on_the_deepest_folder_that_can_be_seen),
+        cmocka_unit_test(a_deny_falls_on_the_deepest_directory_that_can_be_seen),
         cmocka_unit_test(a_host_that_fails_to_answer_stops_the_launch),
         cmocka_unit_test(tmpfs),
         cmocka_unit_test(room_is_made_for_an_absent_mount_point),

@@ -11,7 +11,7 @@ static void rules_in_dev_are_enforced_or_refused(void **state)
                "! rw|!kvm|!warning");
     CHECK_PLAN(DEV, "--allow-write=/dev/kvm", "error|under devices");
     CHECK_PLAN(DEV, "--allow-write=/dev/kvm --devices=/dev/kvm", "bind /dev/kvm device");
-    CHECK_PLAN(DEV, "--devices=/dev/dri/*", "folder /dev/dri; file /dev/dri/card; |!by-path");
+    CHECK_PLAN(DEV, "--devices=/dev/dri/*", "directory /dev/dri; file /dev/dri/card; |!by-path");
     CHECK_PLAN(DEV, "--devices=/dev/dri", "error|is no device");
     CHECK_PLAN(DEV, "--devices=/dev/no", "warning --devices: /dev/no does not exist");
     CHECK_PLAN(DEV, "--deny-read=/dev/tty", "!/dev/tty");
@@ -25,8 +25,8 @@ static void shared_memory_is_private_unless_it_is_allowed(void **state)
     (void)state;
     CHECK_PLAN(DEV, "--allow-write=/dev/shm", "bind /dev/shm rw|!tmpfs /dev/shm");
     CHECK_PLAN(DEV, "--allow-write=/dev/shm/w",
-               "tmpfs /dev/shm; folder /dev/shm/w; bind /dev/shm/w rw");
-    CHECK_PLAN("/dev/shm>/run", "", "folder /dev/shm; tmpfs /dev/shm");
+               "tmpfs /dev/shm; directory /dev/shm/w; bind /dev/shm/w rw");
+    CHECK_PLAN("/dev/shm>/run", "", "directory /dev/shm; tmpfs /dev/shm");
 }
 
 static void rules_in_proc_are_enforced_or_refused(void **state)
@@ -87,14 +87,14 @@ static void unix_sockets(void **state)
     check_plan((struct plan_case){"", "--unix-sockets=auto", .landlock_abi = 8}, "sockets 0");
 }
 
-static void the_temporary_folder_is_always_writable(void **state)
+static void the_temporary_directory_is_always_writable(void **state)
 {
     (void)state;
     CHECK_PLAN("/tmp/:t", "", "tmpfs /dev/tmp|env TMPDIR=/dev/tmp;");
     CHECK_PLAN("/tmp/:t", "--allow-write=/tmp", "env TMPDIR=/tmp;|!/dev/tmp");
-    CHECK_PLAN("/t/", "--set-env=TMPDIR=/t", "error|no writable folder");
+    CHECK_PLAN("/t/", "--set-env=TMPDIR=/t", "error|no writable directory");
     check_plan((struct plan_case){"/tmp/me/", "--tmpfs=/tmp", .variables = {"TMPDIR=/tmp/me"}},
-               "folder /tmp/me|env TMPDIR=/tmp/me;");
+               "directory /tmp/me|env TMPDIR=/tmp/me;");
     check_plan((struct plan_case){"/tmp/ /t/", "--allow-write=/tmp", .variables = {"TMPDIR=/t"}},
                "env TMPDIR=/dev/tmp;");
 }
@@ -123,7 +123,7 @@ int main(void)
         cmocka_unit_test(name_files_are_replaced_in_filtered_mode),
         cmocka_unit_test(ssh_includes_are_hidden_from_all_but_root),
         cmocka_unit_test(unix_sockets),
-        cmocka_unit_test(the_temporary_folder_is_always_writable),
+        cmocka_unit_test(the_temporary_directory_is_always_writable),
         cmocka_unit_test(the_environment),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -47,7 +47,7 @@ static void show_namespaces(int self)
 
 static void show_process(void)
 {
-    char folder[PATH_MAX];
+    char directory[PATH_MAX];
     struct utsname system;
     struct ifreq loopback = {.ifr_name = "lo"};
     int death_signal = 0;
@@ -59,7 +59,7 @@ static void show_process(void)
     uname(&system);
     prctl(PR_GET_PDEATHSIG, &death_signal);
     ioctl(socket(AF_INET, SOCK_DGRAM, 0), SIOCGIFFLAGS, &loopback);
-    printf("folder %s\n", getcwd(folder, sizeof folder) ? folder : strerror(errno));
+    printf("directory %s\n", getcwd(directory, sizeof directory) ? directory : strerror(errno));
     printf("ids %d %d\n", getuid(), getgid());
     printf("pid %d\n", getpid() <= 2 ? getpid() : -1);
     printf("session %d %d\n", getsid(0) == getpid(), getsid(0) == getppid());

@@ -101,7 +101,7 @@ def test_a_denied_file_as_standard_input_cannot_be_reopened_for_writing(world, n
 
 
 @pytest.mark.parametrize("flags", ["--tmpfs=sub", "--deny-read=sub --allow-read=sub/file"])
-def test_nor_can_any_other_unwritable_file_in_a_writable_folder(world, flags):
+def test_nor_can_any_other_unwritable_file_in_a_writable_directory(world, flags):
     script = "nsbox --allow-write=. {} -c 'cat; echo more >> /dev/stdin' < sub/file"
     world.write("sub/file", "text\n")
     world.host(script.format(flags)).fails("Read-only")
@@ -121,7 +121,7 @@ def test_the_null_device_as_a_stream_works_and_cannot_be_changed(world):
     result.fails("Read-only" if world.is_root else "not permitted")
 
 
-def test_a_kept_folder_does_not_lead_around_a_mask(world):
+def test_a_kept_directory_does_not_lead_around_a_mask(world):
     world.write(world.outside / "open", "open\n")
     world.write(world.outside / "key", "key\n")
     script = "exec 5< ../outside; nsbox --keep-fds 5 {} -c 'cd /proc/self/fd/5; cat open key'"
@@ -143,7 +143,7 @@ def test_dev_stderr_works_on_a_log_file_and_a_terminal(world, landlock):
 
 
 @pytest.mark.parametrize("stream", [0, 1, 2])
-def test_a_folder_as_a_standard_stream_is_refused(world, stream):
+def test_a_directory_as_a_standard_stream_is_refused(world, stream):
     assert world.host(f"nsbox --allow-write . touch ran {stream}< ../outside").code == 125
     assert not list(world.project.iterdir())
 
