@@ -4,8 +4,7 @@
 #include <string.h>
 
 #include "fuzz/harness.h"
-#include "netbridge/wire/body.h"
-#include "netbridge/wire/http.h"
+#include "netbridge/wire/wire.h"
 
 /* Where the line's CRLF starts, or NULL if the line is unfinished or holds a control. */
 static const char *line_end(const char *at)

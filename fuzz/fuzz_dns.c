@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "fuzz/harness.h"
-#include "netbridge/wire/dns.h"
+#include "netbridge/wire/wire.h"
 
 enum { HEADER = 12 };
 

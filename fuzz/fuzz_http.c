@@ -5,7 +5,7 @@
 #include <strings.h>
 
 #include "fuzz/harness.h"
-#include "netbridge/wire/http.h"
+#include "netbridge/wire/wire.h"
 
 static size_t count_fields(const char *head, const char *name)
 {

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "fuzz/harness.h"
-#include "netbridge/wire/socks.h"
+#include "netbridge/wire/wire.h"
 
 typedef ssize_t parser(struct socks_request *request, const uint8_t *bytes, size_t length);
 

@@ -11,7 +11,7 @@
 #include "netbridge/io/dial.h"
 #include "netbridge/io/message.h"
 #include "netbridge/io/socket.h"
-#include "netbridge/wire/socks.h"
+#include "netbridge/wire/wire.h"
 
 struct connection *connection_of(struct relay *relay)
 {

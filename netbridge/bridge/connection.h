@@ -3,7 +3,7 @@
 
 #include "netbridge/bridge/bridge.h"
 #include "netbridge/io/relay.h"
-#include "netbridge/wire/http.h"
+#include "netbridge/wire/wire.h"
 
 /* How the client asked, and so how it is answered. */
 enum protocol { PROTOCOL_NONE, PROTOCOL_HTTP, PROTOCOL_CONNECT, PROTOCOL_SOCKS4, PROTOCOL_SOCKS5 };

@@ -7,7 +7,7 @@
 #include "netbridge/bridge/stub.h"
 #include "netbridge/io/message.h"
 #include "netbridge/io/socket.h"
-#include "netbridge/wire/socks.h"
+#include "netbridge/wire/wire.h"
 
 static ssize_t opening_length(const char *bytes, size_t length, size_t checked)
 {

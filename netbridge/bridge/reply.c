@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "netbridge/io/socket.h"
-#include "netbridge/wire/socks.h"
+#include "netbridge/wire/wire.h"
 
 static void linger(struct relay *relay, uint32_t client_events, uint32_t server_events)
 {

@@ -5,7 +5,7 @@
 
 #include "netbridge/io/message.h"
 #include "netbridge/io/socket.h"
-#include "netbridge/wire/dns.h"
+#include "netbridge/wire/wire.h"
 
 enum { MAX_NAMES = 1024, BURST_MS = 1000 };
 enum { STAND_IN_COUNT = (1 << 17) - 3 }; /* less the range's ends and lo's own */

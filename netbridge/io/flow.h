@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/base.h"
-#include "netbridge/wire/body.h"
+#include "netbridge/wire/wire.h"
 
 enum { MAX_PIPES = 16 };
 

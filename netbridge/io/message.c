@@ -4,7 +4,7 @@
 #include <sys/param.h>
 #include <sys/socket.h>
 
-#include "netbridge/wire/http.h"
+#include "netbridge/wire/wire.h"
 
 enum reading read_message(int fd, struct text *message, message_length *measure)
 {

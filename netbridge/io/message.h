@@ -7,7 +7,6 @@
 enum reading { READ_WHOLE, READ_PART, READ_MALFORMED, READ_TOO_LONG, READ_ENDED };
 
 /* A parser's verdict on the bytes, of which it has seen the first `checked` before. */
-typedef ssize_t message_length(const char *bytes, size_t length, size_t checked);
 
 /* Adds what has arrived of the message to `message`. READ_ENDED stands for a reset too. */
 enum reading read_message(int fd, struct text *message, message_length *measure);

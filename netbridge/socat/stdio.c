@@ -16,7 +16,7 @@
 #include "netbridge/io/dial.h"
 #include "netbridge/io/message.h"
 #include "netbridge/io/socket.h"
-#include "netbridge/wire/http.h"
+#include "netbridge/wire/wire.h"
 
 enum { IDLE_INPUT_NS = 500 * 1000 * 1000, SECOND_NS = 1000 * 1000 * 1000 };
 

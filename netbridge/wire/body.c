@@ -1,8 +1,6 @@
-#include "netbridge/wire/body.h"
+#include "netbridge/wire/wire.h"
 
 #include <ctype.h>
-
-#include "netbridge/wire/http.h"
 
 uint64_t body_opaque_length(const struct body *body)
 {

@@ -1,4 +1,4 @@
-#include "netbridge/wire/http.h"
+#include "netbridge/wire/wire.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "netbridge/wire/socks.h"
+#include "netbridge/wire/wire.h"
 
 #include <string.h>
 

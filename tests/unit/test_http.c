@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "base/base.h"
-#include "netbridge/wire/http.h"
+#include "netbridge/wire/wire.h"
 
 #define POST "POST http://a.test/ HTTP/1.1\r\n"
 
