@@ -7,11 +7,10 @@
 #include <unistd.h>
 
 #include "base/base.h"
+#include "launcher/monitor/monitor.h"
 #include "launcher/report/report.h"
 #include "launcher/sandbox/message.h"
-#include "launcher/supervise/directories.h"
 #include "launcher/supervise/job.h"
-#include "launcher/supervise/keeper.h"
 #include "launcher/supervise/spawn.h"
 
 struct supervisor {
@@ -20,10 +19,10 @@ struct supervisor {
     struct report *report;
     struct init init;
     pid_t init_pid;
-    struct keeper keeper;
+    struct monitor monitor;
     struct job job;
     struct loop loop;
-    struct watch signals, from_init, from_keeper;
+    struct watch signals, from_init, from_monitor;
     int wait_status;
     int64_t deadline; /* of the timeout, or 0 */
     bool has_started, is_over;
@@ -48,12 +47,12 @@ static void let_go_of_streams(const struct supervisor *supervisor)
             (void)dup3(supervisor->signals.fd, *fd, O_CLOEXEC);
 }
 
-/* The first one brings init its channel to the keeper. */
+/* The first one brings init its channel to the monitor. */
 static int send_go(struct supervisor *supervisor)
 {
-    SCOPED_FD keeper = take_fd(&supervisor->keeper.to_init[0]);
+    SCOPED_FD monitor = take_fd(&supervisor->monitor.to_init[0]);
     /* If init has failed meanwhile, the event loop receives the cause. */
-    if (message_send_fds(supervisor->from_init.fd, MESSAGE_GO, &keeper, keeper >= 0) < 0 &&
+    if (message_send_fds(supervisor->from_init.fd, MESSAGE_GO, &monitor, monitor >= 0) < 0 &&
         errno != EPIPE)
         return fail_errno(supervisor->error, "cannot reach init");
     return 0;
@@ -84,8 +83,8 @@ static int let_command_start(struct supervisor *supervisor, int observer)
         supervisor->wait_status = early_end;
         return -1;
     }
-    if (supervisor->keeper.pid && !supervisor->from_keeper.events)
-        return error->text[0] ? -1 : fail(error, "lost touch with the keeper of the masks");
+    if (supervisor->monitor.pid && !supervisor->from_monitor.events)
+        return error->text[0] ? -1 : fail(error, "lost touch with the mount monitor");
     if (bridge &&
         netbridge_watch(bridge, loop, report_network_listener(supervisor->report), error) < 0)
         return -1;
@@ -105,7 +104,7 @@ static int let_command_start(struct supervisor *supervisor, int observer)
 
 static void give_up(struct supervisor *supervisor, const struct error *why, int exit_status)
 {
-    if (!supervisor->error->text[0]) /* the keeper's word, if any, is the cause */
+    if (!supervisor->error->text[0]) /* the monitor's word, if any, is the cause */
         *supervisor->error = *why;
     supervisor->wait_status = exit_status << 8;
     supervisor->has_started = false;
@@ -148,11 +147,11 @@ static void on_init_message(struct watch *watch, uint32_t events)
     supervisor->is_over = true;
 }
 
-/* Returns false once the keeper has no more to say. */
-static bool receive_from_keeper(struct supervisor *supervisor)
+/* Returns false once the monitor has no more to say. */
+static bool receive_from_monitor(struct supervisor *supervisor)
 {
     struct message message;
-    if (message_receive(supervisor->from_keeper.fd, &message, NULL, 0) < 0)
+    if (message_receive(supervisor->from_monitor.fd, &message, NULL, 0) < 0)
         return false;
     if (message.kind == MESSAGE_REMASKED)
         report_remask(supervisor->report, supervisor->plan->steps.items[message.value].path);
@@ -161,11 +160,11 @@ static bool receive_from_keeper(struct supervisor *supervisor)
     return true;
 }
 
-static void on_keeper_message(struct watch *watch, uint32_t events)
+static void on_monitor_message(struct watch *watch, uint32_t events)
 {
     (void)events;
-    struct supervisor *supervisor = CONTAINER_OF(watch, struct supervisor, from_keeper);
-    if (receive_from_keeper(supervisor))
+    struct supervisor *supervisor = CONTAINER_OF(watch, struct supervisor, from_monitor);
+    if (receive_from_monitor(supervisor))
         return;
     /* It leaves after init has, unless it failed or was killed. */
     (void)loop_watch(&supervisor->loop, watch, 0);
@@ -202,14 +201,14 @@ static int open_bridge(struct supervisor *supervisor)
 static int open_loop(struct supervisor *supervisor)
 {
     struct loop *loop = &supervisor->loop;
-    supervisor->from_keeper.fd = supervisor->keeper.channel;
+    supervisor->from_monitor.fd = supervisor->monitor.channel;
     if (loop_open(loop) < 0 || loop_watch(loop, &supervisor->from_init, EPOLLIN) < 0 ||
-        loop_watch(loop, &supervisor->from_keeper, supervisor->keeper.pid ? EPOLLIN : 0) < 0)
+        loop_watch(loop, &supervisor->from_monitor, supervisor->monitor.pid ? EPOLLIN : 0) < 0)
         return fail_errno(supervisor->error, "cannot set up the event loop");
     return 0;
 }
 
-/* The keeper comes after init, so that it starts and makes placeholders while init is at work. */
+/* The monitor comes after init, so that it starts and makes placeholders while init is at work. */
 static int start(struct supervisor *supervisor, const struct launch *launch)
 {
     struct init *init = &supervisor->init;
@@ -232,8 +231,8 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
     supervisor->job.signals = supervisor->signals.fd;
     *error = (struct error){0}; /* of a first try */
     if (foreground_begin(foreground, spawned.pid, error) < 0 ||
-        keeper_open(&supervisor->keeper, launch->plan, error) < 0 || send_go(supervisor) < 0 ||
-        keeper_start(&supervisor->keeper, launch->plan, launch->own_arguments, error) < 0)
+        monitor_open(&supervisor->monitor, launch->plan, error) < 0 || send_go(supervisor) < 0 ||
+        monitor_start(&supervisor->monitor, launch->plan, launch->own_arguments, error) < 0)
         return -1;
     return open_loop(supervisor);
 }
@@ -259,9 +258,9 @@ static void finish(struct supervisor *supervisor)
     if (supervisor->init_pid > 0)
         process_wait(supervisor->init_pid);
     foreground_end(&supervisor->job.foreground);
-    if (keeper_finish(&supervisor->keeper, supervisor->plan, &trouble) < 0)
+    if (monitor_finish(&supervisor->monitor, supervisor->plan, &trouble) < 0)
         print_warning("%s", trouble.text);
-    while (supervisor->from_keeper.events && receive_from_keeper(supervisor))
+    while (supervisor->from_monitor.events && receive_from_monitor(supervisor))
         continue;
     if (!supervisor->has_started)
         directories_remove(supervisor->plan);
@@ -276,11 +275,11 @@ int supervise(const struct launch *launch, struct error *error)
         .init = {.plan = launch->plan,
                  .own_arguments = launch->own_arguments,
                  .landlock_abi = launch->landlock_abi},
-        .keeper.to_init = {-1, -1},
+        .monitor.to_init = {-1, -1},
         .job.foreground.terminal = -1,
         .signals.ready = on_signals,
         .from_init.ready = on_init_message,
-        .from_keeper.ready = on_keeper_message,
+        .from_monitor.ready = on_monitor_message,
         .wait_status = EXIT_SETUP << 8,
     };
     *error = (struct error){0};

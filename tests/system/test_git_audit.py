@@ -254,14 +254,14 @@ def test_a_shared_directory_with_no_mask(world, mark):
     assert result.code == 0 and "core.fsmonitor" in result.err
 
 
-@pytest.mark.parametrize("victim", ["nsbox", "keeper"])
+@pytest.mark.parametrize("victim", ["nsbox", "monitor"])
 def test_after_kill_9(world, mark, victim):
     process = world.start(WRITE, "--", "sh", "-c",
                           TOOLS + "repo x; monitor x/.git/config; echo up; read x")
     assert process.line() == "up"
     children = world.path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    [keeper] = [pid for pid in children if "keeper" in world.read(f"/proc/{pid}/comm")]
-    os.kill(process.pid if victim == "nsbox" else int(keeper), 9)
+    [monitor] = [pid for pid in children if "monitor" in world.read(f"/proc/{pid}/comm")]
+    os.kill(process.pid if victim == "nsbox" else int(monitor), 9)
     wait_until(world.path("x/.git/config.nsbox-aside").exists, "the config is set aside")
     assert not runs(world, mark, STATUS)
 

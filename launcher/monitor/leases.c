@@ -7,7 +7,7 @@
  * its lease and then lists the directory for leases. A client drops its cached listing when it
  * changes a directory, so at least one of the two sees the other.
  */
-#include "launcher/supervise/leases.h"
+#include "launcher/monitor/leases.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "launcher/sandbox/message.h"
-#include "launcher/supervise/holds.h"
+#include "launcher/monitor/holds.h"
 
 struct guard {
     const struct plan *plan;

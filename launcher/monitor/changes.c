@@ -1,4 +1,4 @@
-#include "launcher/supervise/changes.h"
+#include "launcher/monitor/changes.h"
 
 #include <errno.h>
 #include <stdalign.h>
@@ -8,8 +8,8 @@
 
 #include "base/base.h"
 #include "launcher/sandbox/message.h"
-#include "launcher/supervise/leases.h"
-#include "launcher/supervise/survey.h"
+#include "launcher/monitor/leases.h"
+#include "launcher/monitor/survey.h"
 
 static int compare_strings(const void *left, const void *right)
 {

@@ -8,7 +8,7 @@
  * /dev, but no command can, as a sandbox has its own. A container has its own too, and so is
  * another "domain", whose runs can only be seen by their locks on the directory itself.
  */
-#include "launcher/supervise/locks.h"
+#include "launcher/monitor/locks.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "launcher/placeholder.h"
+#include "launcher/monitor/holds.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,27 +9,6 @@
 #include <unistd.h>
 
 #include "base/base.h"
-
-static bool is_marked_link(int directory, const char *name)
-{
-    char target[sizeof PLACEHOLDER_LINK_TARGET];
-    ssize_t length = readlinkat(directory, name, target, sizeof target);
-    return length == sizeof target - 1 &&
-           memcmp(target, PLACEHOLDER_LINK_TARGET, sizeof target - 1) == 0;
-}
-
-enum placeholder placeholder_of(int directory, const char *name, const struct stat *status)
-{
-    if ((status->st_mode | 0222) == PLACEHOLDER_SOCKET_MODE) /* a default ACL may clear those */
-        return PLACEHOLDER_SOCKET;
-    if (S_ISLNK(status->st_mode) && is_marked_link(directory, name))
-        return PLACEHOLDER_LINK;
-    if (status->st_mode == PLACEHOLDER_COMMONDIR_MODE &&
-        status->st_size < (off_t)sizeof PLACEHOLDER_COMMONDIR_TEXT &&
-        starts_with(path_last_name(name), "commondir"))
-        return PLACEHOLDER_COMMONDIR;
-    return PLACEHOLDER_NONE;
-}
 
 static enum placeholder placeholder_at(int directory, const char *name, struct stat *status)
 {

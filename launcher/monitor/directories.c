@@ -1,4 +1,4 @@
-#include "launcher/supervise/directories.h"
+#include "launcher/monitor/monitor.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -9,7 +9,7 @@
  * from then on any lock on the directory keeps the placeholder. Runs that see none of each other's
  * locks use leases as well (see leases.c).
  */
-#include "launcher/supervise/holds.h"
+#include "launcher/monitor/holds.h"
 
 #include <dirent.h>
 #include <errno.h>

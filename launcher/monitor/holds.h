@@ -5,8 +5,20 @@
 #pragma once
 
 #include "launcher/placeholder.h"
-#include "launcher/supervise/leases.h"
-#include "launcher/supervise/locks.h"
+/* 1 if it was made, and 0 if the name is taken already. Failure is -1 and errno. */
+int placeholder_make(int directory, const char *name, enum placeholder form);
+
+/* A name under which every form is still known for a placeholder, should it be left behind. */
+struct spare_name {
+    char text[48];
+};
+
+/* 1 if the entry was there, whatever it is. */
+int rename_to_spare(int directory, const char *name, struct spare_name *spare);
+/* 1 if the entry was a placeholder. It then has the spare name, which is safe to unlink. */
+int placeholder_set_aside(int directory, const char *name, struct spare_name *spare);
+#include "launcher/monitor/leases.h"
+#include "launcher/monitor/locks.h"
 
 struct held_directory {
     const char *path;

@@ -2,7 +2,7 @@
  * rm, find -delete and the libraries' functions go depth first in the order of readdir. So they are
  * always at work in the first few directories that a walk in the same order still finds.
  */
-#include "launcher/supervise/deletion.h"
+#include "launcher/monitor/deletion.h"
 
 #include <dirent.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "launcher/supervise/survey.h"
+#include "launcher/monitor/survey.h"
 
 #include <errno.h>
 #include <fcntl.h>

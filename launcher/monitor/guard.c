@@ -1,4 +1,4 @@
-#include "launcher/supervise/guard.h"
+#include "launcher/monitor/guard.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -12,9 +12,9 @@
 
 #include "base/base.h"
 #include "launcher/sandbox/mask.h"
-#include "launcher/supervise/changes.h"
-#include "launcher/supervise/deletion.h"
-#include "launcher/supervise/survey.h"
+#include "launcher/monitor/changes.h"
+#include "launcher/monitor/deletion.h"
+#include "launcher/monitor/survey.h"
 
 enum {
     /* Watches and a survey take time, which a command that is over at once need not pay. */

@@ -1,4 +1,4 @@
-#include "launcher/supervise/keeper.h"
+#include "launcher/monitor/monitor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,9 +11,9 @@
 
 #include "base/base.h"
 #include "launcher/resolve/resolve.h"
-#include "launcher/supervise/guard.h"
+#include "launcher/monitor/guard.h"
 
-/* From here on, neither a signal to nsbox's group nor a reader of its streams meets the keeper. */
+/* From here on, neither a signal to nsbox's group nor a reader of its streams meets the mount monitor. */
 static int detach(int channel, int init_channel, int notices, struct error *error)
 {
     sigset_t all;
@@ -23,7 +23,7 @@ static int detach(int channel, int init_channel, int notices, struct error *erro
     if (sigprocmask(SIG_SETMASK, &all, NULL) < 0 || setsid() < 0 ||
         close_other_fds(0, (int[]){channel, init_channel, notices}, 3) < 0 ||
         fcntl(channel, F_SETFL, O_NONBLOCK) < 0) /* nsbox may be stopped */
-        return fail_errno(error, "cannot set the keeper apart");
+        return fail_errno(error, "cannot set the mount monitor apart");
     return 0;
 }
 
@@ -59,7 +59,7 @@ static bool serve(struct guard *guard, struct git_audit *audit)
     return true;
 }
 
-static _Noreturn void keeper_main(const struct plan *plan, struct git_audit *audit, int channel,
+static _Noreturn void monitor_main(const struct plan *plan, struct git_audit *audit, int channel,
                                   int init_channel)
 {
     struct holds holds = {0};
@@ -74,36 +74,36 @@ static _Noreturn void keeper_main(const struct plan *plan, struct git_audit *aud
     _exit(holds_release(&holds, init, &error) < 0 ? EXIT_SETUP : 0);
 }
 
-int keeper_open(struct keeper *keeper, const struct plan *plan, struct error *error)
+int monitor_open(struct monitor *monitor, const struct plan *plan, struct error *error)
 {
     if ((guard_is_needed(plan) || git_audit_is_needed(plan)) &&
-        message_channel(keeper->to_init) < 0)
-        return fail_errno(error, "cannot make a channel to the keeper");
+        message_channel(monitor->to_init) < 0)
+        return fail_errno(error, "cannot make a channel to the mount monitor");
     return 0;
 }
 
-int keeper_start(struct keeper *keeper, const struct plan *plan, char **own_arguments,
+int monitor_start(struct monitor *monitor, const struct plan *plan, char **own_arguments,
                  struct error *error)
 {
     int to_nsbox[2] = {-1, -1};
-    SCOPED_FD to_init = take_fd(&keeper->to_init[1]);
+    SCOPED_FD to_init = take_fd(&monitor->to_init[1]);
     if (to_init < 0)
         return 0;
-    keeper->audit = (struct git_audit){.plan = plan, .is_exempt = path_is_exempt};
-    if (git_audit_open(&keeper->audit, error) < 0)
+    monitor->audit = (struct git_audit){.plan = plan, .is_exempt = path_is_exempt};
+    if (git_audit_open(&monitor->audit, error) < 0)
         return -1;
     pid_t pid = message_channel(to_nsbox) < 0 ? -1 : fork();
     if (pid == 0) {
-        process_rename(own_arguments, "keeper");
-        keeper_main(plan, &keeper->audit, to_nsbox[1], to_init);
+        process_rename(own_arguments, "monitor");
+        monitor_main(plan, &monitor->audit, to_nsbox[1], to_init);
     }
     close_fd(&to_nsbox[1]);
-    keeper->pid = pid < 0 ? 0 : pid;
-    keeper->channel = to_nsbox[0];
-    return pid < 0 ? fail_errno(error, "cannot start the keeper") : 0;
+    monitor->pid = pid < 0 ? 0 : pid;
+    monitor->channel = to_nsbox[0];
+    return pid < 0 ? fail_errno(error, "cannot start the mount monitor") : 0;
 }
 
-/* nsbox does the audit itself for a keeper that was killed. */
+/* nsbox does the audit itself for a monitor that was killed. */
 static void finish_audit(struct git_audit *audit, bool was_killed)
 {
     struct error error;
@@ -114,14 +114,14 @@ static void finish_audit(struct git_audit *audit, bool was_killed)
     git_audit_close(audit);
 }
 
-int keeper_finish(struct keeper *keeper, const struct plan *plan, struct error *error)
+int monitor_finish(struct monitor *monitor, const struct plan *plan, struct error *error)
 {
-    int status = keeper->pid ? process_wait(keeper->pid) : 0;
-    if (keeper->pid)
-        finish_audit(&keeper->audit, status < 0 || WIFSIGNALED(status));
+    int status = monitor->pid ? process_wait(monitor->pid) : 0;
+    if (monitor->pid)
+        finish_audit(&monitor->audit, status < 0 || WIFSIGNALED(status));
     if (status != 0 && holds_sweep(plan, error) < 0)
         return -1;
     if (status > 0 && WIFSIGNALED(status))
-        return fail(error, "the keeper of the masks was killed, so the sandbox was stopped");
+        return fail(error, "the mount monitor was killed, so the sandbox was stopped");
     return 0;
 }
