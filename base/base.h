@@ -178,8 +178,6 @@ struct text;
 /* A local descriptor that is closed at the end of its scope. */
 #define SCOPED_FD __attribute__((cleanup(close_fd))) int
 
-enum { MAX_PASSED_FDS = 16 };
-
 /* Closes *fd if it is open and leaves -1. Keeps errno. */
 void close_fd(int *fd);
 /* Hands *fd over and leaves -1. */
@@ -200,6 +198,50 @@ bool is_same_file(const struct stat *one, const struct stat *other);
 /* Adds the wanted names of a directory that is open for reading, from its present offset on. */
 int list_directory(int directory, bool (*is_wanted)(const struct dirent *entry),
                    string_array *names, struct arena *arena);
+
+/* ---- message.c ---- */
+
+/*
+ * The one format in which nsbox's processes talk to each other: a packet on a SOCK_SEQPACKET socket
+ * pair, with a type, a number, an optional payload and optional descriptors (SCM_RIGHTS). Each
+ * protocol defines its own enum of types. Failure is -1 and errno, and never raises SIGPIPE.
+ */
+
+enum {
+    MAX_PASSED_FDS = 16,
+    MAX_PAYLOAD = 9 * 1024,
+    PAYLOAD_PADDING = offsetof(struct error, text) + 1,
+};
+
+struct message {
+    int type;
+    int value;
+    size_t length; /* of the payload, which message_receive follows with a NUL */
+    union {
+        char payload[MAX_PAYLOAD + PAYLOAD_PADDING];
+        struct error error; /* Read it with message_to_error. */
+    };
+};
+
+/* Makes a channel: a pair of connected sockets that close on exec. */
+int message_channel(int ends[2]);
+int message_send(int channel, int type, int value);
+/* Sends no descriptor if `fd` is negative. */
+int message_send_fd(int channel, int type, int value, int fd);
+int message_send_fds(int channel, int type, int value, const int *fds, size_t count);
+int message_send_payload(int channel, int type, int value, const void *payload, size_t length);
+int message_send_error(int channel, int type, int value, const struct error *error);
+
+/*
+ * Fills `fds` in order with close-on-exec descriptors, and the rest of its `count` places with -1.
+ * EPIPE means that the peer has closed the channel. The peer need not be trusted: a malformed
+ * packet, or one with too many descriptors, is a failure that leaves none of them open.
+ */
+int message_receive(int channel, struct message *message, int *fds, size_t count);
+/* Receives one message, and fails with EPROTO if it has another type. */
+int message_await(int channel, int type);
+/* Copies out the error that message_send_error sent. Returns -1, as fail does. */
+int message_to_error(const struct message *message, struct error *error);
 
 /* One packet on a Unix socket, with descriptors. Never raises SIGPIPE. */
 int send_with_fds(int socket, const void *bytes, size_t length, const int *fds, size_t count);

@@ -6,15 +6,9 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-
-union control {
-    struct cmsghdr header;
-    char room[CMSG_SPACE(MAX_PASSED_FDS * sizeof(int))];
-};
 
 void close_fd(int *fd)
 {
@@ -95,49 +89,6 @@ int write_file(int directory, const char *path, const char *string)
 {
     SCOPED_FD fd = openat(directory, path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
     return fd < 0 ? -1 : write_all(fd, string, strlen(string));
-}
-
-int send_with_fds(int socket, const void *bytes, size_t length, const int *fds, size_t count)
-{
-    union control control = {.room = {0}};
-    struct iovec data = {(void *)bytes, length};
-    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
-    if (count > MAX_PASSED_FDS) {
-        errno = E2BIG;
-        return -1;
-    }
-    if (count) {
-        control.header.cmsg_level = SOL_SOCKET;
-        control.header.cmsg_type = SCM_RIGHTS;
-        control.header.cmsg_len = (socklen_t)CMSG_LEN(count * sizeof *fds);
-        memcpy(control.room + CMSG_LEN(0), fds, count * sizeof *fds);
-        message.msg_control = &control;
-        message.msg_controllen = (socklen_t)CMSG_SPACE(count * sizeof *fds);
-    }
-    return sendmsg(socket, &message, MSG_NOSIGNAL) < 0 ? -1 : 0;
-}
-
-ssize_t receive_with_fds(int socket, void *bytes, size_t size, int *fds, size_t count)
-{
-    union control control = {.room = {0}};
-    struct iovec data = {bytes, size};
-    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = &control};
-    /* CMSG_LEN, not CMSG_SPACE: padding would let the kernel fit in one descriptor too many. */
-    if (count && count <= MAX_PASSED_FDS)
-        message.msg_controllen = (socklen_t)CMSG_LEN(count * sizeof *fds);
-    for (size_t i = 0; i < count; i++)
-        fds[i] = -1;
-    ssize_t length = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
-    if (length < 0)
-        return -1;
-    if (count && control.header.cmsg_type == SCM_RIGHTS)
-        memcpy(fds, control.room + CMSG_LEN(0), control.header.cmsg_len - CMSG_LEN(0));
-    if (!(message.msg_flags & (MSG_CTRUNC | MSG_TRUNC)))
-        return length;
-    for (size_t i = 0; i < count; i++)
-        close_fd(&fds[i]);
-    errno = message.msg_flags & MSG_TRUNC ? EMSGSIZE : EMFILE;
-    return -1;
 }
 
 bool is_same_file(const struct stat *one, const struct stat *other)

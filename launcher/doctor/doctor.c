@@ -176,7 +176,7 @@ static _Noreturn void child_main(int (*try)(struct error *), int channel)
 {
     struct error error;
     SCOPED_FD self = open("/proc/self", O_PATH | O_CLOEXEC);
-    if (message_send_fds(channel, MESSAGE_NEEDS_IDS, &self, self >= 0) < 0 ||
+    if (message_send_fds(channel, MESSAGE_NEEDS_IDS, 0, &self, self >= 0) < 0 ||
         message_await(channel, MESSAGE_GO) < 0)
         _exit(EXIT_SETUP);
     if (try && try(&error) < 0)
@@ -198,7 +198,7 @@ static int hear_child(int channel, enum place place, struct error *error)
     if (message_send(channel, MESSAGE_GO, 0) < 0 || message_receive(channel, &message, NULL, 0) < 0)
         return fail_errno(error, "the trial ended early");
     *error = message.error;
-    return message.kind == MESSAGE_ENDED ? 0 : -1;
+    return message.type == MESSAGE_ENDED ? 0 : -1;
 }
 
 /* With no `try`, only getting to the place is tried. */

@@ -89,7 +89,7 @@ void close_inotify(int *fd)
     int ends[2];
     if (*fd < 0 || message_channel(ends) < 0)
         return;
-    (void)message_send_fds(ends[0], MESSAGE_ENDED, (int[]){*fd, ends[1]}, 2);
+    (void)message_send_fds(ends[0], MESSAGE_ENDED, 0, (int[]){*fd, ends[1]}, 2);
     close_fd(fd);
     close_fd(&ends[1]);
     close_fd(&ends[0]); /* which wakes the collector */

@@ -33,7 +33,7 @@ static int announce(const struct init *init, struct error *error)
     int observer = init->is_observed ? filter_install_observer(error) : -1;
     if (init->is_observed && observer < 0)
         print_warning("file reports are off: %s", error->text);
-    if (message_send_fds(init->channel, MESSAGE_READY, &observer, observer < 0 ? 0 : 1) < 0 ||
+    if (message_send_fds(init->channel, MESSAGE_READY, 0, &observer, observer < 0 ? 0 : 1) < 0 ||
         message_await(init->channel, MESSAGE_GO) < 0)
         return fail_errno(error, "init cannot reach nsbox");
     return 0;

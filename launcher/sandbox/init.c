@@ -52,7 +52,7 @@ static int ask_for_ids(struct setup *setup, struct error *error)
         error->errno_value = ENOENT; /* The cause is that /proc is missing, whatever failed last. */
         return -1;
     }
-    if (message_send_fds(setup->init->channel, MESSAGE_NEEDS_IDS, &setup->self, 1) < 0)
+    if (message_send_fds(setup->init->channel, MESSAGE_NEEDS_IDS, 0, &setup->self, 1) < 0)
         return fail_errno(error, "init cannot reach nsbox");
     return 0;
 }
@@ -71,14 +71,14 @@ static int await_go(struct setup *setup, struct error *error)
 {
     struct message message;
     if (message_receive(setup->init->channel, &message, &setup->keeper, 1) < 0 ||
-        message.kind != MESSAGE_GO)
+        message.type != MESSAGE_GO)
         return fail_errno(error, "init cannot hear from nsbox");
     return 0;
 }
 
-static int await_keeper(const struct setup *setup, enum message_kind kind, struct error *error)
+static int await_keeper(const struct setup *setup, enum launch_message type, struct error *error)
 {
-    if (setup->keeper >= 0 && message_await(setup->keeper, kind) < 0)
+    if (setup->keeper >= 0 && message_await(setup->keeper, type) < 0)
         return fail_errno(error, "init cannot hear from the keeper");
     return 0;
 }
@@ -148,7 +148,7 @@ static int equip_keeper(struct setup *setup, struct error *error)
         if (fds[i] < 0)
             return fail_errno(error, "cannot open the sandbox for the keeper");
     }
-    if (message_send_fds(setup->keeper, MESSAGE_BUILT, fds, count) < 0)
+    if (message_send_fds(setup->keeper, MESSAGE_BUILT, 0, fds, count) < 0)
         return fail_errno(error, "init cannot reach the keeper");
     return 0;
 }

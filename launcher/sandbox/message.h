@@ -1,11 +1,9 @@
 /* What nsbox, init and the keeper tell one another, a packet each. Failure is -1 and errno. */
 #pragma once
 
-#include <stddef.h>
-
 #include "base/base.h"
 
-enum message_kind {
+enum launch_message {
     /* init to nsbox */
     MESSAGE_NEEDS_IDS, /* with init's directory in /proc */
     MESSAGE_READY,     /* to start the command; with the observer's listener, if there is one */
@@ -36,19 +34,3 @@ enum keeper_fd {
     KEEPER_USER_NAMESPACE, /* absent where init made none */
     KEEPER_FD_COUNT,
 };
-
-struct message {
-    enum message_kind kind;
-    int value;
-    struct error error;
-};
-
-int message_channel(int ends[2]);
-int message_send(int channel, enum message_kind kind, int value);
-/* With one descriptor, unless `fd` is negative. */
-int message_send_with_fd(int channel, enum message_kind kind, int value, int fd);
-int message_send_fds(int channel, enum message_kind kind, const int *fds, size_t count);
-int message_send_error(int channel, enum message_kind kind, int value, const struct error *error);
-/* The end of the channel is a failure too: EPIPE. */
-int message_receive(int channel, struct message *message, int *fds, size_t count);
-int message_await(int channel, enum message_kind kind);

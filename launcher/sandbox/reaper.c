@@ -27,9 +27,9 @@ struct reaper {
 };
 
 /* If nsbox is gone, the loop sees the channel close. */
-static void send_to_nsbox(const struct reaper *reaper, enum message_kind kind, int value)
+static void send_to_nsbox(const struct reaper *reaper, enum launch_message type, int value)
 {
-    (void)message_send(reaper->init->channel, kind, value);
+    (void)message_send(reaper->init->channel, type, value);
 }
 
 /*
@@ -63,7 +63,7 @@ static void report_stop(struct reaper *reaper)
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         ends[0] = ends[1] = -1; /* Given no pipe, nsbox resumes the command. */
-    (void)message_send_with_fd(reaper->init->channel, MESSAGE_STOPPED, number, ends[0]);
+    (void)message_send_fd(reaper->init->channel, MESSAGE_STOPPED, number, ends[0]);
     close_fd(&ends[0]);
     reaper->stop_pipe = ends[1];
     reaper->reported_stop = number;
@@ -108,7 +108,7 @@ static void take_signals(struct reaper *reaper)
 /* Repeats of a signal merge, so they cannot be counted. One key shows that all of them come. */
 static bool came_to_group(struct reaper *reaper, const struct message *message)
 {
-    if (message->kind == MESSAGE_TYPED)
+    if (message->type == MESSAGE_TYPED)
         return sigismember(&reaper->typed, message->value);
     bool has_come = sigismember(&reaper->sent, message->value);
     sigdelset(&reaper->sent, message->value);
@@ -142,7 +142,7 @@ static void pass_signal_on(struct reaper *reaper, const struct message *message)
     if (is_duplicate || reaper->is_over)
         return;
     forget_opposite_signals(reaper, number);
-    bool to_group = message->kind != MESSAGE_SIGNAL_COMMAND && !shares_group;
+    bool to_group = message->type != MESSAGE_SIGNAL_COMMAND && !shares_group;
     if (to_group)
         kill(0, number);
     if (!to_group || !command_is_in_group)

@@ -56,9 +56,9 @@ static bool is_terminal_access(int number)
 }
 
 /* If init is gone, the event loop sees the channel close. */
-static void request_signal(const struct job *job, enum message_kind kind, int number)
+static void request_signal(const struct job *job, enum launch_message type, int number)
 {
-    (void)message_send(job->channel, kind, number);
+    (void)message_send(job->channel, type, number);
 }
 
 static void resume(struct job *job)
@@ -227,7 +227,7 @@ static void on_ended(struct job *job)
         return;
     struct message message;
     while (message_receive(job->channel, &message, NULL, 0) == 0)
-        if (message.kind == MESSAGE_TYPED)
+        if (message.type == MESSAGE_TYPED)
             on_typed(job, message.value);
 }
 
@@ -239,13 +239,13 @@ void job_start(struct job *job)
 void job_receive_message(struct job *job, const struct message *message, int stop_pipe)
 {
     job_receive_signals(job);
-    if (message->kind == MESSAGE_STOPPED)
+    if (message->type == MESSAGE_STOPPED)
         on_stopped(job, message->value, stop_pipe);
-    else if (message->kind == MESSAGE_RESUMED)
+    else if (message->type == MESSAGE_RESUMED)
         on_resumed(job);
-    else if (message->kind == MESSAGE_TYPED)
+    else if (message->type == MESSAGE_TYPED)
         on_typed(job, message->value);
-    else if (message->kind == MESSAGE_ENDED)
+    else if (message->type == MESSAGE_ENDED)
         on_ended(job);
 }
 

@@ -10,7 +10,7 @@ static int give_ids(const struct init *init, int channel, struct error *error)
     SCOPED_FD process = -1;
     if (message_receive(channel, &message, &process, 1) < 0)
         return fail_errno(error, "cannot hear from init");
-    if (message.kind != MESSAGE_NEEDS_IDS) {
+    if (message.type != MESSAGE_NEEDS_IDS) {
         *error = message.error;
         return -1;
     }

@@ -52,7 +52,7 @@ static int send_go(struct supervisor *supervisor)
 {
     SCOPED_FD monitor = take_fd(&supervisor->monitor.to_init[0]);
     /* If init has failed meanwhile, the event loop receives the cause. */
-    if (message_send_fds(supervisor->from_init.fd, MESSAGE_GO, &monitor, monitor >= 0) < 0 &&
+    if (message_send_fds(supervisor->from_init.fd, MESSAGE_GO, 0, &monitor, monitor >= 0) < 0 &&
         errno != EPIPE)
         return fail_errno(supervisor->error, "cannot reach init");
     return 0;
@@ -113,7 +113,7 @@ static void give_up(struct supervisor *supervisor, const struct error *why, int 
 
 static void handle_message(struct supervisor *supervisor, struct message *message, int *fd)
 {
-    switch (message->kind) {
+    switch (message->type) {
     case MESSAGE_READY:
         supervisor->is_over = let_command_start(supervisor, take_fd(fd)) < 0;
         break;
@@ -153,7 +153,7 @@ static bool receive_from_monitor(struct supervisor *supervisor)
     struct message message;
     if (message_receive(supervisor->from_monitor.fd, &message, NULL, 0) < 0)
         return false;
-    if (message.kind == MESSAGE_REMASKED)
+    if (message.type == MESSAGE_REMASKED)
         report_remask(supervisor->report, supervisor->plan->steps.items[message.value].path);
     else
         *supervisor->error = message.error;

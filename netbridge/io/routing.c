@@ -9,7 +9,7 @@
 
 enum { LOOPBACK_INDEX = 1 };
 
-union message {
+union netlink_packet {
     struct nlmsghdr header;
     char room[1024];
 };
@@ -24,14 +24,15 @@ static uint8_t address_size(const struct address *address)
     return address_is_ipv4(address) ? 4 : 16;
 }
 
-static void add(union message *message, const void *bytes, size_t length)
+static void add(union netlink_packet *message, const void *bytes, size_t length)
 {
     memcpy(message->room + message->header.nlmsg_len, bytes, length);
     message->header.nlmsg_len += (uint32_t)length;
 }
 
 /* Ends the message with an address, sends it, and reads the answer into its place. */
-static int ask(int fd, union message *message, uint16_t attribute, const struct address *address)
+static int ask(int fd, union netlink_packet *message, uint16_t attribute,
+               const struct address *address)
 {
     /* With the destination named, only the sender's rights count, not those of who made `fd`. */
     static const struct sockaddr_nl kernel = {.nl_family = AF_NETLINK};
@@ -43,16 +44,17 @@ static int ask(int fd, union message *message, uint16_t attribute, const struct 
     return recv(fd, message, sizeof *message, 0) < 0 ? -1 : 0;
 }
 
-static int error_in(const union message *message)
+static int error_in(const union netlink_packet *message)
 {
     return -((const struct nlmsgerr *)NLMSG_DATA(&message->header))->error;
 }
 
 int routing_add_to_loopback(int fd, const struct address_range *range)
 {
-    union message message = {.header = {.nlmsg_len = NLMSG_HDRLEN,
-                                        .nlmsg_type = RTM_NEWADDR,
-                                        .nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE}};
+    union netlink_packet message = {
+        .header = {.nlmsg_len = NLMSG_HDRLEN,
+                   .nlmsg_type = RTM_NEWADDR,
+                   .nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE}};
     struct ifaddrmsg address = {
         .ifa_family = (uint8_t)address_family(&range->first),
         .ifa_prefixlen = (uint8_t)(range->prefix - 128 + 8U * address_size(&range->first)),
@@ -75,9 +77,9 @@ static bool means_no_route(int error, const struct address *address)
 
 bool routing_is_local(int fd, const struct address *address)
 {
-    union message message = {.header = {.nlmsg_len = NLMSG_HDRLEN,
-                                        .nlmsg_type = RTM_GETROUTE,
-                                        .nlmsg_flags = NLM_F_REQUEST}};
+    union netlink_packet message = {.header = {.nlmsg_len = NLMSG_HDRLEN,
+                                               .nlmsg_type = RTM_GETROUTE,
+                                               .nlmsg_flags = NLM_F_REQUEST}};
     struct rtmsg route = {.rtm_family = (uint8_t)address_family(address),
                           .rtm_dst_len = (uint8_t)(8 * address_size(address))};
     add(&message, &route, sizeof route);
