@@ -6,20 +6,20 @@
 #include "netbridge/netbridge.h"
 
 /* NULL for a step that only prepares or finishes another. */
-static const char *step_word(const struct step *step)
+static const char *step_word(const struct mount_op *step)
 {
     static const char *const words[] = {
-        [STEP_PROC] = "proc", [STEP_DEVPTS] = "devpts",   [STEP_DATA] = "replace",
-        [STEP_LINK] = "link", [STEP_PROTECT] = "protect", [STEP_HIDE] = "hide",
-        [STEP_HOLD] = "hold", [STEP_PIN] = "pin",         [STEP_SEAL] = "seal",
+        [MOUNT_PROC] = "proc",    [MOUNT_DEVPTS] = "devpts",   [MOUNT_DATA] = "replace",
+        [MOUNT_SYMLINK] = "link", [MOUNT_PROTECT] = "protect", [MOUNT_HIDE] = "hide",
+        [MOUNT_RESERVE] = "hold", [MOUNT_PIN] = "pin",         [MOUNT_SEAL] = "seal",
     };
-    if (step->kind == STEP_TMPFS)
-        return step->flags & STEP_HIDES ? "hide" : "tmpfs";
-    if (step->kind != STEP_BIND)
+    if (step->kind == MOUNT_TMPFS)
+        return step->flags & MOUNT_HIDES ? "hide" : "tmpfs";
+    if (step->kind != MOUNT_BIND)
         return words[step->kind];
-    if (step->flags & STEP_DEVICES)
+    if (step->flags & MOUNT_DEVICES)
         return "device";
-    return step->flags & STEP_READ_ONLY ? "readonly" : "writable";
+    return step->flags & MOUNT_READ_ONLY ? "readonly" : "writable";
 }
 
 static void add_rule(struct text *text, const char *word, const char *path, const char *origin)
@@ -49,7 +49,7 @@ static void describe_mounts(struct text *text, const struct plan *plan)
     text_add(text, "mounts\n");
     FOR_EACH (rule, &plan->directories_to_make)
         add_item(text, "create", rule->path, rule->origin);
-    FOR_EACH (step, &plan->steps)
+    FOR_EACH (step, &plan->mounts)
         if (step_word(step))
             add_item(text, step_word(step), step->path, step->origin);
     FOR_EACH (rule, &plan->absent_rules)
@@ -112,7 +112,7 @@ void describe_plan(struct text *text, const struct plan *plan)
     describe_environment(text, plan);
 }
 
-void describe_zone(struct text *text, const char *path, const struct zone *zone)
+void describe_zone(struct text *text, const char *path, const struct access_rule *zone)
 {
     static const char *const words[] = {
         [ACCESS_WRITABLE] = "writable",

@@ -5,4 +5,4 @@
 #include "launcher/plan.h"
 
 void describe_plan(struct text *text, const struct plan *plan);
-void describe_zone(struct text *text, const char *path, const struct zone *zone);
+void describe_zone(struct text *text, const char *path, const struct access_rule *zone);

@@ -57,9 +57,9 @@ static int show_plan(struct run *run, struct error *error)
 
 static int explain_path(struct run *run, const char *path, struct error *error)
 {
-    if (!run->plan.steps.count && make_plan(run, error) < 0)
+    if (!run->plan.mounts.count && make_plan(run, error) < 0)
         return -1;
-    const struct zone *zone =
+    const struct access_rule *zone =
         resolve_explain(&run->plan, &run->caller, &host_view, path, &path, error);
     if (!zone)
         return -1;

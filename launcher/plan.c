@@ -4,9 +4,9 @@
 
 void plan_free(struct plan *plan)
 {
-    ARRAY_FREE(&plan->steps);
-    ARRAY_FREE(&plan->zones);
-    ARRAY_FREE(&plan->fixed_paths);
+    ARRAY_FREE(&plan->mounts);
+    ARRAY_FREE(&plan->rules);
+    ARRAY_FREE(&plan->pinned_paths);
     ARRAY_FREE(&plan->directories_to_make);
     ARRAY_FREE(&plan->unreserved_names);
     ARRAY_FREE(&plan->absent_rules);
@@ -22,27 +22,27 @@ void plan_free(struct plan *plan)
     arena_free(&plan->arena);
 }
 
-bool step_is_mount(const struct step *step)
+bool op_is_mount(const struct mount_op *op)
 {
-    return step->kind != STEP_DIRECTORY && step->kind != STEP_FILE && step->kind != STEP_LINK &&
-           step->kind != STEP_SEAL;
+    return op->kind != MOUNT_DIRECTORY && op->kind != MOUNT_FILE && op->kind != MOUNT_SYMLINK &&
+           op->kind != MOUNT_SEAL;
 }
 
-static int compare_with_zone(const void *path, const void *zone)
+static int compare_with_rule(const void *path, const void *rule)
 {
-    return path_compare(path, ((const struct zone *)zone)->path);
+    return path_compare(path, ((const struct access_rule *)rule)->path);
 }
 
-const struct zone *plan_zone(const struct plan *plan, const char *path)
+const struct access_rule *plan_rule(const struct plan *plan, const char *path)
 {
     struct text directory = {0};
-    const struct zone *zone = NULL;
-    for (text_add(&directory, path); !zone && directory.length > 1;
+    const struct access_rule *rule = NULL;
+    for (text_add(&directory, path); !rule && directory.length > 1;
          text_cut(&directory, path_parent_length(directory.bytes)))
-        zone = bsearch(directory.bytes, plan->zones.items, plan->zones.count, sizeof *zone,
-                       compare_with_zone);
+        rule = bsearch(directory.bytes, plan->rules.items, plan->rules.count, sizeof *rule,
+                       compare_with_rule);
     text_free(&directory);
-    return zone ? zone : plan->zones.items;
+    return rule ? rule : plan->rules.items;
 }
 
 static int compare_with_path(const void *path, const void *item)
@@ -50,9 +50,9 @@ static int compare_with_path(const void *path, const void *item)
     return path_compare(path, *(const char *const *)item);
 }
 
-bool plan_is_fixed(const struct plan *plan, const char *path)
+bool plan_is_pinned(const struct plan *plan, const char *path)
 {
-    return plan->fixed_paths.count &&
-           bsearch(path, (const void *)plan->fixed_paths.items, plan->fixed_paths.count,
-                   sizeof *plan->fixed_paths.items, compare_with_path);
+    return plan->pinned_paths.count &&
+           bsearch(path, (const void *)plan->pinned_paths.items, plan->pinned_paths.count,
+                   sizeof *plan->pinned_paths.items, compare_with_path);
 }

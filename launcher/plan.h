@@ -1,4 +1,9 @@
-/* The Plan: plain data that says what to build. It is all that the sandbox code reads. */
+/*
+ * The Plan says what sandbox to build. The resolver writes it, and everything after only reads it.
+ *
+ * The access rules are the meaning of the policy: for any path, plan_rule() says what the command
+ * may do there. The mounts are one way to enforce those rules, and are derived from them.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -8,39 +13,69 @@
 #include "base/base.h"
 #include "conf/policy.h"
 
+enum access { ACCESS_WRITABLE, ACCESS_READ_ONLY, ACCESS_HIDDEN };
+
+/* Why a path is read-only or hidden. Where several causes apply, the last in this list is given. */
+enum denial {
+    DENIAL_NONE,   /* Nothing denies it. If it is read-only, an allow_write would change that. */
+    DENIAL_NESTED, /* It is a protected name that only the scan found, below the top of a tree. */
+    DENIAL_PROTECTED, /* It is any other protected name, or a file that one of them points to. */
+    DENIAL_RULE,      /* A deny_read or a deny_write covers it. */
+    DENIAL_SYSTEM,    /* It belongs to /dev, /proc or /sys, or is a file that nsbox replaces. */
+};
+
+/* What the command may do at a path and beneath it, down to the next rule. */
+struct access_rule {
+    const char *path; /* It is canonical, but its last component may be a symlink. */
+    enum access access;
+    enum denial denial;
+    bool is_reserved; /* The name is absent, and the command must not create it. */
+    bool is_private;  /* It is writable, but on a tmpfs: nothing written there reaches the host. */
+    bool is_device;   /* It is a device of the host's that may be opened. */
+    /* These two describe `path` itself, at the time of the launch. */
+    bool is_absent, is_directory;
+    const char *origin; /* The line, flag or protected name that decides. */
+};
+
 enum { MAX_MOUNTS = 50000 };
 
-/* The steps that build the file tree, taken in order. The first one mounts "/". */
-enum step_kind {
-    STEP_BIND,      /* the host's `source`, with everything mounted beneath it */
-    STEP_TMPFS,     /* an empty file system whose top has `mode` */
-    STEP_PROC,      /* a fresh /proc with its knobs read-only; an empty one if the kernel refuses */
-    STEP_DEVPTS,    /* private terminals */
-    STEP_DATA,      /* a file that holds `source`, over a file or over a link itself */
-    STEP_DIRECTORY, /* makes a directory with `mode`; only ever on a tmpfs of the sandbox's own */
-    STEP_FILE,      /* makes an empty file to mount on, likewise */
-    STEP_LINK,      /* makes a link to `source`, likewise */
-    STEP_SEAL,      /* makes this one mount read-only, once it is filled */
-    STEP_STORE,     /* parks what masks and pins are made from; the next step must cover it */
-    STEP_PROTECT,   /* a read-only bind of an existing path onto itself, in a writable tree */
-    STEP_HIDE, /* an empty read-only directory with `mode` (0555 or 0444); for a file, mode 0 */
-    STEP_HOLD, /* an absent name: a `placeholder` on the host, with a mask on it */
-    STEP_PIN,  /* a directory or link that cannot be renamed or removed; it looks unchanged.
-                  A link to a masked path has its text in `source`: see STEP_HIDES. */
+/* The operations that build the sandbox's file tree, in order. The first one mounts "/". */
+enum mount_kind {
+    MOUNT_BIND,    /* Binds `host_path` recursively. */
+    MOUNT_TMPFS,   /* Mounts an empty tmpfs whose root has `mode`. */
+    MOUNT_PROC,    /* Mounts a new procfs, or an empty tmpfs if the kernel refuses one. */
+    MOUNT_DEVPTS,  /* Mounts a new devpts instance. */
+    MOUNT_STAGING, /* Mounts the tmpfs that masks are cloned from. The next operation covers it. */
+
+    /* These four mount nothing. They only ever act on a mount that the sandbox made. */
+    MOUNT_DIRECTORY, /* Creates a directory with `mode`. */
+    MOUNT_FILE,      /* Creates an empty file to mount on. */
+    MOUNT_SYMLINK,   /* Creates a symlink to `symlink_target`. */
+    MOUNT_SEAL,      /* Makes one mount read-only, now that it is filled. */
+
+    /* A mask is a mount over a file, directory or symlink of the host's. */
+    MOUNT_DATA,    /* Covers a file with one that holds `content`. */
+    MOUNT_PROTECT, /* Binds a path in a writable tree onto itself, read-only. */
+    MOUNT_HIDE,    /* Covers a directory with an empty one of `mode`, or a file if that is 0. */
+    MOUNT_RESERVE, /* Covers the `placeholder` that occupies a reserved name on the host. */
+    MOUNT_PIN,     /* Makes a path a mount point, so that rename(2) and rmdir(2) fail on it. */
 };
 
-enum step_flag {
-    STEP_READ_ONLY = 1 << 0,
-    STEP_DEVICES = 1 << 1, /* device nodes can be opened, for writing too */
-    STEP_HIDES = 1 << 2, /* a tmpfs that stands for a hidden directory with allowed paths in it; or
-                            a link's pin: what the host puts there is hidden, not just protected */
-    STEP_OPTIONAL = 1 << 3, /* may be absent: a mask's target in /proc */
-    STEP_SCANNED = 1 << 4,  /* only the scan's find: if its directory goes, that name is not held */
-    STEP_SEEMS_ABSENT = 1 << 5, /* a hidden file reads as ENOENT, not as EACCES */
-    STEP_CASE_UNKNOWN = 1 << 6, /* only the placeholder can show whether letter case matters here */
+enum mount_flag {
+    MOUNT_READ_ONLY = 1 << 0,
+    MOUNT_DEVICES = 1 << 1, /* Device nodes on it can be opened, for writing too. */
+    /* On a tmpfs: it covers a hidden directory that has allowed paths in it.
+     * On a pinned symlink: whatever the host puts in its place must be hidden. */
+    MOUNT_HIDES = 1 << 2,
+    MOUNT_OPTIONAL = 1 << 3,      /* The target is in /proc, and may be absent. */
+    MOUNT_NESTED = 1 << 4,        /* If the host removes its directory, the name is not reserved. */
+    MOUNT_SEEMS_ABSENT = 1 << 5,  /* Opening the hidden file gives ENOENT instead of EACCES. */
+    MOUNT_CASE_UNKNOWN = 1 << 6,  /* Only the placeholder can show whether letter case matters. */
+    MOUNT_ALLOWS_WRITES = 1 << 7, /* Landlock must allow writes beneath it. */
+    MOUNT_MONITORED = 1 << 8,     /* The host can detach it, by removing or replacing its target. */
 };
 
-/* What holds an absent name on the host; see launcher/placeholder.h. */
+/* What occupies a reserved name on the host, so that a mask has something to cover. */
 enum placeholder {
     PLACEHOLDER_NONE,
     PLACEHOLDER_SOCKET,
@@ -49,25 +84,15 @@ enum placeholder {
     PLACEHOLDER_WATCH, /* No file is harmless here, so the name is watched instead. */
 };
 
-struct step {
-    enum step_kind kind;
-    const char *path; /* canonical, as seen inside */
-    const char *source;
+struct mount_op {
+    enum mount_kind kind;
+    const char *path; /* It is canonical, as seen inside. */
+    const char *host_path;
+    const char *content;
+    const char *symlink_target; /* A MOUNT_PIN of a symlink has this too. */
     unsigned flags;
     mode_t mode;
-    enum placeholder placeholder; /* also for STEP_PROTECT, in case the host deletes the path */
-    const char *origin;           /* the rule that caused it */
-};
-
-enum access { ACCESS_WRITABLE, ACCESS_READ_ONLY, ACCESS_HIDDEN };
-
-/* What holds at a path and beneath it, down to the next zone. */
-struct zone {
-    const char *path;
-    enum access access;
-    bool is_denied;  /* by a deny rule or a protected name, so no allow_write is the cure */
-    bool is_held;    /* an absent name that cannot be created */
-    bool is_private; /* writable, but nothing written there reaches the host's files */
+    enum placeholder placeholder; /* Other masks have one in case the host deletes their target. */
     const char *origin;
 };
 
@@ -80,16 +105,16 @@ struct exempt_path {
 };
 
 struct plan {
-    ARRAY(struct step) steps;
-    ARRAY(struct zone) zones;       /* in path_compare order; the first is "/" */
-    string_array fixed_paths;       /* mount points and pins, in path_compare order */
+    ARRAY(struct access_rule) rules; /* They are in path_compare order, so the first is "/". */
+    string_array pinned_paths;       /* See plan_is_pinned. They are in the same order. */
+    ARRAY(struct mount_op) mounts;
     path_rules directories_to_make; /* on the host before anything else, parents first; canonical */
     path_rules absent_rules;        /* with nothing to hide or show */
     string_array warnings;
     ARRAY(struct exempt_path) exempt_paths;
     string_array exempt_names;      /* such as .git/hooks, in any git directory */
     size_t private_directory_count; /* so many of directories_to_make, at the end, get mode 0700 */
-    /* Protected names whose parent is absent and must stay free. See supervise/unreserved.h. */
+    /* Protected names whose parent is absent and must stay free. Nothing reserves them. */
     string_array unreserved_names;
 
     const struct network_policy *network;
@@ -109,11 +134,13 @@ struct plan {
 
 void plan_free(struct plan *plan);
 
-bool step_is_mount(const struct step *step);
-
-/* The zone that decides for a canonical path, which need not exist. */
-const struct zone *plan_zone(const struct plan *plan, const char *path);
-/* Whether a canonical path cannot be renamed, removed or replaced, though it may be writable. */
-bool plan_is_fixed(const struct plan *plan, const char *path);
-/* Whether `unprotect` covers a canonical path, or `name` wherever it lies. */
+/* Returns the rule that decides for a canonical path, which need not exist. */
+const struct access_rule *plan_rule(const struct plan *plan, const char *path);
+/* Says whether a canonical path must not be renamed, removed or replaced, even if it is writable:
+ * a rule starts there, or it is a directory or symlink that leads to a denied path. */
+bool plan_is_pinned(const struct plan *plan, const char *path);
+/* Says whether `unprotect` covers a canonical path, or `name` wherever it lies. */
 bool path_is_exempt(const struct plan *plan, const char *path, const char *name);
+
+/* Says whether an operation leaves a new mount at its path. */
+bool op_is_mount(const struct mount_op *op);

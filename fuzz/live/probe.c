@@ -206,7 +206,7 @@ static int try_linking(struct probe *probe, const struct node *node)
         attempt.mounts_allow = attempt.should_work = true;
     /* No link crosses a mount, on any system. Only one to a denied file is reported. */
     attempt.is_no_news =
-        has(probe, node->parent, RIGHT_WRITE) && !plan_zone(probe->plan, node->path)->is_denied;
+        has(probe, node->parent, RIGHT_WRITE) && !plan_rule(probe->plan, node->path)->denial;
     int linked = judge(probe, attempt, linkat(AT_FDCWD, node->path, AT_FDCWD, spare, 0));
     return linked > 0 ? undo(probe, spare, unlink(spare)) : linked;
 }

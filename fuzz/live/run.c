@@ -66,9 +66,9 @@ static bool may_refuse(const struct trial *trial)
     FOR_EACH (file, &tree->policy_files)
         if (!tree->caller_is_root && is_out_of_reach(*file))
             return true;
-    FOR_EACH (step, &trial->launches[AS_WRITTEN].plan.steps)
-        if ((step->kind == STEP_BIND || step->kind == STEP_TMPFS) &&
-            !(step->flags & STEP_READ_ONLY) && tree->caller_is_root &&
+    FOR_EACH (step, &trial->launches[AS_WRITTEN].plan.mounts)
+        if ((step->kind == MOUNT_BIND || step->kind == MOUNT_TMPFS) &&
+            !(step->flags & MOUNT_READ_ONLY) && tree->caller_is_root &&
             is_out_of_reach(tree_find(tree, step->path)->parent))
             return true;
     return is_out_of_reach(tree->cwd);

@@ -153,11 +153,11 @@ static int check_explained(struct trial *trial, const struct node *node, struct 
         return 0;
     /* Following a path is slow, so for most that pass no link only the look-up is tried. */
     const char *canonical = node->path;
-    const struct zone *zone =
+    const struct access_rule *zone =
         node->type == NODE_LINK || node->index % 16 == 0
             ? resolve_explain(&launch->plan, &trial->caller, &trial->tree.view, node->path,
                               &canonical, error)
-            : plan_zone(&launch->plan, canonical);
+            : plan_rule(&launch->plan, canonical);
     if (!zone)
         return scenario_value(trial->scenario, LINE_BROKEN, NULL)
                    ? 0
@@ -195,7 +195,7 @@ static int check_explanations(struct trial *trial, struct error *error)
                                     launch->model.rights[node->index] & RIGHT_READ &&
                                     launch->model.rights[node->parent->index] & RIGHT_WRITE;
         if (is_shown_in_writable && !node->is_mount &&
-            plan_is_fixed(&launch->plan, node->path) !=
+            plan_is_pinned(&launch->plan, node->path) !=
                 launch->model.places[node->index].is_mount_point)
             return fail(error, "the plan is wrong about whether %s is fixed", node->path);
     }

@@ -55,14 +55,15 @@ static const char *mount_on(struct model *model, const struct node *node, enum c
     return NULL;
 }
 
-static const char *mount_own(struct model *model, const struct node *node, const struct step *step)
+static const char *mount_own(struct model *model, const struct node *node,
+                             const struct mount_op *step)
 {
     struct mount *mount =
-        new_mount(model, step->kind != STEP_TMPFS || step->flags & STEP_READ_ONLY, true);
+        new_mount(model, step->kind != MOUNT_TMPFS || step->flags & MOUNT_READ_ONLY, true);
 
     place_of(model, node)->mode = step->mode;
     return mount_on(model, node,
-                    step->kind != STEP_DATA && step->mode ? SHOWS_DIRECTORY : SHOWS_FILE, mount);
+                    step->kind != MOUNT_DATA && step->mode ? SHOWS_DIRECTORY : SHOWS_FILE, mount);
 }
 
 static const char *make(struct model *model, const struct node *node, enum content content)
@@ -77,7 +78,7 @@ static const char *make(struct model *model, const struct node *node, enum conte
     return NULL;
 }
 
-static const char *hold(struct model *model, const struct node *node, const struct step *step)
+static const char *hold(struct model *model, const struct node *node, const struct mount_op *step)
 {
     struct place *place = place_of(model, node);
     if (node->type != NODE_ABSENT && node->type != NODE_PLACEHOLDER)
@@ -95,46 +96,47 @@ static const char *hold(struct model *model, const struct node *node, const stru
     return NULL;
 }
 
-static const char *take_step(struct model *model, const struct node *node, const struct step *step)
+static const char *take_step(struct model *model, const struct node *node,
+                             const struct mount_op *step)
 {
     struct place *place = place_of(model, node);
-    bool is_read_only = step->flags & STEP_READ_ONLY;
+    bool is_read_only = step->flags & MOUNT_READ_ONLY;
     if (node->parent && !shows_directory(model, node->parent))
         return "its way is not made of directories";
     bool is_mask =
-        (step->kind == STEP_PROTECT || step->kind == STEP_HIDE) && place->content == SHOWS_HOST;
+        (step->kind == MOUNT_PROTECT || step->kind == MOUNT_HIDE) && place->content == SHOWS_HOST;
     if (is_mask && node->type == NODE_LINK)
         return "a link cannot be masked";
     if (is_mask && node->type == NODE_PLACEHOLDER)
         return hold(model, node, step);
     switch (step->kind) {
-    case STEP_BIND:
-        if (strcmp(step->source, step->path) != 0)
+    case MOUNT_BIND:
+        if (strcmp(step->host_path, step->path) != 0)
             return "it moves a path";
         return mount_on(model, node, SHOWS_HOST, new_mount(model, is_read_only, false));
-    case STEP_PROTECT:
+    case MOUNT_PROTECT:
         if (place->content != SHOWS_HOST)
             return "the host's path is not there";
         return mount_on(model, node, SHOWS_HOST, new_mount(model, true, false));
-    case STEP_TMPFS:
-    case STEP_HIDE:
-    case STEP_DATA:
+    case MOUNT_TMPFS:
+    case MOUNT_HIDE:
+    case MOUNT_DATA:
         return mount_own(model, node, step);
-    case STEP_DIRECTORY:
+    case MOUNT_DIRECTORY:
         place->mode = step->mode;
         return make(model, node, SHOWS_DIRECTORY);
-    case STEP_FILE:
+    case MOUNT_FILE:
         return make(model, node, SHOWS_FILE);
-    case STEP_LINK:
+    case MOUNT_SYMLINK:
         return make(model, node, SHOWS_LINK);
-    case STEP_SEAL:
+    case MOUNT_SEAL:
         if (!place->is_mount_point)
             return "it is no mount";
         place->mount->is_read_only = true;
         return NULL;
-    case STEP_HOLD:
+    case MOUNT_RESERVE:
         return hold(model, node, step);
-    case STEP_PIN:
+    case MOUNT_PIN:
         place->is_mount_point = true;
         return node->type == NODE_ABSENT ? "it is absent" : NULL;
     default:
@@ -163,7 +165,7 @@ static unsigned rights_at(const struct model *model, const struct node *node)
 
 void model_prepare(struct tree *tree, const struct plan *plan)
 {
-    FOR_EACH (step, &plan->steps)
+    FOR_EACH (step, &plan->mounts)
         tree_node(tree, step->path);
 }
 
@@ -174,15 +176,15 @@ int model_build(struct model *model, struct tree *tree, const struct plan *plan,
     *model = (struct model){.tree = tree};
     model->places = arena_allocate(&model->arena, count * sizeof *model->places);
     model->rights = arena_allocate(&model->arena, count * sizeof *model->rights);
-    if (!plan->steps.count || strcmp(plan->steps.items[0].path, "/") != 0)
+    if (!plan->mounts.count || strcmp(plan->mounts.items[0].path, "/") != 0)
         return fail(error, "the first step does not mount /");
-    FOR_EACH (step, &plan->steps) {
+    FOR_EACH (step, &plan->mounts) {
         const struct node *node = tree_node(tree, step->path);
         const char *fault = node->is_system ? NULL : take_step(model, node, step);
         if (!fault && strcmp(node->path, step->path) != 0)
             fault = "its path is not canonical";
         if (fault)
-            return fail(error, "step %td, at %s, cannot be taken: %s", step - plan->steps.items,
+            return fail(error, "step %td, at %s, cannot be taken: %s", step - plan->mounts.items,
                         step->path, fault);
     }
     FOR_EACH (node, &tree->nodes)

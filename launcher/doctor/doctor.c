@@ -34,7 +34,7 @@ struct feature {
 
 static int build_bare_tree(struct tree *tree, struct error *error)
 {
-    const struct step root = {.kind = STEP_BIND, .path = "/", .source = "/"};
+    const struct mount_op root = {.kind = MOUNT_BIND, .path = "/", .host_path = "/"};
     const struct plan plan = {.network = &(struct network_policy){.mode = NETWORK_NONE}};
     if (tree_begin(tree, &plan, open("/proc/self", O_PATH | O_CLOEXEC), error) < 0)
         return -1;

@@ -15,7 +15,7 @@
 
 bool git_audit_is_needed(const struct plan *plan)
 {
-    FOR_EACH (zone, &plan->zones)
+    FOR_EACH (zone, &plan->rules)
         if (git_zone_is_writable(zone) && !path_is_within(zone->path, "/dev"))
             return true;
     return false;
@@ -39,12 +39,12 @@ int git_audit_open(struct git_audit *audit, struct error *error)
 }
 
 /* A writable zone directly within another is reached by the walk of that one. */
-static bool is_top_of_tree(struct git_audit *audit, const struct zone *zone)
+static bool is_top_of_tree(struct git_audit *audit, const struct access_rule *zone)
 {
     if (!git_zone_is_writable(zone))
         return false;
     const char *parent = arena_copy_part(&audit->arena, zone->path, path_parent_length(zone->path));
-    const struct zone *outer = plan_zone(audit->plan, parent);
+    const struct access_rule *outer = plan_rule(audit->plan, parent);
     return outer == zone || !git_zone_is_writable(outer);
 }
 
@@ -52,7 +52,7 @@ int git_audit_prepare(struct git_audit *audit, struct error *error)
 {
     struct open_how how = {.flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
                            .resolve = RESOLVE_NO_SYMLINKS};
-    FOR_EACH (zone, &audit->plan->zones) {
+    FOR_EACH (zone, &audit->plan->rules) {
         if (!is_top_of_tree(audit, zone))
             continue;
         int fd = (int)syscall(SYS_openat2, AT_FDCWD, zone->path, &how, sizeof how);

@@ -59,23 +59,23 @@ bool git_is_fresh(const struct git_audit *audit, const struct stat *status)
     return changed.tv_nsec >= audit->start.tv_nsec;
 }
 
-bool git_zone_is_writable(const struct zone *zone)
+bool git_zone_is_writable(const struct access_rule *zone)
 {
     return zone->access == ACCESS_WRITABLE && !zone->is_private;
 }
 
-const struct zone *git_zone_within(const struct plan *plan, const char *path)
+const struct access_rule *git_zone_within(const struct plan *plan, const char *path)
 {
-    const struct zone *zones = plan->zones.items;
+    const struct access_rule *zones = plan->rules.items;
     size_t low = 0;
-    for (size_t high = plan->zones.count; low < high;) {
+    for (size_t high = plan->rules.count; low < high;) {
         size_t middle = low + (high - low) / 2;
         if (path_compare(zones[middle].path, path) < 0)
             low = middle + 1;
         else
             high = middle;
     }
-    return low < plan->zones.count && path_is_within(zones[low].path, path) ? &zones[low] : NULL;
+    return low < plan->rules.count && path_is_within(zones[low].path, path) ? &zones[low] : NULL;
 }
 
 struct fd_path {

@@ -119,9 +119,9 @@ void git_notice(const struct git_audit *audit, const char *format, ...) PRINTF_L
 void git_add_word(struct text *command, const char *word);
 /* Whether the file was made, written, renamed, linked or given another mode during the run. */
 bool git_is_fresh(const struct git_audit *audit, const struct stat *status);
-bool git_zone_is_writable(const struct zone *zone);
+bool git_zone_is_writable(const struct access_rule *zone);
 /* The first zone at or beneath a path, or NULL. */
-const struct zone *git_zone_within(const struct plan *plan, const char *path);
+const struct access_rule *git_zone_within(const struct plan *plan, const char *path);
 /* Reads a regular file without blocking; `flags` may be O_NOFOLLOW. The text ends in a NUL. */
 int git_read(int directory, const char *path, int flags, struct text *text);
 /* An O_PATH descriptor of the directory that any process would find there. */

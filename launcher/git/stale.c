@@ -58,7 +58,7 @@ void git_remember_work_trees(struct git_audit *audit)
 {
     FOR_EACH (tree, &audit->trees)
         remember(audit, tree->path);
-    FOR_EACH (path, &audit->plan->fixed_paths)
+    FOR_EACH (path, &audit->plan->pinned_paths)
         if (strcmp(path_last_name(*path), ".git") == 0)
             remember(audit, arena_copy_part(&audit->arena, *path, path_parent_length(*path)));
 }
@@ -72,7 +72,7 @@ static void find_protected_paths(struct comparison *comparison)
 {
     const char *top = comparison->work_tree->path;
     size_t length = strlen(top);
-    FOR_EACH (zone, &comparison->audit->plan->zones)
+    FOR_EACH (zone, &comparison->audit->plan->rules)
         if (zone->access != ACCESS_WRITABLE && path_is_within(zone->path, top) &&
             zone->path[length] == '/')
             ARRAY_PUSH(&comparison->protected_paths, zone->path + length + 1);

@@ -94,9 +94,9 @@ static bool find_item(struct vetting *vetting, int parent, const char *path, str
         arena_printf(&vetting->arena, "%s/%s", vetting->path[1] ? vetting->path : "",
                      is_loose_hook ? item->name : path);
     const char *name = arena_printf(&vetting->arena, ".git/%s", is_loose_hook ? "hooks" : path);
-    /* No zone's path is longer, and plan_zone takes a search for each name. */
+    /* No zone's path is longer, and plan_rule takes a search for each name. */
     const char *start = arena_copy_part(&vetting->arena, whole, strnlen(whole, 2 * PATH_MAX));
-    return git_zone_is_writable(plan_zone(audit->plan, start)) &&
+    return git_zone_is_writable(plan_rule(audit->plan, start)) &&
            !audit->is_exempt(audit->plan, whole, name);
 }
 
@@ -176,7 +176,7 @@ static bool is_this_directory(const struct vetting *vetting, int fd)
 static bool is_own_work_tree(struct vetting *vetting, const char *value, bool is_trusted)
 {
     const struct plan *plan = vetting->audit->plan;
-    if (is_trusted && *value == '/' && !git_zone_is_writable(plan_zone(plan, value)))
+    if (is_trusted && *value == '/' && !git_zone_is_writable(plan_rule(plan, value)))
         return true;
     SCOPED_FD work_tree = git_find_directory(vetting->fd, value);
     if (work_tree < 0)
@@ -188,7 +188,7 @@ static bool is_own_work_tree(struct vetting *vetting, const char *value, bool is
     char path[PATH_MAX] = "";
     const char *link = arena_printf(&vetting->arena, "/proc/self/fd/%d", work_tree);
     return readlink(link, path, sizeof path - 1) > 0 &&
-           git_zone_is_writable(plan_zone(plan, path)) &&
+           git_zone_is_writable(plan_rule(plan, path)) &&
            (is_trusted || !git_zone_within(plan, path));
 }
 

@@ -162,7 +162,8 @@ static bool step_to(struct walk *walk, const char *name, struct level *level)
     text_add(&walk->path, walk->path.length > 1 ? "/" : "");
     text_add(&walk->path, name);
     const char *path = walk->path.bytes;
-    const struct zone *zone = top(walk)->has_zones ? git_zone_within(audit->plan, path) : NULL;
+    const struct access_rule *zone =
+        top(walk)->has_zones ? git_zone_within(audit->plan, path) : NULL;
     level->has_zones = zone != NULL;
     if (zone && !git_zone_is_writable(zone) && strcmp(zone->path, path) == 0)
         return false;

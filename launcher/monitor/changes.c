@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "base/base.h"
-#include "launcher/sandbox/message.h"
 #include "launcher/monitor/leases.h"
 #include "launcher/monitor/survey.h"
+#include "launcher/sandbox/message.h"
 
 static int compare_strings(const void *left, const void *right)
 {
@@ -30,8 +30,8 @@ static void sort_without_repeats(string_array *strings)
 static void collect(struct changes *changes, const struct plan *plan)
 {
     const char *previous = "";
-    FOR_EACH (step, &plan->steps) {
-        if (!survey_covers(step))
+    FOR_EACH (step, &plan->mounts) {
+        if (!(step->flags & MOUNT_MONITORED))
             continue;
         for (const char *path = step->path; path[1];) {
             ARRAY_PUSH(&changes->names, path_last_name(path));

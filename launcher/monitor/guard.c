@@ -11,10 +11,10 @@
 #include <unistd.h>
 
 #include "base/base.h"
-#include "launcher/sandbox/mask.h"
 #include "launcher/monitor/changes.h"
 #include "launcher/monitor/deletion.h"
 #include "launcher/monitor/survey.h"
+#include "launcher/sandbox/mask.h"
 
 enum {
     /* Watches and a survey take time, which a command that is over at once need not pay. */
@@ -45,8 +45,8 @@ struct rounds {
 
 bool guard_is_needed(const struct plan *plan)
 {
-    FOR_EACH (step, &plan->steps)
-        if (survey_covers(step))
+    FOR_EACH (step, &plan->mounts)
+        if ((step->flags & MOUNT_MONITORED))
             return true;
     return false;
 }
@@ -58,7 +58,7 @@ static void come_back_by(struct rounds *rounds, int64_t time)
 }
 
 /* A link is looked at again, in case the host is just putting the old one back. */
-static int mend_step(const struct rounds *rounds, const struct step *step, struct error *error)
+static int mend_step(const struct rounds *rounds, const struct mount_op *step, struct error *error)
 {
     const struct guard *guard = rounds->guard;
     struct finding finding;
@@ -68,7 +68,7 @@ static int mend_step(const struct rounds *rounds, const struct step *step, struc
         if (finding.state != MASK_LOST)
             return 0;
         if (mask_apply(&rounds->tree, &finding.mend) == 0) {
-            int index = (int)(step - guard->plan->steps.items);
+            int index = (int)(step - guard->plan->mounts.items);
             (void)message_send(guard->channel, MESSAGE_REMASKED, index);
             return 0;
         }
@@ -80,14 +80,14 @@ static int mend_step(const struct rounds *rounds, const struct step *step, struc
     return fail(error, "cannot put the mask back on %s, which is a new link", finding.path);
 }
 
-static bool has_mask(const struct step *step)
+static bool has_mask(const struct mount_op *step)
 {
-    return survey_covers(step) && step->placeholder != PLACEHOLDER_WATCH;
+    return (step->flags & MOUNT_MONITORED) && step->placeholder != PLACEHOLDER_WATCH;
 }
 
 static int mend_all(const struct rounds *rounds, struct error *error)
 {
-    FOR_EACH (step, &rounds->guard->plan->steps)
+    FOR_EACH (step, &rounds->guard->plan->mounts)
         if (has_mask(step) && mend_step(rounds, step, error) < 0)
             return -1;
     return 0;
@@ -141,12 +141,12 @@ static int in_sandbox(const struct rounds *rounds,
 /* The top of the writable mount that `path` is in, or -1. */
 static int open_writable_mount(const struct rounds *rounds, const char *path)
 {
-    const struct step *innermost = NULL;
-    FOR_EACH (step, &rounds->guard->plan->steps)
-        if (step_is_mount(step) && step->kind != STEP_PIN && path_is_within(path, step->path) &&
+    const struct mount_op *innermost = NULL;
+    FOR_EACH (step, &rounds->guard->plan->mounts)
+        if (op_is_mount(step) && step->kind != MOUNT_PIN && path_is_within(path, step->path) &&
             strcmp(path, step->path) != 0)
             innermost = step;
-    if (!innermost || innermost->kind != STEP_BIND || innermost->flags & STEP_READ_ONLY)
+    if (!innermost || innermost->kind != MOUNT_BIND || innermost->flags & MOUNT_READ_ONLY)
         return -1;
     return open_within(rounds->tree.root, innermost->path);
 }
@@ -188,7 +188,7 @@ static void watch_for_deletion(struct rounds *rounds, const char *path)
  * 1 if a vacant name is to get no placeholder yet. One would make the rmdir of a host that is
  * removing the directory fail, so meanwhile a read-only mount keeps the command from the name.
  */
-static int leave_vacant(struct rounds *rounds, const struct step *step, const char *path,
+static int leave_vacant(struct rounds *rounds, const struct mount_op *step, const char *path,
                         int64_t since, struct error *error)
 {
     if (is_suspended(rounds, path))
@@ -199,16 +199,16 @@ static int leave_vacant(struct rounds *rounds, const struct step *step, const ch
         return 0;
     if (try_suspending(rounds, path))
         return 1;
-    if (step->kind != STEP_HOLD) /* git switch removes files too, but never a placeholder */
+    if (step->kind != MOUNT_RESERVE) /* git switch removes files too, but never a placeholder */
         return 0;
     return fail(error, "the directory %.*s is being removed", (int)path_parent_length(path), path);
 }
 
 /* 1 if the mask has to be put back now, or looked at with the right to search a closed directory.
  */
-static int inspect(struct rounds *rounds, const struct step *step, struct error *error)
+static int inspect(struct rounds *rounds, const struct mount_op *step, struct error *error)
 {
-    int64_t *since = &rounds->vacant_since[step - rounds->guard->plan->steps.items];
+    int64_t *since = &rounds->vacant_since[step - rounds->guard->plan->mounts.items];
     struct finding finding;
     if (survey(&rounds->tree, step, &finding) < 0)
         return fail_errno(error, "cannot check the mask on %s", step->path);
@@ -244,7 +244,7 @@ static int inspect(struct rounds *rounds, const struct step *step, struct error 
 static int check_writable_directories(const struct guard *guard, struct error *error)
 {
     FOR_EACH (directory, &guard->holds->directories) {
-        const struct zone *zone = plan_zone(guard->plan, directory->path);
+        const struct access_rule *zone = plan_rule(guard->plan, directory->path);
         struct stat held, named;
         if (zone->access != ACCESS_WRITABLE || strcmp(zone->path, directory->path) != 0)
             continue;
@@ -262,7 +262,7 @@ static int check_writable_directories(const struct guard *guard, struct error *e
 /* The host may have made the git directory anew, so it is looked up again. */
 static int check_watched(const struct guard *guard, struct error *error)
 {
-    FOR_EACH (step, &guard->plan->steps)
+    FOR_EACH (step, &guard->plan->mounts)
         if (step->placeholder == PLACEHOLDER_WATCH &&
             holds_add(guard->holds, step->path, step->placeholder, error) < 0 && errno != ENOENT &&
             errno != EACCES)
@@ -301,7 +301,7 @@ static int make_round(struct rounds *rounds, struct error *error)
     const struct plan *plan = rounds->guard->plan;
     bool needs_mending = false;
     if (!rounds->vacant_since) {
-        rounds->vacant_since = allocate(plan->steps.count * sizeof *rounds->vacant_since);
+        rounds->vacant_since = allocate(plan->mounts.count * sizeof *rounds->vacant_since);
         rounds->tree.pinned_directory = mask_pinned_directory(plan);
         if (mask_find_pins(&rounds->tree) < 0)
             return fail_errno(error, "cannot check the pinned directories");
@@ -314,7 +314,7 @@ static int make_round(struct rounds *rounds, struct error *error)
         rounds->last_deletion = now_ms();
     rounds->deletion_path[0] = '\0';
     rounds->has_vacancy = false;
-    FOR_EACH (step, &plan->steps) {
+    FOR_EACH (step, &plan->mounts) {
         int verdict = has_mask(step) ? inspect(rounds, step, error) : 0;
         if (verdict < 0)
             return -1;

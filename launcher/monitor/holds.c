@@ -258,8 +258,8 @@ int holds_add(struct holds *holds, const char *path, enum placeholder form, stru
 
 static int compare_directories(const void *left, const void *right)
 {
-    const char *first = (*(const struct step *const *)left)->path;
-    const char *second = (*(const struct step *const *)right)->path;
+    const char *first = (*(const struct mount_op *const *)left)->path;
+    const char *second = (*(const struct mount_op *const *)right)->path;
     size_t length = path_parent_length(first);
     if (length != path_parent_length(second))
         return length < path_parent_length(second) ? -1 : 1;
@@ -268,15 +268,16 @@ static int compare_directories(const void *left, const void *right)
 
 int holds_take(struct holds *holds, const struct plan *plan, struct error *error)
 {
-    ARRAY(const struct step *) steps = {0};
-    FOR_EACH (step, &plan->steps)
-        if (step->kind == STEP_HOLD)
+    ARRAY(const struct mount_op *) steps = {0};
+    FOR_EACH (step, &plan->mounts)
+        if (step->kind == MOUNT_RESERVE)
             ARRAY_PUSH(&steps, step);
     if (steps.count)
-        qsort((void *)steps.items, steps.count, sizeof(const struct step *), compare_directories);
+        qsort((void *)steps.items, steps.count, sizeof(const struct mount_op *),
+              compare_directories);
     int result = 0;
     for (size_t i = 0; result == 0 && i < steps.count; i++) {
-        const struct step *step = steps.items[i];
+        const struct mount_op *step = steps.items[i];
         result =
             hold(holds, next_directory(holds, step->path), step->path, step->placeholder, error);
         if (result < 0 && errno != EBUSY)
@@ -463,7 +464,7 @@ int holds_sweep(const struct plan *plan, struct error *error)
 {
     struct holds holds = {0};
     raise_fd_limit();
-    FOR_EACH (step, &plan->steps) {
+    FOR_EACH (step, &plan->mounts) {
         if (step->placeholder == PLACEHOLDER_NONE)
             continue;
         struct held_directory *directory = next_directory(&holds, step->path);

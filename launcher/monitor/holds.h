@@ -40,7 +40,7 @@ struct holds {
     struct arena arena;
 };
 
-/* Makes, or joins in using, the placeholder of each STEP_HOLD. */
+/* Makes, or joins in using, the placeholder of each MOUNT_RESERVE. */
 int holds_take(struct holds *holds, const struct plan *plan, struct error *error);
 /* The same for one name, at any later time. */
 int holds_add(struct holds *holds, const char *path, enum placeholder form, struct error *error);

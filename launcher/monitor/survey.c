@@ -13,42 +13,25 @@
 #include "launcher/placeholder.h"
 #include "launcher/sandbox/mask.h"
 
-bool survey_covers(const struct step *step)
-{
-    switch (step->kind) {
-    case STEP_TMPFS: /* but not the sandbox's own: /, /dev, /dev/shm */
-        return strcmp(step->path, "/") != 0 && strcmp(step->path, "/dev") != 0 &&
-               !(starts_with(step->path, "/dev/") && path_parent_length(step->path) == 4);
-    case STEP_DATA:
-    case STEP_PROTECT:
-    case STEP_HIDE:
-    case STEP_HOLD:
-    case STEP_PIN:
-        return !(step->flags & STEP_OPTIONAL);
-    default:
-        return false;
-    }
-}
-
 /* The host can also rename another mount point to here, and that mount comes along. */
 static int is_masked(const struct tree *tree, int fd, const struct stat *status,
-                     enum step_kind kind)
+                     enum mount_kind kind)
 {
     struct statvfs mount;
     struct stat store;
     int is_top = mount_is_top(fd);
-    if (is_top <= 0 || kind == STEP_TMPFS)
+    if (is_top <= 0 || kind == MOUNT_TMPFS)
         return is_top;
     if (fstatvfs(fd, &mount) < 0 || fstat(tree->store, &store) < 0)
         return -1;
     bool shows_host = status->st_dev != store.st_dev && !S_ISCHR(status->st_mode);
-    return (mount.f_flag & ST_RDONLY) && !(kind == STEP_HIDE && shows_host);
+    return (mount.f_flag & ST_RDONLY) && !(kind == MOUNT_HIDE && shows_host);
 }
 
 /* Cuts `path` down to the part of it that exists, and opens that. */
-static int open_existing_part(const struct tree *tree, const struct step *step, char *path)
+static int open_existing_part(const struct tree *tree, const struct mount_op *step, char *path)
 {
-    size_t shortest = step->kind == STEP_PIN ? strlen(tree->pinned_directory) : 1;
+    size_t shortest = step->kind == MOUNT_PIN ? strlen(tree->pinned_directory) : 1;
     for (;;) {
         int fd = mask_open_target(tree, step, path);
         bool is_absent = fd < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP);
@@ -59,14 +42,14 @@ static int open_existing_part(const struct tree *tree, const struct step *step, 
 }
 
 /* Whether `part`, which is the step's path or on the way to it, must not come to be. */
-static bool needs_holding(const struct step *step, const char *part)
+static bool needs_holding(const struct mount_op *step, const char *part)
 {
     return step->placeholder != PLACEHOLDER_NONE &&
-           (!(step->flags & STEP_SCANNED) || strcmp(part, step->path) == 0);
+           (!(step->flags & MOUNT_NESTED) || strcmp(part, step->path) == 0);
 }
 
 /* The first absent part is held whole, as at launch. */
-static int judge_absence(const struct step *step, int directory, struct finding *finding)
+static int judge_absence(const struct mount_op *step, int directory, struct finding *finding)
 {
     struct statvfs mount;
     if (fstatvfs(directory, &mount) < 0)
@@ -84,16 +67,16 @@ static int judge_absence(const struct step *step, int directory, struct finding 
 
 /* `fd` is the step's own path, or something that is no directory on the way to it. */
 static int judge_presence(const struct tree *tree, int fd, const struct stat *status,
-                          const struct step *step, struct finding *finding)
+                          const struct mount_op *step, struct finding *finding)
 {
     bool is_on_the_way = strcmp(finding->path, step->path) != 0;
     if (is_on_the_way) {
-        bool may_lead_there = S_ISLNK(status->st_mode) && step->kind == STEP_HIDE;
+        bool may_lead_there = S_ISLNK(status->st_mode) && step->kind == MOUNT_HIDE;
         if (!needs_holding(step, finding->path) && !may_lead_there)
             return 0;
-        finding->mend.kind = STEP_PROTECT;
+        finding->mend.kind = MOUNT_PROTECT;
     }
-    int is_intact = is_masked(tree, fd, status, is_on_the_way ? STEP_PROTECT : step->kind);
+    int is_intact = is_masked(tree, fd, status, is_on_the_way ? MOUNT_PROTECT : step->kind);
     if (is_intact < 0)
         return -1;
     if (!is_intact) {
@@ -103,7 +86,8 @@ static int judge_presence(const struct tree *tree, int fd, const struct stat *st
     return 0;
 }
 
-static int survey_mask(const struct tree *tree, const struct step *step, struct finding *finding)
+static int survey_mask(const struct tree *tree, const struct mount_op *step,
+                       struct finding *finding)
 {
     struct stat status;
     (void)snprintf(finding->path, sizeof finding->path, "%s", step->path);
@@ -111,8 +95,8 @@ static int survey_mask(const struct tree *tree, const struct step *step, struct 
     finding->placeholder = PLACEHOLDER_NONE;
     finding->mend = *step;
     finding->mend.path = finding->path;
-    if (step->kind == STEP_TMPFS) /* what was in it is gone with it */
-        finding->mend.kind = STEP_HIDE;
+    if (step->kind == MOUNT_TMPFS) /* what was in it is gone with it */
+        finding->mend.kind = MOUNT_HIDE;
 
     SCOPED_FD fd = open_existing_part(tree, step, finding->path);
     if (fd < 0 && errno == EACCES) {
@@ -126,19 +110,19 @@ static int survey_mask(const struct tree *tree, const struct step *step, struct 
     return judge_presence(tree, fd, &status, step, finding);
 }
 
-static bool is_same_link(const struct tree *tree, const struct step *step)
+static bool is_same_link(const struct tree *tree, const struct mount_op *step)
 {
     char text[PATH_MAX] = "";
     SCOPED_FD link = open_within(tree->root, step->path);
     return link >= 0 && readlinkat(link, "", text, sizeof text - 1) > 0 &&
-           strcmp(text, step->source) == 0;
+           strcmp(text, step->symlink_target) == 0;
 }
 
-int survey(const struct tree *tree, const struct step *step, struct finding *finding)
+int survey(const struct tree *tree, const struct mount_op *step, struct finding *finding)
 {
-    struct step mask = *step;
+    struct mount_op mask = *step;
     /* What takes the place of a link needs the mask that the link led to. */
-    if (step->kind == STEP_PIN && step->source && !is_same_link(tree, step))
-        mask.kind = step->flags & STEP_HIDES ? STEP_HIDE : STEP_PROTECT;
+    if (step->kind == MOUNT_PIN && step->symlink_target && !is_same_link(tree, step))
+        mask.kind = step->flags & MOUNT_HIDES ? MOUNT_HIDE : MOUNT_PROTECT;
     return survey_mask(tree, &mask, finding);
 }

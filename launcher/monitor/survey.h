@@ -13,12 +13,10 @@ enum mask_state {
 
 struct finding {
     enum mask_state state;
-    struct step mend;             /* the mask that is missing; its path points into `path` */
+    struct mount_op mend;         /* the mask that is missing; its path points into `path` */
     enum placeholder placeholder; /* the one that is there, or is to be made */
     char path[4096];
 };
 
-/* Whether the step is a mount on the host's own files that takes something away. */
-bool survey_covers(const struct step *step);
 /* Failure is -1 and errno. */
-int survey(const struct tree *tree, const struct step *step, struct finding *finding);
+int survey(const struct tree *tree, const struct mount_op *step, struct finding *finding);

@@ -77,8 +77,8 @@ static unsigned source_use(const struct write_attempt *attempt)
 
 static bool is_writable(const struct plan *plan, const char *path)
 {
-    const struct zone *zone = plan_zone(plan, path);
-    return zone->access == ACCESS_WRITABLE && !zone->is_held;
+    const struct access_rule *zone = plan_rule(plan, path);
+    return zone->access == ACCESS_WRITABLE && !zone->is_reserved;
 }
 
 /* Unpacking makes many new files in one directory, and one look at that directory serves for them
@@ -103,7 +103,7 @@ static bool is_plainly_allowed(struct viewpoint *from, const struct named_path *
     if (!use)
         return true;
     if (!spell_out(from, path, spelt) || !is_writable(from->plan, spelt) ||
-        (use & USE_REMOVE && plan_is_fixed(from->plan, spelt)))
+        (use & USE_REMOVE && plan_is_pinned(from->plan, spelt)))
         return false;
     return kind == WRITE_OPEN && !(use & USE_FOLLOW) ? is_in_plain_directory(from, spelt)
                                                      : has_no_link(from, spelt);
@@ -121,7 +121,7 @@ static bool is_well_spelt(const char *text, unsigned use)
 /* The host's devices are no secret, and programs try many that no host has. */
 static bool may_be_hidden(const struct plan *plan, const char *path)
 {
-    return plan_zone(plan, path)->access == ACCESS_HIDDEN &&
+    return plan_rule(plan, path)->access == ACCESS_HIDDEN &&
            (!path_is_within(path, "/dev") || access(path, F_OK) == 0);
 }
 
@@ -149,11 +149,11 @@ static bool mount_refuses(const struct place *place, unsigned use)
 
 static bool is_refused(const struct plan *plan, const struct place *place, unsigned use)
 {
-    const struct zone *zone = plan_zone(plan, place->path);
-    if (zone->is_held || (use & USE_REMOVE && plan_is_fixed(plan, place->path)))
+    const struct access_rule *zone = plan_rule(plan, place->path);
+    if (zone->is_reserved || (use & USE_REMOVE && plan_is_pinned(plan, place->path)))
         return true;
     /* No link ever crosses a mount, and tools then copy. Only one to a denied file is news. */
-    if (use & USE_ALIAS && !zone->is_denied)
+    if (use & USE_ALIAS && !zone->denial)
         return false;
     return zone->access != ACCESS_WRITABLE && mount_refuses(place, use);
 }

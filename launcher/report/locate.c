@@ -186,11 +186,11 @@ static bool stop_short(struct walk *walk)
 static bool go_down(struct walk *walk, bool follow_last)
 {
     const char *path = walk->place->path;
-    const struct zone *zone = plan_zone(walk->from->plan, path);
+    const struct access_rule *zone = plan_rule(walk->from->plan, path);
     char name[NAME_MAX + 1];
     if (snprintf(name, sizeof name, "%s", path_last_name(path)) > NAME_MAX)
         return false;
-    if (zone->is_held)
+    if (zone->is_reserved)
         return stop_short(walk);
 
     struct stat status;

@@ -53,10 +53,10 @@ static bool is_safe_cure(const struct plan *plan, const struct refusal *refusal,
 {
     const char *path = refusal->place.path;
     bool is_removal = refusal->cure < refusal->place.existing;
-    if (refusal->place.has_protected_name || plan_zone(plan, path)->is_denied ||
-        (is_removal && plan_is_fixed(plan, path)))
+    if (refusal->place.has_protected_name || plan_rule(plan, path)->denial ||
+        (is_removal && plan_is_pinned(plan, path)))
         return false;
-    return plan_zone(plan, cure)->access == ACCESS_READ_ONLY && host_permits(cure);
+    return plan_rule(plan, cure)->access == ACCESS_READ_ONLY && host_permits(cure);
 }
 
 static bool can_be_quoted(const char *path)

@@ -90,6 +90,7 @@ static int deny_write(struct resolver *resolver, const struct match *match)
 
     bool is_named = match->is_named && route.outcome == ROUTE_ARRIVED;
     ban_writing(resolver, route, is_named ? MARK_DENY_WRITE : MARK_PROTECT, match->rule->origin);
+    route_mark(route, MARK_BY_RULE, match->rule->origin);
     route_mark(route, MARK_LASTING, match->rule->origin);
     return 0;
 }

@@ -6,18 +6,18 @@
 
 static bool exists_inside(const struct plan *plan, const struct node *link)
 {
-    const struct zone *zone = plan_zone(plan, link->path);
+    const struct access_rule *zone = plan_rule(plan, link->path);
     if (zone->access != ACCESS_HIDDEN && !zone->is_private)
         return true;
-    FOR_EACH (step, &plan->steps)
-        if (step->kind == STEP_LINK && strcmp(step->path, link->path) == 0)
+    FOR_EACH (step, &plan->mounts)
+        if (step->kind == MOUNT_SYMLINK && strcmp(step->path, link->path) == 0)
             return true;
     return false;
 }
 
-const struct zone *resolve_explain(struct plan *plan, const struct caller *caller,
-                                   const struct view *view, const char *path,
-                                   const char **canonical, struct error *error)
+const struct access_rule *resolve_explain(struct plan *plan, const struct caller *caller,
+                                          const struct view *view, const char *path,
+                                          const char **canonical, struct error *error)
 {
     if (!*path) {
         fail(error, "--explain: the path is empty");
@@ -39,5 +39,5 @@ const struct zone *resolve_explain(struct plan *plan, const struct caller *calle
     if (result == 0 && route.outcome == ROUTE_NOWHERE)
         result = fail(error, "--explain %s: its links loop, or a name in it is too long", path);
     tree_free(&tree);
-    return result < 0 ? NULL : plan_zone(plan, *canonical);
+    return result < 0 ? NULL : plan_rule(plan, *canonical);
 }

@@ -22,9 +22,9 @@ int resolve(struct plan *plan, const struct policy *policy, const struct caller 
             const struct view *view, struct error *error);
 
 /* The zone that decides for a path as a user typed it, and in *canonical where it leads. */
-const struct zone *resolve_explain(struct plan *plan, const struct caller *caller,
-                                   const struct view *view, const char *path,
-                                   const char **canonical, struct error *error);
+const struct access_rule *resolve_explain(struct plan *plan, const struct caller *caller,
+                                          const struct view *view, const char *path,
+                                          const char **canonical, struct error *error);
 
 /* Whether a canonical path is a protected name or lies in one, going by its names alone. */
 bool path_is_protected(const char *path);

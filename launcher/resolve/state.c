@@ -45,6 +45,11 @@ static struct state decide_writing(struct state state, const char *const *marks)
 
     const char *ban = either(marks[MARK_DENY_WRITE], either(marks[MARK_PROTECT], marks[MARK_HOLD]));
     state.denial = either(state.denial, ban);
+    enum denial cause = marks[MARK_BY_RULE]   ? DENIAL_RULE
+                        : marks[MARK_LASTING] ? DENIAL_PROTECTED
+                                              : DENIAL_NESTED;
+    if (ban && cause > state.cause)
+        state.cause = cause;
     state.is_held = state.is_held || marks[MARK_HOLD];
 
     /* In a tmpfs, which starts empty, a path that must not be written stays empty. */

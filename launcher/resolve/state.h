@@ -17,6 +17,7 @@ struct state {
     const char *sight_origin;
     const char *grant;  /* the allow_write in force, or NULL */
     const char *denial; /* the topmost ban on writing, or NULL */
+    enum denial cause;
     bool is_held;
 };
 

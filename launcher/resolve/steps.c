@@ -6,7 +6,7 @@
 
 struct writer {
     struct resolver *resolver;
-    ARRAY(struct step) pins;
+    ARRAY(struct mount_op) pins;
 };
 
 /* A node on its way into the plan. */
@@ -25,16 +25,17 @@ static const struct {
 };
 
 /* The step is valid until the next one is added. */
-static struct step *add(struct writer *writer, enum step_kind kind, const char *path,
-                        const char *origin)
+static struct mount_op *add(struct writer *writer, enum mount_kind kind, const char *path,
+                            const char *origin)
 {
     struct plan *plan = writer->resolver->plan;
     path = arena_copy(&plan->arena, path);
-    ARRAY_PUSH(&plan->steps, (struct step){.kind = kind, .path = path, .origin = origin});
-    return &plan->steps.items[plan->steps.count - 1];
+    ARRAY_PUSH(&plan->mounts, (struct mount_op){.kind = kind, .path = path, .origin = origin});
+    return &plan->mounts.items[plan->mounts.count - 1];
 }
 
-static struct step *add_at(struct writer *writer, enum step_kind kind, const struct place *place)
+static struct mount_op *add_at(struct writer *writer, enum mount_kind kind,
+                               const struct place *place)
 {
     return add(writer, kind, place->node->path, state_origin(place->state));
 }
@@ -49,40 +50,40 @@ static void add_name(struct writer *writer, const struct place *place)
 {
     const struct node *node = place->node;
     if (is_directory_inside(node))
-        add_at(writer, STEP_DIRECTORY, place)->mode = 0755;
+        add_at(writer, MOUNT_DIRECTORY, place)->mode = 0755;
     else if (node->target)
-        add_at(writer, STEP_LINK, place)->source =
+        add_at(writer, MOUNT_SYMLINK, place)->symlink_target =
             arena_copy(&writer->resolver->plan->arena, node->target);
     else
-        add_at(writer, STEP_FILE, place);
+        add_at(writer, MOUNT_FILE, place);
 }
 
 static void add_bind(struct writer *writer, const struct place *place)
 {
-    struct step *step = add_at(writer, STEP_BIND, place);
-    step->source = step->path;
+    struct mount_op *step = add_at(writer, MOUNT_BIND, place);
+    step->host_path = step->path;
     /* Read-only keeps an owner from chmod, but everybody from `touch /dev/null` too. */
     bool is_harmless = strcmp(step->path, "/dev/null") == 0 && !place->node->status.is_callers;
     if (place->state.sight == SIGHT_DEVICE)
-        step->flags = STEP_DEVICES | (is_harmless ? 0 : STEP_READ_ONLY);
+        step->flags = MOUNT_DEVICES | (is_harmless ? 0 : MOUNT_READ_ONLY);
     else if (!state_is_writable(place->state))
-        step->flags = STEP_READ_ONLY;
+        step->flags = MOUNT_READ_ONLY;
 }
 
 /* A tmpfs that will hold only what later steps put there. */
 static void add_cover(struct writer *writer, const struct node *node, const char *origin)
 {
-    struct step *step = add(writer, STEP_TMPFS, node->path, origin);
+    struct mount_op *step = add(writer, MOUNT_TMPFS, node->path, origin);
     step->mode = 0755;
-    step->flags = STEP_HIDES;
+    step->flags = MOUNT_HIDES;
 }
 
 /* What holds the name while it is absent, now or after the host has removed it. */
-static void set_placeholder(struct writer *writer, struct step *step, const struct node *node)
+static void set_placeholder(struct writer *writer, struct mount_op *step, const struct node *node)
 {
     step->placeholder = choose_placeholder(writer->resolver, node);
     if (!node->marks[MARK_LASTING])
-        step->flags |= STEP_SCANNED;
+        step->flags |= MOUNT_NESTED;
 }
 
 /* Returns whether it is to be sealed once it is filled. */
@@ -93,16 +94,16 @@ static bool add_mask(struct writer *writer, const struct place *directory,
         add_cover(writer, place->node, place->state.sight_origin);
         return true;
     }
-    struct step *step = add_at(writer, STEP_HIDE, place);
+    struct mount_op *step = add_at(writer, MOUNT_HIDE, place);
     if (is_directory_inside(place->node)) {
         /* Git would take the files of a directory that merely looks empty for deleted. */
         bool is_closed = directory->state.grant && !may_seem_absent(writer->resolver, place->node);
         step->mode = is_closed ? 0444 : 0555;
     } else if (may_seem_absent(writer->resolver, place->node)) {
-        step->flags = STEP_SEEMS_ABSENT;
+        step->flags = MOUNT_SEEMS_ABSENT;
     }
     if (path_is_within(step->path, "/proc") && place->node != writer->resolver->proc)
-        step->flags = STEP_OPTIONAL;
+        step->flags = MOUNT_OPTIONAL;
     if (state_is_writable(directory->state) && place->state.denial)
         set_placeholder(writer, step, place->node);
     return false;
@@ -112,7 +113,7 @@ static void add_private(struct writer *writer, const struct place *place)
 {
     const struct node *node = place->node;
     bool has_model = node_is(node, FILE_DIRECTORY) && node->parent != writer->resolver->dev;
-    add_at(writer, STEP_TMPFS, place)->mode =
+    add_at(writer, MOUNT_TMPFS, place)->mode =
         has_model ? (node->status.permissions & 01777) | 0700 : 01777;
 }
 
@@ -122,11 +123,12 @@ static void add_ban(struct writer *writer, const struct place *place)
     const struct node *node = place->node;
     if (node->presence == ABSENT && !node->marks[MARK_HOLD])
         return;
-    struct step *step = add_at(writer, node->presence == ABSENT ? STEP_HOLD : STEP_PROTECT, place);
+    struct mount_op *step =
+        add_at(writer, node->presence == ABSENT ? MOUNT_RESERVE : MOUNT_PROTECT, place);
     set_placeholder(writer, step, node);
-    if (step->kind == STEP_HOLD &&
+    if (step->kind == MOUNT_RESERVE &&
         tree_letter_case(&writer->resolver->tree, node->parent) == CASE_UNKNOWN)
-        step->flags |= STEP_CASE_UNKNOWN;
+        step->flags |= MOUNT_CASE_UNKNOWN;
 }
 
 static void add_host(struct writer *writer, const struct place *directory,
@@ -149,22 +151,22 @@ static void add_console(struct writer *writer, const char *origin)
     struct resolver *resolver = writer->resolver;
     if (!has_own_console(resolver))
         return;
-    add(writer, STEP_FILE, "/dev/console", origin);
-    struct step *step = add(writer, STEP_BIND, "/dev/console", origin);
-    step->source = resolver->caller->terminal;
-    step->flags = STEP_DEVICES | STEP_READ_ONLY;
+    add(writer, MOUNT_FILE, "/dev/console", origin);
+    struct mount_op *step = add(writer, MOUNT_BIND, "/dev/console", origin);
+    step->host_path = resolver->caller->terminal;
+    step->flags = MOUNT_DEVICES | MOUNT_READ_ONLY;
 }
 
 /* The store comes early, since every mask is made from it. */
 static bool add_dev(struct writer *writer, const struct place *place)
 {
     const char *origin = place->state.sight_origin;
-    add(writer, STEP_TMPFS, "/dev", origin)->mode = 0755;
-    add(writer, STEP_DIRECTORY, "/dev/pts", origin)->mode = 0755;
-    add(writer, STEP_STORE, "/dev/pts", origin);
-    add(writer, STEP_DEVPTS, "/dev/pts", origin);
+    add(writer, MOUNT_TMPFS, "/dev", origin)->mode = 0755;
+    add(writer, MOUNT_DIRECTORY, "/dev/pts", origin)->mode = 0755;
+    add(writer, MOUNT_STAGING, "/dev/pts", origin);
+    add(writer, MOUNT_DEVPTS, "/dev/pts", origin);
     for (size_t i = 0; i < COUNT_OF(dev_links); i++)
-        add(writer, STEP_LINK, dev_links[i].path, origin)->source = dev_links[i].target;
+        add(writer, MOUNT_SYMLINK, dev_links[i].path, origin)->symlink_target = dev_links[i].target;
     add_console(writer, origin);
     return true;
 }
@@ -172,11 +174,11 @@ static bool add_dev(struct writer *writer, const struct place *place)
 static bool add_proc(struct writer *writer, const struct place *place)
 {
     if (place->state.sight == SIGHT_HIDDEN) {
-        add_at(writer, STEP_HIDE, place)->mode = 0555;
+        add_at(writer, MOUNT_HIDE, place)->mode = 0555;
     } else if (writer->resolver->policy->files.proc == PROC_HOST) {
         add_bind(writer, place);
     } else {
-        add_at(writer, STEP_PROC, place);
+        add_at(writer, MOUNT_PROC, place);
         return writer->resolver->proc_seal != NULL;
     }
     return false;
@@ -206,9 +208,9 @@ static bool add_mount(struct writer *writer, const struct place *directory,
 
 static void add_content(struct writer *writer, const struct node *node)
 {
-    struct step *step = add(writer, STEP_DATA, node->path, node->content_origin);
-    step->source = node->content;
-    step->flags = STEP_READ_ONLY;
+    struct mount_op *step = add(writer, MOUNT_DATA, node->path, node->content_origin);
+    step->content = node->content;
+    step->flags = MOUNT_READ_ONLY;
 }
 
 /* In a read-only directory, it serves only to hide what the host puts in place of a link. */
@@ -222,12 +224,12 @@ static bool needs_pin(const struct place *directory, const struct node *node)
 static void add_pin(struct writer *writer, const struct place *directory, const struct node *node)
 {
     struct arena *arena = &writer->resolver->plan->arena;
-    struct step pin = {
-        .kind = STEP_PIN, .path = arena_copy(arena, node->path), .origin = node->marks[MARK_PIN]};
+    struct mount_op pin = {
+        .kind = MOUNT_PIN, .path = arena_copy(arena, node->path), .origin = node->marks[MARK_PIN]};
     if (node->target) {
         bool hides = node->marks[MARK_TO_HIDDEN];
-        pin.source = arena_copy(arena, node->target);
-        pin.flags = hides ? STEP_HIDES : 0;
+        pin.symlink_target = arena_copy(arena, node->target);
+        pin.flags = hides ? MOUNT_HIDES : 0;
         if (state_is_writable(directory->state) && (!hides || node->marks[MARK_LASTING]))
             set_placeholder(writer, &pin, node);
     }
@@ -247,18 +249,18 @@ static void add_node(struct writer *writer, const struct place *directory, struc
     if (directory->is_tmpfs && node->parent)
         add_name(writer, &place);
 
-    size_t count_before = resolver->plan->steps.count;
+    size_t count_before = resolver->plan->mounts.count;
     bool needs_seal = add_mount(writer, directory, &place);
     if (node->content)
         add_content(writer, node);
-    bool is_mount_point = resolver->plan->steps.count > count_before;
+    bool is_mount_point = resolver->plan->mounts.count > count_before;
     if (!is_mount_point && needs_pin(directory, node)) /* a mount point is fixed already */
         add_pin(writer, directory, node);
 
     if (node != resolver->proc || place.state.sight != SIGHT_HIDDEN)
         add_children(writer, &place);
     if (needs_seal)
-        add_at(writer, STEP_SEAL, &place);
+        add_at(writer, MOUNT_SEAL, &place);
 }
 
 static int compare_nodes(const void *left, const void *right)
@@ -283,7 +285,24 @@ static void add_children(struct writer *writer, const struct place *directory)
 
 static int compare_pins(const void *left, const void *right)
 {
-    return path_compare(((const struct step *)left)->path, ((const struct step *)right)->path);
+    return path_compare(((const struct mount_op *)left)->path,
+                        ((const struct mount_op *)right)->path);
+}
+
+static bool allows_writes(const struct mount_op *op)
+{
+    if (op->flags & MOUNT_DEVICES)
+        return !path_is_within(op->path, "/dev"); /* The rule for /dev itself covers those. */
+    bool is_tree = op->kind == MOUNT_BIND || op->kind == MOUNT_TMPFS || op->kind == MOUNT_PROC;
+    return is_tree && !(op->flags & (MOUNT_READ_ONLY | MOUNT_HIDES));
+}
+
+static bool is_monitored(const struct mount_op *op)
+{
+    if (op->kind == MOUNT_TMPFS)
+        return strcmp(op->path, "/") != 0 && strcmp(op->path, "/dev") != 0 &&
+               !(starts_with(op->path, "/dev/") && path_parent_length(op->path) == 4);
+    return (op->kind == MOUNT_DATA || op->kind >= MOUNT_PROTECT) && !(op->flags & MOUNT_OPTIONAL);
 }
 
 int write_steps(struct resolver *resolver)
@@ -294,14 +313,17 @@ int write_steps(struct resolver *resolver)
     add_node(&writer, &nothing, resolver->tree.root);
 
     if (writer.pins.count)
-        qsort(writer.pins.items, writer.pins.count, sizeof(struct step), compare_pins);
+        qsort(writer.pins.items, writer.pins.count, sizeof(struct mount_op), compare_pins);
     FOR_EACH (pin, &writer.pins)
-        ARRAY_PUSH(&plan->steps, *pin);
+        ARRAY_PUSH(&plan->mounts, *pin);
     ARRAY_FREE(&writer.pins);
 
     size_t mount_count = 0;
-    FOR_EACH (step, &plan->steps)
-        mount_count += step_is_mount(step);
+    FOR_EACH (op, &plan->mounts) {
+        op->flags |= allows_writes(op) ? MOUNT_ALLOWS_WRITES : 0;
+        op->flags |= is_monitored(op) ? MOUNT_MONITORED : 0;
+        mount_count += op_is_mount(op);
+    }
     if (mount_count > MAX_MOUNTS)
         return fail(
             resolver->error,

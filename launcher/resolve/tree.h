@@ -25,6 +25,7 @@ enum mark {
     MARK_PIN,        /* on the way to a denied path */
     MARK_TO_HIDDEN,  /* on the way to a hidden one */
     MARK_LASTING,    /* on the way to a ban on writing that is more than a find of the scan */
+    MARK_BY_RULE,    /* on the way to what a deny_write names */
     MARK_ALIAS,      /* a link that is another name for a hidden path */
     MARK_FENCE,      /* an allow_write from above stops here */
     MARK_COUNT,

@@ -30,14 +30,6 @@ bool fence_holds_signals(int abi)
     return abi >= LANDLOCK_ABI_SCOPES;
 }
 
-static bool opens_writes(const struct step *step)
-{
-    if (step->kind == STEP_BIND && step->flags & STEP_DEVICES)
-        return !path_is_within(step->path, "/dev"); /* whose own rule covers it */
-    bool is_mount = step->kind == STEP_BIND || step->kind == STEP_TMPFS || step->kind == STEP_PROC;
-    return is_mount && !(step->flags & (STEP_READ_ONLY | STEP_HIDES));
-}
-
 static int allow_mount(const struct fence *fence, int root, const char *path)
 {
     struct stat status;
@@ -64,8 +56,8 @@ static int allow_inherited(const struct fence *fence, int fd)
 static int add_rules(const struct fence *fence, const struct plan *plan, int root,
                      struct error *error)
 {
-    FOR_EACH (step, &plan->steps)
-        if (opens_writes(step) && allow_mount(fence, root, step->path) < 0)
+    FOR_EACH (step, &plan->mounts)
+        if ((step->flags & MOUNT_ALLOWS_WRITES) && allow_mount(fence, root, step->path) < 0)
             return fail_errno(error, "cannot let Landlock allow writes to %s", step->path);
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         if (allow_inherited(fence, fd) < 0)

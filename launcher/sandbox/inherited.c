@@ -45,14 +45,14 @@ static int replace(const struct tree *tree, int fd, const struct stat *status, i
 /* Landlock allows all that lies beneath a writable directory, whatever is mounted there inside. */
 static bool escapes_fence(const struct init *init, const char *path)
 {
-    const struct zone *zone = plan_zone(init->plan, path);
+    const struct access_rule *zone = plan_rule(init->plan, path);
     if (zone->access == ACCESS_WRITABLE && !zone->is_private)
         return false;
-    FOR_EACH (step, &init->plan->steps)
-        if (step->kind == STEP_BIND && !(step->flags & STEP_READ_ONLY) &&
-            path_is_within(path, step->source))
+    FOR_EACH (step, &init->plan->mounts)
+        if (step->kind == MOUNT_BIND && !(step->flags & MOUNT_READ_ONLY) &&
+            path_is_within(path, step->host_path))
             return true;
-    return zone->is_denied && init->landlock_abi < LANDLOCK_ABI_REFER;
+    return zone->denial && init->landlock_abi < LANDLOCK_ABI_REFER;
 }
 
 /* Its owner could chmod the host's node. A stream that the caller closed ends at exec anyway. */

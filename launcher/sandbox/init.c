@@ -103,12 +103,12 @@ static int await_placeholders(struct setup *setup, struct error *error)
 static int build_tree(struct setup *setup, struct error *error)
 {
     mode_t callers_umask = umask(0);
-    FOR_EACH (step, &setup->init->plan->steps) {
-        if (step->kind == STEP_HOLD && await_placeholders(setup, error) < 0)
+    FOR_EACH (step, &setup->init->plan->mounts) {
+        if (step->kind == MOUNT_RESERVE && await_placeholders(setup, error) < 0)
             return -1;
         if (tree_take_step(&setup->tree, step, error) == 0)
             continue;
-        if (step == setup->init->plan->steps.items) /* This is the first use of the mount API. */
+        if (step == setup->init->plan->mounts.items) /* This is the first use of the mount API. */
             error->code = ERROR_HOST_REFUSED;
         return -1;
     }

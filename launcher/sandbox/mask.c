@@ -17,8 +17,8 @@
 const char *mask_pinned_directory(const struct plan *plan)
 {
     char *directory = NULL;
-    FOR_EACH (step, &plan->steps) {
-        if (step->kind != STEP_PIN)
+    FOR_EACH (step, &plan->mounts) {
+        if (step->kind != MOUNT_PIN)
             continue;
         if (!directory)
             directory = memcpy(allocate(strlen(step->path) + 1), step->path, strlen(step->path));
@@ -56,20 +56,20 @@ int mask_find_pins(struct tree *tree)
     return tree->pins < 0 ? -1 : 0;
 }
 
-int mask_open_target(const struct tree *tree, const struct step *step, const char *path)
+int mask_open_target(const struct tree *tree, const struct mount_op *step, const char *path)
 {
-    if (step->kind != STEP_PIN)
+    if (step->kind != MOUNT_PIN)
         return open_within(tree->root, path);
     const char *rest = path + strlen(tree->pinned_directory);
     return open_within(tree->pins, *rest ? rest : "/");
 }
 
 /* The store's files are named after their targets, so the keeper finds them there again. */
-static int data_mask(const struct tree *tree, const struct step *step)
+static int data_mask(const struct tree *tree, const struct mount_op *step)
 {
     const char *name = path_last_name(step->path);
     SCOPED_FD file = openat(tree->store, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
-    if (file < 0 ? errno != EEXIST : write_all(file, step->source, strlen(step->source)) < 0)
+    if (file < 0 ? errno != EEXIST : write_all(file, step->content, strlen(step->content)) < 0)
         return -1;
     return mount_copy(tree->store, name, MOUNT_RO_NOSUID_NODEV);
 }
@@ -89,18 +89,18 @@ static int null_mask(const struct tree *tree)
     return -1;
 }
 
-static int hiding_mask(const struct tree *tree, const struct step *step, mode_t type)
+static int hiding_mask(const struct tree *tree, const struct mount_op *step, mode_t type)
 {
     if (S_ISDIR(type))
         return mount_copy(tree->store, step->mode == 0444 ? "closed" : "empty",
                           MOUNT_RO_NOSUID_NODEV);
-    if (step->flags & STEP_SEEMS_ABSENT)
+    if (step->flags & MOUNT_SEEMS_ABSENT)
         return mount_copy(tree->store, "absent", MOUNT_RO_NOSUID_NODEV);
     return null_mask(tree);
 }
 
 /* A copy costs a look at every mount on its source, so the bare host's view is the one to copy. */
-static int read_only_copy(const struct tree *tree, const struct step *step, int target)
+static int read_only_copy(const struct tree *tree, const struct mount_op *step, int target)
 {
     if (tree->host < 0)
         return mount_copy(target, "", MOUNT_RO_NOSUID_NODEV);
@@ -111,15 +111,15 @@ static int read_only_copy(const struct tree *tree, const struct step *step, int 
     return mount_copy(is_same_file(&found, &wanted) ? source : target, "", MOUNT_RO_NOSUID_NODEV);
 }
 
-static int make_mask(const struct tree *tree, const struct step *step, int target)
+static int make_mask(const struct tree *tree, const struct mount_op *step, int target)
 {
     struct stat status;
-    if (step->kind == STEP_PIN)
+    if (step->kind == MOUNT_PIN)
         return read_only_copy(tree, step, target);
-    if (step->kind == STEP_DATA)
+    if (step->kind == MOUNT_DATA)
         return data_mask(tree, step);
     if (fstat(target, &status) < 0) /* A dead mount has no status, but can be covered. */
-        return step->kind == STEP_HIDE && step->mode ? hiding_mask(tree, step, S_IFDIR) : -1;
+        return step->kind == MOUNT_HIDE && step->mode ? hiding_mask(tree, step, S_IFDIR) : -1;
     enum placeholder placeholder = placeholder_of(target, "", &status);
     if (placeholder == PLACEHOLDER_SOCKET || placeholder == PLACEHOLDER_LINK)
         return mount_copy(tree->store, "absent", MOUNT_RO_NOSUID_NODEV);
@@ -127,19 +127,19 @@ static int make_mask(const struct tree *tree, const struct step *step, int targe
         errno = ELOOP;
         return -1;
     }
-    if (step->kind == STEP_HOLD || step->kind == STEP_PROTECT)
+    if (step->kind == MOUNT_RESERVE || step->kind == MOUNT_PROTECT)
         return read_only_copy(tree, step, target);
     return hiding_mask(tree, step, status.st_mode);
 }
 
-int mask_apply(const struct tree *tree, const struct step *step)
+int mask_apply(const struct tree *tree, const struct mount_op *step)
 {
     SCOPED_FD target = mask_open_target(tree, step, step->path);
     SCOPED_FD mask = target < 0 ? -1 : make_mask(tree, step, target);
     return mask < 0 ? -1 : mount_attach(mask, target, "");
 }
 
-int mask_holds_in_any_case(const struct tree *tree, const struct step *step)
+int mask_holds_in_any_case(const struct tree *tree, const struct mount_op *step)
 {
     char other[PATH_MAX];
     (void)snprintf(other, sizeof other, "%s", step->path);
@@ -151,7 +151,7 @@ int mask_holds_in_any_case(const struct tree *tree, const struct step *step)
     return mount_is_top(found);
 }
 
-int mask_hide_file(const struct tree *tree, int directory, const struct step *step)
+int mask_hide_file(const struct tree *tree, int directory, const struct mount_op *step)
 {
     SCOPED_FD mask = directory < 0 ? -1 : hiding_mask(tree, step, S_IFREG);
     return mask < 0 ? -1 : mount_attach(mask, directory, path_last_name(step->path));

@@ -53,7 +53,7 @@ static int replace_root(struct tree *tree, int *mount)
 }
 
 /* Puts a detached mount at the step's path. A mount of -1 passes its failure on, with its errno. */
-static int attach(struct tree *tree, const struct step *step, int *mount)
+static int attach(struct tree *tree, const struct mount_op *step, int *mount)
 {
     if (*mount < 0)
         return -1;
@@ -63,19 +63,19 @@ static int attach(struct tree *tree, const struct step *step, int *mount)
     return target < 0 ? -1 : mount_attach(*mount, target, "");
 }
 
-static unsigned attributes_of(const struct step *step)
+static unsigned attributes_of(const struct mount_op *step)
 {
-    return MOUNT_ATTR_NOSUID | (step->flags & STEP_DEVICES ? 0 : MOUNT_ATTR_NODEV) |
-           (step->flags & STEP_READ_ONLY ? MOUNT_ATTR_RDONLY : 0);
+    return MOUNT_ATTR_NOSUID | (step->flags & MOUNT_DEVICES ? 0 : MOUNT_ATTR_NODEV) |
+           (step->flags & MOUNT_READ_ONLY ? MOUNT_ATTR_RDONLY : 0);
 }
 
-static int bind_host(struct tree *tree, const struct step *step)
+static int bind_host(struct tree *tree, const struct mount_op *step)
 {
-    SCOPED_FD mount = mount_copy_path(tree->host, step->source, attributes_of(step));
+    SCOPED_FD mount = mount_copy_path(tree->host, step->host_path, attributes_of(step));
     return attach(tree, step, &mount);
 }
 
-static int mount_tmpfs(struct tree *tree, const struct step *step)
+static int mount_tmpfs(struct tree *tree, const struct mount_op *step)
 {
     char mode[16];
     (void)snprintf(mode, sizeof mode, "%o", step->mode);
@@ -84,7 +84,7 @@ static int mount_tmpfs(struct tree *tree, const struct step *step)
     return attach(tree, step, &mount);
 }
 
-static int mount_proc(struct tree *tree, const struct step *step)
+static int mount_proc(struct tree *tree, const struct mount_op *step)
 {
     SCOPED_FD mount = mount_new("proc", NULL, MOUNT_RO_NOSUID_NODEV | MOUNT_ATTR_NOEXEC);
     if (mount >= 0)
@@ -94,17 +94,17 @@ static int mount_proc(struct tree *tree, const struct step *step)
         return -1;
     print_warning("the kernel refuses a fresh /proc here, so it is empty; "
                   "proc = host shows the surrounding one");
-    return mount_tmpfs(tree,
-                       &(struct step){.path = step->path, .mode = 0555, .flags = STEP_READ_ONLY});
+    return mount_tmpfs(
+        tree, &(struct mount_op){.path = step->path, .mode = 0555, .flags = MOUNT_READ_ONLY});
 }
 
-static int mount_devpts(struct tree *tree, const struct step *step)
+static int mount_devpts(struct tree *tree, const struct mount_op *step)
 {
     SCOPED_FD mount = mount_new_devpts();
     return attach(tree, step, &mount);
 }
 
-static int mount_store(struct tree *tree, const struct step *step)
+static int mount_store(struct tree *tree, const struct mount_op *step)
 {
     tree->store = mount_new("tmpfs", NULL, MOUNT_NOSUID_NODEV);
     return attach(tree, step, &tree->store) < 0 ? -1 : mask_fill_store(tree);
@@ -123,28 +123,28 @@ static int parent_of(struct tree *tree, const char *path)
     return tree->parent;
 }
 
-static int make_node(struct tree *tree, const struct step *step)
+static int make_node(struct tree *tree, const struct mount_op *step)
 {
     const char *name = path_last_name(step->path);
     int parent = parent_of(tree, step->path);
     if (parent < 0)
         return -1;
-    if (step->kind == STEP_DIRECTORY)
+    if (step->kind == MOUNT_DIRECTORY)
         return mkdirat(parent, name, step->mode);
-    if (step->kind == STEP_LINK)
-        return symlinkat(step->source, parent, name);
+    if (step->kind == MOUNT_SYMLINK)
+        return symlinkat(step->symlink_target, parent, name);
     return mknodat(parent, name, S_IFREG | 0444, 0);
 }
 
-static int seal(struct tree *tree, const struct step *step)
+static int seal(struct tree *tree, const struct mount_op *step)
 {
     SCOPED_FD mount = open_within(tree->root, step->path);
     return mount < 0 ? -1 : mount_restrict(mount, MOUNT_RO_NOSUID_NODEV);
 }
 
-static int mask(struct tree *tree, const struct step *step)
+static int mask(struct tree *tree, const struct mount_op *step)
 {
-    bool hides_file = step->kind == STEP_HIDE && !step->mode;
+    bool hides_file = step->kind == MOUNT_HIDE && !step->mode;
     if (hides_file && mask_hide_file(tree, parent_of(tree, step->path), step) == 0)
         return 0;
     /* A host that renames a new file into place just now makes the kernel say ENOENT. */
@@ -154,30 +154,30 @@ static int mask(struct tree *tree, const struct step *step)
         if (errno != ENOENT)
             return -1;
     }
-    return step->flags & STEP_OPTIONAL ? 0 : -1;
+    return step->flags & MOUNT_OPTIONAL ? 0 : -1;
 }
 
 static const struct {
-    int (*take)(struct tree *tree, const struct step *step);
+    int (*take)(struct tree *tree, const struct mount_op *step);
     const char *verb;
 } step_table[] = {
-    [STEP_BIND] = {bind_host, "bind"},
-    [STEP_TMPFS] = {mount_tmpfs, "mount a tmpfs on"},
-    [STEP_PROC] = {mount_proc, "mount"},
-    [STEP_DEVPTS] = {mount_devpts, "mount"},
-    [STEP_DATA] = {mask, "replace"},
-    [STEP_DIRECTORY] = {make_node, "make the directory"},
-    [STEP_FILE] = {make_node, "make the mount point"},
-    [STEP_LINK] = {make_node, "make the link"},
-    [STEP_SEAL] = {seal, "seal"},
-    [STEP_STORE] = {mount_store, "prepare the masks beneath"},
-    [STEP_PROTECT] = {mask, "protect"},
-    [STEP_HIDE] = {mask, "hide"},
-    [STEP_HOLD] = {mask, "hold"},
-    [STEP_PIN] = {mask, "pin"},
+    [MOUNT_BIND] = {bind_host, "bind"},
+    [MOUNT_TMPFS] = {mount_tmpfs, "mount a tmpfs on"},
+    [MOUNT_PROC] = {mount_proc, "mount"},
+    [MOUNT_DEVPTS] = {mount_devpts, "mount"},
+    [MOUNT_DATA] = {mask, "replace"},
+    [MOUNT_DIRECTORY] = {make_node, "make the directory"},
+    [MOUNT_FILE] = {make_node, "make the mount point"},
+    [MOUNT_SYMLINK] = {make_node, "make the link"},
+    [MOUNT_SEAL] = {seal, "seal"},
+    [MOUNT_STAGING] = {mount_store, "prepare the masks beneath"},
+    [MOUNT_PROTECT] = {mask, "protect"},
+    [MOUNT_HIDE] = {mask, "hide"},
+    [MOUNT_RESERVE] = {mask, "hold"},
+    [MOUNT_PIN] = {mask, "pin"},
 };
 
-static int check_other_spelling(struct tree *tree, const struct step *step, struct error *error)
+static int check_other_spelling(struct tree *tree, const struct mount_op *step, struct error *error)
 {
     int holds = mask_holds_in_any_case(tree, step);
     if (holds < 0)
@@ -190,13 +190,13 @@ static int check_other_spelling(struct tree *tree, const struct step *step, stru
                 step->origin, step->path);
 }
 
-int tree_take_step(struct tree *tree, const struct step *step, struct error *error)
+int tree_take_step(struct tree *tree, const struct mount_op *step, struct error *error)
 {
     if (tree->parent >= 0 && path_is_within(tree->child, step->path) &&
         strcmp(tree->child, step->path) != 0)
         close_fd(&tree->parent); /* which this step may cover */
     if (step_table[step->kind].take(tree, step) == 0)
-        return step->flags & STEP_CASE_UNKNOWN ? check_other_spelling(tree, step, error) : 0;
+        return step->flags & MOUNT_CASE_UNKNOWN ? check_other_spelling(tree, step, error) : 0;
     fail_errno(error, "cannot %s %s", step_table[step->kind].verb, step->path);
     return step->origin ? fail_within(error, "%s", step->origin) : -1;
 }

@@ -19,6 +19,6 @@ struct tree {
 
 /* Cuts the namespace off from the host's mounts. `self` is this process's directory in /proc. */
 int tree_begin(struct tree *tree, const struct plan *plan, int self, struct error *error);
-int tree_take_step(struct tree *tree, const struct step *step, struct error *error);
+int tree_take_step(struct tree *tree, const struct mount_op *step, struct error *error);
 /* Makes the tree this process's root, and lets go of the host's. */
 int tree_enter(struct tree *tree, struct error *error);

@@ -154,7 +154,7 @@ static bool receive_from_monitor(struct supervisor *supervisor)
     if (message_receive(supervisor->from_monitor.fd, &message, NULL, 0) < 0)
         return false;
     if (message.type == MESSAGE_REMASKED)
-        report_remask(supervisor->report, supervisor->plan->steps.items[message.value].path);
+        report_remask(supervisor->report, supervisor->plan->mounts.items[message.value].path);
     else
         *supervisor->error = message.error;
     return true;

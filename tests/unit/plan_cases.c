@@ -156,41 +156,44 @@ static void put_word(struct fake_host *host, char *word)
         put_file(host, file);
 }
 
-static void show_step(struct text *text, const struct step *step)
+static void show_step(struct text *text, const struct mount_op *step)
 {
     static const char *const kinds[] = {"bind",      "tmpfs", "proc", "devpts", "data",
                                         "directory", "file",  "link", "seal",   "store",
                                         "protect",   "hide",  "hold", "pin"};
     static const char *const forms[] = {"", "", " link", " commondir"};
     text_printf(text, "%s %s",
-                step->kind == STEP_TMPFS && step->flags & STEP_HIDES ? "cover" : kinds[step->kind],
+                step->kind == MOUNT_TMPFS && step->flags & MOUNT_HIDES ? "cover"
+                                                                       : kinds[step->kind],
                 step->path);
-    if (step->kind == STEP_BIND)
-        text_add(text, step->flags & STEP_DEVICES ? " device" : step->flags ? " ro" : " rw");
-    if (step->kind == STEP_HIDE)
-        text_printf(text, " %o%s", step->mode, step->flags & STEP_OPTIONAL ? " optional" : "");
-    if (step->kind == STEP_DATA)
-        text_printf(text, " <%s>", step->source);
-    text_printf(text, "%s; ", step->kind == STEP_HOLD ? forms[step->placeholder] : "");
+    if (step->kind == MOUNT_BIND)
+        text_add(text, step->flags & MOUNT_DEVICES     ? " device"
+                       : step->flags & MOUNT_READ_ONLY ? " ro"
+                                                       : " rw");
+    if (step->kind == MOUNT_HIDE)
+        text_printf(text, " %o%s", step->mode, step->flags & MOUNT_OPTIONAL ? " optional" : "");
+    if (step->kind == MOUNT_DATA)
+        text_printf(text, " <%s>", step->content);
+    text_printf(text, "%s; ", step->kind == MOUNT_RESERVE ? forms[step->placeholder] : "");
 }
 
 /* What only the keeper reads. */
-static void show_mending(struct text *text, const struct step *step)
+static void show_mending(struct text *text, const struct mount_op *step)
 {
-    if (step->flags & STEP_SCANNED)
+    if (step->flags & MOUNT_NESTED)
         text_printf(text, "scanned %s; ", step->path);
-    if (step->kind == STEP_PIN && step->source)
-        text_printf(text, "watch %s>%s%s%s; ", step->path, step->source,
-                    step->flags & STEP_HIDES ? " hides" : "", step->placeholder ? " held" : "");
+    if (step->kind == MOUNT_PIN && step->symlink_target)
+        text_printf(text, "watch %s>%s%s%s; ", step->path, step->symlink_target,
+                    step->flags & MOUNT_HIDES ? " hides" : "", step->placeholder ? " held" : "");
 }
 
 static void show_plan(struct text *text, const struct plan *plan)
 {
     FOR_EACH (rule, &plan->directories_to_make)
         text_printf(text, "create %s; ", rule->path);
-    FOR_EACH (step, &plan->steps)
+    FOR_EACH (step, &plan->mounts)
         show_step(text, step);
-    FOR_EACH (step, &plan->steps)
+    FOR_EACH (step, &plan->mounts)
         show_mending(text, step);
     FOR_EACH (rule, &plan->absent_rules)
         text_printf(text, "absent %s; ", rule->path);
@@ -215,7 +218,7 @@ static void show_case(struct text *text, struct fake_host *host, struct plan_cas
     struct invocation invocation;
     struct plan plan = {0};
     struct error error;
-    const struct zone *zone = NULL;
+    const struct access_rule *zone = NULL;
     struct caller caller = {.start_directory = "/p",
                             .environment = variables,
                             .own_binary = "/p/bin/nsbox",
