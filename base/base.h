@@ -1,4 +1,10 @@
-/* What every part of nsbox uses. */
+/*
+ * The library that every other module uses: errors, memory, strings, and thin wrappers of the
+ * kernel's interfaces. It knows nothing about policies. Each section names the file behind it.
+ *
+ * A function that takes a struct error fills it in and returns -1 when it fails. The others
+ * return -1 and set errno, as a system call does.
+ */
 #pragma once
 
 #include <linux/capability.h>
@@ -12,11 +18,11 @@
 #include <sys/epoll.h>
 #include <sys/types.h>
 
-/* ---- error.c ---- */
+/* ---- error.c: errors and warnings ---- */
 
 /*
- * A function that can fail returns -1 and fills in a struct error. The text is for the user alone;
- * a caller that has to tell failures apart looks at the code or at the errno.
+ * An error's text is for the user alone. A caller that has to tell failures apart looks at the code
+ * or at the errno.
  */
 
 #define PRINTF_LIKE(index) __attribute__((format(printf, index, (index) + 1)))
@@ -30,7 +36,7 @@ enum exit_status {
 
 enum error_code {
     ERROR_OTHER,
-    /* The first use of a namespace or a privilege failed. doctor/diagnosis.h can say why. */
+    /* The first use of a namespace or a privilege failed. launcher/doctor/ can find out why. */
     ERROR_HOST_REFUSED,
 };
 
@@ -45,7 +51,7 @@ struct error {
 int fail(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 /* Records errno, and appends ": " and its description. */
 int fail_errno(struct error *error, const char *format, ...) PRINTF_LIKE(2);
-/* fail_errno with the code ERROR_HOST_REFUSED. */
+/* Like fail_errno, with the code ERROR_HOST_REFUSED. */
 int fail_refused(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 
 /* These change one part of an error that is already there, and keep the rest. */
@@ -54,14 +60,14 @@ int fail_as(struct error *error, enum error_code code);
 int fail_within(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 void error_set_text(struct error *error, const char *format, ...) PRINTF_LIKE(2);
 
-/* One line on standard error, after "nsbox: ", escaped so that it cannot drive a terminal. */
+/* Prints "nsbox: " and one line on standard error, escaped so that it cannot drive a terminal. */
 void print_warning(const char *format, ...) PRINTF_LIKE(1);
-/* The same under another program's name. */
+/* Does the same under another program's name. */
 void print_warning_as(const char *program, const char *format, ...) PRINTF_LIKE(2);
 
-/* ---- memory.c ---- */
+/* ---- memory.c: allocation, arenas and arrays ---- */
 
-/* Allocation, arenas and growing arrays. Running out of memory ends the process with 125. */
+/* None of these can fail. Running out of memory ends the process with EXIT_SETUP. */
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 #define CONTAINER_OF(pointer, type, member) \
@@ -70,7 +76,7 @@ void print_warning_as(const char *program, const char *format, ...) PRINTF_LIKE(
 void *allocate(size_t size); /* zeroed */
 void *reallocate(void *memory, size_t count, size_t size);
 
-/* Memory that is freed all at once. A zeroed arena is empty. */
+/* An arena is memory that is freed all at once. A zeroed arena is empty. */
 struct arena {
     struct arena_block *newest;
 };
@@ -107,11 +113,12 @@ void *array_with_room(void *items, size_t count, size_t *capacity, size_t size);
 typedef ARRAY(const char *) string_array;
 typedef ARRAY(int) int_array;
 
-/* ---- text.c ---- */
+/* ---- text.c: strings ---- */
 
-/* A growing string, and the two ways in which untrusted bytes are put into one. */
-
-/* A zeroed text is empty. After any add, `bytes` ends in a NUL that `length` does not count. */
+/*
+ * A text is a growing string, and a zeroed one is empty. After any add, `bytes` ends in a NUL that
+ * `length` does not count.
+ */
 struct text {
     char *bytes;
     size_t length, capacity;
@@ -120,25 +127,25 @@ struct text {
 void text_add(struct text *text, const char *string);
 void text_add_bytes(struct text *text, const void *bytes, size_t length);
 void text_printf(struct text *text, const char *format, ...) PRINTF_LIKE(2);
-/* For a terminal: controls, invalid UTF-8 and the ASCII characters in `also` become \xNN. */
+/* Writes control characters, invalid UTF-8 and the ASCII characters in `also` as \xNN. */
 void text_add_escaped(struct text *text, const char *string, const char *also);
-/* A JSON string with its quotes. A byte that is not UTF-8 becomes U+FFFD. */
+/* Adds a JSON string (RFC 8259) with its quotes. A byte that is not UTF-8 becomes U+FFFD. */
 void text_add_json(struct text *text, const char *string);
 void text_cut(struct text *text, size_t length);
 void text_free(struct text *text);
 
-/* The length of the character at `at`, or 0 if it is not UTF-8. */
+/* Returns the length of the character at `at`, or 0 if it is not UTF-8. */
 size_t decode_utf8(const char *at, uint32_t *code);
-/* For tables. Its low bits are as good as the others. */
+/* This hash is for tables, not for secrets. Its low bits are as good as the others. */
 uint64_t hash_string(uint64_t seed, const char *string);
 bool starts_with(const char *string, const char *prefix);
-/* Decimal digits and nothing else, at most `limit`. */
+/* Accepts only decimal digits whose value is at most `limit`. */
 bool parse_number(const char *bytes, size_t length, unsigned long long limit,
                   unsigned long long *number);
 
-/* ---- letters.c ---- */
+/* ---- letters.c: letters in UTF-8 file names ---- */
 
-/* Letters in UTF-8 file names. A static program has no locale, so libc knows only ASCII. */
+/* A static program has no locale, so libc can classify and convert only ASCII. */
 
 /* Takes one character, with its bytes packed into a number, which keeps characters in order. */
 uint32_t take_character(const char **at);
@@ -146,7 +153,7 @@ uint32_t take_character(const char **at);
 unsigned take_combining_marks(const char **at);
 /* Whether `base` and the marks can be one letter. Past U+017F, only the scripts are compared. */
 bool may_compose_to(uint32_t composed, uint32_t base, const char *marks);
-/* The other case of a Latin, Greek or Cyrillic letter. Any other character is returned as it is. */
+/* Returns the other case of a Latin, Greek or Cyrillic letter, and any other character as it is. */
 uint32_t other_case(uint32_t character);
 
 bool is_ascii(const char *text);
@@ -155,27 +162,38 @@ bool equals_ignoring_case(const char *left, const char *right);
 /* Changes the case of one letter, an ASCII one if there is any. False if there is no letter. */
 bool change_one_case(char *name);
 
-/* ---- path.c ---- */
+/* ---- path.c: paths and their lookup ---- */
 
-/* Canonical paths as strings: absolute, with no link, ".", "..", doubled or final slash. */
+/* These take canonical paths: absolute, with no symlink, ".", "..", doubled or final slash. */
 
 /* Whether `path` is `directory` or lies beneath it. */
 bool path_is_within(const char *path, const char *directory);
-/* An order in which everything beneath a directory comes straight after it. */
+/* Orders paths so that everything beneath a directory comes straight after it. */
 int path_compare(const char *left, const char *right);
 const char *path_last_name(const char *path);
-/* The length of the part that names the parent directory. The parent of "/" is "/". */
+/* Returns the length of the part that names the parent directory. The parent of "/" is "/". */
 size_t path_parent_length(const char *path);
 
-/* ---- fd.c ---- */
+/* Calls openat2(2) with no flag added and no retry. `resolve` is a set of RESOLVE_* flags. */
+int open_resolved(int directory, const char *path, uint64_t flags, uint64_t mode, uint64_t resolve);
 
-/* Descriptors: ownership, whole reads and writes, passing them on. Failure is -1 and errno. */
+/*
+ * These return an O_PATH descriptor, treat `root` as "/", and refuse any symlink before the last
+ * name. open_within opens a final symlink itself; open_real_within refuses that too.
+ */
+int open_within(int root, const char *path);
+int open_real_within(int root, const char *path);
+/* Opens the directory that contains `path`. */
+int open_parent_within(int root, const char *path);
+/* Does the same within this process's own root. */
+int open_parent(const char *path);
+
+/* ---- fd.c: file descriptors ---- */
 
 struct dirent;
 struct stat;
-struct text;
 
-/* A local descriptor that is closed at the end of its scope. */
+/* Declares a local descriptor that is closed at the end of its scope. */
 #define SCOPED_FD __attribute__((cleanup(close_fd))) int
 
 /* Closes *fd if it is open and leaves -1. Keeps errno. */
@@ -184,7 +202,7 @@ void close_fd(int *fd);
 int take_fd(int *fd);
 /* Closes every descriptor from `lowest` up but those listed. Negative entries are passed over. */
 int close_other_fds(int lowest, const int *keep, size_t count);
-/* Lifts the soft limit on open descriptors to the hard one. Returns the limit then in force. */
+/* Raises the soft limit on open descriptors to the hard one. Returns the limit then in force. */
 long raise_fd_limit(void);
 
 int write_all(int fd, const void *bytes, size_t length);
@@ -199,12 +217,12 @@ bool is_same_file(const struct stat *one, const struct stat *other);
 int list_directory(int directory, bool (*is_wanted)(const struct dirent *entry),
                    string_array *names, struct arena *arena);
 
-/* ---- message.c ---- */
+/* ---- message.c: messages between processes ---- */
 
 /*
  * The one format in which nsbox's processes talk to each other: a packet on a SOCK_SEQPACKET socket
  * pair, with a type, a number, an optional payload and optional descriptors (SCM_RIGHTS). Each
- * protocol defines its own enum of types. Failure is -1 and errno, and never raises SIGPIPE.
+ * protocol defines its own enum of types. Sending never raises SIGPIPE.
  */
 
 enum {
@@ -248,31 +266,12 @@ int send_with_fds(int socket, const void *bytes, size_t length, const int *fds, 
 /* Fills `fds` in order, close-on-exec, and the rest of its `count` places with -1. */
 ssize_t receive_with_fds(int socket, void *bytes, size_t size, int *fds, size_t count);
 
-/* ---- open.c ---- */
-
-/* Path lookups that the kernel constrains, with openat2(2). Failure is -1 and errno. */
-
-/* openat2 itself, with no flag added and no retry. `resolve` is a set of RESOLVE_* flags. */
-int open_resolved(int directory, const char *path, uint64_t flags, uint64_t mode, uint64_t resolve);
+/* ---- loop.c: the event loop ---- */
 
 /*
- * These return an O_PATH descriptor, treat `root` as "/", and refuse any symlink before the last
- * name. open_within opens a final symlink itself; open_real_within refuses that too.
- */
-int open_within(int root, const char *path);
-int open_real_within(int root, const char *path);
-/* The directory that contains `path`. */
-int open_parent_within(int root, const char *path);
-/* The same within this process's own root. */
-int open_parent(const char *path);
-
-/* ---- loop.c ---- */
-
-/* An event loop over epoll. Failure is -1 and errno. */
-
-/*
- * Embed one in its owner and find the owner with CONTAINER_OF. It must stay in memory until the
- * loop_wait in which it was dropped returns; it is not called again once dropped.
+ * A watch is a descriptor in an epoll(7) set. Embed it in its owner and find the owner with
+ * CONTAINER_OF. A watch that has been dropped is not called again, but it must stay in memory until
+ * the current loop_wait returns.
  */
 struct watch {
     int fd;
@@ -290,39 +289,35 @@ int loop_watch(const struct loop *loop, struct watch *watch, uint32_t events);
 /* Waits once, for at most `timeout_ms` unless that is -1, and calls the watches that are ready. */
 int loop_wait(const struct loop *loop, int timeout_ms);
 
-/* Milliseconds on the monotonic clock. */
+/* Returns milliseconds on the monotonic clock. */
 int64_t now_ms(void);
-/* A timeout for loop_wait or poll that ends at `deadline`, where 0 is no deadline. */
+/* Returns a timeout for loop_wait or poll that ends at `deadline`, where 0 is no deadline. */
 int ms_until(int64_t deadline);
 
-/* ---- process.c ---- */
+/* ---- process.c: processes and signals ---- */
 
-/* This process and its children. */
-
-/* For a fork: replaces the name and wipes the arguments that others can read in /proc. */
+/* Gives a forked helper its own name, and wipes the arguments that others can read in /proc. */
 void process_rename(char **arguments, const char *name);
-/* The blocked signals, also those that musl's sigprocmask leaves out. 0, or -1 and errno. */
+/* Gets the blocked signals, including those that musl's sigprocmask leaves out. */
 int process_signal_mask(sigset_t *mask);
 /* Blocks or unblocks one signal, as `how` tells sigprocmask. */
 void process_set_blocked(int how, int number);
-/* execvp as a shell does it, with any libc. Returns only if that fails, and then sets errno. */
+/* Runs a program as a shell would, with any libc. Returns only if that fails, and sets errno. */
 void process_execute(const char *program, const char *const *arguments);
-/* Waits for a child's end. Returns its wait status, or -1 and errno. */
+/* Waits for a child's end. Returns its wait status. */
 int process_wait(pid_t child);
 /* Ends this process as the wait status says, by the same signal if it was one. */
 _Noreturn void process_end_as(int wait_status);
 
-/* ---- namespaces.c ---- */
-
-/* Creating namespaces, and the first steps inside them. Failure is -1 and errno. */
+/* ---- namespaces.c: namespaces ---- */
 
 /* Like fork, but the child starts in the new namespaces that the CLONE_NEW* flags name. */
 pid_t fork_into_namespaces(unsigned flags);
-/* An O_PATH descriptor of this process's directory in /proc, even if /proc is not mounted. */
+/* Opens this process's directory in /proc with O_PATH, even if /proc is not mounted. */
 int open_proc_self(void);
 int bring_up_loopback(void);
 
-/* Sets the propagation of every mount beneath this process's root. */
+/* These set the propagation of every mount beneath this process's root. */
 int root_make_private(void);
 int root_make_slave(void);
 /*
@@ -333,51 +328,24 @@ int root_attach(int mount, bool is_first);
 /* Makes the topmost of those mounts this process's root, and detaches all that lay beneath it. */
 int root_enter(int mount, bool is_first);
 
-/* ---- ids.c ---- */
-
-/* The id maps of a new user namespace. `process` is a member's directory in /proc. */
-
 struct ids {
     uid_t uid;
     gid_t gid;
 };
 
-/* Each map is lines of "inside outside count". */
+/*
+ * These write the ID maps of a new user namespace, in which `process` is a member's directory in
+ * /proc. A map has lines of the form "inside outside count"; see user_namespaces(7).
+ */
 int ids_write_maps(int process, const char *uid_map, const char *gid_map, struct error *error);
 int ids_map_one(int process, struct ids inside, struct ids outside, struct error *error);
 
-/* ---- capabilities.c ---- */
-
-/*
- * The calling thread's capabilities, as masks with one bit for each. Other threads keep theirs.
- * Failure is -1 and errno.
- */
-
-#define CAPABILITY_BIT(number) (UINT64_C(1) << (number))
-
-int capabilities_in_effect(uint64_t *mask);
-bool has_capability(int number);
-/* Raises or lowers one capability in the effective set. It stays in the permitted set. */
-int capability_set_effective(int number, bool is_raised);
-
-/* Leaves only the effective capabilities that are in `mask`, and none inheritable or ambient. */
-int capabilities_keep(uint64_t mask);
-/* The same, but makes them inheritable and ambient too, so that they survive execve. */
-int capabilities_keep_across_exec(uint64_t mask);
-/* Removes all others from the bounding set. Needs CAP_SETPCAP. */
-int capabilities_bound(uint64_t mask);
-/*
- * capabilities_keep, made final: it also empties the bounding set and locks the securebits, so
- * that not even uid 0 gains anything from execve. Needs CAP_SETPCAP.
- */
-int capabilities_drop_all_except(uint64_t mask);
-
-/* ---- mount.c ---- */
+/* ---- mount.c: mounts ---- */
 
 /*
  * The kernel's descriptor-based mount API (open_tree, fsopen, move_mount, mount_setattr). A mount
  * is made detached, given its attributes, and only then attached, so it is never visible with
- * fewer restrictions than it should have. Failure is -1 and errno.
+ * fewer restrictions than it should have.
  */
 
 #ifndef AT_RECURSIVE
@@ -391,25 +359,25 @@ enum {
 
 /* These return a detached mount. `attributes` is a set of MOUNT_ATTR_* flags. */
 
-/* A recursive bind mount. A final symlink is not followed, but mounted itself. */
+/* Makes a recursive bind mount. A final symlink is not followed, but mounted itself. */
 int mount_copy(int directory, const char *name, unsigned attributes);
-/* The same for a path within `root`, which must have no symlink in it. */
+/* Does the same for a path within `root`, which must have no symlink in it. */
 int mount_copy_path(int root, const char *path, unsigned attributes);
 /* `options` is name, value, name, value ... and NULL. A flag's value is "". */
 int mount_new(const char *type, const char *const *options, unsigned attributes);
-/* A private set of pseudo-terminals. */
+/* Makes a private set of pseudo-terminals. */
 int mount_new_devpts(void);
 
 int mount_attach(int mount, int directory, const char *name);
-/* 1 if the name leads to the root of `mount`, and 0 if it leads anywhere else. */
+/* Returns 1 if the name leads to the root of `mount`, and 0 if it leads anywhere else. */
 int mount_is_at(int mount, int directory, const char *name);
-/* 1 if the descriptor is the root of any mount. */
+/* Returns 1 if the descriptor is the root of any mount. */
 int mount_is_top(int fd);
 /* These two change one mount, not those beneath it. */
 int mount_restrict(int mount, unsigned attributes);
 int mount_make_writable(int mount);
 
-/* MS_UNBINDABLE, MS_PRIVATE and MS_SLAVE; <sys/mount.h> clashes with the kernel's header. */
+/* These repeat MS_* from <sys/mount.h>, which clashes with <linux/mount.h>. */
 enum propagation {
     PROPAGATION_UNBINDABLE = 1 << 17,
     PROPAGATION_PRIVATE = 1 << 18,
@@ -417,12 +385,35 @@ enum propagation {
 };
 int mount_set_propagation(int mount, enum propagation propagation, int at_flags);
 
-/* ---- landlock.c ---- */
+/* ---- privileges.c: capabilities and Landlock ---- */
 
 /*
- * Landlock. A ruleset names the rights that it handles, and denies each of them except beneath the
- * files and directories that its rules allow. Enforcing a second ruleset nests it in the first: an
- * access then needs the consent of both. Failure is -1 and errno.
+ * These act on the capabilities(7) of the calling thread alone. A mask has one bit for each.
+ */
+
+#define CAPABILITY_BIT(number) (UINT64_C(1) << (number))
+
+int capabilities_in_effect(uint64_t *mask);
+bool has_capability(int number);
+/* Raises or lowers one capability in the effective set. It stays in the permitted set. */
+int capability_set_effective(int number, bool is_raised);
+
+/* Leaves only the effective capabilities that are in `mask`, and none inheritable or ambient. */
+int capabilities_keep(uint64_t mask);
+/* Does the same, but makes them inheritable and ambient too, so that they survive execve. */
+int capabilities_keep_across_exec(uint64_t mask);
+/* Removes all others from the bounding set. Needs CAP_SETPCAP. */
+int capabilities_bound(uint64_t mask);
+/*
+ * Does what capabilities_keep does, and also empties the bounding set and locks the securebits, so
+ * that not even uid 0 gains anything from execve. Needs CAP_SETPCAP.
+ */
+int capabilities_drop_all_except(uint64_t mask);
+
+/*
+ * A landlock(7) ruleset names the rights that it handles, and denies each of them except beneath
+ * the files and directories that its rules allow. Enforcing a second ruleset nests it in the first:
+ * an access then needs the consent of both.
  *
  * The constants repeat <linux/landlock.h>, which lacks the newer ones on many build machines.
  */

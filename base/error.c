@@ -86,7 +86,7 @@ static void write_line(const char *program, const char *message)
     text_printf(&line, "%s: ", program);
     text_add_escaped(&line, message, "");
     text_add(&line, "\n");
-    (void)write_all(STDERR_FILENO, line.bytes, line.length); /* nowhere left to complain */
+    (void)write_all(STDERR_FILENO, line.bytes, line.length); /* There is nowhere to report this. */
     text_free(&line);
 }
 

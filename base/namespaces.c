@@ -10,6 +10,7 @@
 #include <linux/sched.h>
 #include <net/if.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -91,4 +92,21 @@ int root_enter(int mount, bool is_first)
      * a process that left the chroot by ".." would land in it again.
      */
     return chroot(".");
+}
+
+int ids_write_maps(int process, const char *uid_map, const char *gid_map, struct error *error)
+{
+    if (write_file(process, "uid_map", uid_map) < 0)
+        return fail_errno(error, "cannot write the user namespace's uid_map");
+    if (write_file(process, "setgroups", "deny") < 0 || write_file(process, "gid_map", gid_map) < 0)
+        return fail_errno(error, "cannot write the user namespace's gid_map");
+    return 0;
+}
+
+int ids_map_one(int process, struct ids inside, struct ids outside, struct error *error)
+{
+    char uid_map[32], gid_map[32];
+    (void)snprintf(uid_map, sizeof uid_map, "%u %u 1\n", inside.uid, outside.uid);
+    (void)snprintf(gid_map, sizeof gid_map, "%u %u 1\n", inside.gid, outside.gid);
+    return ids_write_maps(process, uid_map, gid_map, error);
 }

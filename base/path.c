@@ -1,6 +1,12 @@
 #include "base/base.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 bool path_is_within(const char *path, const char *directory)
 {
@@ -32,4 +38,50 @@ size_t path_parent_length(const char *path)
 {
     size_t length = (size_t)(path_last_name(path) - path);
     return length > 1 ? length - 1 : length;
+}
+
+int open_resolved(int directory, const char *path, uint64_t flags, uint64_t mode, uint64_t resolve)
+{
+    struct open_how how = {.flags = flags, .mode = mode, .resolve = resolve};
+    return (int)syscall(SYS_openat2, directory, path, &how, sizeof how);
+}
+
+enum { ATTEMPTS = 8 };
+
+/* RESOLVE_IN_ROOT gives EXDEV if the host removes a mount point during the lookup, so try again. */
+static int open_without_symlinks(int root, const char *path, unsigned flags)
+{
+    for (int attempt = 1;; attempt++) {
+        int fd = open_resolved(root, path, O_PATH | O_CLOEXEC | flags, 0,
+                               RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
+        if (fd >= 0 || errno != EXDEV || attempt == ATTEMPTS)
+            return fd;
+    }
+}
+
+int open_within(int root, const char *path)
+{
+    return open_without_symlinks(root, path, O_NOFOLLOW);
+}
+
+int open_real_within(int root, const char *path)
+{
+    return open_without_symlinks(root, path, 0);
+}
+
+int open_parent_within(int root, const char *path)
+{
+    char parent[PATH_MAX];
+    int length = snprintf(parent, sizeof parent, "%.*s", (int)path_parent_length(path), path);
+    if (length < 0 || length >= PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    return open_without_symlinks(root, parent, O_DIRECTORY);
+}
+
+int open_parent(const char *path)
+{
+    SCOPED_FD root = open("/", O_PATH | O_CLOEXEC);
+    return root < 0 ? -1 : open_parent_within(root, path);
 }

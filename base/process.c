@@ -86,9 +86,9 @@ _Noreturn void process_end_as(int wait_status)
     if (WIFEXITED(wait_status))
         _exit(WEXITSTATUS(wait_status));
     int number = WTERMSIG(wait_status);
-    (void)prctl(PR_SET_DUMPABLE, 0); /* a core of this process would help nobody */
+    (void)prctl(PR_SET_DUMPABLE, 0); /* A core dump of this process would help nobody. */
     (void)signal(number, SIG_DFL);
     process_set_blocked(SIG_UNBLOCK, number);
     (void)kill(getpid(), number);
-    _exit(128 + number); /* PID 1 of a container cannot signal itself */
+    _exit(128 + number); /* PID 1 of a container cannot signal itself. */
 }
