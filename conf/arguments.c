@@ -1,27 +1,26 @@
-#include "conf/arguments.h"
-
+/* The command line, and the text of --help. */
 #include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "conf/draft.h"
+#include "conf/internal.h"
 
-struct parser {
+struct argument_parser {
     struct invocation *invocation;
     char **next, **end;
-    const char *action_flag; /* the option that chose the action, or NULL */
+    const char *action_flag; /* The option that chose the action, or NULL. */
     string_array files;
-    ARRAY(struct item) flags; /* they wait until the files are read */
+    ARRAY(struct item) flags; /* These apply after the files. */
     struct error *error;
 };
 
-static const char *keep(const struct parser *parser, const char *string)
+static const char *keep(const struct argument_parser *parser, const char *string)
 {
     return arena_copy(&parser->invocation->policy.arena, string);
 }
 
 /* A word that looks like an option is not taken: it means that a shell variable was empty. */
-static char *take_value(struct parser *parser, const char *flag, char *attached)
+static char *take_value(struct argument_parser *parser, const char *flag, char *attached)
 {
     if (attached)
         return attached;
@@ -32,7 +31,7 @@ static char *take_value(struct parser *parser, const char *flag, char *attached)
 }
 
 /* In `--ask true`, with nothing after it, `true` is the command. */
-static const char *take_yes_no(struct parser *parser, const char *attached)
+static const char *take_yes_no(struct argument_parser *parser, const char *attached)
 {
     bool is_yes;
     if (attached)
@@ -51,7 +50,7 @@ static void wipe_credentials(char *url)
         memset(start, 'x', (size_t)(end - start));
 }
 
-static int take_key(struct parser *parser, const struct key *key, char *attached)
+static int take_key(struct argument_parser *parser, const struct key *key, char *attached)
 {
     struct item item = {
         .key = key, .origin = keep(parser, flag_of(key->usage.name).text), .is_flag = true};
@@ -69,7 +68,7 @@ static int take_key(struct parser *parser, const struct key *key, char *attached
     return 0;
 }
 
-static int choose_action(struct parser *parser, enum action action, const char *flag)
+static int choose_action(struct argument_parser *parser, enum action action, const char *flag)
 {
     if (parser->action_flag && parser->invocation->action != action)
         return fail(parser->error, "%s and %s cannot be used together", parser->action_flag, flag);
@@ -82,13 +81,13 @@ static int set_descriptor(int *fd, const char *flag, const char *value, struct e
 {
     unsigned long long number;
     if (!parse_number(value, strlen(value), INT_MAX, &number) || number <= STDERR_FILENO)
-        return fail(error, "%s takes a descriptor from 3 up, since the command holds 0, 1 and 2",
+        return fail(error, "%s takes a descriptor from 3 up, since the command uses 0, 1 and 2",
                     flag);
     *fd = (int)number;
     return 0;
 }
 
-static int apply_option(struct parser *parser, enum option option, const char *flag,
+static int apply_option(struct argument_parser *parser, enum option option, const char *flag,
                         const char *value)
 {
     struct invocation *invocation = parser->invocation;
@@ -123,7 +122,7 @@ static int apply_option(struct parser *parser, enum option option, const char *f
     }
 }
 
-static int take_option(struct parser *parser, enum option option, char *attached)
+static int take_option(struct argument_parser *parser, enum option option, char *attached)
 {
     const char *flag = keep(parser, flag_of(command_options[option].name).text);
     if (!command_options[option].value)
@@ -137,7 +136,7 @@ static int take_option(struct parser *parser, enum option option, char *attached
     return apply_option(parser, option, flag, keep(parser, value));
 }
 
-static int take_shell_text(struct parser *parser)
+static int take_shell_text(struct argument_parser *parser)
 {
     string_array *command = &parser->invocation->command;
     if (parser->next == parser->end || command->count)
@@ -148,7 +147,7 @@ static int take_shell_text(struct parser *parser)
     return 0;
 }
 
-static int take_word(struct parser *parser, char *word)
+static int take_word(struct argument_parser *parser, char *word)
 {
     if (strcmp(word, "-c") == 0)
         return take_shell_text(parser);
@@ -163,7 +162,7 @@ static int take_word(struct parser *parser, char *word)
         return take_key(parser, key, attached);
     if (option != OPTION_COUNT && starts_with(name, "--"))
         return take_option(parser, option, attached);
-    name[strcspn(name, ":")] = '\0'; /* a password could follow */
+    name[strcspn(name, ":")] = '\0'; /* A password could follow. */
     return fail(parser->error, "unknown option %.*s; did you mean %s? See nsbox --help",
                 MAX_NAME_LENGTH, name, flag_of(key_nearest(name, true)).text);
 }
@@ -173,7 +172,7 @@ static bool only_prints_text(const struct invocation *invocation)
     return invocation->action == ACTION_HELP || invocation->action == ACTION_VERSION;
 }
 
-static int take_command(struct parser *parser)
+static int take_command(struct argument_parser *parser)
 {
     string_array *command = &parser->invocation->command;
     if (command->count && parser->next < parser->end)
@@ -187,7 +186,7 @@ static int take_command(struct parser *parser)
     return 0;
 }
 
-static int take_words(struct parser *parser)
+static int take_words(struct argument_parser *parser)
 {
     while (parser->next < parser->end && (*parser->next)[0] == '-' && (*parser->next)[1]) {
         char *word = *parser->next++;
@@ -210,7 +209,7 @@ static int apply_flag(struct draft *draft, const struct item *item, struct error
     return fail_within(error, "%s %.200s", item->origin, item->text);
 }
 
-static int read_policy(struct parser *parser, char *const *environment)
+static int read_policy(struct argument_parser *parser, char *const *environment)
 {
     struct invocation *invocation = parser->invocation;
     char directory[PATH_MAX];
@@ -236,7 +235,7 @@ int invocation_parse(struct invocation *invocation, int argc, char **argv, char 
 {
     *invocation = (struct invocation){.reports = {.events_fd = -1, .control_fd = -1}};
     policy_init(&invocation->policy);
-    struct parser parser = {
+    struct argument_parser parser = {
         .invocation = invocation, .next = argv + (argc > 0), .end = argv + argc, .error = error};
     int result = take_words(&parser);
     if (result == 0 && !only_prints_text(invocation))
@@ -251,4 +250,67 @@ void invocation_free(struct invocation *invocation)
     ARRAY_FREE(&invocation->command);
     ARRAY_FREE(&invocation->questions);
     policy_free(&invocation->policy);
+}
+
+enum { SCREEN_WIDTH = 80, SUMMARY_COLUMN = 30 };
+
+static const char help_opening[] =
+    "Examples:\n"
+    "  nsbox --allow-write . -- make                  # writes only here, no network\n"
+    "  nsbox --deny-read ~/.ssh --allowed-domains github.com -- curl -I github.com\n"
+    "  nsbox --conf policy.ini --violations -c 'npm ci && npm test'\n"
+    "\n"
+    "Usage: nsbox [OPTION...] [--] COMMAND [ARG...]   or   nsbox [OPTION...] -c TEXT\n";
+
+static const char help_closing[] =
+    "\nEach flag under a [section] is also a key of a policy file: see nsbox.ini(5).\n";
+
+/* Entries with a summary get a line each. The terse ones follow, as many to a line as fit. */
+struct help_listing {
+    struct text *text;
+    struct text terse;
+    size_t terse_line_start;
+};
+
+static void add_entry(struct help_listing *listing, const struct usage *usage)
+{
+    struct text entry = {0};
+    text_printf(&entry, "  %s", flag_of(usage->name).text);
+    if (usage->value)
+        text_printf(&entry, " %s", usage->value);
+    if (!usage->is_terse) {
+        text_printf(listing->text, "%-*s  %s\n", SUMMARY_COLUMN - 2, entry.bytes, usage->summary);
+    } else {
+        if (listing->terse.length - listing->terse_line_start + entry.length > SCREEN_WIDTH) {
+            text_add(&listing->terse, "\n");
+            listing->terse_line_start = listing->terse.length;
+        }
+        text_add(&listing->terse, entry.bytes);
+    }
+    text_free(&entry);
+}
+
+static void end_group(struct help_listing *listing)
+{
+    text_add(&listing->terse, "\n");
+    text_add(listing->text, listing->terse.bytes);
+    text_free(&listing->terse);
+    listing->terse_line_start = 0;
+}
+
+void help_text(struct text *text)
+{
+    struct help_listing listing = {.text = text};
+    text_add(text, help_opening);
+    for (size_t i = 0; i < OPTION_COUNT; i++)
+        add_entry(&listing, &command_options[i]);
+    for (size_t i = 0; i < key_count; i++) {
+        if (i == 0 || policy_keys[i].section != policy_keys[i - 1].section) {
+            end_group(&listing);
+            text_printf(text, "[%s]\n", section_names[policy_keys[i].section]);
+        }
+        add_entry(&listing, &policy_keys[i].usage);
+    }
+    end_group(&listing);
+    text_add(text, help_closing);
 }

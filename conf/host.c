@@ -1,10 +1,9 @@
-#include "conf/host.h"
-
+/* Parses hosts, addresses and ranges into one canonical form, so that a rule has one meaning. */
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <string.h>
 
-#include "base/base.h"
+#include "conf/conf.h"
 
 enum { MAX_LABEL = 63, IPV4_OFFSET = 12, IPV4_PREFIX = IPV4_OFFSET * 8 };
 
@@ -121,7 +120,7 @@ bool port_parse(uint16_t *port, const char *bytes, size_t length)
     return true;
 }
 
-/* How much of HOST:PORT is the host. */
+/* Returns the length of the host in HOST:PORT. */
 static size_t host_length(const char *bytes, size_t length)
 {
     const char *from = length && bytes[0] == '[' ? memchr(bytes, ']', length) : bytes;

@@ -1,30 +1,32 @@
 /*
- * The text of a policy file. inih follows the sections and keys, but it would cut long lines and
- * quoted values, and take an indented key for an item. So the lines are read here: inih is shown
- * a short outline of each, and the value is taken from the whole line.
+ * Reading and writing the INI format.
+ *
+ * inih tracks the sections and keys. On its own it would split a line of over 198 bytes in two, cut
+ * a quoted value at " ;", and take an indented key for a continuation line. So this file reads the
+ * lines itself and gives ini_parse_stream only a short outline of each: "[section]", "key =" or
+ * " item". The handler then takes the value from the whole line.
  */
 #include <ctype.h>
 #include <ini.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "conf/draft.h"
-#include "conf/spelling.h"
+#include "conf/internal.h"
 
 #define BYTE_ORDER_MARK "\ufeff"
 
 enum { TAB_WIDTH = 8 };
 
-struct reader {
+struct ini_reader {
     struct draft *draft;
     const char *name;
     const char *next, *end;
     unsigned line_number;
     struct text line;
     size_t indent;
-    char *value; /* in `line` */
+    char *value; /* It points into `line`. */
     bool is_continuation, has_look_alike;
-    const struct key *key; /* the last one in this section, or NULL */
+    const struct key *key; /* The last key in this section, or NULL. */
     size_t key_indent;
     bool has_failed;
     struct error *error;
@@ -41,7 +43,7 @@ static char *trim(char *string)
 }
 
 /* Moves on by one line, which ends in LF, CRLF or CR. */
-static int take_line(struct reader *reader)
+static int take_line(struct ini_reader *reader)
 {
     const char *start = reader->next;
     const char *end = start;
@@ -63,11 +65,11 @@ static int take_line(struct reader *reader)
     return 0;
 }
 
-/* The line without its indent and comment, or NULL if a quote is left open. */
-static char *content_of_line(struct reader *reader)
+/* Returns the line without its indent and comment, or NULL if a quote is left open. */
+static char *content_of_line(struct ini_reader *reader)
 {
     char *content = reader->line.bytes;
-    if (starts_with(content, BYTE_ORDER_MARK)) /* on any line, for files that were joined */
+    if (starts_with(content, BYTE_ORDER_MARK)) /* Concatenated files have one on a later line. */
         content += strlen(BYTE_ORDER_MARK);
     for (reader->indent = 0; *content == ' ' || *content == '\t'; content++)
         reader->indent += *content == ' ' ? 1 : TAB_WIDTH - reader->indent % TAB_WIDTH;
@@ -82,7 +84,7 @@ static char *content_of_line(struct reader *reader)
     return scan.quote ? NULL : trim(content);
 }
 
-/* The length of what could be a key or section's name. */
+/* Returns the length of what could be the name of a key or section. */
 static size_t word_length(const char *string)
 {
     size_t length = 0;
@@ -107,13 +109,14 @@ enum line_kind { LINE_KEY, LINE_ITEM, LINE_AMBIGUOUS };
 
 /* An indented line that starts with a word. */
 struct opening {
-    const struct key *key; /* the one of this section that the word names, or NULL */
-    char separator;        /* what follows the word and any blanks */
-    bool is_tight;         /* no blank stands on either side of the separator */
+    const struct key *key; /* The key of this section that the word names, or NULL. */
+    char separator;        /* The character after the word and any blanks. */
+    bool is_tight;         /* There is no blank on either side of the separator. */
     bool has_lower_case;
 };
 
-static struct opening opening_of(const struct reader *reader, const char *content, size_t length)
+static struct opening opening_of(const struct ini_reader *reader, const char *content,
+                                 size_t length)
 {
     char word[MAX_NAME_LENGTH];
     const char *separator = content + length + strspn(content + length, BLANKS);
@@ -136,7 +139,7 @@ static bool takes_colons(const struct key *key)
            key->type == VALUE_RANGES;
 }
 
-static enum line_kind kind_of_line(const struct reader *reader, const char *content)
+static enum line_kind kind_of_line(const struct ini_reader *reader, const char *content)
 {
     if (!reader->key || !reader->indent)
         return LINE_KEY;
@@ -145,7 +148,7 @@ static enum line_kind kind_of_line(const struct reader *reader, const char *cont
     bool is_deeper = reader->indent > reader->key_indent;
     if (opening.key && !opening.separator && opening.has_lower_case &&
         strchr(opening.key->usage.name, '_'))
-        return LINE_KEY; /* which lacks its = */
+        return LINE_KEY; /* It is a key without its =, and will be refused. */
     if (!length || (opening.separator != '=' && opening.separator != ':'))
         return LINE_ITEM;
     if (reader->key->type == VALUE_ASSIGNMENTS && is_deeper && opening.separator == '=') {
@@ -164,7 +167,7 @@ static enum line_kind kind_of_line(const struct reader *reader, const char *cont
     return LINE_KEY;
 }
 
-static int outline_header(struct reader *reader, char *content, char *outline, size_t size)
+static int outline_header(struct ini_reader *reader, char *content, char *outline, size_t size)
 {
     size_t length = strlen(content);
     if (strcspn(content, "]:") != length - 1 || content[length - 1] != ']')
@@ -180,7 +183,7 @@ static int outline_header(struct reader *reader, char *content, char *outline, s
     return 0;
 }
 
-static int outline_key(struct reader *reader, char *content, char *outline, size_t size)
+static int outline_key(struct ini_reader *reader, char *content, char *outline, size_t size)
 {
     size_t length = strcspn(content, "=:");
     if (*content == '{')
@@ -198,7 +201,7 @@ static int outline_key(struct reader *reader, char *content, char *outline, size
     return 0;
 }
 
-static int outline_line(struct reader *reader, char *outline, size_t size)
+static int outline_line(struct ini_reader *reader, char *outline, size_t size)
 {
     *outline = '\0';
     reader->has_look_alike = false;
@@ -228,7 +231,7 @@ static int outline_line(struct reader *reader, char *outline, size_t size)
 
 static char *next_outline(char *outline, int size, void *context)
 {
-    struct reader *reader = context;
+    struct ini_reader *reader = context;
     if (reader->has_failed || reader->next == reader->end)
         return NULL;
     reader->has_failed = outline_line(reader, outline, (size_t)size) < 0;
@@ -250,7 +253,7 @@ static char *take_item(char **rest)
     return trim(item);
 }
 
-static int read_items(struct reader *reader)
+static int read_items(struct ini_reader *reader)
 {
     const struct key *key = reader->key;
     bool has_commas = key_is_list(key) && key->type != VALUE_ASSIGNMENTS;
@@ -260,7 +263,7 @@ static int read_items(struct reader *reader)
         .origin =
             arena_printf(&reader->draft->policy->arena, "%s:%u", reader->name, reader->line_number),
     };
-    draft_add_nothing(reader->draft, key);
+    draft_name_list(reader->draft, key);
     for (char *rest = reader->value; rest;) {
         item.text = has_commas ? take_item(&rest) : strsep(&rest, "");
         if (!*item.text || draft_add(reader->draft, &item, reader->error) == 0)
@@ -274,7 +277,7 @@ static int read_items(struct reader *reader)
     return 0;
 }
 
-static int read_entry(struct reader *reader, const char *section, const char *name)
+static int read_entry(struct ini_reader *reader, const char *section, const char *name)
 {
     const struct key *key = key_find(name);
     if (key->section != section_find(section))
@@ -289,16 +292,16 @@ static int read_entry(struct reader *reader, const char *section, const char *na
 
 static int on_entry(void *context, const char *section, const char *name, const char *outline)
 {
-    struct reader *reader = context;
+    struct ini_reader *reader = context;
     (void)outline;
     reader->has_failed = read_entry(reader, section, name) < 0;
     return !reader->has_failed;
 }
 
-int draft_read_text(struct draft *draft, const char *name, const char *bytes, size_t length,
-                    struct error *error)
+int ini_read(struct draft *draft, const char *name, const char *bytes, size_t length,
+             struct error *error)
 {
-    struct reader reader = {
+    struct ini_reader reader = {
         .draft = draft, .name = name, .next = bytes, .end = bytes + length, .error = error};
     int result = ini_parse_stream(next_outline, &reader, on_entry, &reader);
     text_free(&reader.line);
@@ -308,4 +311,39 @@ int draft_read_text(struct draft *draft, const char *name, const char *bytes, si
     if (reader.has_failed)
         return fail_within(error, "%s:%u", name, reader.line_number);
     return result == 0 ? 0 : fail(error, "%s:%d: the inih library refused this line", name, result);
+}
+
+bool is_printable(const char *string)
+{
+    struct text shown = {0};
+    text_add_escaped(&shown, string, "");
+    bool is_same = shown.length == strlen(string);
+    text_free(&shown);
+    return is_same;
+}
+
+static bool needs_quotes(const char *path)
+{
+    while (isalnum((unsigned char)*path) || (*path && strchr("/._-+@", *path)))
+        path++;
+    return *path;
+}
+
+bool quote_path(struct text *text, const char *path)
+{
+    if (!is_printable(path))
+        return false;
+    const char *quote = needs_quotes(path) ? "'" : "";
+    text_add(text, quote);
+    for (const char *at = path; *at; at++) {
+        bool opens_group = *at == '(' && at > path && strchr("@!+", at[-1]);
+        if (*at == '\'')
+            text_add(text, "'\"'\"'");
+        else if (strchr("*?[{", *at) || opens_group)
+            text_printf(text, "[%c]", *at); /* Globs work within quotes too. */
+        else
+            text_add_bytes(text, at, 1);
+    }
+    text_add(text, quote);
+    return true;
 }

@@ -1,10 +1,21 @@
-#include "conf/keys.h"
-
+/*
+ * The tables of policy keys and command-line options. The file readers, the flags, --help, the
+ * manual's tables and the shell completions are all driven by them.
+ *
+ * To add a key:
+ *  1. Add a field to the Policy in conf.h. It starts as zero, which should be the default.
+ *  2. Add a row to policy_keys, among those of its section. A VALUE_CHOICE lists its choices in
+ *     the order of the field's enum.
+ *  3. Only if no value_type fits, add one to internal.h, and its function to `readers` in policy.c.
+ *  4. Paste the table that `make reference && build/conf/generate-reference keys` prints into
+ *     docs/policy.md, and explain the key there.
+ * launcher/resolve/ then carries the field into the Plan.
+ */
 #include <ctype.h>
 #include <string.h>
 #include <sys/resource.h>
 
-#include "conf/policy.h"
+#include "conf/internal.h"
 
 #define FILES(type, field) SECTION_FILESYSTEM, type, offsetof(struct policy, files.field)
 #define NETWORK(type, field) SECTION_NETWORK, type, offsetof(struct policy, network.field)
@@ -16,19 +27,18 @@
 
 const char *const section_names[] = {NULL, "filesystem", "network", "process"};
 
-/* Choices are listed in the order of their enum. */
 const struct key policy_keys[] = {
     {FILES(VALUE_PATHS, allow_write), FULL("allow_write", "PATH", "make a path writable")},
     {FILES(VALUE_DENIED_PATHS, deny_write),
      FULL("deny_write", "PATH", "keep a path read-only, or absent")},
     {FILES(VALUE_DENIED_PATHS, deny_read), FULL("deny_read", "PATH", "hide a path")},
     {FILES(VALUE_PATHS, allow_read),
-     FULL("allow_read", "PATH", "show a path beneath a hidden one")},
+     FULL("allow_read", "PATH", "reveal a path beneath a hidden one")},
     {FILES(VALUE_DENIED_PATHS, tmpfs),
      FULL("tmpfs", "DIRECTORY", "replace a directory with a private, empty one")},
     {FILES(VALUE_PATHS, devices), FULL("devices", "PATH", "pass a device node through")},
     {FILES(VALUE_UNPROTECT, unprotect),
-     FULL("unprotect", "PATH", "lift a protected name, such as .vscode")},
+     FULL("unprotect", "PATH", "let a protected name, such as .vscode, be written")},
     {FILES(VALUE_DEPTH, search_depth),
      TERSE("mandatory_deny_search_depth", "N", "how deep to look for protected names, 0 to 10"),
      .preset = "3"},
@@ -40,16 +50,16 @@ const struct key policy_keys[] = {
     {NETWORK(VALUE_DOMAINS, allowed),
      FULL("allowed_domains", "HOST", "allow a host, its subdomains or an address")},
     {NETWORK(VALUE_DENIED_DOMAINS, denied),
-     FULL("denied_domains", "HOST", "refuse a host, whatever allows it")},
+     FULL("denied_domains", "HOST", "refuse a host, even if a rule allows it")},
     {NETWORK(VALUE_RANGES, denied_addresses),
-     FULL("denied_resolved_addresses", "CIDR", "never dial these addresses for a name")},
+     FULL("denied_resolved_addresses", "CIDR", "refuse a name that resolves into this range")},
     {NETWORK(VALUE_PROXY, tunnel_parent),
-     FULL("parent_proxy", "URL", "go out by http://host:port, unix:PATH or none"),
+     FULL("parent_proxy", "URL", "connect through this proxy, or through none"),
      .preset = "the caller's"},
     {NETWORK(VALUE_BRIDGES, bridges),
-     FULL("bridge", "PORT", "lead a loopback port inside to the outside")},
+     FULL("bridge", "PORT", "forward a port in the sandbox to the outside")},
     {NETWORK(VALUE_PUBLISHED, published),
-     FULL("publish", "PORT", "offer a server inside on loopback outside")},
+     FULL("publish", "PORT", "forward a host's loopback port into the sandbox")},
     {NETWORK(VALUE_CHOICE, unix_sockets),
      TERSE("unix_sockets", "none|private|auto|all", "which Unix sockets work"), .preset = "none"},
     {NETWORK(VALUE_PATHS, allowed_sockets),
@@ -59,15 +69,18 @@ const struct key policy_keys[] = {
 
     {PROCESS(VALUE_DIRECTORY, chdir), TERSE("chdir", "DIRECTORY", "the working directory"),
      .preset = "the caller's"},
-    {PROCESS(VALUE_ASSIGNMENTS, set_env), FULL("set_env", "NAME=VALUE", "set a variable")},
-    {PROCESS(VALUE_NAMES, unset_env), FULL("unset_env", "GLOB", "drop these variables")},
-    {PROCESS(VALUE_KEPT_NAMES, keep_env), FULL("keep_env", "GLOB", "drop all variables but these")},
+    {PROCESS(VALUE_ASSIGNMENTS, set_env),
+     FULL("set_env", "NAME=VALUE", "set an environment variable")},
+    {PROCESS(VALUE_NAMES, unset_env),
+     FULL("unset_env", "GLOB", "remove these environment variables")},
+    {PROCESS(VALUE_KEPT_NAMES, keep_env),
+     FULL("keep_env", "GLOB", "remove all environment variables but these")},
     {PROCESS(VALUE_DESCRIPTORS, keep_fds),
      TERSE("keep_fds", "N", "pass a descriptor on to the command")},
     {PROCESS(VALUE_SYSCALLS, allow_syscalls),
      TERSE("allow_syscalls", "NAME", "allow a system call that is refused by default")},
     {PROCESS(VALUE_TIMEOUT, timeout_ms),
-     FULL("timeout", "TIME", "send TERM after this long, and KILL 2 s later")},
+     FULL("timeout", "TIME", "send SIGTERM after this long, SIGKILL 2 s later")},
     {LIMIT(VALUE_SIZE_LIMIT, RLIMIT_DATA),
      TERSE("limit_memory", "SIZE", "data memory of each process")},
     {LIMIT(VALUE_TIME_LIMIT, RLIMIT_CPU),
@@ -79,19 +92,22 @@ const struct key policy_keys[] = {
     {LIMIT(VALUE_SIZE_LIMIT, RLIMIT_FSIZE),
      TERSE("limit_file_size", "SIZE", "size of any file that is written")},
 };
+const size_t key_count = COUNT_OF(policy_keys);
+_Static_assert(COUNT_OF(policy_keys) <= MAX_KEYS, "raise MAX_KEYS");
 
 const struct usage command_options[] = {
-    [OPTION_CONF] = {"conf", "FILE", "read a policy file; repeatable, flags apply last", false},
+    [OPTION_CONF] = {"conf", "FILE", "read a policy file; may be repeated", false},
     [OPTION_PLAN] = {"plan", NULL, "print what would be set up, and run nothing", false},
-    [OPTION_EXPLAIN] = {"explain", "PATH", "print the rule that decides for a path", false},
-    [OPTION_EXPLAIN_HOST] = {"explain-host", "HOST:PORT", "print the rule that decides for a host",
+    [OPTION_EXPLAIN] = {"explain", "PATH", "print the rule that applies to a path", false},
+    [OPTION_EXPLAIN_HOST] = {"explain-host", "HOST:PORT", "print the rule that applies to a host",
                              false},
     [OPTION_DOCTOR] = {"doctor", NULL, "check what this machine supports", false},
-    [OPTION_VIOLATIONS] = {"violations", NULL, "list at the end what was refused", false},
+    [OPTION_VIOLATIONS] = {"violations", NULL, "list what was refused when the command ends",
+                           false},
     [OPTION_SUGGEST] = {"suggest", NULL, "print policy lines that allow what was refused", false},
     [OPTION_EVENTS_FD] = {"events-fd", "N", "write JSON events to a descriptor", false},
     [OPTION_CONTROL_FD] = {"control-fd", "N", "read allow and deny lines from a descriptor", false},
-    [OPTION_BWRAP] = {"bwrap", NULL, "as first word: take the arguments of bubblewrap", false},
+    [OPTION_BWRAP] = {"bwrap", NULL, "accept bubblewrap's arguments; must come first", false},
     [OPTION_HELP] = {"help", NULL, "print a summary of the options", true},
     [OPTION_VERSION] = {"version", NULL, "print the version", true},
 };
@@ -125,7 +141,7 @@ enum section section_find(const char *name)
 
 const struct key *key_find(const char *name)
 {
-    for (size_t i = 0; i < KEY_COUNT; i++)
+    for (size_t i = 0; i < key_count; i++)
         if (same_name(name, policy_keys[i].usage.name))
             return &policy_keys[i];
     return NULL;
@@ -139,7 +155,7 @@ enum option option_find(const char *name)
     return option;
 }
 
-/* The length of the longest sequence of letters that both hold in the same order. */
+/* Returns the length of the longest common subsequence of the two names. */
 static size_t letters_in_common(const char *typed, const char *known)
 {
     size_t row[MAX_NAME_LENGTH] = {0};
@@ -157,21 +173,21 @@ static size_t letters_in_common(const char *typed, const char *known)
     return row[strlen(known)];
 }
 
-struct match {
+struct best_match {
     const char *name;
     size_t likeness;
 };
 
-static void consider(struct match *best, const char *typed, const char *known)
+static void consider(struct best_match *best, const char *typed, const char *known)
 {
     size_t likeness = 1000 * letters_in_common(typed, known) / (strlen(typed) + strlen(known));
     if (!best->name || likeness > best->likeness)
-        *best = (struct match){known, likeness};
+        *best = (struct best_match){known, likeness};
 }
 
 const char *section_nearest(const char *name)
 {
-    struct match best = {0};
+    struct best_match best = {0};
     for (enum section section = SECTION_FILESYSTEM; section < SECTION_END; section++)
         consider(&best, name, section_names[section]);
     return best.name;
@@ -179,8 +195,8 @@ const char *section_nearest(const char *name)
 
 const char *key_nearest(const char *name, bool or_option)
 {
-    struct match best = {0};
-    for (size_t i = 0; i < KEY_COUNT; i++)
+    struct best_match best = {0};
+    for (size_t i = 0; i < key_count; i++)
         consider(&best, name, policy_keys[i].usage.name);
     for (size_t i = 0; or_option && i < OPTION_COUNT; i++)
         consider(&best, name, command_options[i].name);

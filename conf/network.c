@@ -1,13 +1,13 @@
-/* The values of the [network] section. */
+/* The values of the [network] section, and the checks across its keys. */
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
-#include "conf/draft.h"
+#include "conf/internal.h"
 
 #define UNIX_PREFIX "unix:"
 
-enum { SOCKS_FIELD_LIMIT = 255 }; /* of a user name or password, by RFC 1929 */
+enum { SOCKS_FIELD_LIMIT = 255 }; /* RFC 1929 limits a user name or password to this. */
 
 static const struct proxy_scheme {
     const char *prefix;
@@ -71,7 +71,7 @@ int read_range(struct draft *draft, const struct item *item, struct error *error
     return 0;
 }
 
-/* What follows "unix:", still in any quote that opened before that; or NULL. */
+/* Returns what follows "unix:", with any quote mark that came before it, or NULL. */
 static const char *unix_path_in(struct draft *draft, const struct item *item, const char *text)
 {
     int quotes = !item->is_flag && (text[0] == '"' || text[0] == '\'');
@@ -130,7 +130,7 @@ int read_published(struct draft *draft, const struct item *item, struct error *e
     return 0;
 }
 
-/* Decodes %XX. NULL if the result holds a control character. */
+/* Decodes %XX. Returns NULL if the result contains a control character. */
 static const char *percent_decode(struct arena *arena, const char *at, const char *end)
 {
     char *decoded = arena_allocate(arena, (size_t)(end - at) + 1);
@@ -236,7 +236,7 @@ static int inherit_proxy(struct draft *draft, struct parent_proxy *proxy, const 
     return 0;
 }
 
-int inherit_proxies(struct draft *draft, struct error *error)
+static int inherit_proxies(struct draft *draft, struct error *error)
 {
     struct network_policy *network = &draft->policy->network;
     const char *name;
@@ -246,4 +246,165 @@ int inherit_proxies(struct draft *draft, struct error *error)
     if (inherit_proxy(draft, &network->tunnel_parent, "https_proxy", "HTTPS_PROXY", error) < 0)
         return -1;
     return inherit_proxy(draft, &network->http_parent, "http_proxy", "HTTP_PROXY", error);
+}
+
+static int check_mode(const struct draft *draft, struct error *error)
+{
+    const struct network_policy *network = &draft->policy->network;
+    bool is_host = network->mode == NETWORK_HOST;
+    if (network->mode == NETWORK_FILTERED)
+        return 0;
+    /* With no network at all, the lists have no effect and do no harm. */
+    const struct {
+        const char *name;
+        bool needs_filter;
+    } keys[] = {
+        {"allowed_domains", is_host && network->allowed.count},
+        {"denied_domains", is_host && network->denied.count},
+        {"denied_resolved_addresses", is_host && network->denied_addresses.count},
+        {"parent_proxy", is_host && network->tunnel_parent.is_set},
+        {"bridge", network->bridges.count > 0},
+        {"publish", network->published.count > 0},
+        {"ask", network->ask},
+    };
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (keys[i].needs_filter)
+            return fail(error, "%s: %s needs mode = filtered, but %s sets mode = %s",
+                        draft_origin(draft, keys[i].name), keys[i].name,
+                        draft_origin(draft, "mode"), is_host ? "host" : "none");
+    return 0;
+}
+
+static bool resolves_names(const struct parent_proxy *parent)
+{
+    return parent->is_set && parent->kind != PARENT_SOCKS5;
+}
+
+static int finish_proxies(struct draft *draft, const struct report_options *reports,
+                          struct error *error)
+{
+    const struct network_policy *network = &draft->policy->network;
+    bool can_allow = network->allowed.count || network->ask || reports->control_fd >= 0;
+    if (network->mode == NETWORK_FILTERED && can_allow && !draft_origin(draft, "parent_proxy") &&
+        inherit_proxies(draft, error) < 0)
+        return -1;
+    const struct parent_proxy *parent =
+        resolves_names(&network->tunnel_parent) ? &network->tunnel_parent : &network->http_parent;
+    if (resolves_names(parent) && network->denied_addresses.count)
+        return fail(error,
+                    "%s: denied_resolved_addresses cannot be enforced behind the parent proxy "
+                    "from %s, which resolves names itself; set parent_proxy = none",
+                    draft_origin(draft, "denied_resolved_addresses"), parent->origin);
+    return 0;
+}
+
+/* For each port, the rule that listens on it. */
+struct port_table {
+    const struct bridge_rule *inside[UINT16_MAX + 1];
+    const struct publish_rule *outside[UINT16_MAX + 1];
+};
+
+static bool is_proxy_port(uint16_t port)
+{
+    return port == HTTP_PROXY_PORT || port == SOCKS_PROXY_PORT;
+}
+
+static bool same_endpoint(const struct endpoint *left, const struct endpoint *right)
+{
+    if (left->unix_path || right->unix_path)
+        return left->unix_path && right->unix_path &&
+               strcmp(left->unix_path, right->unix_path) == 0;
+    return left->port == right->port && strcmp(left->host.name, right->host.name) == 0;
+}
+
+/* Here and below, a rule that only repeats an earlier one is dropped. */
+static int finish_bridges(struct network_policy *network, struct port_table *ports,
+                          struct error *error)
+{
+    size_t kept = 0;
+    FOR_EACH (rule, &network->bridges) {
+        const struct bridge_rule *earlier = ports->inside[rule->inside_port];
+        if (is_proxy_port(rule->inside_port))
+            return fail(error, "%s: bridge: the proxy listens on port %u; choose another",
+                        rule->origin, rule->inside_port);
+        if (earlier && !same_endpoint(&earlier->target, &rule->target))
+            return fail(error, "%s: bridge: %s already forwards port %u elsewhere", rule->origin,
+                        earlier->origin, rule->inside_port);
+        if (!earlier) {
+            network->bridges.items[kept] = *rule;
+            ports->inside[rule->inside_port] = &network->bridges.items[kept++];
+        }
+    }
+    network->bridges.count = kept;
+    return 0;
+}
+
+static int finish_published(struct network_policy *network, struct port_table *ports,
+                            struct error *error)
+{
+    size_t kept = 0;
+    FOR_EACH (rule, &network->published) {
+        const struct publish_rule *earlier = ports->outside[rule->host_port];
+        if (is_proxy_port(rule->inside_port) || ports->inside[rule->inside_port])
+            return fail(error, "%s: publish: port %u inside is taken by the proxy or a bridge",
+                        rule->origin, rule->inside_port);
+        if (earlier && earlier->inside_port != rule->inside_port)
+            return fail(error, "%s: publish: %s already uses the host's port %u", rule->origin,
+                        earlier->origin, rule->host_port);
+        if (!earlier) {
+            network->published.items[kept] = *rule;
+            ports->outside[rule->host_port] = &network->published.items[kept++];
+        }
+    }
+    network->published.count = kept;
+    return 0;
+}
+
+static int finish_ports(struct network_policy *network, struct error *error)
+{
+    if (!network->bridges.count && !network->published.count)
+        return 0;
+    struct port_table *ports = allocate(sizeof *ports);
+    int result = finish_bridges(network, ports, error);
+    if (result == 0)
+        result = finish_published(network, ports, error);
+    free(ports);
+    return result;
+}
+
+static int finish_unix_sockets(const struct draft *draft, struct error *error)
+{
+    struct network_policy *network = &draft->policy->network;
+    network->unix_sockets_origin = draft_origin(draft, "unix_sockets");
+    if (!network->allowed_sockets.count || network->unix_sockets != UNIX_NONE)
+        return 0;
+    const char *origin = network->allowed_sockets.items[0].origin;
+    if (network->unix_sockets_origin)
+        return fail(error, "%s: allow_unix_sockets needs unix_sockets = private, but %s sets none",
+                    origin, network->unix_sockets_origin);
+    network->unix_sockets = UNIX_PRIVATE;
+    network->unix_sockets_origin = origin;
+    return 0;
+}
+
+static int check_ask(const struct draft *draft, const struct invocation *invocation,
+                     struct error *error)
+{
+    const struct report_options *reports = &invocation->reports;
+    if (draft->policy->network.ask && invocation->action != ACTION_EXPLAIN &&
+        (reports->events_fd < 0 || reports->control_fd < 0))
+        return fail(error,
+                    "%s: ask needs --events-fd for the questions and --control-fd for the "
+                    "answers",
+                    draft_origin(draft, "ask"));
+    return 0;
+}
+
+int network_finish(struct draft *draft, const struct invocation *invocation, struct error *error)
+{
+    if (check_mode(draft, error) < 0 || check_ask(draft, invocation, error) < 0 ||
+        finish_proxies(draft, &invocation->reports, error) < 0 ||
+        finish_ports(&draft->policy->network, error) < 0)
+        return -1;
+    return finish_unix_sockets(draft, error);
 }

@@ -1,18 +1,23 @@
-/* Paths in rules: ~, variables and globs, and the slips that would make a rule match nothing. */
+/*
+ * Paths in rules: ~, variables and globs.
+ *
+ * A deny rule that matches nothing fails silently, so a path that looks like a typo is refused,
+ * unless a file of exactly that name exists. A deny rule also covers what the path may have been
+ * meant as. An allow rule never gains a second reading.
+ */
 #include <ctype.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "conf/draft.h"
-#include "conf/spelling.h"
+#include "conf/internal.h"
 
 struct expansion {
     struct text path;
     struct text pattern;
-    struct text typed;    /* without quotes, and with a letter in place of each variable */
-    struct text unquoted; /* the part of that which no quote held */
-    bool keeps_dollars;   /* as in a flag, whose variables are the shell's to expand */
+    struct text typed;    /* The text without quotes, and with a letter for each variable. */
+    struct text unquoted; /* The part of `typed` that was outside quotes. */
+    bool keeps_dollars;   /* In a flag, the shell has already expanded the variables. */
 };
 
 static void add_literal(struct expansion *expansion, const char *string)
@@ -55,7 +60,7 @@ static size_t variable_name_length(const char *name)
     return isdigit((unsigned char)name[0]) ? 0 : length;
 }
 
-/* The scan stands just after a dollar sign. */
+/* The scan is just after a dollar sign. */
 static int add_dollar(struct expansion *expansion, const struct draft *draft, struct scan *scan,
                       struct error *error)
 {
@@ -95,7 +100,7 @@ static int expand(struct expansion *expansion, const struct draft *draft, struct
     return 0;
 }
 
-/* The ] that closes the set which opens here, or NULL. */
+/* Returns the ] that closes the set which opens here, or NULL. */
 static const char *end_of_set(const char *open)
 {
     const char *first = open + 1 + (open[1] == '!' || open[1] == '^');
@@ -105,7 +110,7 @@ static const char *end_of_set(const char *open)
     return *end == ']' ? end : NULL;
 }
 
-/* What other programs take for a glob, and nsbox does not. */
+/* Finds glob syntax that other programs accept and nsbox does not. */
 static const char *doubt_about_glob(const char *typed, bool may_hold_variables)
 {
     for (const char *at = typed; *at; at++) {
@@ -149,7 +154,7 @@ static bool is_denial(const struct item *item)
     return item->key->type == VALUE_DENIED_PATHS;
 }
 
-/* What follows the last directory that exists. Up to there, odd characters are real names. */
+/* Returns what follows the last directory that exists. Odd characters before it are no typo. */
 static const char *absent_part(struct draft *draft, const char *path)
 {
     if (exists(path))
@@ -165,7 +170,8 @@ static const char *absent_part(struct draft *draft, const char *path)
     return path + (name - directory);
 }
 
-/* Several paths, given where one belongs: in a flag, or in one pair of double quotes. */
+/* Whether several paths were given where one belongs: in a flag, or in one pair of double quotes.
+ */
 static bool looks_like_list(struct draft *draft, const struct item *item, const char *path)
 {
     const char *comma = strchr(path, ',');
@@ -178,7 +184,7 @@ static bool looks_like_list(struct draft *draft, const struct item *item, const 
     return !item->is_flag && exists(absolute_path(draft, first));
 }
 
-/* Why the path is more likely a slip than the name of something absent, or NULL. */
+/* Returns why the path is more likely a typo than the name of something absent, or NULL. */
 static const char *doubt_about(struct draft *draft, const struct expansion *expansion,
                                const struct item *item, const char *text)
 {
@@ -246,7 +252,7 @@ static struct path_rule literal_rule(struct draft *draft, const struct item *ite
                               .origin = item->origin};
 }
 
-/* An allowing rule that misses exposes nothing, so there quotes settle more. */
+/* An allow rule that matches nothing exposes nothing, so either kind of quote makes it literal. */
 static enum quoting quoting_of(const struct item *item, const char *text)
 {
     if (item->is_flag || !strpbrk(text, "'\""))
@@ -342,8 +348,8 @@ static void add_reading(struct draft *draft, const struct item *item, struct pat
 
 /*
  * Denies what the item may have been meant as, besides what it says. This holds even if the literal
- * name exists: or one run could create ./~/.ssh or a file named *.key, and lift the next one's
- * rule.
+ * name exists. Otherwise one run could create ./~/.ssh or a file named *.key, and so disable the
+ * rule for the next run.
  */
 static int deny_respelled(struct draft *draft, const struct item *item, const char *literal,
                           enum respelling respelling, struct error *error)

@@ -1,4 +1,16 @@
-#include "conf/policy.h"
+/*
+ * The life of a Policy. It starts as a draft with the defaults. Each policy file, and then each
+ * flag, is cut into items, and draft_add passes every item to the reader of its key's type.
+ * draft_finish then checks the keys against each other.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "conf/internal.h"
 
 void policy_init(struct policy *policy)
 {
@@ -7,25 +19,118 @@ void policy_init(struct policy *policy)
 
 void policy_free(struct policy *policy)
 {
-    ARRAY_FREE(&policy->files.allow_write);
-    ARRAY_FREE(&policy->files.deny_write);
-    ARRAY_FREE(&policy->files.allow_read);
-    ARRAY_FREE(&policy->files.deny_read);
-    ARRAY_FREE(&policy->files.tmpfs);
-    ARRAY_FREE(&policy->files.devices);
-    ARRAY_FREE(&policy->files.unprotect);
-    ARRAY_FREE(&policy->files.policy_files);
-    ARRAY_FREE(&policy->network.allowed);
-    ARRAY_FREE(&policy->network.denied);
-    ARRAY_FREE(&policy->network.denied_addresses);
-    ARRAY_FREE(&policy->network.bridges);
-    ARRAY_FREE(&policy->network.published);
-    ARRAY_FREE(&policy->network.allowed_sockets);
-    ARRAY_FREE(&policy->process.set_env);
-    ARRAY_FREE(&policy->process.unset_env);
-    ARRAY_FREE(&policy->process.keep_env);
-    ARRAY_FREE(&policy->process.keep_fds);
-    ARRAY_FREE(&policy->process.allow_syscalls);
-    ARRAY_FREE(&policy->process.limits);
+    for (const struct key *key = policy_keys; key < policy_keys + key_count; key++) {
+        void *items = NULL;
+        if (key_is_list(key)) /* Every ARRAY starts with the pointer to its items. */
+            memcpy(&items, (char *)policy + key->place, sizeof items);
+        free(items);
+    }
+    free(policy->files.policy_files.items);
+    free(policy->process.limits.items);
     arena_free(&policy->arena);
+    policy_init(policy);
+}
+
+static item_reader *const readers[] = {
+    [VALUE_PATHS] = read_paths,
+    [VALUE_DENIED_PATHS] = read_paths,
+    [VALUE_UNPROTECT] = read_unprotect,
+    [VALUE_DOMAINS] = read_domain,
+    [VALUE_DENIED_DOMAINS] = read_domain,
+    [VALUE_RANGES] = read_range,
+    [VALUE_BRIDGES] = read_bridge,
+    [VALUE_PUBLISHED] = read_published,
+    [VALUE_ASSIGNMENTS] = read_assignment,
+    [VALUE_NAMES] = read_name,
+    [VALUE_KEPT_NAMES] = read_name,
+    [VALUE_DESCRIPTORS] = read_descriptor,
+    [VALUE_SYSCALLS] = read_syscall,
+    [VALUE_CHOICE] = read_choice,
+    [VALUE_YES_NO] = read_yes_no,
+    [VALUE_DEPTH] = read_depth,
+    [VALUE_DIRECTORY] = read_directory,
+    [VALUE_PROXY] = read_proxy,
+    [VALUE_TIMEOUT] = read_timeout,
+    [VALUE_SIZE_LIMIT] = read_limit,
+    [VALUE_TIME_LIMIT] = read_limit,
+    [VALUE_COUNT_LIMIT] = read_limit,
+};
+
+void draft_name_list(struct draft *draft, const struct key *key)
+{
+    if (key->type == VALUE_KEPT_NAMES)
+        draft->policy->process.has_keep_env = true;
+}
+
+int draft_add(struct draft *draft, const struct item *item, struct error *error)
+{
+    draft_name_list(draft, item->key);
+    draft->origins[item->key - policy_keys] = item->origin;
+    return readers[item->key->type](draft, item, error);
+}
+
+/*
+ * Returns the descriptor that a name such as /dev/fd/3 stands for, or -1. The descriptor is read
+ * directly, because open(2) on such a name fails for a socket, for another user's pipe, and
+ * where there is no /proc.
+ */
+static int descriptor_named(const char *name)
+{
+    unsigned long long fd;
+    if (strcmp(name, "/dev/stdin") == 0)
+        return STDIN_FILENO;
+    if (!starts_with(name, "/dev/fd/") && !starts_with(name, "/proc/self/fd/"))
+        return -1;
+    const char *number = strstr(name, "/fd/") + strlen("/fd/");
+    return parse_number(number, strlen(number), INT_MAX, &fd) ? (int)fd : -1;
+}
+
+/* Returns the path of the file behind a descriptor, or NULL if it has none. */
+static const char *path_behind(struct arena *arena, int fd, const struct stat *status)
+{
+    char path[PATH_MAX];
+    if (!S_ISREG(status->st_mode) || status->st_nlink == 0)
+        return NULL;
+    ssize_t length = readlink(arena_printf(arena, "/proc/self/fd/%d", fd), path, sizeof path);
+    return length > 0 && path[0] == '/' ? arena_copy_part(arena, path, (size_t)length) : NULL;
+}
+
+/* Reads the file, and lists it among those that the command must not change. */
+static int load(struct draft *draft, const char *name, struct text *text)
+{
+    int given = descriptor_named(name);
+    SCOPED_FD opened = given < 0 ? open(name, O_RDONLY | O_NOCTTY | O_CLOEXEC) : -1;
+    int fd = given < 0 ? opened : given;
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0 || read_all(fd, text, MAX_FILE_SIZE) < 0)
+        return -1;
+    struct path_rule rule = {
+        .path = given < 0 ? absolute_path(draft, name)
+                          : path_behind(&draft->policy->arena, fd, &status),
+        .origin = "--conf",
+    };
+    if (rule.path && !S_ISCHR(status.st_mode))
+        ARRAY_PUSH(&draft->policy->files.policy_files, rule);
+    return 0;
+}
+
+int draft_read_file(struct draft *draft, const char *name, struct error *error)
+{
+    struct text text = {0};
+    int result = load(draft, name, &text);
+    if (result == 0)
+        result = ini_read(draft, name, text.bytes, text.length, error);
+    else if (errno == EFBIG)
+        fail(error, "%s: a policy file may have at most 4 MiB", name);
+    else
+        fail_errno(error, "cannot read the policy file %s", name);
+    text_free(&text);
+    return result;
+}
+
+int draft_finish(struct draft *draft, const struct invocation *invocation, struct error *error)
+{
+    if (network_finish(draft, invocation, error) < 0)
+        return -1;
+    return process_finish(draft, invocation, error);
 }

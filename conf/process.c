@@ -1,4 +1,4 @@
-/* The values of the [process] section. */
+/* The values of the [process] section, and the checks across its keys. */
 #include <ctype.h>
 #include <limits.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "conf/draft.h"
+#include "conf/internal.h"
 #include "seccomp/filter.h"
 
 #define DIGITS "0123456789"
@@ -14,12 +14,12 @@
 enum { LEAST_MEMORY = 64 << 10 };
 enum { SECOND = 1000, MINUTE = 60 * SECOND, HOUR = 60 * MINUTE, DAY = 24 * HOUR };
 
-/* Far from overflow, whatever is added to it or multiplied into a fraction. */
+/* This bound keeps the sums and products in parse_amount far from overflow. */
 static const uint64_t largest_amount = 1ULL << 52;
 
 struct unit {
     char name[4];
-    uint64_t worth;
+    uint64_t factor;
 };
 
 static const struct unit time_units[] = {
@@ -44,16 +44,16 @@ static const struct unit size_units[] = {
     {"", 1},
 };
 
-/* 0 if there is no such unit. The list ends with the unit that has no name. */
-static uint64_t worth_of(const char *name, const struct unit *unit)
+/* Returns 0 if there is no such unit. The list ends with the unit that has no name. */
+static uint64_t factor_of(const char *name, const struct unit *unit)
 {
     for (; strcasecmp(name, unit->name) != 0; unit++)
         if (!unit->name[0])
             return 0;
-    return unit->worth;
+    return unit->factor;
 }
 
-/* Digits, at most six decimals and a unit. Rounds up, so that only zero gives zero. */
+/* Accepts digits, at most six decimals and a unit. Rounds up, so that only zero gives zero. */
 static bool parse_amount(const char *string, const struct unit *units, uint64_t *amount)
 {
     unsigned long long whole;
@@ -66,11 +66,11 @@ static bool parse_amount(const char *string, const struct unit *units, uint64_t 
             fraction = fraction * 10 + (uint64_t)(*rest - '0');
             scale *= 10;
         }
-    uint64_t worth = worth_of(rest + strspn(rest, BLANKS), units);
-    if (!worth || !parse_number(string, length, largest_amount / worth, &whole))
+    uint64_t factor = factor_of(rest + strspn(rest, BLANKS), units);
+    if (!factor || !parse_number(string, length, largest_amount / factor, &whole))
         return false;
-    *amount = whole * worth + (fraction * worth + scale - 1) / scale;
-    return worth > 1 || scale == 1; /* 1.000 bytes is no way to say a thousand */
+    *amount = whole * factor + (fraction * factor + scale - 1) / scale;
+    return factor > 1 || scale == 1; /* "1.000" bytes may have been meant as a thousand. */
 }
 
 static int read_time(const char *value, uint64_t *ms, struct error *error)
@@ -159,7 +159,7 @@ int read_name(struct draft *draft, const struct item *item, struct error *error)
     string_array *names = draft_field(draft, item);
     const char *name = item_value(draft, item);
     if (!*name && item->key->type == VALUE_KEPT_NAMES)
-        return 0; /* the way for a flag to say "keep nothing" */
+        return 0; /* This is how a flag says to keep nothing. */
     const char *set = strrchr(name, '[');
     if (!*name || *name == '!' || name[name_length(name, "_.-%*?[]!^")] ||
         (set && !strchr(set, ']')) || name[strlen(name) - 1] == '.')
@@ -189,5 +189,24 @@ int read_syscall(struct draft *draft, const struct item *item, struct error *err
         if (strcmp(*earlier, call) == 0)
             return 0;
     ARRAY_PUSH(calls, call);
+    return 0;
+}
+
+int process_finish(const struct draft *draft, const struct invocation *invocation,
+                   struct error *error)
+{
+    const struct report_options *reports = &invocation->reports;
+    FOR_EACH (fd, &draft->policy->process.keep_fds) {
+        if (*fd == reports->events_fd || *fd == reports->control_fd)
+            return fail(error, "%s: keep_fds: the command may not hold descriptor %d, which is %s",
+                        draft_origin(draft, "keep_fds"), *fd,
+                        *fd == reports->events_fd ? "--events-fd" : "--control-fd");
+    }
+    const char *origin = draft_origin(draft, "limit_processes");
+    if (origin && getuid() == 0)
+        return fail(error,
+                    "%s: limit_processes: the kernel ignores this limit for root; run as "
+                    "another user, or use a cgroup's pids.max",
+                    origin);
     return 0;
 }

@@ -6,7 +6,7 @@ REFERENCE_GENERATOR := $(BUILD)/conf/generate-reference
 .PHONY: reference
 reference: $(BUILD)/nsbox.1 $(BUILD)/nsbox.ini.5 $(BUILD)/completion/nsbox $(BUILD)/completion/_nsbox
 
-$(REFERENCE_GENERATOR): conf/generate/reference.c conf/keys.c conf/keys.h
+$(REFERENCE_GENERATOR): conf/generate/reference.c conf/keys.c conf/internal.h conf/conf.h
 	@mkdir -p $(@D)
 	$(CC_FOR_BUILD) $(LANGUAGE) $(WARNINGS) $(CFLAGS_FOR_BUILD) $(LDFLAGS_FOR_BUILD) \
 		-o $@ $(filter %.c,$^)

@@ -1,10 +1,13 @@
-#include "conf/spelling.h"
-
+/*
+ * Paths as input methods, word processors and Windows spell them. A deny rule whose path has a
+ * full-width tilde or a backslash would match nothing, and silently leave a secret readable. This
+ * file works out what such a path was meant to be.
+ */
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
-#include "base/base.h"
+#include "conf/internal.h"
 
 #define WRAPPING " \t\"'`"
 
@@ -34,7 +37,7 @@ static const struct {
 };
 /* clang-format on */
 
-/* Passes a character. Returns the ASCII one that it looks like, 0 if it is invisible, or -1. */
+/* Consumes a character. Returns the ASCII one that it looks like, 0 if it is invisible, or -1. */
 static int take_look_alike(const char **at)
 {
     uint32_t code;
@@ -48,6 +51,16 @@ static int take_look_alike(const char **at)
         if (code >= look_alikes[i].first && code <= look_alikes[i].last)
             return look_alikes[i].ascii;
     return -1;
+}
+
+bool has_typography(const char *string)
+{
+    static const char marks[][4] = {"\u00a0", "\u200b", "\u2018", "\u2019",
+                                    "\u201c", "\u201d", "\ufeff"};
+    for (size_t i = 0; i < COUNT_OF(marks); i++)
+        if (strstr(string, marks[i]))
+            return true;
+    return false;
 }
 
 bool has_look_alike(const char *string)
@@ -100,7 +113,7 @@ static void add_in_ascii(struct text *text, const char *path, enum respelling re
     text_cut(text, without_wrapping);
 }
 
-/* The length of cmd's %NAME% or PowerShell's $env:NAME, or 0. Adds it as ${NAME}. */
+/* Adds cmd's %NAME% or PowerShell's $env:NAME as ${NAME}. Returns the length consumed, or 0. */
 static size_t add_windows_variable(struct text *text, const char *at)
 {
     bool is_cmd = *at == '%';
@@ -152,12 +165,12 @@ static bool divides_paths(const char *at, enum quoting quoting)
         return true;
     if (quoting == QUOTING_SINGLE)
         return *next == '$' && strchr(",;:", *at);
-    /* A colon is common in globs for times, and doubt about a plain comma is settled elsewhere. */
+    /* A colon is common in globs for times, and looks_like_list handles a plain comma. */
     const char *starts = *at == ';' ? "/$.*" : *at == ':' ? "/$." : *at == ',' ? "$" : "/$";
     return *next && strchr(starts, *next) && (*next != '$' || strchr(next, '/'));
 }
 
-/* Real names that hold a full-width comma or space also have such letters beside it. */
+/* Real names that contain a full-width comma or space also have such letters beside it. */
 static bool divides_wide_list(const char *at, enum quoting quoting)
 {
     const char *next = at + 1 + strspn(at + 1, " \n");

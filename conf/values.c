@@ -1,14 +1,51 @@
-/* Hands each item to the reader of its type, and reads the simplest types. */
+/* What every reader of a value uses, and the readers of the simplest types. */
 #include <string.h>
 #include <strings.h>
 
-#include "conf/draft.h"
+#include "conf/internal.h"
 
 enum { MAX_SEARCH_DEPTH = 10 };
+
+char scan_next(struct scan *scan)
+{
+    while (*scan->at) {
+        char next = *scan->at++;
+        bool may_open = !scan->quote && !scan->in_word && !scan->is_literal;
+        if (next == scan->quote) {
+            scan->quote = '\0';
+            scan->in_word = false;
+        } else if (may_open && (next == '"' || next == '\'')) {
+            scan->quote = next;
+        } else {
+            scan->in_word = !strchr(BLANKS ",/=:", next);
+            return next;
+        }
+    }
+    return '\0';
+}
+
+char *scan_rest(struct scan scan, struct arena *arena)
+{
+    char *rest = arena_allocate(arena, strlen(scan.at) + 1);
+    for (char *end = rest; (*end = scan_next(&scan));)
+        end++;
+    return rest;
+}
+
+bool is_quoted(const char *string)
+{
+    const char *close = *string == '"' || *string == '\'' ? strchr(string + 1, *string) : NULL;
+    return close && !close[1];
+}
 
 void *draft_field(const struct draft *draft, const struct item *item)
 {
     return (char *)draft->policy + item->key->place;
+}
+
+const char *draft_origin(const struct draft *draft, const char *name)
+{
+    return draft->origins[key_find(name) - policy_keys];
 }
 
 const char *draft_variable(const struct draft *draft, const char *name, size_t length)
@@ -31,7 +68,7 @@ bool may_hold_password(const char *text)
     return colon && strchr(colon, '@');
 }
 
-/* The word's place among choices that have | between them, or -1. */
+/* Returns the index of the word among choices that are separated by |, or -1. */
 static int find_choice(const char *word, const char *choices)
 {
     for (int index = 0;; index++) {
@@ -51,16 +88,20 @@ bool parse_yes_no(const char *word, bool *is_yes)
     return index >= 0;
 }
 
-static int read_yes_no(struct draft *draft, const struct item *item, struct error *error)
+int read_yes_no(struct draft *draft, const struct item *item, struct error *error)
 {
     if (!parse_yes_no(item_value(draft, item), draft_field(draft, item)))
         return fail(error, "expected yes or no");
     return 0;
 }
 
-static int read_choice(struct draft *draft, const struct item *item, struct error *error)
+int read_choice(struct draft *draft, const struct item *item, struct error *error)
 {
-    int index = find_choice(item_value(draft, item), item->key->usage.value);
+    const char *word = item_value(draft, item);
+    bool is_yes;
+    if (parse_yes_no(word, &is_yes))
+        word = is_yes ? "yes" : "no";
+    int index = find_choice(word, item->key->usage.value);
     if (index < 0)
         return fail(error, "expected one of %s", item->key->usage.value);
     _Static_assert(sizeof(enum proc_mode) == sizeof index, "a choice is stored as an int");
@@ -68,7 +109,7 @@ static int read_choice(struct draft *draft, const struct item *item, struct erro
     return 0;
 }
 
-static int read_depth(struct draft *draft, const struct item *item, struct error *error)
+int read_depth(struct draft *draft, const struct item *item, struct error *error)
 {
     const char *value = item_value(draft, item);
     unsigned long long depth;
@@ -76,42 +117,4 @@ static int read_depth(struct draft *draft, const struct item *item, struct error
         return fail(error, "expected a number from 0 to %d", MAX_SEARCH_DEPTH);
     draft->policy->files.search_depth = (unsigned)depth;
     return 0;
-}
-
-static item_reader *const readers[] = {
-    [VALUE_PATHS] = read_paths,
-    [VALUE_DENIED_PATHS] = read_paths,
-    [VALUE_UNPROTECT] = read_unprotect,
-    [VALUE_DOMAINS] = read_domain,
-    [VALUE_DENIED_DOMAINS] = read_domain,
-    [VALUE_RANGES] = read_range,
-    [VALUE_BRIDGES] = read_bridge,
-    [VALUE_PUBLISHED] = read_published,
-    [VALUE_ASSIGNMENTS] = read_assignment,
-    [VALUE_NAMES] = read_name,
-    [VALUE_KEPT_NAMES] = read_name,
-    [VALUE_DESCRIPTORS] = read_descriptor,
-    [VALUE_SYSCALLS] = read_syscall,
-    [VALUE_CHOICE] = read_choice,
-    [VALUE_YES_NO] = read_yes_no,
-    [VALUE_DEPTH] = read_depth,
-    [VALUE_DIRECTORY] = read_directory,
-    [VALUE_PROXY] = read_proxy,
-    [VALUE_TIMEOUT] = read_timeout,
-    [VALUE_SIZE_LIMIT] = read_limit,
-    [VALUE_TIME_LIMIT] = read_limit,
-    [VALUE_COUNT_LIMIT] = read_limit,
-};
-
-void draft_add_nothing(struct draft *draft, const struct key *key)
-{
-    if (key->type == VALUE_KEPT_NAMES)
-        draft->policy->process.has_keep_env = true;
-}
-
-int draft_add(struct draft *draft, const struct item *item, struct error *error)
-{
-    draft_add_nothing(draft, item->key);
-    draft->origins[item->key - policy_keys] = item->origin;
-    return readers[item->key->type](draft, item, error);
 }

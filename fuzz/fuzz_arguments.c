@@ -5,8 +5,8 @@
 #include <assert.h>
 #include <string.h>
 
-#include "conf/arguments.h"
-#include "conf/keys.h"
+#include "conf/conf.h"
+#include "conf/internal.h"
 #include "fuzz/harness.h"
 
 typedef ARRAY(char *) word_array;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/base.h"
-#include "conf/host.h"
+#include "conf/conf.h"
 #include "fuzz/harness.h"
 
 static void check_host(const struct host *host)

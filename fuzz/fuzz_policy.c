@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
-#include "conf/draft.h"
+#include "conf/internal.h"
 #include "fuzz/harness.h"
 #include "tests/unit/policy_text.h"
 
@@ -19,7 +19,7 @@ static int read_policy(struct invocation *invocation, const struct text *file, s
     struct draft draft = {.policy = &invocation->policy,
                           .start_directory = START_DIRECTORY,
                           .environment = environment};
-    if (draft_read_text(&draft, "p", file->bytes, file->length, error) < 0)
+    if (ini_read(&draft, "p", file->bytes, file->length, error) < 0)
         return -1;
     return draft_finish(&draft, invocation, error);
 }

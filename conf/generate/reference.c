@@ -2,8 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/base.h"
-#include "conf/keys.h"
+#include "conf/internal.h"
 
 /* `key` is NULL for an option that is no policy key. */
 typedef void entry_printer(const struct usage *usage, const struct key *key);
@@ -80,7 +79,7 @@ int main(int argc, char **argv)
             continue;
         for (size_t i = 0; i < OPTION_COUNT; i++)
             formats[format].print(&command_options[i], NULL);
-        for (size_t i = 0; i < KEY_COUNT; i++)
+        for (size_t i = 0; i < key_count; i++)
             formats[format].print(&policy_keys[i].usage, &policy_keys[i]);
         return fflush(stdout) != 0;
     }

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/base.h"
-#include "conf/arguments.h"
+#include "conf/conf.h"
 #include "tests/unit/policy_text.h"
 
 static const char *const directories[] = {"app", "~"};

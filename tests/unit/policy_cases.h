@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "base/error.h" /* before cmocka, which has a macro named fail */
+#include "base/base.h" /* before cmocka, which has a macro named fail */
 
 #include <setjmp.h>
 #include <stdarg.h>

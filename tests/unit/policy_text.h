@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "base/base.h"
-#include "conf/policy.h"
+#include "conf/conf.h"
 
 /* A path ends in "/" if it names a directory, and a glob is shown as its pattern in <>. */
 static inline void add_path(struct text *text, const char *key, const struct path_rule *rule)

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/base.h"
-#include "conf/arguments.h"
-#include "conf/keys.h"
+#include "conf/conf.h"
+#include "conf/internal.h"
 
 #define PARSE(invocation, ...) parse(invocation, (char *[]){"nsbox", __VA_ARGS__, NULL})
 
@@ -102,7 +102,7 @@ static void help_names_every_flag_within_two_screens(void **state)
     for (const char *line = help.bytes; *line; line = strchr(line, '\n') + 1, lines++)
         assert_in_range(strcspn(line, "\n"), 0, 80);
     assert_in_range(lines, 1, 2 * 24);
-    for (size_t i = 0; i < KEY_COUNT; i++)
+    for (size_t i = 0; i < key_count; i++)
         assert_non_null(strstr(help.bytes, flag_of(policy_keys[i].usage.name).text));
     for (size_t i = 0; i < OPTION_COUNT; i++)
         assert_non_null(strstr(help.bytes, flag_of(command_options[i].name).text));

@@ -1,4 +1,4 @@
-#include "conf/host.h"
+#include "conf/conf.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,6 +1,6 @@
 #include "tests/unit/policy_cases.h"
 
-#include "conf/quote.h"
+#include "conf/conf.h"
 
 #define HIDE(item, ...) CASE(FILESYSTEM "deny_read = " item "\n", __VA_ARGS__)
 

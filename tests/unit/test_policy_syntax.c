@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "conf/draft.h"
+#include "conf/internal.h"
 
 static void spellings_of_one_policy(void **state)
 {

@@ -37,7 +37,7 @@ static void bridges_and_published_ports(void **state)
         CASE(NETWORK "bridge = 3128\n", "!p.ini:2: bridge: the proxy listens on port 3128"),
         CASE(NETWORK "bridge = 1080 a:1\n", "!the proxy listens on port 1080"),
         CASE(NETWORK "bridge = 1\nbridge = 1 a:1\n",
-             "!p.ini:3: bridge: p.ini:2 already leads port 1"),
+             "!p.ini:3: bridge: p.ini:2 already forwards port 1"),
         CASE(NETWORK "publish = 80, 8080:80, 80\n", "publish 80 80; publish 8080 80"),
         CASE(NETWORK "publish = 0.0.0.0:80\n", "!expected PORT or HOSTPORT:PORT"),
         CASE(NETWORK "publish = 80, 80:81\n", "!already uses the host's port 80"),
