@@ -149,7 +149,11 @@ struct limit_rule {
 };
 typedef ARRAY(struct limit_rule) limit_rules;
 
+/* Whether to use a mechanism: where the machine allows it, always, or never. */
+enum tristate { TRISTATE_AUTO, TRISTATE_YES, TRISTATE_NO };
+
 struct process_policy {
+    enum tristate namespaces, broker;
     struct path_rule chdir; /* Its path is NULL if the key is not set. */
     string_array set_env;   /* Each is NAME=VALUE, and a later one replaces an earlier one. */
     string_array unset_env, keep_env;
