@@ -212,20 +212,46 @@ void git_config_free(struct git_config *config)
     config->malformed_line = 0;
 }
 
-static bool is_same_subsection(const char *one, const char *other)
+static bool is_same_or_null(const char *one, const char *other)
 {
     return one && other ? strcmp(one, other) == 0 : one == other;
+}
+
+bool git_is_same_name(const struct git_setting *one, const struct git_setting *other)
+{
+    return strcmp(one->key, other->key) == 0 && strcmp(one->section, other->section) == 0 &&
+           is_same_or_null(one->subsection, other->subsection);
+}
+
+bool git_is_same_setting(const struct git_setting *one, const struct git_setting *other)
+{
+    return git_is_same_name(one, other) && is_same_or_null(one->value, other->value);
 }
 
 const struct git_setting *git_config_find(const struct git_config *config, const char *section,
                                           const char *subsection, const char *key)
 {
-    const struct git_setting *found = NULL;
-    FOR_EACH (setting, &config->settings)
-        if (strcmp(setting->section, section) == 0 && strcmp(setting->key, key) == 0 &&
-            is_same_subsection(setting->subsection, subsection))
-            found = setting;
-    return found;
+    const struct git_setting wanted = {.section = section, .subsection = subsection, .key = key};
+    for (size_t i = config->settings.count; i-- > 0;)
+        if (git_is_same_name(&config->settings.items[i], &wanted))
+            return &config->settings.items[i];
+    return NULL;
+}
+
+bool git_config_has(const struct git_config *config, const struct git_setting *setting)
+{
+    FOR_EACH (each, &config->settings)
+        if (git_is_same_setting(each, setting))
+            return true;
+    return false;
+}
+
+void git_add_setting_name(struct text *text, const struct git_setting *setting)
+{
+    text_printf(text, "%s.", setting->section);
+    if (setting->subsection)
+        text_printf(text, "%s.", setting->subsection);
+    text_add(text, setting->key);
 }
 
 /* A number in C's notation, with an optional k, m or g, that fits an int. */

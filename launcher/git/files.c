@@ -49,14 +49,14 @@ void git_add_word(struct text *command, const char *word)
 
 /* No call sets a ctime, as utimensat sets an mtime. Some file systems round it down, by up to 2 s.
  */
-bool git_is_fresh(const struct git_audit *audit, const struct stat *status)
+bool git_changed_since(struct timespec start, const struct stat *status)
 {
     struct timespec changed = status->st_ctim;
     if (changed.tv_nsec == 0)
-        return changed.tv_sec + 2 > audit->start.tv_sec;
-    if (changed.tv_sec != audit->start.tv_sec)
-        return changed.tv_sec > audit->start.tv_sec;
-    return changed.tv_nsec >= audit->start.tv_nsec;
+        return changed.tv_sec + 2 > start.tv_sec;
+    if (changed.tv_sec != start.tv_sec)
+        return changed.tv_sec > start.tv_sec;
+    return changed.tv_nsec >= start.tv_nsec;
 }
 
 bool git_zone_is_writable(const struct access_rule *zone)

@@ -31,26 +31,88 @@ void git_config_free(struct git_config *config);
 /* The last setting of that name, which is the one in force, or NULL. `subsection` may be NULL. */
 const struct git_setting *git_config_find(const struct git_config *config, const char *section,
                                           const char *subsection, const char *key);
+/* Adds the name as `git config` spells it. */
+void git_add_setting_name(struct text *text, const struct git_setting *setting);
+/* Whether the config has a setting with this name and value. */
+bool git_config_has(const struct git_config *config, const struct git_setting *setting);
 /* 1 or 0 as git reads a value, which may be NULL, as a boolean; -1 if git would die on it. */
 int git_boolean(const char *value);
 
-/* harmless.c: whether a setting or a text can make git run a program. Pure. */
+/* ---- harmless.c ---- */
 
-enum git_verdict {
-    GIT_HARMLESS,
-    GIT_NAMES_WORK_TREE, /* core.worktree, which is as harmless as the place that it leads to */
-    GIT_HARMFUL,         /* or merely not known to be harmless */
+/* Whether a config can make git run a program or send data elsewhere. These do no I/O. */
+
+/* Whether the setting is on the allow list. core.worktree is not: it depends on where it leads. */
+bool git_setting_is_harmless(const struct git_setting *setting);
+
+/* The replacement of one config or config.worktree file. */
+struct git_change {
+    const struct git_config *before; /* NULL if the file does not exist yet */
+    const struct git_config *after;
+    /*
+     * What the repository's config said at launch, with its includes and the global config if they
+     * are known. Its remotes are those that cannot be redirected. NULL if the run made the
+     * repository, and then any URL of git's own transports passes.
+     */
+    const struct git_config *at_launch;
+    /* The template's settings pass in a repository that the run made. May be NULL. */
+    const struct git_config *template;
+    /* The host is as the URL spells it, but an IPv6 address has no brackets. */
+    bool (*is_host_allowed)(void *context, const char *host, unsigned port);
+    /* For core.worktree, which every submodule has. A relative path starts in the git directory. */
+    bool (*is_work_tree_allowed)(void *context, const char *path);
+    void *context;
 };
 
-typedef ARRAY(const struct git_setting *) git_settings;
+/* If not, adds the offending setting's name, or another reason, to `offender`. */
+bool git_change_is_harmless(const struct git_change *change, struct text *offender);
 
-enum git_verdict git_judge_setting(const struct git_setting *setting);
-/* The worst verdict; a malformed config is harmful. Adds each setting that is not harmless. */
-enum git_verdict git_judge_config(const struct git_config *config, git_settings *offending);
-/* Adds a rebase's or the sequencer's todo list, less its exec lines. Returns how many it had. */
-size_t git_todo_without_exec(struct text *kept, const char *todo, size_t length);
-/* Whether the text is the hook of that name that Git LFS installs by itself during a clone. */
-bool git_is_lfs_hook(const char *name, const char *text);
+/* ---- gitdir.c ---- */
+
+/* The files of a git directory that make git run a program or look elsewhere. */
+
+enum git_file_kind {
+    GIT_OTHER,     /* data, which nobody needs to check */
+    GIT_CONFIG,    /* see git_change_is_harmless */
+    GIT_COMMONDIR, /* names the directory that has the config and the hooks */
+    GIT_HOOKS_DIRECTORY,
+    GIT_REMOTES_DIRECTORY,   /* Each file defines a remote in an old format. Git writes none. */
+    GIT_SEQUENCER_DIRECTORY, /* holds files of the next two kinds */
+    GIT_TODO,                /* a list of steps, which may have exec lines */
+    GIT_STRATEGY,            /* names a merge strategy, which is a program */
+};
+
+struct git_file {
+    const char *path; /* from the git directory */
+    enum git_file_kind kind;
+};
+
+extern const struct git_file git_files[]; /* ends with a NULL path */
+
+/* Looks a path up in git_files. Case is ignored, since some file systems ignore it. */
+enum git_file_kind git_file_kind(const char *path);
+/* For a GIT_TODO or GIT_STRATEGY file. Returns whether it is harmless; `kept` gets what is. */
+bool git_filter_sequencer_file(enum git_file_kind kind, const struct text *text, struct text *kept);
+/* Whether git itself would run a file of this name in a hooks directory. */
+bool git_is_hook_name(const char *name);
+
+struct git_hook {
+    const char *path; /* "hooks/NAME", or "hooks" if that is itself a symlink */
+    bool is_symlink;
+    struct text content; /* of a symlink, its target */
+};
+
+/* What the user's template directory gives to every fresh clone; see git-init(1). */
+struct git_template {
+    struct git_config config;
+    ARRAY(struct git_hook) hooks; /* but for the samples */
+};
+
+/* Fills a zeroed template from the disk. Files that have changed since `start` are left out. */
+void git_template_read(struct git_template *template, struct timespec start);
+void git_template_free(struct git_template *template);
+/* Whether a fresh clone has this very hook, from the template or from Git LFS. Does no I/O. */
+bool git_hook_is_expected(const struct git_template *template, const struct git_hook *hook);
 
 /* index.c: gitformat-index(5), versions 2 to 4. Pure. */
 
@@ -110,6 +172,12 @@ void git_audit_close(struct git_audit *audit);
 
 /* The rest is shared by the audit's own files. */
 
+#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
+/* config.c */
+bool git_is_same_name(const struct git_setting *one, const struct git_setting *other);
+bool git_is_same_setting(const struct git_setting *one, const struct git_setting *other);
+
 /* files.c */
 
 enum { GIT_MAX_TEXT = 16 << 20 };
@@ -118,7 +186,7 @@ void git_notice(const struct git_audit *audit, const char *format, ...) PRINTF_L
 /* Adds one word, quoted for a shell if it needs that. */
 void git_add_word(struct text *command, const char *word);
 /* Whether the file was made, written, renamed, linked or given another mode during the run. */
-bool git_is_fresh(const struct git_audit *audit, const struct stat *status);
+bool git_changed_since(struct timespec start, const struct stat *status);
 bool git_zone_is_writable(const struct access_rule *zone);
 /* The first zone at or beneath a path, or NULL. */
 const struct access_rule *git_zone_within(const struct plan *plan, const char *path);
@@ -141,9 +209,9 @@ bool git_is_telling_name(const char *name);
 /* Sets aside what the command has left in the directory for git to run. */
 void git_vet(const struct git_audit *audit, int directory, const char *path);
 
-/* template.c: what `git init` copies into each of the user's repositories. */
-bool git_template_has_hook(const struct git_audit *audit, int hooks, const char *name);
-void git_template_config(const struct git_audit *audit, struct git_config *config);
+/* gitdir.c */
+bool git_read_hook(int directory, const char *name, struct git_hook *hook);
+bool git_is_not_sample(const struct dirent *entry);
 
 /* stale.c */
 void git_remember_work_trees(struct git_audit *audit);

@@ -1,14 +1,20 @@
 /*
+ * Decides whether a git config, or a change to one, is harmless.
+ *
  * Git has well over a hundred settings that name a program or a file to write, and gains more with
  * each release. So this is an allow list: what git and libgit2 write by themselves, and common
- * preferences that only choose among git's own behaviours.
+ * preferences that only choose among git's own behaviours. A change may add, alter and remove those
+ * freely, and must leave all others as they are. In a repository that is older than the run, it
+ * must also leave alone where the user's next fetch or push goes.
  */
 #include <string.h>
 
 #include "launcher/git/git.h"
 
-#define LOWER "abcdefghijklmnopqrstuvwxyz"
-#define ALPHANUMERIC LOWER "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+enum {
+    MAX_HOST = 255,
+    MAX_SETTINGS = 20000, /* The comparison of two configs takes quadratic time. */
+};
 
 /* `words` are separated by single spaces. */
 static bool is_among(const char *word, size_t length, const char *words)
@@ -41,37 +47,93 @@ static bool is_operand(const char *value)
     return value[0] != '-' && !has_control(value);
 }
 
-/* ssh takes a user or host that starts with a dash for an option (CVE-2017-1000117). */
-static bool is_authority(const char *text, size_t length)
+struct url {
+    char host[MAX_HOST + 1]; /* empty for a local path */
+    unsigned long long port;
+};
+
+/* Reads "HOST" or "[ADDRESS]". Returns what follows, or NULL. */
+static const char *parse_host(const char *text, struct url *url)
 {
-    const char *at_sign = memrchr(text, '@', length);
-    const char *host = at_sign ? at_sign + 1 : text;
-    if (strchr("-%", text[text[0] == '[']) || strchr("-%", host[host[0] == '[']))
-        return false;
-    /* ssh's ProxyCommand hands both to a shell (CVE-2023-51385). */
-    return strspn(text, ALPHANUMERIC "-._~%+=:@[]") >= length;
+    bool has_brackets = *text == '[';
+    const char *host = text + has_brackets;
+    size_t length = strspn(host, has_brackets ? "0123456789abcdefABCDEF:." : ALPHANUMERIC "-._");
+    if (length == 0 || length > MAX_HOST || *host == '-' || (has_brackets && host[length] != ']'))
+        return NULL;
+    memcpy(url->host, host, length);
+    /* Git reads "[HOST:PORT]" too, which has only one colon. */
+    if (has_brackets && strchr(url->host, ':') == strrchr(url->host, ':'))
+        return NULL;
+    return host + length + has_brackets;
 }
 
 /*
- * A path, a remote's name, or a URL of one of git's own transports. For "NAME::" and any other
- * scheme, git runs git-remote-NAME; see gitremote-helpers(7).
+ * Reads "[USER@]HOST", and accepts only what git, curl and ssh all split in the same way. ssh takes
+ * a leading dash for an option (CVE-2017-1000117), and its ProxyCommand hands both parts to a shell
+ * (CVE-2023-51385). Git looks for "@[" even in the path, and takes what follows for the host.
  */
+static const char *parse_authority(const char *text, const char *user_characters, struct url *url)
+{
+    size_t length = strspn(text, user_characters);
+    const char *at_sign = memrchr(text, '@', length + 1);
+    const char *rest = parse_host(at_sign ? at_sign + 1 : text, url);
+    if (!rest || *text == '-' || strchr(rest, '[') || strcasestr(rest, "%5b"))
+        return NULL;
+    return rest;
+}
+
+/* Git decodes "%2f" in an ssh URL before it splits it. ssh splits at the last "@", curl at the
+ * first. */
+#define SSH_USER ALPHANUMERIC "-._~+=@"
+#define CURL_USER ALPHANUMERIC "-._~+=%:!$&*,;"
+
+static const struct transport {
+    const char *schemes;
+    unsigned port;
+    const char *user_characters;
+} transports[] = {
+    {"https", 443, CURL_USER}, {"http", 80, CURL_USER}, {"ssh git+ssh ssh+git", 22, SSH_USER},
+    {"git", 9418, SSH_USER},   {"ftp", 21, CURL_USER},  {"ftps", 990, CURL_USER},
+};
+
+static bool parse_after_scheme(const char *text, const struct transport *transport, struct url *url)
+{
+    const char *rest = parse_authority(text, transport->user_characters, url);
+    url->port = transport->port;
+    if (!rest)
+        return false;
+    size_t length = strcspn(rest, "/");
+    if (*rest == ':')
+        return length == 1 || parse_number(rest + 1, length - 1, UINT16_MAX, &url->port);
+    return length == 0;
+}
+
+/*
+ * Accepts a path, a remote's name, or a URL of one of git's own transports. For "NAME::" and any
+ * other scheme, git runs git-remote-NAME; see gitremote-helpers(7).
+ */
+static bool parse_url(const char *value, struct url *url)
+{
+    *url = (struct url){.port = 22};
+    size_t length = strspn(value, ALPHANUMERIC "+-.");
+    if (!is_operand(value) || starts_with(value + length, "::"))
+        return false;
+    if (starts_with(value + length, "://")) {
+        for (size_t i = 0; i < COUNT_OF(transports); i++)
+            if (is_among(value, length, transports[i].schemes))
+                return parse_after_scheme(value + length + strlen("://"), &transports[i], url);
+        return is_among(value, length, "file");
+    }
+    if (value[strcspn(value, ":/")] != ':')
+        return true;
+    const char *rest = parse_authority(value, SSH_USER, url); /* scp's "USER@HOST:PATH" */
+    return rest && *rest == ':';
+}
+
 static bool is_remote(const char *value)
 {
-    if (!is_operand(value))
-        return false;
-    size_t length = strspn(value, ALPHANUMERIC "+-.");
-    const char *rest = value + length;
-    if (starts_with(rest, "::"))
-        return false;
-    if (!starts_with(rest, "://")) {
-        length = strcspn(value, ":/");
-        return value[length] != ':' || is_authority(value, length);
-    }
-    rest += strlen("://");
-    if (is_among(value, length, "ssh git git+ssh ssh+git"))
-        return is_authority(rest, strcspn(rest, "/"));
-    return is_among(value, length, "file http https ftp ftps");
+    struct url url;
+    return parse_url(value, &url);
 }
 
 static bool is_update_mode(const char *value)
@@ -134,7 +196,9 @@ static const struct allowed {
     {"remote", "*", "tagopt", NULL},
     {"remote", NULL, "pushdefault", is_remote},
     {"branch", "*", "remote pushremote", is_remote},
-    {"branch", "*", "merge rebase vscode-merge-base gh-merge-base", is_operand},
+    {"branch", "*",
+     "merge rebase vscode-merge-base gh-merge-base github-pr-owner-number github-pr-base-branch",
+     is_operand},
     {"branch", "*", "description", NULL},
     {"branch", NULL, "autosetupmerge autosetuprebase sort", NULL},
     {"submodule", "*", "url", is_remote},
@@ -143,6 +207,8 @@ static const struct allowed {
     {"submodule", NULL, "active recurse fetchjobs alternatelocation alternateerrorstrategy", NULL},
 
     {"user", NULL, "name email useconfigonly", NULL},
+    {"user", NULL, "signingkey", is_operand},
+    {"gpg", NULL, "format", NULL},
     {"author", NULL, "name email", NULL},
     {"committer", NULL, "name email", NULL},
     {"advice", NULL, NULL, NULL},
@@ -173,89 +239,165 @@ static const struct allowed {
     {"filter", "lfs", "required", NULL},
 };
 
+static bool is_named(const struct git_setting *setting, const char *section, const char *keys)
+{
+    return strcmp(setting->section, section) == 0 && (!keys || is_one_of(setting->key, keys));
+}
+
 static bool covers(const struct allowed *row, const struct git_setting *setting)
 {
-    if (strcmp(row->section, setting->section) != 0 || !row->subsection != !setting->subsection)
+    if (!is_named(setting, row->section, row->keys) || !row->subsection != !setting->subsection)
         return false;
-    if (row->subsection && strcmp(row->subsection, "*") != 0 &&
-        strcmp(row->subsection, setting->subsection) != 0)
-        return false;
-    return !row->keys || is_one_of(setting->key, row->keys);
+    return !row->subsection || strcmp(row->subsection, "*") == 0 ||
+           strcmp(row->subsection, setting->subsection) == 0;
 }
 
-enum git_verdict git_judge_setting(const struct git_setting *setting)
+static const char *value_of(const struct git_setting *setting)
 {
-    static const struct allowed work_tree = {"core", NULL, "worktree", NULL};
-    if (covers(&work_tree, setting) && setting->value)
-        return GIT_NAMES_WORK_TREE;
+    return setting->value ? setting->value : "true";
+}
+
+bool git_setting_is_harmless(const struct git_setting *setting)
+{
     /* Git takes the name of a remote that has no URL for its URL. */
-    if (strcmp(setting->section, "remote") == 0 && setting->subsection &&
-        !is_remote(setting->subsection))
-        return GIT_HARMFUL;
-    const char *value = setting->value ? setting->value : "true";
+    if (is_named(setting, "remote", NULL) && setting->subsection && !is_remote(setting->subsection))
+        return false;
     for (const struct allowed *row = allow_list; row < allow_list + COUNT_OF(allow_list); row++)
-        if (covers(row, setting) && (!row->is_allowed || row->is_allowed(value)))
-            return GIT_HARMLESS;
-    return GIT_HARMFUL;
+        if (covers(row, setting) && (!row->is_allowed || row->is_allowed(value_of(setting))))
+            return true;
+    return false;
 }
 
-enum git_verdict git_judge_config(const struct git_config *config, git_settings *offending)
+/* ---- Changes ---- */
+
+typedef ARRAY(const struct git_setting *) setting_array;
+
+static bool defines_remote(const struct git_config *config, const char *name)
 {
-    enum git_verdict worst = config->malformed_line ? GIT_HARMFUL : GIT_HARMLESS;
-    FOR_EACH (setting, &config->settings) {
-        enum git_verdict verdict = git_judge_setting(setting);
-        if (verdict != GIT_HARMLESS)
-            ARRAY_PUSH(offending, setting);
-        if (verdict > worst)
-            worst = verdict;
+    return git_config_find(config, "remote", name, "url") ||
+           git_config_find(config, "remote", name, "pushurl");
+}
+
+/*
+ * Whether a setting that is on the allow list would undo what the user had set up at launch. A
+ * remote cannot be removed either, since git would then take its name for a path. A remote that is
+ * named like a URL or a path captures every use of that URL or path.
+ */
+static bool overrides_user(const struct git_config *at_launch, const struct git_setting *setting)
+{
+    const char *name = setting->subsection;
+    if (!is_named(setting, "remote", NULL) || !name)
+        return is_named(setting, "core", "hookspath");
+    return strchr(name, ':') || strchr("./~", *name) ||
+           (is_one_of(setting->key, "url pushurl push mirror") && defines_remote(at_launch, name));
+}
+
+static bool may_change(const struct git_change *change, const struct git_setting *setting)
+{
+    if (is_named(setting, "core", "worktree") && !setting->subsection)
+        return setting->value && change->is_work_tree_allowed(change->context, setting->value);
+    if (change->at_launch)
+        return git_setting_is_harmless(setting) && !overrides_user(change->at_launch, setting);
+    return git_setting_is_harmless(setting) ||
+           (change->template && git_config_has(change->template, setting));
+}
+
+static bool has_name(const setting_array *settings, const struct git_setting *setting)
+{
+    FOR_EACH (each, settings)
+        if (git_is_same_name(*each, setting))
+            return true;
+    return false;
+}
+
+/*
+ * Returns the first difference among the settings that must stay. Their order counts, and so do the
+ * harmless values of the same names, because the last value wins.
+ */
+static const struct git_setting *find_altered(const struct git_change *change,
+                                              const struct git_config *before)
+{
+    setting_array fixed = {0}, expected = {0};
+    FOR_EACH (setting, &before->settings)
+        if (!may_change(change, setting))
+            ARRAY_PUSH(&fixed, setting);
+    FOR_EACH (setting, &before->settings)
+        if (has_name(&fixed, setting))
+            ARRAY_PUSH(&expected, setting);
+
+    const struct git_setting *altered = NULL;
+    size_t matched = 0;
+    FOR_EACH (setting, &change->after->settings) {
+        const struct git_setting *next = matched < expected.count ? expected.items[matched] : NULL;
+        if (next && git_is_same_setting(setting, next)) {
+            matched++;
+        } else if (has_name(&fixed, setting) || !may_change(change, setting)) {
+            bool is_next_gone = next && !git_config_has(change->after, next);
+            altered = is_next_gone ? next : setting;
+            break;
+        }
     }
-    return worst;
+    if (!altered && matched < expected.count)
+        altered = expected.items[matched];
+    ARRAY_FREE(&fixed);
+    ARRAY_FREE(&expected);
+    return altered;
 }
 
-/* No other command of a todo list starts with "x" or "ex". */
-static bool is_exec_line(const char *line, const char *end)
+/* `git branch -m` moves a branch's settings to another subsection, so that is not compared. */
+static bool has_value(const struct git_config *config, const struct git_setting *setting)
 {
-    while (line < end && (*line == ' ' || *line == '\t' || *line == '\r'))
-        line++;
-    if (line < end && *line == 'e')
-        line++;
-    return line < end && *line == 'x';
+    FOR_EACH (each, &config->settings)
+        if (is_named(each, setting->section, setting->key) &&
+            strcmp(value_of(each), value_of(setting)) == 0)
+            return true;
+    return false;
 }
 
-size_t git_todo_without_exec(struct text *kept, const char *todo, size_t length)
+static bool is_url_allowed(const struct git_change *change, const struct git_setting *setting)
 {
-    size_t count = 0;
-    text_add(kept, "");
-    for (const char *line = todo, *end; line < todo + length; line = end) {
-        end = memchr(line, '\n', length - (size_t)(line - todo));
-        end = end ? end + 1 : todo + length;
-        if (is_exec_line(line, end))
-            count++;
-        else
-            text_add_bytes(kept, line, (size_t)(end - line));
+    struct url url;
+    if (git_config_has(change->at_launch, setting))
+        return true;
+    if (git_config_find(change->at_launch, setting->section, setting->subsection, "url"))
+        return false;
+    return parse_url(value_of(setting), &url) &&
+           (!*url.host || change->is_host_allowed(change->context, url.host, (unsigned)url.port));
+}
+
+/* Whether a setting sends a fetch or a push to a new place that is not allowed. */
+static bool redirects(const struct git_change *change, const struct git_config *before,
+                      const struct git_setting *setting)
+{
+    const char *value = value_of(setting);
+    if (is_named(setting, "remote", "url pushurl") || is_named(setting, "submodule", "url"))
+        return !git_config_has(before, setting) && !is_url_allowed(change, setting);
+    /* These take a URL as well as the name of a remote. */
+    if (is_named(setting, "branch", "remote pushremote") ||
+        is_named(setting, "remote", "pushdefault") ||
+        is_named(setting, "extensions", "partialclone"))
+        return !has_value(before, setting) && strcmp(value, ".") != 0 &&
+               !defines_remote(change->after, value) && !defines_remote(change->at_launch, value);
+    return false;
+}
+
+bool git_change_is_harmless(const struct git_change *change, struct text *offender)
+{
+    static const struct git_config empty;
+    const struct git_config *before = change->before ? change->before : &empty;
+    if (change->after->malformed_line) {
+        text_printf(offender, "the malformed line %zu", change->after->malformed_line);
+        return false;
     }
-    return count;
-}
-
-static bool skip(const char **text, const char *prefix)
-{
-    if (!starts_with(*text, prefix))
+    if (before->settings.count > MAX_SETTINGS || change->after->settings.count > MAX_SETTINGS) {
+        text_printf(offender, "more than %d settings", MAX_SETTINGS);
         return false;
-    *text += strlen(prefix);
-    return true;
-}
-
-/* The wording of its complaint differs between releases, so any inert string passes there. */
-bool git_is_lfs_hook(const char *name, const char *text)
-{
-    if (!is_one_of(name, "pre-push post-checkout post-commit post-merge") ||
-        !skip(&text, "#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 || { "))
-        return false;
-    if (!skip(&text, "echo >&2 \"") && !skip(&text, "printf >&2 \"\\n%s\\n\\n\" \""))
-        return false;
-    do
-        text += strspn(text, ALPHANUMERIC " .,'/()-");
-    while (skip(&text, "\\n"));
-    return skip(&text, "\"; exit 2; }\ngit lfs ") && skip(&text, name) &&
-           strcmp(text, " \"$@\"\n") == 0;
+    }
+    const struct git_setting *found = find_altered(change, before);
+    FOR_EACH (setting, &change->after->settings)
+        if (!found && change->at_launch && redirects(change, before, setting))
+            found = setting;
+    if (found)
+        git_add_setting_name(offender, found);
+    return !found;
 }

@@ -130,7 +130,7 @@ static bool is_left_behind(struct comparison *comparison, const struct git_index
         return false;
     if (lstat(path, &file) < 0 || placeholder_of(AT_FDCWD, path, &file) != PLACEHOLDER_NONE)
         return !before;
-    if (!before || git_is_fresh(comparison->audit, &file))
+    if (!before || git_changed_since(comparison->audit->start, &file))
         return false;
     /* Git records a size of 0 for a file that was written in the same instant as the index. */
     if (before->size != 0 && before->size != (uint32_t)file.st_size)
@@ -189,7 +189,8 @@ void git_report_stale_files(const struct git_audit *audit, const struct git_work
     struct comparison comparison = {.audit = audit, .work_tree = work_tree};
     struct text old_bytes = {0}, new_bytes = {0};
     struct stat status;
-    if (fstatat(work_tree->directory, "index", &status, 0) < 0 || !git_is_fresh(audit, &status))
+    if (fstatat(work_tree->directory, "index", &status, 0) < 0 ||
+        !git_changed_since(audit->start, &status))
         return;
     find_protected_paths(&comparison);
     SCOPED_FD index = open_regular(work_tree->directory, "index");

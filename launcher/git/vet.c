@@ -43,6 +43,8 @@ static const struct {
     [BRANCHES] = {"branches", S_IFDIR},
 };
 
+typedef ARRAY(const struct git_setting *) git_settings;
+
 struct vetting {
     const struct git_audit *audit;
     const char *path;
@@ -78,7 +80,7 @@ static bool look(int directory, const char *name, struct stat *status)
 
 static bool is_fresh(const struct vetting *vetting, const struct item *item)
 {
-    return git_is_fresh(vetting->audit, &item->status);
+    return git_changed_since(vetting->audit->start, &item->status);
 }
 
 /* False if it is absent, a placeholder, read-only for the command, or exempt. */
@@ -192,29 +194,22 @@ static bool is_own_work_tree(struct vetting *vetting, const char *value, bool is
            (is_trusted || !git_zone_within(plan, path));
 }
 
-static bool is_in(const struct git_config *config, const struct git_setting *setting)
-{
-    const struct git_setting *same =
-        git_config_find(config, setting->section, setting->subsection, setting->key);
-    return same && same->value && setting->value && strcmp(same->value, setting->value) == 0;
-}
-
 static void find_offending(struct vetting *vetting, const struct git_config *config,
                            bool is_trusted, git_settings *offending)
 {
-    struct git_config template = {0};
-    size_t count = 0;
-    if (git_judge_config(config, offending) == GIT_HARMFUL && !is_trusted)
-        git_template_config(vetting->audit, &template);
-    FOR_EACH (setting, offending) {
-        bool stays = git_judge_setting(*setting) == GIT_NAMES_WORK_TREE
-                         ? is_own_work_tree(vetting, (*setting)->value, is_trusted)
-                         : is_trusted || is_in(&template, *setting);
+    struct git_template template = {0};
+    git_template_read(&template, vetting->audit->start);
+    FOR_EACH (setting, &config->settings) {
+        bool is_work_tree =
+            git_is_same_name(setting, &(struct git_setting){.section = "core", .key = "worktree"});
+        bool stays = is_work_tree && setting->value
+                         ? is_own_work_tree(vetting, setting->value, is_trusted)
+                         : is_trusted || git_setting_is_harmless(setting) ||
+                               git_config_has(&template.config, setting);
         if (!stays)
-            offending->items[count++] = *setting;
+            ARRAY_PUSH(offending, setting);
     }
-    offending->count = count;
-    git_config_free(&template);
+    git_template_free(&template);
 }
 
 /* All else stays byte for byte, up to the last setting that git could read. */
@@ -302,35 +297,29 @@ static bool may_be_hook(const struct dirent *entry)
            !(dot && (strcmp(dot, ".sample") == 0 || starts_with(dot, ASIDE)));
 }
 
-static bool is_expected_hook(const struct vetting *vetting, const struct item *hook)
+static bool is_expected_hook(struct vetting *vetting, const struct item *item)
 {
-    struct text text = {0};
-    bool is_lfs = git_read(hook->parent, hook->name, O_NOFOLLOW, &text) == 0 &&
-                  strlen(text.bytes) == text.length && git_is_lfs_hook(hook->name, text.bytes);
-    text_free(&text);
-    return is_lfs || git_template_has_hook(vetting->audit, hook->parent, hook->name);
+    struct git_template template = {0};
+    struct git_hook hook = {.path = arena_printf(&vetting->arena, "hooks/%s", item->name)};
+    git_template_read(&template, vetting->audit->start);
+    bool is_expected =
+        git_read_hook(item->parent, item->name, &hook) && git_hook_is_expected(&template, &hook);
+    text_free(&hook.content);
+    git_template_free(&template);
+    return is_expected;
 }
 
-/* Each name in githooks(5) starts with one of these, and has no dot. */
 static bool could_run(const struct item *hook)
 {
-    static const char *const prefixes[] = {
-        "pre-",  "post-", "prepare-", "applypatch-", "commit-",    "update",
-        "push-", "proc-", "p4-",      "reference-",  "sendemail-", "fsmonitor-",
-    };
-    if (strchr(hook->name, '.') || S_ISDIR(hook->status.st_mode) || !(hook->status.st_mode & 0111))
-        return false;
-    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-        if (strncasecmp(hook->name, prefixes[i], strlen(prefixes[i])) == 0)
-            return true;
-    return false;
+    return git_is_hook_name(hook->name) && !S_ISDIR(hook->status.st_mode) &&
+           (hook->status.st_mode & 0111);
 }
 
 static void vet_hooks(struct vetting *vetting, int hooks, const char *path, bool is_trusted)
 {
     string_array names = {0};
     struct stat sample;
-    if (look(hooks, SAMPLE_HOOK, &sample) && !git_is_fresh(vetting->audit, &sample))
+    if (look(hooks, SAMPLE_HOOK, &sample) && !git_changed_since(vetting->audit->start, &sample))
         is_trusted = true;
     if (lseek(hooks, 0, SEEK_SET) < 0 ||
         list_directory(hooks, may_be_hook, &names, &vetting->arena) < 0)
@@ -356,7 +345,7 @@ static void vet_sequencer_file(struct vetting *vetting, const struct item *item,
     if (git_read(item->parent, item->name, O_NOFOLLOW, &text) < 0 ||
         (!is_todo && memchr(text.bytes, '/', text.length))) {
         set_aside_whole(vetting, item);
-    } else if (is_todo && git_todo_without_exec(&kept, text.bytes, text.length) > 0) {
+    } else if (is_todo && !git_filter_sequencer_file(GIT_TODO, &text, &kept)) {
         note(vetting, arena_printf(&vetting->arena, "the exec lines of %s", item->path));
         set_aside(vetting, item, &kept);
     }
@@ -400,11 +389,11 @@ static bool recognise(struct vetting *vetting, const struct stat *directory)
 {
     bool has[ENTRY_COUNT], had[ENTRY_COUNT];
     int witnesses = 0, old_witnesses = 0;
-    bool is_unchanged = !git_is_fresh(vetting->audit, directory);
+    bool is_unchanged = !git_changed_since(vetting->audit->start, directory);
     for (size_t i = 0; i < ENTRY_COUNT; i++) {
         struct stat status;
         has[i] = look(vetting->fd, entries[i].name, &status);
-        had[i] = has[i] && (is_unchanged || !git_is_fresh(vetting->audit, &status));
+        had[i] = has[i] && (is_unchanged || !git_changed_since(vetting->audit->start, &status));
         bool is_witness = has[i] && (status.st_mode & S_IFMT) == entries[i].witness_type;
         witnesses += is_witness;
         old_witnesses += is_witness && had[i];
@@ -446,7 +435,7 @@ void git_vet(const struct git_audit *audit, int directory, const char *path)
         vet_subdirectory(&vetting, "rebase-merge", vet_sequencer);
         vet_subdirectory(&vetting, "sequencer", vet_sequencer);
     }
-    if (git_is_fresh(audit, &status) && look(directory, SAMPLE_HOOK, &sample)) {
+    if (git_changed_since(audit->start, &status) && look(directory, SAMPLE_HOOK, &sample)) {
         vetting.is_git_directory = false;
         vet_hooks(&vetting, directory, ".", false);
     }

@@ -138,7 +138,8 @@ static bool is_plain_leaf(const struct walk *walk, const char *name, const struc
     struct stat unused;
     size_t length = strlen(name);
     if (status->st_nlink != 2 || status->st_dev != parent->status.st_dev ||
-        !parent->counts_subdirectories || length > NAME_MAX || git_is_fresh(walk->audit, status))
+        !parent->counts_subdirectories || length > NAME_MAX ||
+        git_changed_since(walk->audit->start, status))
         return false;
     memcpy(mempcpy(head, name, length), "/HEAD", sizeof "/HEAD");
     return fstatat(parent->fd, head, &unused, AT_SYMLINK_NOFOLLOW) < 0 && errno == ENOENT;
@@ -148,9 +149,9 @@ static bool is_plain_leaf(const struct walk *walk, const char *name, const struc
 static bool was_closed(const struct walk *walk, const char *name, const struct stat *status)
 {
     if (status->st_uid == geteuid())
-        return !(status->st_mode & S_IXUSR) && !git_is_fresh(walk->audit, status);
+        return !(status->st_mode & S_IXUSR) && !git_changed_since(walk->audit->start, status);
     return faccessat(top(walk)->fd, name, R_OK | X_OK, 0) < 0 &&
-           (!git_is_fresh(walk->audit, status) ||
+           (!git_changed_since(walk->audit->start, status) ||
             faccessat(top(walk)->fd, name, W_OK | X_OK, 0) < 0);
 }
 

@@ -64,14 +64,15 @@ static void booleans(void **state)
         assert_int_equal(git_boolean(cases[i].value), cases[i].meaning);
 }
 
-static void expect_verdict(const char *text, enum git_verdict verdict, size_t count)
+static void expect_offenders(const char *text, size_t expected)
 {
     struct git_config config = {0};
-    git_settings offending = {0};
-    git_config_parse(&config, text, strlen(text));
-    if (git_judge_config(&config, &offending) != verdict || offending.count != count)
+    size_t count = 0;
+    assert_true(git_config_parse(&config, text, strlen(text)));
+    FOR_EACH (setting, &config.settings)
+        count += !git_setting_is_harmless(setting);
+    if (count != expected)
         fail_msg("%s", text);
-    ARRAY_FREE(&offending);
     git_config_free(&config);
 }
 
@@ -90,6 +91,7 @@ static void settings(void **state)
     static const char *const harmful[] = {
         "[core]fsmonitor=x",
         "[core]hooksPath=x",
+        "[core]worktree=../x",
         "[core \"x\"]bare",
         "[include]path=x",
         "[includeIf \"gitdir:/\"]path=x",
@@ -117,42 +119,232 @@ static void settings(void **state)
         "[filter \"lfs\"]clean=git-lfs clean -- %f x",
     };
     for (size_t i = 0; i < COUNT_OF(harmless); i++)
-        expect_verdict(harmless[i], GIT_HARMLESS, 0);
+        expect_offenders(harmless[i], 0);
     for (size_t i = 0; i < COUNT_OF(harmful); i++)
-        expect_verdict(harmful[i], GIT_HARMFUL, 1);
-    expect_verdict("[core]worktree=../x", GIT_NAMES_WORK_TREE, 1);
-    expect_verdict("[core]bare\n[", GIT_HARMFUL, 0);
+        expect_offenders(harmful[i], 1);
 }
 
-static void todo_lists(void **state)
+static bool is_host_allowed(void *context, const char *host, unsigned port)
+{
+    (void)context;
+    return (strcmp(host, "good") == 0 || strcmp(host, "::1") == 0) && (port == 443 || port == 22);
+}
+
+static bool is_work_tree_allowed(void *context, const char *path)
+{
+    (void)context;
+    return *path != '/';
+}
+
+/* `at_launch` is NULL for a new repository. An empty `offender` means that the change passes. */
+static void expect_change(const char *at_launch, const char *before, const char *after,
+                          const char *offender)
+{
+    const char *texts[] = {before, after, at_launch ? at_launch : "", "[alias]co=checkout"};
+    struct git_config configs[COUNT_OF(texts)] = {0};
+    struct text found = {0};
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        git_config_parse(&configs[i], texts[i], strlen(texts[i]));
+    struct git_change change = {
+        .before = *before ? &configs[0] : NULL,
+        .after = &configs[1],
+        .at_launch = at_launch ? &configs[2] : NULL,
+        .template = &configs[3],
+        .is_host_allowed = is_host_allowed,
+        .is_work_tree_allowed = is_work_tree_allowed,
+    };
+    text_add(&found, "");
+    if (git_change_is_harmless(&change, &found) != !*offender || strcmp(found.bytes, offender) != 0)
+        fail_msg("\"%s\" for:\n%s", found.bytes, after);
+    text_free(&found);
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        git_config_free(&configs[i]);
+}
+
+#define HOOKS "[core]hooksPath=.husky\n"
+#define INCLUDE "[include]path=more\n"
+#define ORIGIN "[remote \"origin\"]url=https://other/r\n"
+#define MODULE "[submodule \"s\"]url=https://other/s\n"
+#define USERS HOOKS INCLUDE ORIGIN MODULE
+
+static void changes_to_an_existing_repository(void **state)
 {
     (void)state;
-    struct text kept = {0};
-    assert_int_equal(git_todo_without_exec(&kept, BYTES("exec a\nedit 1\n \tx b\n# x\nexec\tc")),
-                     3);
-    assert_string_equal(kept.bytes, "edit 1\n# x\n");
+    static const struct {
+        const char *after, *offender;
+    } cases[] = {
+        {USERS, ""},
+        {"[user]name=me\n" USERS "[user]email=me@host", ""},
+        {USERS "[branch \"b\"]remote=origin\nmerge=refs/heads/b\npushRemote=.", ""},
+        {USERS "[remote \"origin\"]fetch=+refs/heads/b:refs/remotes/origin/b", ""},
+        {USERS "[remote \"new\"]url=https://good/r\n[remote]pushDefault=new", ""},
+        {USERS "[submodule \"new\"]url=git@good:s\nactive=true", ""},
+        {HOOKS INCLUDE ORIGIN, ""},
+        {USERS "[alias]co=checkout", "alias.co"},
+        {USERS "[core]hooksPath=/dev/null", "core.hookspath"},
+        {USERS "[core]worktree=/", "core.worktree"},
+        {INCLUDE ORIGIN MODULE, "core.hookspath"},
+        {INCLUDE HOOKS ORIGIN MODULE, "include.path"},
+        {HOOKS INCLUDE MODULE, "remote.origin.url"},
+        {HOOKS INCLUDE "[remote \"origin\"]url=https://good/r", "remote.origin.url"},
+        {USERS "[remote.ORIGIN]url=https://good/r", "remote.origin.url"},
+        {USERS "[remote \"origin\"]pushurl=../r", "remote.origin.pushurl"},
+        {USERS "[remote \"origin\"]mirror", "remote.origin.mirror"},
+        {USERS "[remote \"origin\"]proxy=good", "remote.origin.proxy"},
+        {USERS "[remote \".\"]url=https://good/r", "remote...url"},
+        {USERS "[remote \"other:r\"]promisor", "remote.other:r.promisor"},
+        {USERS "[url \"good:\"]insteadOf=https://other/", "url.good:.insteadof"},
+        {USERS "[url \"good:\"]pushInsteadOf=https://other/", "url.good:.pushinsteadof"},
+        {USERS "[http]proxy=good", "http.proxy"},
+        {USERS "[branch \"b\"]remote=https://good/r", "branch.b.remote"},
+        {USERS "[branch \"b\"]pushRemote=undefined", "branch.b.pushremote"},
+        {USERS "[remote]pushDefault=good:r", "remote.pushdefault"},
+        {USERS "[extensions]partialClone=good:r", "extensions.partialclone"},
+        {USERS "[submodule \"s\"]url=https://good/s", "submodule.s.url"},
+        {USERS "[submodule \"new\"]url=https://other/s", "submodule.new.url"},
+        {USERS "[", "the malformed line 5"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        expect_change(USERS, USERS, cases[i].after, cases[i].offender);
+
+    /* What has been removed can come back only as it was. */
+    expect_change(USERS, HOOKS, HOOKS MODULE, "");
+    expect_change(USERS, HOOKS, HOOKS "[submodule \"s\"]url=good:s", "submodule.s.url");
+    expect_change(USERS, HOOKS, HOOKS "[remote \"origin\"]url=good:r", "remote.origin.url");
+    expect_change("", "[branch \"a\"]remote=other:r", "[branch \"b\"]remote=other:r", "");
+    expect_change("", "[core]fsmonitor=x", "[core]fsmonitor=x\nfsmonitor=no", "core.fsmonitor");
+}
+
+static void expect_new_remote(const char *url, const char *offender)
+{
+    struct text after = {0};
+    text_printf(&after, "[remote \"r\"]url=\"%s\"", url);
+    expect_change("", "", after.bytes, offender);
+    text_free(&after);
+}
+
+static void the_host_of_a_new_remote(void **state)
+{
+    (void)state;
+    static const char *const allowed[] = {
+        "https://good",
+        "https://u:p%40@good:443/r",
+        "ssh://git@good/r",
+        "good:r",
+        "git@[::1]:r",
+        "../r",
+        "/other:r",
+        "file:///r",
+        "ssh://me@mail@good:22/r",
+    };
+    static const char *const refused[] = {
+        "https://other/good",
+        "https://good@other/r",
+        "https://other#@good/r",
+        "https://other?@good/r",
+        "https://other\\\\@good/r",
+        "https://good:1/r",
+        "https://good:443@other",
+        "https://good.other/r",
+        "http://good/r",
+        "ssh://other%2f@good/r",
+        "ssh://[other]@good/r",
+        "ssh://good/@[other]/r",
+        "good:@[other]:r",
+        "other:x@good:r",
+        "ssh://good/%40%5Bother%5D/r",
+        "ext::good",
+        "https::https://good/r",
+        "https:///good",
+    };
+    for (size_t i = 0; i < COUNT_OF(allowed); i++)
+        expect_new_remote(allowed[i], "");
+    for (size_t i = 0; i < COUNT_OF(refused); i++)
+        expect_new_remote(refused[i], "remote.r.url");
+}
+
+static void changes_to_a_new_repository(void **state)
+{
+    (void)state;
+    expect_change(NULL, "", ORIGIN MODULE "[core]worktree=../../s\n[alias]co=checkout", "");
+    expect_change(NULL, ORIGIN, "[remote \"origin\"]url=third:r\n[branch \"b\"]remote=other:r", "");
+    expect_change(NULL, "", "[remote \"origin\"]url=ext::x", "remote.origin.url");
+    expect_change(NULL, "", "[alias]co=!x", "alias.co");
+    expect_change(NULL, "", HOOKS, "core.hookspath");
+}
+
+static void names(void **state)
+{
+    (void)state;
+    assert_int_equal(git_file_kind("Config.worktree"), GIT_CONFIG);
+    assert_int_equal(git_file_kind("rebase-merge/git-rebase-todo"), GIT_TODO);
+    assert_int_equal(git_file_kind("index"), GIT_OTHER);
+    assert_true(git_is_hook_name("pre-commit"));
+    assert_true(git_is_hook_name("Post-Checkout."));
+    assert_true(git_is_hook_name("po\xc5\xbft-commit"));
+    assert_false(git_is_hook_name("pre-commit.sample"));
+    assert_false(git_is_hook_name("README"));
+}
+
+static struct text text_of(const char *string)
+{
+    return (struct text){.bytes = (char *)string, .length = strlen(string)};
+}
+
+static void expect_kept(enum git_file_kind kind, const char *before, const char *after)
+{
+    struct text text = text_of(before), kept = {0};
+    assert_int_equal(git_filter_sequencer_file(kind, &text, &kept), strcmp(before, after) == 0);
+    assert_string_equal(kept.bytes, after);
     text_free(&kept);
 }
 
-#define LFS_HOOK(complaint)                                                    \
-    "#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 || { echo >&2 \"" complaint \
-    "\"; exit 2; }\ngit lfs pre-push \"$@\"\n"
-
-static void lfs_hooks(void **state)
+static void sequencer_files(void **state)
 {
     (void)state;
-    assert_true(git_is_lfs_hook("pre-push", LFS_HOOK("\\nNo 'git-lfs' here.\\n")));
-    assert_false(git_is_lfs_hook("post-merge", LFS_HOOK("No.")));
-    assert_false(git_is_lfs_hook("pre-push", LFS_HOOK("$(x)")));
-    assert_false(git_is_lfs_hook("pre-push", LFS_HOOK("\\")));
-    assert_false(git_is_lfs_hook("pre-push", LFS_HOOK("No.") "x\n"));
+    expect_kept(GIT_TODO, "exec a\nedit 1\n \tx b\n# x\nexec\tc", "edit 1\n# x\n");
+    expect_kept(GIT_TODO, "pick 1 a/b\n", "pick 1 a/b\n");
+    expect_kept(GIT_STRATEGY, "ort\n", "ort\n");
+    expect_kept(GIT_STRATEGY, "a/b\n", "");
+}
+
+#define LFS_HOOK(message)                                                    \
+    "#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 || { echo >&2 \"" message \
+    "\"; exit 2; }\ngit lfs pre-push \"$@\"\n"
+
+static bool is_expected(const char *path, bool is_symlink, const char *content)
+{
+    struct git_hook original = {"hooks/pre-commit", false, text_of("lint")};
+    struct git_template template = {.hooks = {&original, 1, 1}};
+    return git_hook_is_expected(&template, &(struct git_hook){path, is_symlink, text_of(content)});
+}
+
+static void hooks_of_a_fresh_clone(void **state)
+{
+    (void)state;
+    assert_true(is_expected("hooks/pre-commit", false, "lint"));
+    assert_false(is_expected("hooks/pre-commit", true, "lint"));
+    assert_false(is_expected("hooks/pre-commit", false, "lint2"));
+    assert_false(is_expected("hooks/pre-push", false, "lint"));
+    assert_true(is_expected("hooks/pre-push", false, LFS_HOOK("\\nNo 'git-lfs' here.\\n")));
+    assert_false(is_expected("hooks/post-merge", false, LFS_HOOK("No.")));
+    assert_false(is_expected("hooks/pre-push", false, LFS_HOOK("$(x)")));
+    assert_false(is_expected("hooks/pre-push", false, LFS_HOOK("\\")));
+    assert_false(is_expected("hooks/pre-push", false, LFS_HOOK("No.") "x\n"));
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(syntax),     cmocka_unit_test(booleans),  cmocka_unit_test(settings),
-        cmocka_unit_test(todo_lists), cmocka_unit_test(lfs_hooks),
+        cmocka_unit_test(syntax),
+        cmocka_unit_test(booleans),
+        cmocka_unit_test(settings),
+        cmocka_unit_test(changes_to_an_existing_repository),
+        cmocka_unit_test(the_host_of_a_new_remote),
+        cmocka_unit_test(changes_to_a_new_repository),
+        cmocka_unit_test(names),
+        cmocka_unit_test(sequencer_files),
+        cmocka_unit_test(hooks_of_a_fresh_clone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

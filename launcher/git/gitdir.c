@@ -1,0 +1,233 @@
+/*
+ * The files of a git directory that make git run a program or look elsewhere, and which of them a
+ * fresh clone has too. See gitrepository-layout(5), githooks(5) and git-init(1).
+ */
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "launcher/git/git.h"
+
+enum { MAX_INCLUDE_DEPTH = 3 };
+
+const struct git_file git_files[] = {
+    {"config", GIT_CONFIG},
+    {"config.worktree", GIT_CONFIG},
+    {"commondir", GIT_COMMONDIR},
+    {"hooks", GIT_HOOKS_DIRECTORY},
+    {"remotes", GIT_REMOTES_DIRECTORY},
+    {"branches", GIT_REMOTES_DIRECTORY},
+    {"rebase-merge", GIT_SEQUENCER_DIRECTORY},
+    {"rebase-merge/git-rebase-todo", GIT_TODO},
+    {"rebase-merge/strategy", GIT_STRATEGY},
+    {"sequencer", GIT_SEQUENCER_DIRECTORY},
+    {"sequencer/todo", GIT_TODO},
+    {"sequencer/opts", GIT_STRATEGY},
+    {NULL, GIT_OTHER},
+};
+
+enum git_file_kind git_file_kind(const char *path)
+{
+    const struct git_file *file = git_files;
+    while (file->path && strcasecmp(file->path, path) != 0)
+        file++;
+    return file->kind;
+}
+
+/* No other command of a todo list starts with "x" or "ex". */
+static bool is_exec_line(const char *line, const char *end)
+{
+    while (line < end && (*line == ' ' || *line == '\t' || *line == '\r'))
+        line++;
+    if (line < end && *line == 'e')
+        line++;
+    return line < end && *line == 'x';
+}
+
+bool git_filter_sequencer_file(enum git_file_kind kind, const struct text *text, struct text *kept)
+{
+    const char *text_end = text->bytes + text->length;
+    text_add(kept, "");
+    /* Git runs git-merge-STRATEGY, and with a slash in it that is a path in the work tree. */
+    if (kind == GIT_STRATEGY && memchr(text->bytes, '/', text->length))
+        return false;
+    for (const char *line = text->bytes, *end; line < text_end; line = end) {
+        end = memchr(line, '\n', (size_t)(text_end - line));
+        end = end ? end + 1 : text_end;
+        if (kind != GIT_TODO || !is_exec_line(line, end))
+            text_add_bytes(kept, line, (size_t)(end - line));
+    }
+    return kept->length == text->length;
+}
+
+/* Each name in githooks(5) starts with one of these, and has no dot. */
+bool git_is_hook_name(const char *name)
+{
+    static const char *const prefixes[] = {
+        "pre-",  "post-", "prepare-", "applypatch-", "commit-",    "update",
+        "push-", "proc-", "p4-",      "reference-",  "sendemail-", "fsmonitor-",
+    };
+    const char *dot = strchr(name, '.');
+    if (dot && dot[strspn(dot, ".")]) /* FAT drops the dots at the end of a name. */
+        return false;
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (strncasecmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return !is_ascii(name); /* Unicode case folding turns U+017F into "s". */
+}
+
+static bool skip(const char **text, const char *prefix)
+{
+    if (!starts_with(*text, prefix))
+        return false;
+    *text += strlen(prefix);
+    return true;
+}
+
+/* Git LFS installs these during a clone. Their message varies, so any plain words pass there. */
+static bool is_lfs_hook(const char *name, const char *text)
+{
+    if (name[strspn(name, ALPHANUMERIC "-")] ||
+        !skip(&text, "#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 || { "))
+        return false;
+    if (!skip(&text, "echo >&2 \"") && !skip(&text, "printf >&2 \"\\n%s\\n\\n\" \""))
+        return false;
+    do
+        text += strspn(text, ALPHANUMERIC " .,'/()-");
+    while (skip(&text, "\\n"));
+    return skip(&text, "\"; exit 2; }\ngit lfs ") && skip(&text, name) &&
+           strcmp(text, " \"$@\"\n") == 0;
+}
+
+bool git_hook_is_expected(const struct git_template *template, const struct git_hook *hook)
+{
+    const struct text *content = &hook->content;
+    FOR_EACH (original, &template->hooks)
+        if (strcmp(original->path, hook->path) == 0 && original->is_symlink == hook->is_symlink &&
+            original->content.length == content->length &&
+            (!content->length ||
+             memcmp(original->content.bytes, content->bytes, content->length) == 0))
+            return true;
+    return !hook->is_symlink && content->length && strlen(content->bytes) == content->length &&
+           starts_with(hook->path, "hooks/") &&
+           is_lfs_hook(hook->path + strlen("hooks/"), content->bytes);
+}
+
+/* ---- The template directory ---- */
+
+static const char *variable(const char *name, const char *fallback)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : fallback;
+}
+
+static const char *expand_home(struct arena *arena, const char *path)
+{
+    if (!starts_with(path, "~/"))
+        return path;
+    return arena_printf(arena, "%s%s", variable("HOME", ""), path + 1);
+}
+
+/* Returns init.templateDir as the file and its includes leave it, given its value so far. */
+static const char *find_template_setting(struct arena *arena, const char *path, const char *value,
+                                         int depth)
+{
+    struct text text = {0};
+    struct git_config config = {0};
+    path = expand_home(arena, path);
+    if (*path == '/' && git_read(AT_FDCWD, path, 0, &text) == 0)
+        git_config_parse(&config, text.bytes, text.length);
+    FOR_EACH (setting, &config.settings) {
+        if (!setting->value || setting->subsection)
+            continue;
+        if (strcmp(setting->section, "init") == 0 && strcmp(setting->key, "templatedir") == 0)
+            value = arena_copy(arena, setting->value);
+        if (strcmp(setting->section, "include") != 0 || depth == MAX_INCLUDE_DEPTH)
+            continue;
+        int base = strchr("/~", *setting->value) ? 0 : (int)(strrchr(path, '/') + 1 - path);
+        const char *included = arena_printf(arena, "%.*s%s", base, path, setting->value);
+        value = find_template_setting(arena, included, value, depth + 1);
+    }
+    git_config_free(&config);
+    text_free(&text);
+    return value;
+}
+
+static int open_template(void)
+{
+    struct arena arena = {0};
+    const char *files[] = {
+        variable("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
+        arena_printf(&arena, "%s/git/config", variable("XDG_CONFIG_HOME", "~/.config")),
+        variable("GIT_CONFIG_GLOBAL", "~/.gitconfig"),
+    };
+    const char *path = "/usr/share/git-core/templates";
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        path = find_template_setting(&arena, files[i], path, 0);
+    path = expand_home(&arena, variable("GIT_TEMPLATE_DIR", path));
+    int fd = *path == '/' ? git_find_directory(AT_FDCWD, path) : -1;
+    arena_free(&arena);
+    return fd;
+}
+
+static bool is_older(struct timespec start, int directory, const char *path)
+{
+    struct stat status;
+    return fstatat(directory, path, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+           !git_changed_since(start, &status);
+}
+
+bool git_read_hook(int directory, const char *name, struct git_hook *hook)
+{
+    char target[PATH_MAX];
+    ssize_t length = readlinkat(directory, name, target, sizeof target);
+    hook->is_symlink = length >= 0;
+    if (!hook->is_symlink)
+        return git_read(directory, name, O_NOFOLLOW, &hook->content) == 0;
+    text_add_bytes(&hook->content, target, (size_t)length);
+    return true;
+}
+
+bool git_is_not_sample(const struct dirent *entry)
+{
+    const char *dot = strrchr(entry->d_name, '.');
+    return entry->d_name[0] != '.' && !(dot && strcmp(dot, ".sample") == 0);
+}
+
+/* Git copies a symlink as a symlink, even if it is the hooks directory itself. */
+void git_template_read(struct git_template *template, struct timespec start)
+{
+    struct arena *arena = &template->config.arena;
+    struct text text = {0};
+    string_array paths = {0};
+    SCOPED_FD directory = open_template();
+    if (is_older(start, directory, "config") && git_read(directory, "config", 0, &text) == 0)
+        git_config_parse(&template->config, text.bytes, text.length);
+
+    SCOPED_FD hooks = openat(directory, "hooks", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (hooks >= 0)
+        (void)list_directory(hooks, git_is_not_sample, &paths, arena);
+    FOR_EACH (path, &paths)
+        *path = arena_printf(arena, "hooks/%s", *path);
+    ARRAY_PUSH(&paths, "hooks");
+    FOR_EACH (path, &paths) {
+        struct git_hook hook = {.path = *path};
+        if (is_older(start, directory, *path) && git_read_hook(directory, *path, &hook))
+            ARRAY_PUSH(&template->hooks, hook);
+        else
+            text_free(&hook.content);
+    }
+    ARRAY_FREE(&paths);
+    text_free(&text);
+}
+
+void git_template_free(struct git_template *template)
+{
+    FOR_EACH (hook, &template->hooks)
+        text_free(&hook->content);
+    ARRAY_FREE(&template->hooks);
+    git_config_free(&template->config);
+}
