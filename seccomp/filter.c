@@ -1,3 +1,4 @@
+/* Loads the BPF programs that generate/ wrote into programs.h. */
 #include "seccomp/filter.h"
 
 #include <errno.h>
@@ -8,7 +9,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/base.h"
 #include "seccomp/programs.h"
 
 /* Linux 5.19: once the observer has a call in hand, only a fatal signal interrupts it. */
@@ -16,7 +16,7 @@
 
 #define PROGRAM(name) FOR_TARGET(name), COUNT_OF(FOR_TARGET(name))
 
-static const struct program {
+static const struct named_filter {
     const char *name;
     const struct sock_filter *code;
     unsigned short length;
@@ -30,10 +30,10 @@ static const struct program {
 };
 
 /*
- * Before Linux 5.16 a filter also switches on slow speculation defences. They guard the filtered
- * process, not the host, so SPEC_ALLOW leaves them as they are outside.
+ * Before Linux 5.16, installing a filter also turns on the slow SSBD and STIBP mitigations. They
+ * protect the filtered process, not the host, so SPEC_ALLOW leaves them as the caller had them.
  */
-static int install(const struct program *filter, unsigned long flags, struct error *error)
+static int install(const struct named_filter *filter, unsigned long flags, struct error *error)
 {
     struct sock_fprog program = {filter->length, (struct sock_filter *)filter->code};
     flags |= SECCOMP_FILTER_FLAG_SPEC_ALLOW;
@@ -64,7 +64,7 @@ const char *filter_optional_call(const char *name, struct error *error)
     char word[sizeof exemption->call + 2];
     (void)snprintf(word, sizeof word, " %s ", name);
     if (!strchr(name, ' ') && strcasestr(FIXED_CALLS, word)) {
-        fail(error, "the sandbox rests on filtering this call, so it cannot be allowed");
+        fail(error, "the sandbox depends on filtering this call, so it cannot be allowed");
         return NULL;
     }
     fail(error, "not one of the calls that nsbox refuses and can allow, which are");
@@ -75,7 +75,7 @@ const char *filter_optional_call(const char *name, struct error *error)
 
 int filter_install_namespaces(const string_array *allowed_calls, struct error *error)
 {
-    struct program filter = filters[FILTER_NAMESPACES];
+    struct named_filter filter = filters[FILTER_NAMESPACES];
     struct text code = {0};
     FOR_EACH (call, allowed_calls) {
         const struct exemption *exemption = find_exemption(*call);

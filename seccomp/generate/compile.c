@@ -1,14 +1,21 @@
-#include "seccomp/generate/compile.h"
-
+/*
+ * Compiles a table of rules to BPF with libseccomp, and works around three of its limits:
+ *  - Version 2.5 has no names for the newest calls, and takes a raw number as the build machine's.
+ *    Those calls get a few instructions of their own in front (append_recent_calls).
+ *  - It compares all 64 bits of an argument that the kernel cuts to 32 (ignore_upper_halves).
+ *  - It repeats the argument tests for each ABI, which slows every launch (share_tails).
+ */
 #include <err.h>
 #include <linux/seccomp.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "seccomp/generate/rules.h"
+
 enum { BINARY_TREE = 2, LOAD = BPF_LD | BPF_W | BPF_ABS };
 
-/* Calls that libseccomp 2.5 may not know. They have the same number in every ABI of ours. */
+/* Calls that libseccomp 2.5 may not know. They have the same number in every supported ABI. */
 static const struct {
     const char *call;
     int number;
@@ -46,7 +53,7 @@ static void add_comparison(scmp_filter_ctx filter, const struct rule *rule,
     check(seccomp_rule_add_array(filter, rule->action, number, count, &test), rule->call);
 }
 
-/* libseccomp compares an argument once a rule, so a set of values takes several rules. */
+/* libseccomp compares an argument only once per rule, so a set of values takes several rules. */
 static void add_rule(scmp_filter_ctx filter, const struct rule *rule)
 {
     uint32_t mask = rule->condition.mask, value = rule->condition.value;
@@ -158,6 +165,102 @@ static void ignore_upper_halves(struct program *program)
             *at = (struct sock_filter)BPF_STMT(BPF_LD | BPF_IMM, 0);
 }
 
+static bool is_branch(struct sock_filter at)
+{
+    return BPF_CLASS(at.code) == BPF_JMP && BPF_OP(at.code) != BPF_JA;
+}
+
+/* Returns the next instruction if the test has this outcome. A return is its own successor. */
+static size_t successor(const struct program *program, size_t index, bool outcome)
+{
+    struct sock_filter at = program->code[index];
+    if (BPF_CLASS(at.code) == BPF_RET)
+        return index;
+    if (is_branch(at))
+        return index + 1 + (outcome ? at.jt : at.jf);
+    return index + 1 + (BPF_CLASS(at.code) == BPF_JMP ? at.k : 0);
+}
+
+/* An upper half is loaded as zero, so its tests can be run now, up to the next load or return. */
+static size_t past_tests_of_zero(const struct program *program, size_t start)
+{
+    if (program->code[start].code != (BPF_LD | BPF_IMM) || program->code[start].k != 0)
+        return start;
+    for (size_t index = start + 1;;) {
+        struct sock_filter at = program->code[index];
+        if (BPF_CLASS(at.code) == BPF_LD || BPF_CLASS(at.code) == BPF_RET)
+            return index;
+        if (BPF_CLASS(at.code) != BPF_JMP && at.code != (BPF_ALU | BPF_AND | BPF_K))
+            return start;
+        bool holds_if_equal = BPF_OP(at.code) == BPF_JEQ || BPF_OP(at.code) == BPF_JGE;
+        index = successor(program, index, holds_if_equal && at.k == 0);
+    }
+}
+
+static bool does_the_same(const struct program *program, const size_t *last, size_t a, size_t b)
+{
+    if (program->code[a].code != program->code[b].code || program->code[a].k != program->code[b].k)
+        return false;
+    return BPF_CLASS(program->code[a].code) == BPF_RET ||
+           (last[successor(program, a, true)] == last[successor(program, b, true)] &&
+            last[successor(program, a, false)] == last[successor(program, b, false)]);
+}
+
+static uint8_t redirected(const size_t *last, size_t index, uint8_t skip)
+{
+    size_t farther = last[index + 1 + skip] - index - 1;
+    return farther <= UINT8_MAX ? (uint8_t)farther : skip;
+}
+
+/*
+ * The kernel takes about half a microsecond to load each instruction of a filter, at every launch.
+ * This pass points each jump at the last instruction that does the same as its target, so that
+ * drop_unreached can remove the others. A conditional jump goes forward by at most 255.
+ */
+static void share_tails(struct program *program)
+{
+    size_t last[BPF_MAXINSNS] = {0};
+    for (size_t index = program->length; index-- > 0;) {
+        size_t past = past_tests_of_zero(program, index);
+        last[index] = past == index ? index : last[past];
+        for (size_t other = index + 1; last[index] == index && other < program->length; other++)
+            if (does_the_same(program, last, index, other))
+                last[index] = last[other];
+        struct sock_filter *at = &program->code[index];
+        if (is_branch(*at)) {
+            at->jt = redirected(last, index, at->jt);
+            at->jf = redirected(last, index, at->jf);
+        }
+    }
+}
+
+static void drop_unreached(struct program *program)
+{
+    bool is_reached[BPF_MAXINSNS] = {true};
+    size_t place[BPF_MAXINSNS] = {0};
+    size_t length = 0;
+    for (size_t index = 0; index < program->length; index++) {
+        if (!is_reached[index])
+            continue;
+        place[index] = length++;
+        is_reached[successor(program, index, true)] = true;
+        is_reached[successor(program, index, false)] = true;
+    }
+    for (size_t index = 0; index < program->length; index++) {
+        if (!is_reached[index])
+            continue;
+        struct sock_filter at = program->code[index];
+        if (is_branch(at)) {
+            at.jt = (uint8_t)(place[successor(program, index, true)] - place[index] - 1);
+            at.jf = (uint8_t)(place[successor(program, index, false)] - place[index] - 1);
+        } else if (BPF_CLASS(at.code) == BPF_JMP) {
+            at.k = (uint32_t)(place[successor(program, index, true)] - place[index] - 1);
+        }
+        program->code[place[index]] = at;
+    }
+    program->length = length;
+}
+
 void compile(struct program *program, const struct table *table, const struct target *target)
 {
     scmp_filter_ctx filter = empty_filter(table, target);
@@ -172,7 +275,8 @@ void compile(struct program *program, const struct table *table, const struct ta
     append_recent_calls(program, table);
     append_exported(program, filter);
     ignore_upper_halves(program);
-    shorten(program);
+    share_tails(program);
+    drop_unreached(program);
     seccomp_release(filter);
 }
 

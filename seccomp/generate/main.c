@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "seccomp/generate/compile.h"
+#include "seccomp/generate/rules.h"
 #include "seccomp/write_calls.h"
 
 enum { API_WITH_NOTIFY = 5 };
@@ -52,7 +52,7 @@ static void print_exemptions(const struct table *table, const struct target *tar
     printf("};\n");
 }
 
-/* The calls that the sandbox's rules name, each between spaces. */
+/* Prints the calls that the sandbox's rules name, each between spaces. */
 static void print_fixed_calls(void)
 {
     const struct table *tables[] = {&sockets_table, &namespaces_table, &shared_group_table};
@@ -103,7 +103,7 @@ int main(int argc, char **argv)
     if (seccomp_api_set(API_WITH_NOTIFY) < 0)
         errx(1, "libseccomp 2.5 or later is needed");
     printf("/* Generated from seccomp/generate/. */\n#pragma once\n");
-    printf("#include \"seccomp/exemption.h\"\n");
+    printf("#include \"seccomp/filter.h\"\n");
     print_fixed_calls();
     printf("#define FOR_TARGET(name) %s_##name\n", find_target(argv[1])->machine);
     for (const struct target *target = targets; target < targets + COUNT_OF(targets); target++) {

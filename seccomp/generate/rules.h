@@ -1,11 +1,9 @@
-/* The form in which the filters are written down. compile.c turns it into BPF. */
+/* How the rules of a filter are written down, and how compile.c turns them into BPF. */
 #pragma once
 
 #include <errno.h>
+#include <linux/filter.h>
 #include <seccomp.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
 
 #include "base/base.h"
 
@@ -37,7 +35,7 @@ struct condition {
 #define IF_REQUEST_TYPE(type) IF_MASKED(1, 0xff00, (type) << 8)
 /* clang-format on */
 
-/* A call that an ABI lacks is passed over there. Rules for one call must agree on the action. */
+/* A call that an ABI lacks is skipped for that ABI. Rules for one call must agree on the action. */
 struct rule {
     const char *call;
     uint32_t action;
@@ -48,11 +46,30 @@ struct table {
     const struct rule *rules;
     size_t count;
     uint32_t otherwise;
-    bool main_abi_only; /* for nsbox's own code, which is never 32-bit */
-    /* More calls to refuse, which a policy may allow again. */
+    bool main_abi_only; /* This suits nsbox's own code, which is never 32-bit. */
+    /* These calls are refused too, unless allow_syscalls names them. */
     const char *const *optional_calls;
     size_t optional_count;
 };
 
 extern const struct table sockets_table, sockets_with_unix_table, namespaces_table,
     shared_group_table, bridge_table;
+
+/* A machine's ABIs as AUDIT_ARCH_ values, the main one first. Any other kills the process. */
+struct target {
+    const char *machine;
+    uint32_t abis[2];
+    size_t abi_count;
+};
+
+struct program {
+    struct sock_filter code[BPF_MAXINSNS];
+    size_t length;
+};
+
+/* Any failure in these functions ends the generator. */
+void compile(struct program *program, const struct table *table, const struct target *target);
+/* Writes instructions to put before a filter. They allow this call and pass every other on. */
+void compile_exemption(struct program *program, const char *call, const struct target *target);
+/* Returns a negative number if the ABI lacks the call. */
+int call_number(const char *call, uint32_t abi);

@@ -1,4 +1,7 @@
-/* What the command may not do. */
+/*
+ * The system calls that the sandboxed command may not make. These are deny lists: a call that no
+ * rule matches is allowed, and a call in an unknown ABI, such as x32, kills the process.
+ */
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -19,10 +22,10 @@ enum { BTRFS = 0x94, BCACHEFS = 0xbc, XFS = 'X', FSCRYPT = 'f' };
 static const struct rule sockets[] = {
     {"socket", REFUSE, UNLESS_IN(0, NETWORK_FAMILIES)},
     {"socketpair", REFUSE, UNLESS_IN(0, MEMBER(AF_UNIX))},
-    /* One end of a datagram pair can be aimed at a named socket. A raw pair is a datagram pair. */
+    /* sendto(2) on a datagram pair can reach a named socket. SOCK_RAW makes such a pair too. */
     {"socketpair", REFUSE, IF_MASKED(1, SOCKET_TYPE_BITS, SOCK_DGRAM)},
     {"socketpair", REFUSE, IF_MASKED(1, SOCKET_TYPE_BITS, SOCK_RAW)},
-    /* A ring makes sockets with no system call. */
+    /* IORING_OP_SOCKET creates a socket without a system call that a filter could see. */
     {"io_uring_setup", REFUSE, ALWAYS},
     {"io_uring_enter", REFUSE, ALWAYS},
     {"io_uring_register", REFUSE, ALWAYS},
@@ -39,7 +42,7 @@ static const struct rule sockets_with_unix[] = {
 static const struct rule namespaces[] = {
     {"unshare", REFUSE, IF_ANY_BIT(0, NEW_PRIVILEGES)},
     {"clone", REFUSE, IF_ANY_BIT(0, NEW_PRIVILEGES)},
-    /* Its flags are in memory. This answer makes libc fall back to clone. */
+    /* A filter cannot read clone3's flags, which are in memory. On ENOSYS, libc uses clone. */
     {"clone3", PRETEND_ABSENT, ALWAYS},
     {"setns", REFUSE, ALWAYS},
 
@@ -64,12 +67,12 @@ static const struct rule namespaces[] = {
     {"ioctl", REFUSE, IF_REQUEST(FSCRYPT, 23)}, /* FS_IOC_ADD_ENCRYPTION_KEY */
     {"ioctl", REFUSE, IF_REQUEST(FSCRYPT, 24)}, /* FS_IOC_REMOVE_ENCRYPTION_KEY */
 
-    /* Both type into the caller's terminal. */
+    /* Both can type into the caller's terminal (CVE-2017-5226 and CVE-2023-28100). */
     {"ioctl", REFUSE, IF_IS(1, TIOCSTI)},
     {"ioctl", REFUSE, IF_IS(1, TIOCLINUX)},
 
     /*
-     * A mask is a mount, so whatever reaches files by subvolume, inode or handle passes beneath it.
+     * A mask is a mount, so whatever reaches files by subvolume, inode or handle bypasses it.
      * The owner of a btrfs subvolume needs no capability to take a snapshot, which has no masks.
      */
     {"open_by_handle_at", REFUSE, ALWAYS},
@@ -98,14 +101,15 @@ static const struct rule namespaces[] = {
     {"ioctl", REFUSE, IF_REQUEST(XFS, 123)},  /* ATTRMULTI_BY_HANDLE */
     {"ioctl", REFUSE, IF_REQUEST(XFS, 127)},  /* BULKSTAT */
     {"ioctl", REFUSE, IF_REQUEST(XFS, 128)},  /* INUMBERS */
-    /* One request makes both subvolumes and snapshots here, and no other is for daily work. */
+    /* bcachefs has one request for subvolumes and snapshots, and none for ordinary programs. */
     {"ioctl", REFUSE, IF_REQUEST_TYPE(BCACHEFS)},
 };
 
 /*
- * Docker's default profile refuses these too. No promise rests on them: refusing them only leaves
- * less of the kernel to attack. Of the others that Docker refuses, kcmp, personality and the NUMA
- * policy calls have ordinary users, and the rest are gone from the kernel or only serve old libcs.
+ * Docker's default profile refuses these too. No guarantee depends on them: refusing them only
+ * leaves less of the kernel to attack. Of the others that Docker refuses, kcmp, personality and the
+ * NUMA policy calls have ordinary users, and the rest are gone from the kernel or only serve old
+ * libcs.
  */
 /* clang-format off */
 static const char *const optional_calls[] = {
@@ -119,7 +123,7 @@ static const char *const optional_calls[] = {
 };
 /* clang-format on */
 
-/* A group whose leader is outside has no number inside, so 0 is the only way to name it. */
+/* A process group led from outside the PID namespace has no id inside. Only kill(0) reaches it. */
 static const struct rule shared_group[] = {
     {"kill", REFUSE, IF_IS(0, 0)},
 };

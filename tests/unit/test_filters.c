@@ -28,7 +28,7 @@
 enum { UNIX = 1, INET = 2, INET6 = 10, NETLINK = 16, DATAGRAM = 2, RAW = 3 };
 enum { X32_BIT = 0x40000000, SOCKETCALL = 102, CLONE3 = 435, LAST_CALL = 1024 };
 
-struct filter {
+struct test_filter {
     const struct sock_filter *code;
     size_t length;
 };
@@ -44,7 +44,7 @@ enum { SOCKETS, WITH_UNIX, NAMESPACES, SHARED_GROUP, OBSERVER, BRIDGE, FILTER_CO
 /* The numbers are the kernel's, written out so that they do not come from libseccomp again. */
 static const struct abi {
     uint32_t arch;
-    struct filter filters[FILTER_COUNT];
+    struct test_filter filters[FILTER_COUNT];
     const short *write_calls;
     int socket, socketpair, unshare, clone, ioctl, kill, open, openat, execve;
     int refused[10]; /* setns, mount, umount2, pivot_root, keyrings, open_by_handle_at, umount */
@@ -95,7 +95,7 @@ static bool jumps(uint16_t code, uint32_t accumulator, uint32_t constant)
     return accumulator >= constant;
 }
 
-static uint32_t run(struct filter filter, const struct seccomp_data *data)
+static uint32_t run(struct test_filter filter, const struct seccomp_data *data)
 {
     uint32_t accumulator = 0;
     for (size_t next = 0;;) {
@@ -253,12 +253,12 @@ static void an_exemption_allows_its_call_and_no_other(void **state)
     for (const struct abi *abi = abis; abi < abis + COUNT_OF(abis); abi++)
         for (size_t i = 0; i < COUNT_OF(optional); i++) {
             const struct exemption *exemption = &abi->exemptions[i];
-            struct filter plain = abi->filters[NAMESPACES];
+            struct test_filter plain = abi->filters[NAMESPACES];
             struct sock_filter code[BPF_MAXINSNS];
             assert_string_equal(exemption->call, optional[i].call);
             memcpy(code, exemption->code, exemption->length * sizeof *code);
             memcpy(code + exemption->length, plain.code, plain.length * sizeof *code);
-            struct filter joined = {code, exemption->length + plain.length};
+            struct test_filter joined = {code, exemption->length + plain.length};
             for (int number = 0; number <= LAST_CALL; number++) {
                 struct seccomp_data call = {number, abi->arch, 0, {CLONE_NEWUSER, TIOCSTI}};
                 bool is_exempt = number && number == optional[i].numbers[abi - abis];
