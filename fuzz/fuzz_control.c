@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "fuzz/harness.h"
-#include "launcher/report/control.h"
+#include "launcher/report/internal.h"
 
 static void log_amendment(void *log, enum verdict verdict, const struct host_pattern *pattern)
 {

@@ -5,7 +5,7 @@
 #include <wchar.h>
 
 #include "fuzz/harness.h"
-#include "launcher/report/violations.h"
+#include "launcher/report/internal.h"
 
 enum { REPLACEMENT = 0xfffd };
 

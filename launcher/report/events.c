@@ -1,10 +1,11 @@
 /*
- * O_NONBLOCK would change the descriptor for the caller too. So each write follows a poll and is at
- * most PIPE_BUF bytes, which a pipe or socket that polls as writable takes without waiting. A
- * terminal may not, nor a pipe that others write to, so both are opened anew where that is allowed.
+ * The two descriptors of a program that embeds nsbox: events go out, and control lines come in.
+ *
+ * A slow reader must never stall the sandbox, but setting O_NONBLOCK would change the open file for
+ * the caller too. So each write follows a poll(2) and is at most PIPE_BUF bytes, which a writable
+ * pipe or socket accepts without blocking. That does not hold for a terminal, or for a pipe with
+ * other writers, so both are reopened through /proc, non-blocking, where that is permitted.
  */
-#include "launcher/report/events.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -16,11 +17,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/base.h"
+#include "launcher/report/internal.h"
 
-enum { PATIENCE_MS = 1000 };
+enum { FINAL_WAIT_MS = 1000 };
 
-/* Only a pseudo-terminal's master has a number, and to open that again would make a new one. */
+/* Reopening a pseudo-terminal's master would create a new one. TIOCGPTN identifies a master. */
 static bool can_be_reopened(int fd)
 {
     return fcntl(fd, F_GETPIPE_SZ) > 0 ||
@@ -30,16 +31,16 @@ static bool can_be_reopened(int fd)
 struct events events_open(int fd)
 {
     if (fd >= 0 && can_be_reopened(fd)) {
-        char link[32];
-        (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-        SCOPED_FD own = open(link, fcntl(fd, F_GETFL) | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        char path[32];
+        (void)snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+        SCOPED_FD own = open(path, fcntl(fd, F_GETFL) | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
         if (own >= 0)
             (void)dup3(own, fd, O_CLOEXEC);
     }
     return (struct events){.fd = fd};
 }
 
-/* Whole lines where they fit, so that sandboxes can share a pipe. */
+/* Writes end at a newline where possible, so that several sandboxes can share one pipe. */
 static size_t next_piece(const struct text *backlog)
 {
     if (backlog->length <= PIPE_BUF)
@@ -60,19 +61,19 @@ static bool consume(struct text *backlog, ssize_t written)
 
 static void give_up(struct events *events)
 {
-    if (errno != EPIPE && errno != ECONNRESET) /* a reader may leave when it likes */
+    if (errno != EPIPE && errno != ECONNRESET) /* The reader is free to close its end. */
         print_warning("--events-fd: cannot write any more events: %s", strerror(errno));
     events->fd = -1;
 }
 
-static void write_backlog(struct events *events, int patience_ms)
+static void write_backlog(struct events *events, int wait_ms)
 {
     struct text *backlog = &events->backlog;
     struct pollfd reader = {events->fd, POLLOUT, 0};
-    int64_t deadline = now_ms() + patience_ms;
+    int64_t deadline = now_ms() + wait_ms;
     while (events->fd >= 0 && backlog->length && poll(&reader, 1, ms_until(deadline)) > 0) {
         if (consume(backlog, write(events->fd, backlog->bytes, next_piece(backlog))))
-            deadline = now_ms() + patience_ms;
+            deadline = now_ms() + wait_ms;
         else if (errno != EAGAIN)
             give_up(events);
         else if (!ms_until(deadline))
@@ -100,7 +101,10 @@ void events_send(struct events *events, const struct text *line, enum event_room
     events_flush(events);
 }
 
-/* Many callers read only once nsbox has ended. A pipe can grow; a socket has room past its poll. */
+/*
+ * Many callers read only after nsbox has exited. F_SETPIPE_SZ makes room in a pipe, and a socket
+ * accepts more data than poll(2) suggests.
+ */
 static void use_spare_room(struct events *events)
 {
     struct text *backlog = &events->backlog;
@@ -116,7 +120,53 @@ void events_close(struct events *events)
 {
     if (events->backlog.length)
         use_spare_room(events);
-    write_backlog(events, PATIENCE_MS);
+    write_backlog(events, FINAL_WAIT_MS);
     text_free(&events->backlog);
     events->fd = -1;
+}
+
+static int parse_line(struct control_parser *parser, struct error *error)
+{
+    static const char blanks[] = " \t\r";
+    if (parser->length > MAX_CONTROL_LINE)
+        return fail(error, "it is longer than %d bytes", MAX_CONTROL_LINE);
+    if (memchr(parser->line, '\0', parser->length))
+        return fail(error, "it holds a NUL byte");
+    parser->line[parser->length] = '\0';
+
+    char *rest;
+    const char *verb = strtok_r(parser->line, blanks, &rest);
+    if (!verb)
+        return 0;
+    const char *text = strtok_r(NULL, blanks, &rest);
+    bool allows = strcmp(verb, "allow") == 0;
+    if ((!allows && strcmp(verb, "deny") != 0) || !text || strtok_r(NULL, blanks, &rest))
+        return fail(error, "expected \"allow PATTERN\" or \"deny PATTERN\"");
+
+    struct host_pattern pattern;
+    if (host_pattern_parse(&pattern, text, error) < 0)
+        return -1;
+    parser->on_rule(parser->context, allows ? VERDICT_ALLOW : VERDICT_DENY, &pattern);
+    return 0;
+}
+
+static void end_line(struct control_parser *parser)
+{
+    struct error error;
+    parser->lines_read++;
+    if (parse_line(parser, &error) < 0) {
+        fail_within(&error, "--control-fd: line %llu is ignored", parser->lines_read);
+        parser->on_error(parser->context, &error);
+    }
+    parser->length = 0;
+}
+
+void control_parse(struct control_parser *parser, const char *bytes, size_t length)
+{
+    for (size_t i = 0; i < length; i++) {
+        if (bytes[i] == '\n')
+            end_line(parser);
+        else if (parser->length <= MAX_CONTROL_LINE)
+            parser->line[parser->length++] = bytes[i];
+    }
 }

@@ -1,15 +1,10 @@
-#include "launcher/report/report.h"
-
+/* Passes each refusal to the reports that were asked for, and control lines to the bridge. */
 #include <errno.h>
 #include <poll.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/base.h"
-#include "launcher/report/control.h"
-#include "launcher/report/events.h"
-#include "launcher/report/suggest.h"
-#include "launcher/report/violations.h"
+#include "launcher/report/internal.h"
 #include "launcher/report/writes.h"
 
 enum { MAX_EARLY_CONTROL_BYTES = 4 << 20 };
@@ -23,13 +18,13 @@ struct report {
     struct watch events_room, control_input;
     struct control_parser control;
 
-    pthread_mutex_t lock; /* of the three below, which the thread of `writes` shares */
+    pthread_mutex_t lock; /* It guards the fields below, which the thread of `writes` also uses. */
     struct events events;
     struct violations violations;
     struct suggestions suggestions;
 };
 
-/* Adds the object's end, and frees the line. */
+/* Closes the JSON object, sends it and frees it. */
 static void send_event(struct report *report, struct text *line, enum event_room room)
 {
     text_add(line, "}\n");
@@ -66,7 +61,7 @@ static void write_refused(struct write_watch *watch, const char *call,
     send_event(report, &line, ROOM_ORDINARY);
 }
 
-static void network_heard(void *context, const struct network_event *event)
+static void on_network_event(void *context, const struct network_event *event)
 {
     static const char *const names[] = {
         [VERDICT_ALLOW] = "allow", [VERDICT_DENY] = "deny", [VERDICT_ASK] = "ask"};
@@ -98,7 +93,7 @@ static void events_have_room(struct watch *watch, uint32_t ready)
     pthread_mutex_unlock(&report->lock);
 }
 
-static void amend(void *context, enum verdict verdict, const struct host_pattern *pattern)
+static void on_control_rule(void *context, enum verdict verdict, const struct host_pattern *pattern)
 {
     struct report *report = context;
     if (report->bridge)
@@ -107,7 +102,7 @@ static void amend(void *context, enum verdict verdict, const struct host_pattern
         print_warning("--control-fd: a line is ignored: domain lists need mode = filtered");
 }
 
-static void complain(void *context, const struct error *error)
+static void on_control_error(void *context, const struct error *error)
 {
     (void)context;
     print_warning("%s", error->text);
@@ -133,7 +128,7 @@ static int read_control(struct report *report, struct error *error)
     } else {
         fail_errno(error, "cannot read --control-fd");
     }
-    (void)loop_watch(report->loop, input, 0); /* dropping a watch cannot fail */
+    (void)loop_watch(report->loop, input, 0); /* Removing a watch cannot fail. */
     close_fd(&input->fd);
     return length;
 }
@@ -146,18 +141,18 @@ static void control_has_input(struct watch *watch, uint32_t ready)
         print_warning("%s", error.text);
 }
 
-/* A file cannot be watched, and need not be: it is always ready. */
+/* epoll_ctl refuses a regular file with EPERM. Such a file is always ready anyway. */
 static int watch_unless_file(const struct loop *loop, struct watch *watch, uint32_t events)
 {
     return watch->fd < 0 || loop_watch(loop, watch, events) == 0 || errno == EPERM ? 0 : -1;
 }
 
-/* What was written before the launch holds from the first connection on. */
+/* What was written before the launch applies from the first connection on. */
 static int start_control(struct report *report, struct error *error)
 {
     if (report->options.control_fd < 0)
         return 0;
-    /* A copy, since one socket may serve for the events too and can be watched only once. */
+    /* One socket may carry the events too, and epoll takes each descriptor only once. */
     report->control_input.fd = fcntl(report->options.control_fd, F_DUPFD_CLOEXEC, 0);
     if (report->control_input.fd < 0 ||
         watch_unless_file(report->loop, &report->control_input, EPOLLIN) < 0)
@@ -173,7 +168,7 @@ static int check_descriptor(const char *flag, int fd, int wrong_mode, struct err
 {
     if (fd < 0)
         return 0;
-    /* One that closes on exec was not inherited: it is nsbox's own. */
+    /* A descriptor with FD_CLOEXEC cannot have been inherited, so it is nsbox's own. */
     int mode = fcntl(fd, F_GETFL);
     if (mode < 0 || fcntl(fd, F_GETFD) != 0)
         return fail(error, "%s %d: that descriptor is not open", flag, fd);
@@ -203,7 +198,7 @@ int report_open(struct report **report, const struct report_options *options,
         .writes = {.viewpoint.plan = plan, .refused = write_refused},
         .events_room = {.fd = options->events_fd, .ready = events_have_room},
         .control_input = {.fd = -1, .ready = control_has_input},
-        .control = {.amend = amend, .complain = complain, .context = *report},
+        .control = {.on_rule = on_control_rule, .on_error = on_control_error, .context = *report},
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .events = events_open(options->events_fd),
         .watches_writes = wants_refusals(options) && write_watch_is_possible(),
@@ -221,7 +216,7 @@ bool report_needs_observer(const struct report *report)
 struct network_listener report_network_listener(struct report *report)
 {
     bool listens = report && wants_refusals(&report->options);
-    return (struct network_listener){listens ? network_heard : NULL, report};
+    return (struct network_listener){listens ? on_network_event : NULL, report};
 }
 
 int report_start(struct report *report, const struct loop *loop, pid_t init, int observer,
@@ -238,7 +233,7 @@ int report_start(struct report *report, const struct loop *loop, pid_t init, int
 
     if (observer >= 0 && write_watch_start(&report->writes, observer, error) < 0)
         return -1;
-    /* By edge, so that the other thread need not touch the loop when it leaves a backlog. */
+    /* With EPOLLET, the other thread need not touch the loop when it leaves a backlog. */
     if (watch_unless_file(loop, &report->events_room, EPOLLOUT | EPOLLET) < 0)
         return fail_errno(error, "cannot watch --events-fd");
     return start_control(report, error);
@@ -276,7 +271,8 @@ void report_finish(struct report *report, int wait_status)
     struct text text = {0};
     violations_print(&report->violations, &text);
     suggestions_print(&report->suggestions, &text);
-    (void)write_all(STDERR_FILENO, text.bytes, text.length); /* nowhere left to complain */
+    (void)write_all(STDERR_FILENO, text.bytes,
+                    text.length); /* There is nowhere to report a failure. */
     text_free(&text);
 
     violations_free(&report->violations);

@@ -1,26 +1,28 @@
-/* Tells the caller what was refused, and takes its answers. Runs outside, in nsbox itself. */
+/*
+ * Reports what the sandbox refused (--violations, --suggest and --events-fd), and reads
+ * --control-fd. It runs outside the sandbox, and enforces nothing.
+ */
 #pragma once
 
-#include "base/base.h"
-#include "conf/arguments.h"
+#include "conf/conf.h"
 #include "launcher/plan.h"
 #include "netbridge/netbridge.h"
 
-/* Every function below takes NULL, for a run with no reports. */
+/* Every function below accepts NULL, for a run with no reports. */
 struct report;
 
-/* Before anything starts: checks the descriptors. *report is NULL if none was asked for. */
+/* Checks the descriptors before anything starts. Sets *report to NULL if none was asked for. */
 int report_open(struct report **report, const struct report_options *options,
                 const struct plan *plan, struct error *error);
 bool report_needs_observer(const struct report *report);
 struct network_listener report_network_listener(struct report *report);
 
 /*
- * The sandbox is built and its command is starting. Takes over `observer`, the filter's listener,
+ * Call this once the sandbox is built. It takes ownership of `observer`, the seccomp listener,
  * which is -1 if there is none. `bridge` may be NULL.
  */
 int report_start(struct report *report, const struct loop *loop, pid_t init, int observer,
                  struct netbridge *bridge, struct error *error);
 void report_remask(struct report *report, const char *path);
-/* Every process of the sandbox has ended. `wait_status` is how nsbox itself will end. */
+/* Call this once the sandbox is empty. `wait_status` is how nsbox itself will exit. */
 void report_finish(struct report *report, int wait_status);

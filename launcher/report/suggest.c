@@ -1,28 +1,26 @@
-#include "launcher/report/suggest.h"
-
+/*
+ * Turns refusals into policy lines. The command chooses what it attempts, so no line may undo a
+ * deny rule, expose a protected name, or make a home directory writable.
+ */
+#include <pwd.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/base.h"
-#include "conf/quote.h"
+#include "launcher/report/internal.h"
 
-enum { PASSWD_UID = 2, PASSWD_HOME = 5, PASSWD_SIZE_LIMIT = 4 << 20 };
-
-/* Not by getpwuid, which in a static program would load libraries. */
+/* getpwuid would make a static program load NSS libraries, so this reads the file itself. */
 static char *find_account_home(void)
 {
-    struct text accounts = {0};
-    char *home = NULL;
-    (void)read_file(AT_FDCWD, "/etc/passwd", &accounts, PASSWD_SIZE_LIMIT); /* there may be none */
-    for (char *rest = accounts.bytes, *line; !home && (line = strsep(&rest, "\n"));) {
-        const char *fields[PASSWD_HOME + 1];
-        for (size_t i = 0; i < COUNT_OF(fields); i++)
-            fields[i] = strsep(&line, ":");
-        if (fields[PASSWD_HOME] && strtoul(fields[PASSWD_UID], NULL, 10) == getuid())
-            home = realpath(fields[PASSWD_HOME], NULL);
-    }
-    text_free(&accounts);
+    FILE *accounts = fopen("/etc/passwd", "re");
+    if (!accounts)
+        return NULL;
+    const struct passwd *account = fgetpwent(accounts);
+    while (account && account->pw_uid != getuid())
+        account = fgetpwent(accounts);
+    char *home = account && account->pw_dir ? realpath(account->pw_dir, NULL) : NULL;
+    (void)fclose(accounts);
     return home;
 }
 
@@ -49,14 +47,15 @@ static bool host_permits(const char *path)
            (access(path, W_OK) == 0 || status.st_uid == getuid());
 }
 
-static bool is_safe_cure(const struct plan *plan, const struct refusal *refusal, const char *cure)
+static bool is_safe_to_allow(const struct plan *plan, const struct refusal *refusal,
+                             const char *target)
 {
     const char *path = refusal->place.path;
     bool is_removal = refusal->cure < refusal->place.existing;
     if (refusal->place.has_protected_name || plan_rule(plan, path)->denial ||
         (is_removal && plan_is_pinned(plan, path)))
         return false;
-    return plan_rule(plan, cure)->access == ACCESS_READ_ONLY && host_permits(cure);
+    return plan_rule(plan, target)->access == ACCESS_READ_ONLY && host_permits(target);
 }
 
 static bool can_be_quoted(const char *path)
@@ -90,11 +89,12 @@ static void add_path(struct suggestions *suggestions, const char *path)
 void suggest_for_write(struct suggestions *suggestions, const struct plan *plan,
                        const struct refusal *refusal)
 {
-    char cure[PATH_MAX];
-    memcpy(cure, refusal->place.path, refusal->cure);
-    cure[refusal->cure] = '\0';
-    if (is_safe_cure(plan, refusal, cure) && !is_too_wide(suggestions, cure) && can_be_quoted(cure))
-        add_path(suggestions, cure);
+    char target[PATH_MAX];
+    memcpy(target, refusal->place.path, refusal->cure);
+    target[refusal->cure] = '\0';
+    if (is_safe_to_allow(plan, refusal, target) && !is_too_wide(suggestions, target) &&
+        can_be_quoted(target))
+        add_path(suggestions, target);
     else if (!refusal->fails_anyway)
         suggestions->withheld = true;
 }
@@ -106,7 +106,7 @@ void suggest_for_host(struct suggestions *suggestions, const struct network_even
         suggestions->withheld = true;
         return;
     }
-    /* A lookup has no port. Any port that is known lets the lookup through, and is narrower. */
+    /* A DNS query has no port. A rule with any port permits the query too, and is narrower. */
     FOR_EACH (known, &suggestions->hosts) {
         if (strcmp(known->host.name, wanted.host.name) != 0)
             continue;
@@ -128,7 +128,7 @@ void suggestions_print(const struct suggestions *suggestions, struct text *text)
         text_add(text, "\n[filesystem]\n");
     FOR_EACH (path, &suggestions->paths) {
         text_add(text, "allow_write = ");
-        (void)quote_path(text, *path); /* it was tried before it was taken */
+        (void)quote_path(text, *path); /* can_be_quoted has checked this. */
         text_add(text, "\n");
     }
     if (suggestions->hosts.count)

@@ -1,23 +1,24 @@
-#include "launcher/report/violations.h"
-
+/* Collects each distinct refusal once, in a block that is safe to show to a person or a model. */
 #include <string.h>
+
+#include "launcher/report/internal.h"
 
 enum { SEEN_SLOTS = 1 << 15, MAX_SEEN = SEEN_SLOTS / 2 };
 
-/* With the backslash escaped as well, each line stands for one name only. */
+/* Escaping "<" keeps a name from closing the block, and escaping "\" keeps it unambiguous. */
 static void add_name(struct text *line, const char *name)
 {
     text_add_escaped(line, name, "<\\");
 }
 
-/* Never 0, which marks a free slot. */
+/* The result is never 0, which marks a free slot. */
 static uint64_t hash_of(const char *string)
 {
     uint64_t hash = hash_string(0, string);
     return hash ? hash : 1;
 }
 
-/* Once the table is full, a line that it lacks counts each time. */
+/* Once the table is full, a line that is not in it is counted every time. */
 static bool is_new(struct violations *violations, const char *line)
 {
     if (!violations->seen)

@@ -12,10 +12,7 @@
 #include <unistd.h>
 
 #include "base/base.h"
-#include "launcher/report/control.h"
-#include "launcher/report/events.h"
-#include "launcher/report/suggest.h"
-#include "launcher/report/violations.h"
+#include "launcher/report/internal.h"
 
 static void log_amendment(void *log, enum verdict verdict, const struct host_pattern *pattern)
 {
