@@ -456,7 +456,7 @@ enum landlock_scope {
 /* Whether this errno means that Landlock is not built, not enabled, or refused by a filter. */
 bool landlock_is_absent(int errno_value);
 /* Returns the kernel's ABI version, or 0 if Landlock is absent. */
-int landlock_query_abi(void);
+int landlock_query_abi(struct error *error);
 /* Returns a new ruleset's descriptor. */
 int landlock_create(uint64_t handled_rights, uint64_t scopes);
 /* EBADFD means that `fd` is a pipe or a socket, which Landlock never restricts. */

@@ -112,10 +112,13 @@ bool landlock_is_absent(int errno_value)
     return errno_value == ENOSYS || errno_value == EOPNOTSUPP || errno_value == EPERM;
 }
 
-int landlock_query_abi(void)
+int landlock_query_abi(struct error *error)
 {
     int abi = (int)syscall(SYS_landlock_create_ruleset, NULL, 0, CREATE_RULESET_VERSION);
-    return abi < 0 && landlock_is_absent(errno) ? 0 : abi;
+    if (abi >= 0)
+        return abi;
+    return landlock_is_absent(errno) ? 0
+                                     : fail_errno(error, "cannot ask the kernel about Landlock");
 }
 
 /* An older kernel accepts the members that it does not know as long as they are zero. */

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/base.h"
-#include "launcher/sandbox/fence.h"
 
 int caller_fill_streams(struct error *error)
 {
@@ -68,7 +67,7 @@ int caller_describe(struct caller *caller, const char *start_directory, struct a
         .host_name = arena_copy(arena, system.nodename),
         .uid = geteuid(),
         .gid = getegid(),
-        .landlock_abi = fence_abi(error),
+        .landlock_abi = landlock_query_abi(error),
     };
     return caller->landlock_abi < 0 ? -1 : 0;
 }

@@ -1,4 +1,8 @@
-/* text -> Policy -> Plan -> kernel, or one of the actions that stop on the way. */
+/*
+ * Data flows one way: conf/ reads text into a Policy, launcher/resolve/ turns that into a Plan, and
+ * launcher/sandbox/ hands the Plan to the kernel. --plan and --explain stop after the second step.
+ * Under the names bwrap and socat, the program is a separate front end that uses none of this.
+ */
 #include <string.h>
 #include <unistd.h>
 
@@ -7,9 +11,8 @@
 #include "launcher/bwrap/bwrap.h"
 #include "launcher/caller.h"
 #include "launcher/describe.h"
-#include "launcher/doctor/diagnosis.h"
 #include "launcher/doctor/doctor.h"
-#include "launcher/supervise/supervisor.h"
+#include "launcher/supervise/supervise.h"
 #include "netbridge/netbridge.h"
 #include "netbridge/socat/socat.h"
 
@@ -59,11 +62,11 @@ static int explain_path(struct run *run, const char *path, struct error *error)
 {
     if (!run->plan.mounts.count && make_plan(run, error) < 0)
         return -1;
-    const struct access_rule *zone =
+    const struct access_rule *rule =
         resolve_explain(&run->plan, &run->caller, &host_view, path, &path, error);
-    if (!zone)
+    if (!rule)
         return -1;
-    describe_zone(&run->output, path, zone);
+    describe_zone(&run->output, path, rule);
     return 0;
 }
 

@@ -14,7 +14,7 @@
 
 #include "base/base.h"
 #include "launcher/bwrap/internal.h"
-#include "launcher/doctor/diagnosis.h"
+#include "launcher/doctor/doctor.h"
 
 enum {
     MAX_ARGS_SIZE = 64 << 20,

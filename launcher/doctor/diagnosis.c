@@ -4,7 +4,7 @@
  * and known to give that errno. The probe changes nothing, creates no namespace, and runs only
  * after a failure.
  */
-#include "launcher/doctor/diagnosis.h"
+#include "launcher/doctor/doctor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,8 +16,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "base/base.h"
-
 enum { MAX_PROC_FILE = 1 << 24, MOUNT_POINT_FIELD = 4 };
 
 static const struct {
@@ -28,7 +26,7 @@ static const struct {
     {"net", "CONFIG_NET_NS", "user.max_net_namespaces"},
     {"ipc", "CONFIG_IPC_NS", "user.max_ipc_namespaces"},
     {"uts", "CONFIG_UTS_NS", "user.max_uts_namespaces"},
-    /* Last, since a caller with CAP_SYS_ADMIN does without it and needs to hear of the others. */
+    /* This comes last, since a caller with CAP_SYS_ADMIN is stopped only by the others. */
     {"user", "CONFIG_USER_NS", "user.max_user_namespaces"},
 };
 
@@ -97,7 +95,7 @@ static void probe_namespaces(struct host_probe *found)
     }
 }
 
-/* Whether process 1 sees this mount, and somewhere other than at its own root. */
+/* Says whether process 1 sees this mount, and somewhere other than at its own root. */
 static bool is_mounted_below_root(unsigned long long mount_id)
 {
     char start[32];
@@ -144,8 +142,8 @@ void probe_host(struct host_probe *found)
 
 struct suspect {
     bool is_present;
-    int errnos[3];       /* with which it refuses */
-    const char *subject; /* the first word of the cause, where that varies */
+    int errnos[3];       /* It makes a system call fail with one of these. */
+    const char *subject; /* This is the first word of the cause, where that varies. */
     const char *cause, *fix;
 };
 
@@ -159,7 +157,7 @@ static bool explains(const struct suspect *suspect, int errno_value)
 
 bool diagnose(int errno_value, const struct host_probe *found, struct diagnosis *diagnosis)
 {
-    /* In the order in which a launch meets them, so that the fix is for what stopped this one. */
+    /* A launch meets the obstacles in this order, so the first match is what stopped it. */
     /* clang-format off */
     const struct suspect suspects[] = {
         {found->inside_nsbox && found->filter_refuses_namespaces, {EPERM, ENOSYS}, "",
@@ -242,6 +240,6 @@ void diagnosis_append(struct error *error)
 {
     struct diagnosis diagnosis;
     if (diagnose_error(error, &diagnosis))
-        error_set_text(error, "%s. Cause: %s. Cure: %s", error->text, diagnosis.cause,
+        error_set_text(error, "%s. Cause: %s. Fix: %s", error->text, diagnosis.cause,
                        diagnosis.fix);
 }

@@ -14,36 +14,31 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "base/base.h"
 #include "launcher/caller.h"
-#include "launcher/doctor/diagnosis.h"
-#include "launcher/sandbox/fence.h"
-#include "launcher/sandbox/message.h"
-#include "launcher/sandbox/namespaces.h"
-#include "launcher/sandbox/tree.h"
-#include "launcher/supervise/supervisor.h"
+#include "launcher/sandbox/sandbox.h"
+#include "launcher/supervise/supervise.h"
 #include "seccomp/filter.h"
 
 struct feature {
     const char *name;
     int (*try)(struct error *error);
     bool needs_namespaces;
-    const char *effect; /* of its absence; NULL if no sandbox starts without it */
-    const char *fix;    /* NULL if the host probe has to find it, or none is needed */
+    const char *effect; /* This is what its absence means, or NULL if no sandbox can start. */
+    const char *fix;    /* It is NULL if the host probe has to find it, or none is needed. */
 };
 
-static int build_bare_tree(struct tree *tree, struct error *error)
+static int build_bare_tree(struct mount_tree *tree, struct error *error)
 {
     const struct mount_op root = {.kind = MOUNT_BIND, .path = "/", .host_path = "/"};
     const struct plan plan = {.network = &(struct network_policy){.mode = NETWORK_NONE}};
-    if (tree_begin(tree, &plan, open("/proc/self", O_PATH | O_CLOEXEC), error) < 0)
+    if (mounts_begin(tree, &plan, open("/proc/self", O_PATH | O_CLOEXEC), error) < 0)
         return -1;
-    return tree_take_step(tree, &root, error);
+    return mounts_apply(tree, &root, error);
 }
 
 static int try_mounts(struct error *error)
 {
-    if (build_bare_tree(&(struct tree){0}, error) < 0)
+    if (build_bare_tree(&(struct mount_tree){0}, error) < 0)
         return -1;
     return mount_new("tmpfs", NULL, MOUNT_NOSUID_NODEV) < 0
                ? fail_errno(error, "cannot make a tmpfs")
@@ -52,7 +47,7 @@ static int try_mounts(struct error *error)
 
 static int try_pivot_root(struct error *error)
 {
-    struct tree tree;
+    struct mount_tree tree;
     if (build_bare_tree(&tree, error) < 0)
         return -1;
     if (fchdir(tree.root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0)
@@ -66,14 +61,14 @@ static int try_proc(struct error *error)
     return proc < 0 ? fail_errno(error, "refused") : 0;
 }
 
-static int forgo_privileges(struct error *error)
+static int set_no_new_privs(struct error *error)
 {
     return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? fail_errno(error, "no_new_privs") : 0;
 }
 
 static int try_filters(struct error *error)
 {
-    if (forgo_privileges(error) < 0 || filter_install(FILTER_SOCKETS, error) < 0)
+    if (set_no_new_privs(error) < 0 || filter_install(FILTER_SOCKETS, error) < 0)
         return -1;
     return filter_install(FILTER_NAMESPACES, error);
 }
@@ -84,7 +79,7 @@ static int try_observer(struct error *error)
     const struct iovec place = {&byte, sizeof byte};
     if (process_vm_readv(getpid(), &place, 1, &place, 1, 0) < 0)
         return fail_errno(error, "process_vm_readv");
-    return forgo_privileges(error) < 0 || filter_install_observer(error) < 0 ? -1 : 0;
+    return set_no_new_privs(error) < 0 || filter_install_observer(error) < 0 ? -1 : 0;
 }
 
 /* Only a seccomp profile answers before the kernel has looked at the descriptor. */
@@ -100,7 +95,7 @@ static int try_inotify(struct error *error)
 
 static int need_landlock(int wanted, struct error *error)
 {
-    int abi = fence_abi(error);
+    int abi = landlock_query_abi(error);
     if (abi < 0)
         return -1;
     if (abi == 0)
@@ -126,7 +121,7 @@ static int try_landlock_sockets(struct error *error)
 static const struct feature features[] = {
     {"the mount API", try_mounts, true, NULL, NULL},
     {"loopback in a network namespace", namespaces_set_up_loopback, true, NULL, NULL},
-    {"pivot_root", try_pivot_root, true, "nsbox enters its root another way that is as tight",
+    {"pivot_root", try_pivot_root, true, "nsbox enters its root with chroot, which is as strict",
      NULL},
     {"a fresh /proc", try_proc, true, "/proc is empty inside",
      "proc = host shows the surrounding one; or leave no part of a container's /proc masked"},
@@ -135,9 +130,9 @@ static const struct feature features[] = {
      "allow process_vm_readv, and run outside any other program that intercepts system calls"},
     {"setns", try_setns, false, "the sandbox stops when the host replaces a masked file",
      "allow it in the seccomp profile"},
-    {"inotify", try_inotify, false, "a mask that the host displaces is found by polling",
+    {"inotify", try_inotify, false, "nsbox polls for masked files that the host renames",
      "raise fs.inotify.max_user_instances, or boot a kernel with CONFIG_INOTIFY_USER"},
-    {"Landlock for writes", try_landlock_writes, false, "mounts alone keep writes in",
+    {"Landlock for writes", try_landlock_writes, false, "only the mounts restrict writes",
      "boot Linux 5.19 or later with landlock in lsm="},
     {"Landlock for signals", try_landlock_signals, false, "in a pipeline, kill 0 fails inside",
      "boot Linux 6.12 or later with landlock in lsm="},
@@ -153,8 +148,10 @@ static int try_empty_sandbox(struct error *error)
     struct caller caller;
     struct plan plan = {0};
     policy_init(&policy);
-    policy.files.proc = PROC_NONE; /* it has a line of its own, and is never a reason to refuse */
-    if (setsid() < 0)              /* so that the terminal stays where it is */
+    /* /proc has its own line in the report, and never stops a launch. */
+    policy.files.proc = PROC_NONE;
+    /* In a new session, the sandbox cannot take the caller's terminal. */
+    if (setsid() < 0)
         return fail_errno(error, "cannot start a session");
     if (caller_describe(&caller, "/", &plan.arena, error) < 0 ||
         resolve(&plan, &policy, &caller, &host_view, error) < 0)
@@ -170,13 +167,13 @@ static int try_empty_sandbox(struct error *error)
     return supervise(&launch, error) == EXIT_NOT_FOUND << 8 ? 0 : -1;
 }
 
-enum place { OUTSIDE, IN_ALL_NAMESPACES, WITHOUT_USER_NAMESPACE };
+enum trial_place { OUTSIDE, IN_ALL_NAMESPACES, WITHOUT_USER_NAMESPACE };
 
 static _Noreturn void child_main(int (*try)(struct error *), int channel)
 {
     struct error error;
     SCOPED_FD self = open("/proc/self", O_PATH | O_CLOEXEC);
-    if (message_send_fds(channel, MESSAGE_NEEDS_IDS, 0, &self, self >= 0) < 0 ||
+    if (message_send_fd(channel, MESSAGE_NEEDS_IDS, 0, self) < 0 ||
         message_await(channel, MESSAGE_GO) < 0)
         _exit(EXIT_SETUP);
     if (try && try(&error) < 0)
@@ -184,7 +181,7 @@ static _Noreturn void child_main(int (*try)(struct error *), int channel)
     _exit(message_send(channel, MESSAGE_ENDED, 0) < 0);
 }
 
-static int hear_child(int channel, enum place place, struct error *error)
+static int await_child(int channel, enum trial_place place, struct error *error)
 {
     struct message message;
     SCOPED_FD process = -1;
@@ -197,12 +194,11 @@ static int hear_child(int channel, enum place place, struct error *error)
         return -1;
     if (message_send(channel, MESSAGE_GO, 0) < 0 || message_receive(channel, &message, NULL, 0) < 0)
         return fail_errno(error, "the trial ended early");
-    *error = message.error;
-    return message.type == MESSAGE_ENDED ? 0 : -1;
+    return message.type == MESSAGE_ENDED ? 0 : message_to_error(&message, error);
 }
 
 /* With no `try`, only getting to the place is tried. */
-static int try_in_child(int (*try)(struct error *), enum place place, struct error *error)
+static int try_in_child(int (*try)(struct error *), enum trial_place place, struct error *error)
 {
     const struct plan plan = {.network = &(struct network_policy){.mode = NETWORK_NONE}};
     int ends[2];
@@ -212,7 +208,7 @@ static int try_in_child(int (*try)(struct error *), enum place place, struct err
     close_fd(&ends[child == 0 ? 0 : 1]);
     if (child == 0)
         child_main(try, ends[1]);
-    int result = child < 0 ? fail_errno(error, "refused") : hear_child(ends[0], place, error);
+    int result = child < 0 ? fail_errno(error, "refused") : await_child(ends[0], place, error);
     close_fd(&ends[0]);
     if (child > 0)
         process_wait(child);
@@ -226,10 +222,10 @@ static void add_error(struct text *report, const struct error *error)
     text_add_escaped(report, error->text, "");
     text_add(report, "\n");
     if (diagnose_error(error, &diagnosis))
-        text_printf(report, "     Cause: %s\n     Cure: %s\n", diagnosis.cause, diagnosis.fix);
+        text_printf(report, "     Cause: %s\n     Fix: %s\n", diagnosis.cause, diagnosis.fix);
 }
 
-static bool examine(struct text *report, const struct feature *feature, enum place place)
+static bool examine(struct text *report, const struct feature *feature, enum trial_place place)
 {
     struct error error;
     if (try_in_child(feature->try, place, &error) == 0) {
@@ -242,18 +238,18 @@ static bool examine(struct text *report, const struct feature *feature, enum pla
     if (feature->effect)
         text_printf(report, "     Effect: %s\n", feature->effect);
     if (feature->fix)
-        text_printf(report, "     Cure: %s\n", feature->fix);
+        text_printf(report, "     Fix: %s\n", feature->fix);
     return false;
 }
 
-/* The namespaces that a launch would end up in, or OUTSIDE. */
-static enum place examine_namespaces(struct text *report)
+/* Returns the namespaces that a launch would end up in, or OUTSIDE. */
+static enum trial_place examine_namespaces(struct text *report)
 {
     const struct feature all = {.name = "user, mount, PID, network, IPC and UTS namespaces"};
     const struct feature most = {.name = "the same without a user namespace, by CAP_SYS_ADMIN"};
     if (examine(report, &all, IN_ALL_NAMESPACES))
         return IN_ALL_NAMESPACES;
-    if (namespaces_need_no_user() && examine(report, &most, WITHOUT_USER_NAMESPACE))
+    if (has_capability(CAP_SYS_ADMIN) && examine(report, &most, WITHOUT_USER_NAMESPACE))
         return WITHOUT_USER_NAMESPACE;
     return OUTSIDE;
 }
@@ -262,7 +258,7 @@ int doctor_main(void)
 {
     struct text report = {0};
     struct error error;
-    enum place inside = examine_namespaces(&report);
+    enum trial_place inside = examine_namespaces(&report);
     for (const struct feature *feature = features; feature < features + COUNT_OF(features);
          feature++) {
         if (feature->needs_namespaces && inside == OUTSIDE)

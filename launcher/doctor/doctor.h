@@ -1,5 +1,41 @@
-/* --doctor: which of the kernel features that nsbox uses work here. */
+/* Finds out which kernel features work on this host, and why it refuses to start a sandbox. */
 #pragma once
 
-/* Prints a line for each feature. Returns the exit status, which is 0 if a sandbox can start. */
+#include "base/base.h"
+
+/* ---- doctor.c ---- */
+
+/* Runs --doctor. Returns the exit status, which is 0 if a sandbox can start. */
 int doctor_main(void);
+
+/* ---- diagnosis.c ---- */
+
+/* What can be seen from this process. Zeroed, it describes a machine that refuses nothing. */
+struct host_probe {
+    bool inside_nsbox;
+    bool filter_refuses_namespaces, filter_refuses_mounts, filter_refuses_chroot;
+    bool lacks_mount_api;
+    bool lacks_proc;
+    const char *missing_option; /* An example is "CONFIG_NET_NS". */
+    const char *zero_limit;     /* An example is "user.max_net_namespaces". */
+    bool userns_clone_is_off;
+    bool in_chroot;
+    bool root_lacks_setfcap;
+    const char *missing_capability; /* This is set only for a caller with CAP_SYS_ADMIN. */
+    bool apparmor_restricts_userns, apparmor_confines;
+};
+
+struct diagnosis {
+    char cause[256];
+    const char *fix;
+};
+
+/* Looks at the calling process, so it sees most from outside the new namespaces. */
+void probe_host(struct host_probe *found);
+/* Finds what would make a step of the set-up fail with this errno. It only reads its arguments. */
+bool diagnose(int errno_value, const struct host_probe *found, struct diagnosis *diagnosis);
+
+/* Does both for an error with the code ERROR_HOST_REFUSED, and returns false for any other. */
+bool diagnose_error(const struct error *error, struct diagnosis *diagnosis);
+/* Adds the cause and the fix, if they are known, to the text of an error that is to be shown. */
+void diagnosis_append(struct error *error);

@@ -9,7 +9,7 @@
 #include "base/base.h"
 #include "launcher/monitor/leases.h"
 #include "launcher/monitor/survey.h"
-#include "launcher/sandbox/message.h"
+#include "launcher/sandbox/sandbox.h"
 
 static int compare_strings(const void *left, const void *right)
 {

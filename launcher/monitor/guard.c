@@ -14,7 +14,7 @@
 #include "launcher/monitor/changes.h"
 #include "launcher/monitor/deletion.h"
 #include "launcher/monitor/survey.h"
-#include "launcher/sandbox/mask.h"
+#include "launcher/sandbox/sandbox.h"
 
 enum {
     /* Watches and a survey take time, which a command that is over at once need not pay. */
@@ -32,7 +32,7 @@ enum {
 
 struct rounds {
     const struct guard *guard;
-    struct tree tree;
+    struct mount_tree tree;
     struct changes changes;
     int64_t *vacant_since; /* for each step */
     int64_t next;          /* 0: not until something changes */
@@ -112,9 +112,9 @@ static int resume_writes(const struct rounds *rounds, struct error *error)
 
 static int enter_sandbox(const struct guard *guard, struct error *error)
 {
-    int user = guard->fds[KEEPER_USER_NAMESPACE];
+    int user = guard->fds[MONITOR_FD_USER_NAMESPACE];
     if ((user >= 0 && setns(user, CLONE_NEWUSER) < 0) ||
-        setns(guard->fds[KEEPER_MOUNT_NAMESPACE], CLONE_NEWNS) < 0)
+        setns(guard->fds[MONITOR_FD_MOUNT_NAMESPACE], CLONE_NEWNS) < 0)
         return fail_errno(error, "cannot join the sandbox to put a mask back");
     return 0;
 }
@@ -334,9 +334,9 @@ static int keep_watch(struct rounds *rounds, struct error *error)
     const int *fds = rounds->guard->fds;
     for (;;) {
         /* The mount table tells of a replacement that inotify misses, as on a network share. */
-        struct pollfd watched[] = {[INIT] = {fds[KEEPER_INIT], POLLIN, 0},
+        struct pollfd watched[] = {[INIT] = {fds[MONITOR_FD_INIT], POLLIN, 0},
                                    [NEWS] = {news, POLLIN, 0},
-                                   [MOUNTS] = {fds[KEEPER_MOUNTINFO], POLLPRI, 0},
+                                   [MOUNTS] = {fds[MONITOR_FD_MOUNTINFO], POLLPRI, 0},
                                    [NAMES] = {rounds->changes.fd, POLLIN, 0}};
         if (poll(watched, COUNT_OF(watched), ms_until(rounds->next)) < 0 && errno != EINTR)
             return fail_errno(error, "cannot watch the masks");
@@ -357,8 +357,8 @@ int guard_run(const struct guard *guard, struct error *error)
     struct rounds rounds = {
         .guard = guard,
         .tree = {.host = -1,
-                 .root = guard->fds[KEEPER_ROOT],
-                 .store = guard->fds[KEEPER_STORE],
+                 .root = guard->fds[MONITOR_FD_ROOT],
+                 .staging = guard->fds[MONITOR_FD_STAGING],
                  .pins = -1,
                  .parent = -1,
                  .self = -1},

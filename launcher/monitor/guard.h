@@ -1,13 +1,13 @@
 /* Puts a mask back when the host replaces the file that it sat on. Runs in the keeper. */
 #pragma once
 
-#include "launcher/sandbox/message.h"
 #include "launcher/monitor/holds.h"
+#include "launcher/sandbox/sandbox.h"
 
 struct guard {
     const struct plan *plan;
     struct holds *holds;
-    int fds[KEEPER_FD_COUNT];
+    int fds[MONITOR_FD_COUNT];
     int channel; /* to nsbox */
     int init_channel;
 };

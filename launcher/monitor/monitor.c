@@ -10,10 +10,11 @@
 #include <unistd.h>
 
 #include "base/base.h"
-#include "launcher/resolve/resolve.h"
 #include "launcher/monitor/guard.h"
+#include "launcher/resolve/resolve.h"
 
-/* From here on, neither a signal to nsbox's group nor a reader of its streams meets the mount monitor. */
+/* From here on, neither a signal to nsbox's group nor a reader of its streams meets the mount
+ * monitor. */
 static int detach(int channel, int init_channel, int notices, struct error *error)
 {
     sigset_t all;
@@ -30,7 +31,7 @@ static int detach(int channel, int init_channel, int notices, struct error *erro
 /* The placeholders must stay until nothing inside runs. */
 static void stop_sandbox(const struct guard *guard, struct error *error)
 {
-    struct pollfd init = {guard->fds[KEEPER_INIT], POLLIN, 0};
+    struct pollfd init = {guard->fds[MONITOR_FD_INIT], POLLIN, 0};
     (void)syscall(SYS_pidfd_send_signal, init.fd, SIGKILL, NULL, 0);
     fail(error, "%s; the sandbox was stopped", error->text);
     (void)message_send_error(guard->channel, MESSAGE_FAILED, 0, error);
@@ -50,9 +51,9 @@ static bool serve(struct guard *guard, struct git_audit *audit)
         return false;
     }
     /* Init starts nothing without the last of these, and tells nsbox if it does not come. */
-    if (message_send(init_channel, MESSAGE_HELD, 0) < 0 ||
-        message_receive(init_channel, &message, guard->fds, KEEPER_FD_COUNT) < 0 ||
-        message_send(init_channel, MESSAGE_GUARDING, 0) < 0)
+    if (message_send(init_channel, MESSAGE_PLACEHOLDERS, 0) < 0 ||
+        message_receive(init_channel, &message, guard->fds, MONITOR_FD_COUNT) < 0 ||
+        message_send(init_channel, MESSAGE_MONITORING, 0) < 0)
         return false;
     if (guard_run(guard, &error) < 0)
         stop_sandbox(guard, &error);
@@ -60,14 +61,14 @@ static bool serve(struct guard *guard, struct git_audit *audit)
 }
 
 static _Noreturn void monitor_main(const struct plan *plan, struct git_audit *audit, int channel,
-                                  int init_channel)
+                                   int init_channel)
 {
     struct holds holds = {0};
     struct guard guard = {plan, &holds, {-1, -1, -1, -1, -1, -1}, channel, init_channel};
     struct error error;
     bool has_run = serve(&guard, audit);
-    int init = take_fd(&guard.fds[KEEPER_INIT]);
-    for (int i = 0; i < KEEPER_FD_COUNT; i++) /* so that the mounts go with init */
+    int init = take_fd(&guard.fds[MONITOR_FD_INIT]);
+    for (int i = 0; i < MONITOR_FD_COUNT; i++) /* so that the mounts go with init */
         close_fd(&guard.fds[i]);
     if (has_run) /* while the kernel takes the mounts down */
         git_audit_run(audit);
@@ -83,7 +84,7 @@ int monitor_open(struct monitor *monitor, const struct plan *plan, struct error 
 }
 
 int monitor_start(struct monitor *monitor, const struct plan *plan, char **own_arguments,
-                 struct error *error)
+                  struct error *error)
 {
     int to_nsbox[2] = {-1, -1};
     SCOPED_FD to_init = take_fd(&monitor->to_init[1]);

@@ -11,10 +11,10 @@
 
 #include "base/base.h"
 #include "launcher/placeholder.h"
-#include "launcher/sandbox/mask.h"
+#include "launcher/sandbox/sandbox.h"
 
 /* The host can also rename another mount point to here, and that mount comes along. */
-static int is_masked(const struct tree *tree, int fd, const struct stat *status,
+static int is_masked(const struct mount_tree *tree, int fd, const struct stat *status,
                      enum mount_kind kind)
 {
     struct statvfs mount;
@@ -22,14 +22,15 @@ static int is_masked(const struct tree *tree, int fd, const struct stat *status,
     int is_top = mount_is_top(fd);
     if (is_top <= 0 || kind == MOUNT_TMPFS)
         return is_top;
-    if (fstatvfs(fd, &mount) < 0 || fstat(tree->store, &store) < 0)
+    if (fstatvfs(fd, &mount) < 0 || fstat(tree->staging, &store) < 0)
         return -1;
     bool shows_host = status->st_dev != store.st_dev && !S_ISCHR(status->st_mode);
     return (mount.f_flag & ST_RDONLY) && !(kind == MOUNT_HIDE && shows_host);
 }
 
 /* Cuts `path` down to the part of it that exists, and opens that. */
-static int open_existing_part(const struct tree *tree, const struct mount_op *step, char *path)
+static int open_existing_part(const struct mount_tree *tree, const struct mount_op *step,
+                              char *path)
 {
     size_t shortest = step->kind == MOUNT_PIN ? strlen(tree->pinned_directory) : 1;
     for (;;) {
@@ -66,7 +67,7 @@ static int judge_absence(const struct mount_op *step, int directory, struct find
 }
 
 /* `fd` is the step's own path, or something that is no directory on the way to it. */
-static int judge_presence(const struct tree *tree, int fd, const struct stat *status,
+static int judge_presence(const struct mount_tree *tree, int fd, const struct stat *status,
                           const struct mount_op *step, struct finding *finding)
 {
     bool is_on_the_way = strcmp(finding->path, step->path) != 0;
@@ -86,7 +87,7 @@ static int judge_presence(const struct tree *tree, int fd, const struct stat *st
     return 0;
 }
 
-static int survey_mask(const struct tree *tree, const struct mount_op *step,
+static int survey_mask(const struct mount_tree *tree, const struct mount_op *step,
                        struct finding *finding)
 {
     struct stat status;
@@ -110,7 +111,7 @@ static int survey_mask(const struct tree *tree, const struct mount_op *step,
     return judge_presence(tree, fd, &status, step, finding);
 }
 
-static bool is_same_link(const struct tree *tree, const struct mount_op *step)
+static bool is_same_link(const struct mount_tree *tree, const struct mount_op *step)
 {
     char text[PATH_MAX] = "";
     SCOPED_FD link = open_within(tree->root, step->path);
@@ -118,7 +119,7 @@ static bool is_same_link(const struct tree *tree, const struct mount_op *step)
            strcmp(text, step->symlink_target) == 0;
 }
 
-int survey(const struct tree *tree, const struct mount_op *step, struct finding *finding)
+int survey(const struct mount_tree *tree, const struct mount_op *step, struct finding *finding)
 {
     struct mount_op mask = *step;
     /* What takes the place of a link needs the mask that the link led to. */

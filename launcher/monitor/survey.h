@@ -1,7 +1,7 @@
 /* Whether a mask is still in its place, seen from outside the sandbox. */
 #pragma once
 
-#include "launcher/sandbox/tree.h"
+#include "launcher/sandbox/sandbox.h"
 
 enum mask_state {
     MASK_INTACT, /* or there is nothing that it would guard */
@@ -19,4 +19,4 @@ struct finding {
 };
 
 /* Failure is -1 and errno. */
-int survey(const struct tree *tree, const struct mount_op *step, struct finding *finding);
+int survey(const struct mount_tree *tree, const struct mount_op *step, struct finding *finding);

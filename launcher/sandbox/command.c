@@ -1,12 +1,57 @@
-#include "launcher/sandbox/command.h"
+/*
+ * The stages that apply to the command's process alone, between vfork(2) and execve(2). Its parent
+ * is already confined. Nothing here needs a namespace.
+ *
+ * vfork saves copying the page tables. It is safe because the parent has one thread and no signal
+ * handler, and sleeps until the exec. The two share their memory until then.
+ */
+#include "launcher/sandbox/internal.h"
 
 #include <errno.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/base.h"
-#include "launcher/sandbox/message.h"
 #include "seccomp/filter.h"
+
+/* This is a stop signal that arrived before the exec. The parent sends it again afterwards. */
+static volatile sig_atomic_t deferred_stop;
+
+static void defer_stop(int number)
+{
+    deferred_stop = number;
+}
+
+static int catch_stop(int number, struct error *error)
+{
+    struct sigaction action;
+    if (sigaction(number, NULL, &action) < 0 ||
+        (action.sa_handler == SIG_DFL && signal(number, defer_stop) == SIG_ERR))
+        return fail_errno(error, "cannot prepare the command's signals");
+    return 0;
+}
+
+/*
+ * A child that stopped before its exec would leave the parent asleep in vfork. execve resets these
+ * handlers. In a shared process group, another member's use of the terminal stops the whole group.
+ */
+static int catch_stops(const struct sandbox *sandbox, struct error *error)
+{
+    if (sandbox->shares_group && (catch_stop(SIGTTIN, error) < 0 || catch_stop(SIGTTOU, error) < 0))
+        return -1;
+    return catch_stop(SIGTSTP, error);
+}
+
+/* The observer only reports, so the sandbox is as strict without it. */
+static int await_supervisor(const struct sandbox *sandbox, struct error *error)
+{
+    int observer = sandbox->is_observed ? filter_install_observer(error) : -1;
+    if (sandbox->is_observed && observer < 0)
+        print_warning("file reports are off: %s", error->text);
+    if (message_send_fd(sandbox->channel, MESSAGE_READY, 0, observer) < 0 ||
+        message_await(sandbox->channel, MESSAGE_GO) < 0)
+        return fail_errno(error, "init cannot reach nsbox");
+    return 0;
+}
 
 static int set_limit(const struct limit_rule *limit, struct error *error)
 {
@@ -19,88 +64,58 @@ static int set_limit(const struct limit_rule *limit, struct error *error)
     return fail_errno(error, "%s: cannot set %s", limit->origin, limit->key);
 }
 
-static int restore_signals(const struct caller_signals *signals, struct error *error)
+static int set_limits(const struct sandbox *sandbox, struct error *error)
 {
+    FOR_EACH (limit, &sandbox->plan->limits)
+        if (set_limit(limit, error) < 0)
+            return -1;
+    return 0;
+}
+
+static int restore_signals(const struct sandbox *sandbox, struct error *error)
+{
+    const struct caller_signals *signals = &sandbox->signals;
     if ((signals->ignores_children && signal(SIGCHLD, SIG_IGN) == SIG_ERR) ||
         sigprocmask(SIG_SETMASK, &signals->mask, NULL) < 0)
         return fail_errno(error, "cannot restore the caller's signals");
     return 0;
 }
 
-/* The observer decides nothing, so the sandbox is as tight without it. */
-static int announce(const struct init *init, struct error *error)
-{
-    int observer = init->is_observed ? filter_install_observer(error) : -1;
-    if (init->is_observed && observer < 0)
-        print_warning("file reports are off: %s", error->text);
-    if (message_send_fds(init->channel, MESSAGE_READY, 0, &observer, observer < 0 ? 0 : 1) < 0 ||
-        message_await(init->channel, MESSAGE_GO) < 0)
-        return fail_errno(error, "init cannot reach nsbox");
-    return 0;
-}
+static int (*const stages[])(const struct sandbox *sandbox, struct error *error) = {
+    catch_stops,
+    await_supervisor,
+    set_limits,
+    restore_signals,
+};
 
-static int prepare(const struct init *init, struct error *error)
+/* Returns only if the command cannot run, and then gives the exit status for that. */
+static int execute(const struct sandbox *sandbox, struct error *error)
 {
-    if (announce(init, error) < 0)
-        return -1;
-    FOR_EACH (limit, &init->plan->limits)
-        if (set_limit(limit, error) < 0)
-            return -1;
-    return restore_signals(&init->signals, error);
-}
-
-/* Returns only if execve fails, and then the exit status for that. */
-static int execute(const struct plan *plan, struct error *error)
-{
-    const char *program = plan->command.items[0];
-    process_execute(program, plan->command.items);
-    fail_errno(error, "cannot run %s", program);
+    for (size_t i = 0; i < COUNT_OF(stages); i++)
+        if (stages[i](sandbox, error) < 0)
+            return EXIT_SETUP;
+    const char *const *command = sandbox->plan->command.items;
+    process_execute(command[0], command);
+    fail_errno(error, "cannot run %s", command[0]);
     return errno == ENOENT || errno == ENOTDIR ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
 }
 
-static volatile sig_atomic_t stop_is_owed;
-
-static void put_stop_off(int number)
-{
-    stop_is_owed = number;
-}
-
-/* Stopped before its exec, the child would leave init asleep in vfork. The exec undoes this. */
-static int catch_stop(int number, struct error *error)
-{
-    struct sigaction action;
-    if (sigaction(number, NULL, &action) < 0 ||
-        (action.sa_handler == SIG_DFL && signal(number, put_stop_off) == SIG_ERR))
-        return fail_errno(error, "cannot prepare the command's signals");
-    return 0;
-}
-
-/* In a shared group, another process's use of the terminal stops the whole group. */
-static int catch_stops(const struct init *init, struct error *error)
-{
-    if (init->shares_group && (catch_stop(SIGTTIN, error) < 0 || catch_stop(SIGTTOU, error) < 0))
-        return -1;
-    return catch_stop(SIGTSTP, error);
-}
-
-static _Noreturn __attribute__((noinline)) void become_command(const struct init *init)
+/* This is never inlined, so that the child does not write to the parent's stack frame. */
+static _Noreturn __attribute__((noinline)) void become_command(const struct sandbox *sandbox)
 {
     struct error error;
-    int status = EXIT_SETUP;
-    if (catch_stops(init, &error) == 0 && prepare(init, &error) == 0)
-        status = execute(init->plan, &error);
-    (void)message_send_error(init->channel, MESSAGE_FAILED, status, &error);
+    int status = execute(sandbox, &error);
+    (void)message_send_error(sandbox->channel, MESSAGE_FAILED, status, &error);
     _exit(status);
 }
 
-pid_t command_start(const struct init *init, struct error *error)
+pid_t command_start(const struct sandbox *sandbox, struct error *error)
 {
-    environ = (char **)init->plan->environment.items; /* also for execvp's PATH */
-    /* Safe, as init has one thread and no handler, and is at rest until the exec. */
+    environ = (char **)sandbox->plan->environment.items; /* execvp takes PATH from here too. */
     pid_t pid = vfork(); // NOLINT(clang-analyzer-security.insecureAPI.vfork)
     if (pid == 0)
-        become_command(init); // NOLINT(clang-analyzer-unix.Vfork)
-    if (pid > 0 && stop_is_owed)
-        kill(pid, stop_is_owed);
+        become_command(sandbox); // NOLINT(clang-analyzer-unix.Vfork)
+    if (pid > 0 && deferred_stop)
+        kill(pid, deferred_stop);
     return pid < 0 ? fail_errno(error, "cannot start the command") : pid;
 }

@@ -1,4 +1,10 @@
-#include "launcher/sandbox/inherited.h"
+/*
+ * An inherited descriptor refers to the host's mounts, where there are no masks. The command could
+ * use it as the base of openat(2), or open /proc/self/fd/N again with more access. Each descriptor
+ * that would bypass the policy in this way is replaced by one for the same file on a safe mount:
+ * a directory or /dev/null from inside the sandbox, and a read-only file from a read-only mount.
+ */
+#include "launcher/sandbox/internal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,8 +13,6 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
-
-#include "base/base.h"
 
 struct fd_name {
     char text[16];
@@ -21,8 +25,8 @@ static struct fd_name name_of(int fd)
     return name;
 }
 
-/* `twin` is an O_PATH descriptor of the same file, by another mount. */
-static int replace(const struct tree *tree, int fd, const struct stat *status, int twin)
+/* `twin` is an O_PATH descriptor of the same file on another mount. */
+static int replace(const struct mount_tree *tree, int fd, const struct stat *status, int twin)
 {
     struct stat found;
     int flags = fcntl(fd, F_GETFL);
@@ -42,32 +46,36 @@ static int replace(const struct tree *tree, int fd, const struct stat *status, i
     return dup2(fresh, fd);
 }
 
-/* Landlock allows all that lies beneath a writable directory, whatever is mounted there inside. */
-static bool escapes_fence(const struct init *init, const char *path)
+/* Landlock allows writes anywhere beneath a writable directory, even where a mask forbids them. */
+static bool could_be_reopened_for_writing(const struct sandbox *sandbox, const char *path)
 {
-    const struct access_rule *zone = plan_rule(init->plan, path);
-    if (zone->access == ACCESS_WRITABLE && !zone->is_private)
+    const struct access_rule *rule = plan_rule(sandbox->plan, path);
+    if (rule->access == ACCESS_WRITABLE && !rule->is_private)
         return false;
-    FOR_EACH (step, &init->plan->mounts)
-        if (step->kind == MOUNT_BIND && !(step->flags & MOUNT_READ_ONLY) &&
-            path_is_within(path, step->host_path))
+    FOR_EACH (op, &sandbox->plan->mounts)
+        if (op->kind == MOUNT_BIND && !(op->flags & MOUNT_READ_ONLY) &&
+            path_is_within(path, op->host_path))
             return true;
-    return zone->denial && init->landlock_abi < LANDLOCK_ABI_REFER;
+    return rule->denial && sandbox->landlock_abi < LANDLOCK_ABI_REFER;
 }
 
-/* Its owner could chmod the host's node. A stream that the caller closed ends at exec anyway. */
-static int reopen_null(const struct tree *tree, int fd, const struct stat *status,
+/*
+ * The owner of /dev/null could fchmod(2) the host's node. A close-on-exec descriptor only fills in
+ * for a stream that the caller had closed, and never reaches the command.
+ */
+static int reopen_null(const struct mount_tree *tree, int fd, const struct stat *status,
                        struct error *error)
 {
     if (status->st_uid != geteuid() || fcntl(fd, F_GETFD) == FD_CLOEXEC)
         return 0;
     SCOPED_FD twin = open_within(tree->root, "/dev/null");
     if (replace(tree, fd, status, twin) < 0)
-        return fail_errno(error, "cannot hand over descriptor %d, /dev/null", fd);
+        return fail_errno(error, "cannot pass on descriptor %d, /dev/null", fd);
     return 0;
 }
 
-static int reopen(const struct tree *tree, const struct init *init, int fd, struct error *error)
+static int reopen(const struct mount_tree *tree, const struct sandbox *sandbox, int fd,
+                  struct error *error)
 {
     char path[PATH_MAX] = "";
     struct stat status;
@@ -81,23 +89,24 @@ static int reopen(const struct tree *tree, const struct init *init, int fd, stru
     int flags = fcntl(fd, F_GETFL);
     if (flags < 0 || readlinkat(tree->self, name_of(fd).text, path, sizeof path - 1) < 0)
         return fail_errno(error, "cannot examine descriptor %d", fd);
-    if (!is_directory &&
-        (flags & (O_WRONLY | O_RDWR) || path[0] != '/' || !escapes_fence(init, path)))
+    if (!is_directory && (flags & (O_WRONLY | O_RDWR) || path[0] != '/' ||
+                          !could_be_reopened_for_writing(sandbox, path)))
         return 0;
     SCOPED_FD twin = is_directory ? open_within(tree->root, path)
                                   : mount_copy_path(tree->host, path, MOUNT_RO_NOSUID_NODEV);
     if (replace(tree, fd, &status, twin) < 0)
-        return fail_errno(error, "cannot hand over descriptor %d, %s, under the policy", fd, path);
+        return fail_errno(error, "cannot pass on descriptor %d, %s, under the policy", fd, path);
     return 0;
 }
 
-int inherited_reopen(const struct tree *tree, const struct init *init, struct error *error)
+int inherited_reopen(const struct mount_tree *tree, const struct sandbox *sandbox,
+                     struct error *error)
 {
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (reopen(tree, init, fd, error) < 0)
+        if (reopen(tree, sandbox, fd, error) < 0)
             return -1;
-    FOR_EACH (fd, &init->plan->kept_fds)
-        if (reopen(tree, init, *fd, error) < 0)
+    FOR_EACH (fd, &sandbox->plan->kept_fds)
+        if (reopen(tree, sandbox, *fd, error) < 0)
             return -1;
     return 0;
 }

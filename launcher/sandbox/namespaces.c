@@ -1,11 +1,12 @@
-#include "launcher/sandbox/namespaces.h"
+/*
+ * Creates init in its namespaces. The supervisor does this, and also writes init's ID maps, since
+ * only a process in the parent user namespace may map more than one ID; see user_namespaces(7).
+ */
+#include "launcher/sandbox/internal.h"
 
 #include <fcntl.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <unistd.h>
-
-#include "base/base.h"
 
 enum { MAP_SIZE_LIMIT = 16 * 1024 };
 
@@ -22,12 +23,7 @@ int namespaces_set_up_loopback(struct error *error)
                                    : 0;
 }
 
-bool namespaces_need_no_user(void)
-{
-    return has_capability(CAP_SYS_ADMIN);
-}
-
-/* Every id that exists out here, as itself. */
+/* Maps every ID of the caller's user namespace to itself. */
 static int add_all_ids(struct text *map, const char *own_map)
 {
     struct text ranges = {0};
@@ -41,7 +37,7 @@ static int add_all_ids(struct text *map, const char *own_map)
     return result;
 }
 
-/* A caller who may map every id does, so that files keep their owners and init can reach them. */
+/* A caller who may map every ID does so. Files then keep their owners, and init can reach them. */
 static int add_map(struct text *map, const char *own_map, unsigned own_id, int to_map_all)
 {
     text_add(map, "");
@@ -56,9 +52,56 @@ int namespaces_map_ids(int process, struct error *error)
     struct text uids = {0}, gids = {0};
     int result = add_map(&uids, "/proc/self/uid_map", geteuid(), CAP_SETUID) < 0 ||
                          add_map(&gids, "/proc/self/gid_map", getegid(), CAP_SETGID) < 0
-                     ? fail_errno(error, "cannot read the caller's id maps")
+                     ? fail_errno(error, "cannot read the caller's ID maps")
                      : ids_write_maps(process, uids.bytes, gids.bytes, error);
     text_free(&uids);
     text_free(&gids);
     return result;
+}
+
+static int answer_id_request(const struct sandbox *sandbox, struct error *error)
+{
+    struct message message;
+    SCOPED_FD process = -1;
+    if (message_receive(sandbox->channel, &message, &process, 1) < 0)
+        return fail_errno(error, "lost contact with init");
+    if (message.type != MESSAGE_NEEDS_IDS)
+        return message_to_error(&message, error);
+    if (sandbox->has_user_namespace && namespaces_map_ids(process, error) < 0)
+        return fail_as(error, ERROR_HOST_REFUSED);
+    return 0;
+}
+
+static pid_t try_spawn(struct sandbox *sandbox, struct error *error)
+{
+    int ends[2];
+    if (message_channel(ends) < 0)
+        return fail_errno(error, "cannot make a channel to init");
+    pid_t pid = namespaces_fork(sandbox->plan, sandbox->has_user_namespace);
+    sandbox->channel = take_fd(&ends[pid == 0 ? 1 : 0]);
+    close_fd(&ends[pid == 0 ? 0 : 1]);
+    if (pid == 0)
+        init_main(sandbox);
+    if (pid < 0) {
+        fail_refused(error, "cannot create the namespaces%s",
+                     sandbox->has_user_namespace ? "" : " in the caller's user namespace");
+    } else if (answer_id_request(sandbox, error) == 0) {
+        return pid;
+    } else {
+        kill(pid, SIGKILL);
+        process_wait(pid);
+    }
+    close_fd(&sandbox->channel);
+    return -1;
+}
+
+/* Where user namespaces are refused, a caller with CAP_SYS_ADMIN can still create the others. */
+pid_t sandbox_spawn(struct sandbox *sandbox, struct error *error)
+{
+    sandbox->has_user_namespace = true;
+    pid_t pid = try_spawn(sandbox, error);
+    if (pid > 0 || !has_capability(CAP_SYS_ADMIN))
+        return pid;
+    sandbox->has_user_namespace = false;
+    return try_spawn(sandbox, error);
 }

@@ -1,4 +1,11 @@
-#include "launcher/sandbox/reaper.h"
+/*
+ * What init does while the command runs: it reaps orphans, forwards signals, reports stops and
+ * enforces the timeout. launcher/supervise/job.c has the other half of job control, and its design.
+ *
+ * This file calls kill(-1), which is safe only in PID 1 of a PID namespace. Anywhere else it would
+ * signal every process of the user.
+ */
+#include "launcher/sandbox/internal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,29 +14,27 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/base.h"
-#include "launcher/sandbox/command.h"
-#include "launcher/sandbox/message.h"
+#include "netbridge/netbridge.h"
 
 enum { TERM_TO_KILL_MS = 2000 };
 
 struct reaper {
-    const struct init *init;
+    const struct sandbox *sandbox;
     int signals;
-    /* What came to the group from outside, so that the command has had it too. */
-    sigset_t sent, typed; /* by a process; by the terminal */
+    /* The process group got these from an outside process, and from the terminal. */
+    sigset_t sent, typed;
     pid_t command;
-    int reported_stop; /* the signal in the last MESSAGE_STOPPED, or 0 if that stop is over */
-    int stop_pipe;     /* the write end that goes with that message, or -1 */
+    int reported_stop; /* This is the signal in the last MESSAGE_STOPPED, or 0 once that is over. */
+    int stop_pipe;     /* This is the write end of that message's pipe, or -1. */
     int wait_status;
     int64_t deadline;
     bool timed_out, is_over;
 };
 
-/* If nsbox is gone, the loop sees the channel close. */
-static void send_to_nsbox(const struct reaper *reaper, enum launch_message type, int value)
+/* If the supervisor is gone, the loop sees the channel close. */
+static void send_to_supervisor(const struct reaper *reaper, enum launch_message type, int value)
 {
-    (void)message_send(reaper->init->channel, type, value);
+    (void)message_send(reaper->sandbox->channel, type, value);
 }
 
 /*
@@ -45,7 +50,7 @@ static int current_stop(const struct reaper *reaper)
     return info.si_code == CLD_STOPPED ? info.si_status : 0;
 }
 
-/* This wakes nsbox if it has stopped with the command. See supervise/job.c. */
+/* This wakes the supervisor if it has stopped with the command. */
 static void withdraw_stop(struct reaper *reaper)
 {
     close_fd(&reaper->stop_pipe);
@@ -62,8 +67,8 @@ static void report_stop(struct reaper *reaper)
         return;
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
-        ends[0] = ends[1] = -1; /* Given no pipe, nsbox resumes the command. */
-    (void)message_send_fd(reaper->init->channel, MESSAGE_STOPPED, number, ends[0]);
+        ends[0] = ends[1] = -1; /* Given no pipe, the supervisor resumes the command. */
+    (void)message_send_fd(reaper->sandbox->channel, MESSAGE_STOPPED, number, ends[0]);
     close_fd(&ends[0]);
     reaper->stop_pipe = ends[1];
     reaper->reported_stop = number;
@@ -88,7 +93,7 @@ static bool is_key(const struct signalfd_siginfo *info)
 }
 
 /* Init is in the command's process group, so it learns what was sent to that. */
-static void take_signals(struct reaper *reaper)
+static void read_signals(struct reaper *reaper)
 {
     struct signalfd_siginfo info;
     bool got_sigchld = false;
@@ -98,14 +103,18 @@ static void take_signals(struct reaper *reaper)
         else if (info.ssi_pid == 0)
             sigaddset(info.ssi_code == SI_KERNEL ? &reaper->typed : &reaper->sent,
                       (int)info.ssi_signo);
-        if (reaper->init->relays_keys && is_key(&info))
-            send_to_nsbox(reaper, MESSAGE_TYPED, (int)info.ssi_signo);
+        if (reaper->sandbox->relays_keys && is_key(&info))
+            send_to_supervisor(reaper, MESSAGE_TYPED, (int)info.ssi_signo);
     }
-    if (got_sigchld) /* after the key that may have caused it */
+    /* A key is reported before the stop or the exit that it may have caused. */
+    if (got_sigchld)
         reap(reaper);
 }
 
-/* Repeats of a signal merge, so they cannot be counted. One key shows that all of them come. */
+/*
+ * Says whether the process group, and so the command, has had this signal already. Pending signals
+ * merge and cannot be counted, but one signal from the terminal shows that all of its kind arrive.
+ */
 static bool came_to_group(struct reaper *reaper, const struct message *message)
 {
     if (message->type == MESSAGE_TYPED)
@@ -132,11 +141,11 @@ static void forget_opposite_signals(struct reaper *reaper, int number)
     }
 }
 
-static void pass_signal_on(struct reaper *reaper, const struct message *message)
+static void forward_signal(struct reaper *reaper, const struct message *message)
 {
     int number = message->value;
-    take_signals(reaper);
-    bool shares_group = reaper->init->shares_group;
+    read_signals(reaper);
+    bool shares_group = reaper->sandbox->shares_group;
     bool command_is_in_group = getpgid(reaper->command) == getpgrp();
     bool is_duplicate = came_to_group(reaper, message) && shares_group && command_is_in_group;
     if (is_duplicate || reaper->is_over)
@@ -152,20 +161,20 @@ static void pass_signal_on(struct reaper *reaper, const struct message *message)
 static void receive_request(struct reaper *reaper)
 {
     struct message message;
-    if (message_receive(reaper->init->channel, &message, NULL, 0) < 0) {
+    if (message_receive(reaper->sandbox->channel, &message, NULL, 0) < 0) {
         reaper->is_over = true;
         return;
     }
-    pass_signal_on(reaper, &message);
+    forward_signal(reaper, &message);
     if (message.value != SIGCONT)
         return;
-    /* nsbox ignores every stop until this answer, so one that still holds is reported again. */
+    /* The supervisor ignores stops until this answer, so a current one is reported again. */
     withdraw_stop(reaper);
-    send_to_nsbox(reaper, MESSAGE_RESUMED, 0);
+    send_to_supervisor(reaper, MESSAGE_RESUMED, 0);
     report_stop(reaper);
 }
 
-static void keep_time(struct reaper *reaper)
+static void enforce_timeout(struct reaper *reaper)
 {
     if (reaper->is_over || ms_until(reaper->deadline) != 0)
         return;
@@ -178,33 +187,33 @@ static void keep_time(struct reaper *reaper)
 
 static void serve(struct reaper *reaper, int socket_requests)
 {
-    enum { SIGNALS, NSBOX, BRIDGE };
+    enum { SIGNALS, SUPERVISOR, BRIDGE };
     struct pollfd watched[] = {[SIGNALS] = {reaper->signals, POLLIN, 0},
-                               [NSBOX] = {reaper->init->channel, POLLIN, 0},
+                               [SUPERVISOR] = {reaper->sandbox->channel, POLLIN, 0},
                                [BRIDGE] = {socket_requests, POLLIN, 0}};
     while (!reaper->is_over) {
         if (poll(watched, COUNT_OF(watched), ms_until(reaper->deadline)) < 0 && errno != EINTR)
             return;
         if (watched[SIGNALS].revents)
-            take_signals(reaper);
-        if (watched[NSBOX].revents)
+            read_signals(reaper);
+        if (watched[SUPERVISOR].revents)
             receive_request(reaper);
         if (watched[BRIDGE].revents && netbridge_serve_inside(socket_requests) < 0)
             watched[BRIDGE].fd = -1;
-        keep_time(reaper);
+        enforce_timeout(reaper);
     }
 }
 
 /* A Ctrl-C that came during set-up found no command yet. */
-static void pass_early_signals_on(const struct reaper *reaper)
+static void forward_early_signals(const struct reaper *reaper)
 {
     for (int number = 1; number <= SIGSYS; number++)
         if (sigismember(&reaper->sent, number) || sigismember(&reaper->typed, number))
             kill(reaper->command, number);
 }
 
-/* So that a stream ends for its peer when the command closes it. */
-static void let_go_of_streams(const struct plan *plan)
+/* A pipe must end for its peer when the command closes it, so init keeps no copy. */
+static void close_streams(const struct plan *plan)
 {
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         close(fd);
@@ -212,31 +221,31 @@ static void let_go_of_streams(const struct plan *plan)
         close(*fd);
 }
 
-/* Keys still come here until nsbox has taken the terminal back and closed its side. */
+/* Keys still come here until the supervisor has taken the terminal back and shut the channel. */
 static void relay_last_keys(struct reaper *reaper)
 {
     struct message message;
-    while (message_receive(reaper->init->channel, &message, NULL, 0) == 0)
+    while (message_receive(reaper->sandbox->channel, &message, NULL, 0) == 0)
         continue;
-    take_signals(reaper);
+    read_signals(reaper);
 }
 
-int reaper_run(const struct init *init, int socket_requests, int keeper, struct error *error)
+int reaper_run(const struct sandbox *sandbox, int socket_requests, int monitor, struct error *error)
 {
     sigset_t all;
     sigfillset(&all);
-    struct reaper reaper = {.init = init, .stop_pipe = -1, .wait_status = SIGKILL};
+    struct reaper reaper = {.sandbox = sandbox, .stop_pipe = -1, .wait_status = SIGKILL};
     reaper.signals = signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC);
     if (reaper.signals < 0)
-        return fail_errno(error, "init cannot listen for signals");
-    take_signals(&reaper);
-    reaper.command = command_start(init, error);
+        return fail_errno(error, "init cannot create a signalfd");
+    read_signals(&reaper);
+    reaper.command = command_start(sandbox, error);
     if (reaper.command < 0)
         return -1;
-    pass_early_signals_on(&reaper);
-    let_go_of_streams(init->plan);
-    if (init->plan->timeout_ms)
-        reaper.deadline = now_ms() + init->plan->timeout_ms;
+    forward_early_signals(&reaper);
+    close_streams(sandbox->plan);
+    if (sandbox->plan->timeout_ms)
+        reaper.deadline = now_ms() + sandbox->plan->timeout_ms;
 
     serve(&reaper, socket_requests);
 
@@ -244,11 +253,12 @@ int reaper_run(const struct init *init, int socket_requests, int keeper, struct 
     kill(-1, SIGKILL);
     while (waitpid(-1, NULL, __WALL) > 0)
         continue;
-    send_to_nsbox(&reaper, MESSAGE_ENDED,
-                  reaper.timed_out ? EXIT_TIMEOUT << 8 : reaper.wait_status);
-    if (keeper >= 0) /* second, as nsbox kills init once the keeper has left */
-        (void)message_send(keeper, MESSAGE_ENDED, 0);
-    if (init->relays_keys)
+    send_to_supervisor(&reaper, MESSAGE_ENDED,
+                       reaper.timed_out ? EXIT_TIMEOUT << 8 : reaper.wait_status);
+    /* The monitor is told second, because the supervisor kills init once the monitor has left. */
+    if (monitor >= 0)
+        (void)message_send(monitor, MESSAGE_ENDED, 0);
+    if (sandbox->relays_keys)
         relay_last_keys(&reaper);
     return 0;
 }

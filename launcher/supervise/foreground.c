@@ -1,4 +1,13 @@
-#include "launcher/supervise/foreground.h"
+/*
+ * Decides the sandbox's process group, and which group is in the terminal's foreground.
+ *
+ * Sharing the caller's group across a PID namespace goes wrong in several ways: kill(0) reaches
+ * outsiders, an editor cannot suspend itself, and an interactive shell cannot name its own group.
+ * So the sandbox gets a group of its own, led by init, and borrows the terminal with tcsetpgrp(3).
+ * The exception is a pipeline, whose other programs need the terminal too. There the sandbox stays
+ * in their group, and the terminal is left alone.
+ */
+#include "launcher/supervise/internal.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,8 +16,6 @@
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#include "base/base.h"
 
 enum { WATCHDOG_WAIT_MS = 500 };
 
@@ -24,7 +31,7 @@ void foreground_plan(struct foreground *foreground)
     *foreground = (struct foreground){.terminal = terminal};
     if (terminal < 0)
         return;
-    pid_t group = getpgrp(); /* 0 if its leader is outside nsbox's PID namespace */
+    pid_t group = getpgrp(); /* This is 0 if its leader is outside nsbox's PID namespace. */
     bool leads_group = group == getpid();
     bool in_pipeline = is_piped(STDIN_FILENO) || is_piped(STDOUT_FILENO) || is_piped(STDERR_FILENO);
     bool was_given_terminal = leads_group || tcgetpgrp(STDIN_FILENO) > 0;
@@ -57,7 +64,7 @@ void foreground_lend(struct foreground *foreground)
     foreground->is_lent = true;
 }
 
-/* True if the group's leader is known to be in nsbox's own PID namespace. */
+/* Says whether the group's leader is known to be in nsbox's own PID namespace. */
 static bool is_outside(pid_t group)
 {
     char path[sizeof "/proc/2147483647/ns/pid"];
@@ -96,7 +103,7 @@ bool foreground_restore(const struct foreground *foreground)
     return is_inside && tcsetpgrp(foreground->terminal, getpgrp()) == 0;
 }
 
-/* Outlives a killed nsbox for as long as the kernel may need to empty the sandbox. */
+/* The watchdog outlives a killed nsbox for as long as the kernel may need to empty the sandbox. */
 static void watchdog_main(const struct foreground *foreground, int lifeline)
 {
     if (close_other_fds(0, (int[]){lifeline, foreground->terminal}, 2) < 0 ||
@@ -116,7 +123,7 @@ static int start_watchdog(struct foreground *foreground)
     int lifeline[2]; /* The write end stays open until nsbox dies. */
     if (pipe2(lifeline, O_CLOEXEC) < 0)
         return -1;
-    foreground->is_lent = foreground_can_lend(foreground); /* for the child's copy */
+    foreground->is_lent = foreground_can_lend(foreground); /* The child needs this in its copy. */
     pid_t pid = fork();
     if (pid < 0)
         return -1;
@@ -137,7 +144,7 @@ int foreground_begin(struct foreground *foreground, pid_t init, struct error *er
     if (setpgid(init, init) < 0)
         return fail_errno(error, "cannot give the sandbox a process group");
     if (foreground->serves_script && start_watchdog(foreground) < 0)
-        return fail_errno(error, "cannot start a process to look after the terminal");
+        return fail_errno(error, "cannot start the process that restores the terminal");
     if (foreground->terminal >= 0)
         foreground_lend(foreground);
     return 0;

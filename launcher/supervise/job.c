@@ -1,6 +1,6 @@
 /*
  * The shell sees only nsbox, so nsbox must be stopped exactly while the command is. The command is
- * init's child: init reports its stops (reaper.c), and sends it signals when nsbox asks.
+ * init's child, so init reports its stops and signals it when nsbox asks; see sandbox/reaper.c.
  *
  *   State     Event                             Action                            Next state
  *   --------  --------------------------------  --------------------------------  ----------
@@ -37,7 +37,7 @@
  * Like any program that stops itself, nsbox loses a SIGCONT that comes during its own kill(2).
  * Then both are stopped, the parent sees that, and the next SIGCONT resumes both.
  */
-#include "launcher/supervise/job.h"
+#include "launcher/supervise/internal.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -46,9 +46,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/base.h"
-
-enum { OWN_GROUP = 0 }; /* as the target of kill(2) */
+enum { OWN_GROUP = 0 }; /* kill(2) takes this for the caller's process group. */
 
 static bool is_terminal_access(int number)
 {

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/base.h"
-#include "launcher/doctor/diagnosis.h"
+#include "launcher/doctor/doctor.h"
 
 #include <cmocka.h>
 
@@ -81,7 +81,7 @@ static void only_a_refusal_is_explained(void **state)
     diagnosis_append(&error);
     assert_int_equal(error.errno_value, ENOSPC);
     assert_non_null(strstr(error.text, "the rule: the step: No space left on device. Cause: "));
-    assert_non_null(strstr(error.text, ". Cure: raise "));
+    assert_non_null(strstr(error.text, ". Fix: raise "));
 }
 
 int main(void)

@@ -1,4 +1,4 @@
-/* nsbox's own process, which stays outside: it starts the others, then relays and waits. */
+/* The supervisor is nsbox's own process. It stays outside, starts the others and waits for them. */
 #pragma once
 
 #include "conf/arguments.h"

@@ -1,4 +1,12 @@
-#include "launcher/supervise/supervisor.h"
+/*
+ * The supervisor's life has three parts: `start` creates the other processes, an event loop serves
+ * them until init reports the end, and `finish` waits until nothing of the run is left. The
+ * sequence of messages is drawn in launcher/sandbox/sandbox.h.
+ *
+ * The supervisor enforces nothing, but it has the last word: the command waits for its second
+ * MESSAGE_GO, which let_command_start sends only if every helper is in place.
+ */
+#include "launcher/supervise/supervise.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,25 +14,23 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/base.h"
 #include "launcher/monitor/monitor.h"
 #include "launcher/report/report.h"
-#include "launcher/sandbox/message.h"
-#include "launcher/supervise/job.h"
-#include "launcher/supervise/spawn.h"
+#include "launcher/supervise/internal.h"
+#include "netbridge/netbridge.h"
 
 struct supervisor {
     const struct plan *plan;
     struct error *error;
     struct report *report;
-    struct init init;
-    pid_t init_pid;
+    struct sandbox sandbox;
+    pid_t init;
     struct monitor monitor;
     struct job job;
     struct loop loop;
     struct watch signals, from_init, from_monitor;
     int wait_status;
-    int64_t deadline; /* of the timeout, or 0 */
+    int64_t deadline; /* This is when the timeout ends, or 0. */
     bool has_started, is_over;
 };
 
@@ -37,8 +43,11 @@ static void on_signals(struct watch *watch, uint32_t events)
     job_receive_signals(&CONTAINER_OF(watch, struct supervisor, signals)->job);
 }
 
-/* So that a stream ends for its peer when the command closes it. Standard error is still needed. */
-static void let_go_of_streams(const struct supervisor *supervisor)
+/*
+ * A pipe must end for its peer when the command closes it, so the supervisor keeps no copy, except
+ * of standard error. The numbers stay occupied, so that no later file is mistaken for a stream.
+ */
+static void close_streams(const struct supervisor *supervisor)
 {
     (void)dup3(supervisor->signals.fd, STDIN_FILENO, O_CLOEXEC);
     (void)dup3(supervisor->signals.fd, STDOUT_FILENO, O_CLOEXEC);
@@ -47,7 +56,7 @@ static void let_go_of_streams(const struct supervisor *supervisor)
             (void)dup3(supervisor->signals.fd, *fd, O_CLOEXEC);
 }
 
-/* The first one brings init its channel to the monitor. */
+/* The first MESSAGE_GO brings init its channel to the monitor. */
 static int send_go(struct supervisor *supervisor)
 {
     SCOPED_FD monitor = take_fd(&supervisor->monitor.to_init[0]);
@@ -58,7 +67,7 @@ static int send_go(struct supervisor *supervisor)
     return 0;
 }
 
-/* One that came during set-up and would end the command at once; 0 if there is none. */
+/* Returns a signal that came during set-up and would end the command at once, or 0. */
 static int fatal_signal(const struct caller_signals *callers)
 {
     static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
@@ -75,38 +84,39 @@ static int fatal_signal(const struct caller_signals *callers)
 /* The command waits for the answer, so a failure here still runs nothing. */
 static int let_command_start(struct supervisor *supervisor, int observer)
 {
-    struct netbridge *bridge = supervisor->init.bridge;
+    struct netbridge *bridge = supervisor->sandbox.bridge;
     struct loop *loop = &supervisor->loop;
     struct error *error = supervisor->error;
-    int early_end = fatal_signal(&supervisor->init.signals);
+    int early_end = fatal_signal(&supervisor->sandbox.signals);
     if (early_end) {
         supervisor->wait_status = early_end;
         return -1;
     }
     if (supervisor->monitor.pid && !supervisor->from_monitor.events)
-        return error->text[0] ? -1 : fail(error, "lost touch with the mount monitor");
+        return error->text[0] ? -1 : fail(error, "lost contact with the mount monitor");
     if (bridge &&
         netbridge_watch(bridge, loop, report_network_listener(supervisor->report), error) < 0)
         return -1;
     if (loop_watch(loop, &supervisor->signals, EPOLLIN) < 0)
         return fail_errno(error, "cannot listen for signals");
-    if (report_start(supervisor->report, loop, supervisor->init_pid, observer, bridge, error) < 0 ||
+    if (report_start(supervisor->report, loop, supervisor->init, observer, bridge, error) < 0 ||
         send_go(supervisor) < 0)
         return -1;
     job_start(&supervisor->job);
     supervisor->has_started = true;
     if (supervisor->plan->timeout_ms)
         supervisor->deadline = now_ms() + supervisor->plan->timeout_ms;
-    supervisor->wait_status = SIGKILL; /* unless init lives to say otherwise */
-    let_go_of_streams(supervisor);
+    supervisor->wait_status = SIGKILL; /* This stands if init dies without reporting. */
+    close_streams(supervisor);
     return 0;
 }
 
-static void give_up(struct supervisor *supervisor, const struct error *why, int exit_status)
+static void on_failure(struct supervisor *supervisor, const struct message *message)
 {
-    if (!supervisor->error->text[0]) /* the monitor's word, if any, is the cause */
-        *supervisor->error = *why;
-    supervisor->wait_status = exit_status << 8;
+    /* If the monitor has sent an error, init failed only because of that. */
+    if (!supervisor->error->text[0])
+        message_to_error(message, supervisor->error);
+    supervisor->wait_status = message->value << 8;
     supervisor->has_started = false;
     supervisor->is_over = true;
 }
@@ -124,7 +134,7 @@ static void handle_message(struct supervisor *supervisor, struct message *messag
         job_receive_message(&supervisor->job, message, -1);
         break;
     case MESSAGE_FAILED:
-        give_up(supervisor, &message->error, message->value);
+        on_failure(supervisor, message);
         break;
     default:
         job_receive_message(&supervisor->job, message, *fd);
@@ -143,11 +153,11 @@ static void on_init_message(struct watch *watch, uint32_t events)
         return;
     }
     if (!supervisor->error->text[0] && (!supervisor->has_started || errno != EPIPE))
-        fail_errno(supervisor->error, "lost touch with init");
+        fail_errno(supervisor->error, "lost contact with init");
     supervisor->is_over = true;
 }
 
-/* Returns false once the monitor has no more to say. */
+/* Returns false once the monitor has closed its channel. */
 static bool receive_from_monitor(struct supervisor *supervisor)
 {
     struct message message;
@@ -156,7 +166,7 @@ static bool receive_from_monitor(struct supervisor *supervisor)
     if (message.type == MESSAGE_REMASKED)
         report_remask(supervisor->report, supervisor->plan->mounts.items[message.value].path);
     else
-        *supervisor->error = message.error;
+        message_to_error(&message, supervisor->error);
     return true;
 }
 
@@ -166,13 +176,13 @@ static void on_monitor_message(struct watch *watch, uint32_t events)
     struct supervisor *supervisor = CONTAINER_OF(watch, struct supervisor, from_monitor);
     if (receive_from_monitor(supervisor))
         return;
-    /* It leaves after init has, unless it failed or was killed. */
+    /* The monitor leaves after init has, unless it failed or was killed. */
     (void)loop_watch(&supervisor->loop, watch, 0);
-    kill(supervisor->init_pid, SIGKILL);
+    kill(supervisor->init, SIGKILL);
 }
 
-/* Blocks rather than handles, so that the command inherits the caller's dispositions. */
-static int take_signals(struct supervisor *supervisor)
+/* Signals are blocked, not handled, so that the command inherits the caller's dispositions. */
+static int block_signals(struct supervisor *supervisor)
 {
     sigset_t relayed;
     sigemptyset(&relayed);
@@ -181,21 +191,22 @@ static int take_signals(struct supervisor *supervisor)
     sigset_t blocked = relayed;
     sigaddset(&blocked, SIGCHLD);
     void (*on_child)(int) = signal(SIGCHLD, SIG_DFL);
-    supervisor->init.signals.ignores_children = on_child == SIG_IGN;
-    if (on_child == SIG_ERR || process_signal_mask(&supervisor->init.signals.mask) < 0 ||
+    supervisor->sandbox.signals.ignores_children = on_child == SIG_IGN;
+    if (on_child == SIG_ERR || process_signal_mask(&supervisor->sandbox.signals.mask) < 0 ||
         sigprocmask(SIG_BLOCK, &blocked, NULL) < 0)
         return fail_errno(supervisor->error, "cannot block signals");
     supervisor->signals.fd = signalfd(-1, &relayed, SFD_NONBLOCK | SFD_CLOEXEC);
-    return supervisor->signals.fd < 0 ? fail_errno(supervisor->error, "cannot listen for signals")
-                                      : 0;
+    if (supervisor->signals.fd < 0)
+        return fail_errno(supervisor->error, "cannot create a signalfd");
+    return 0;
 }
 
 static int open_bridge(struct supervisor *supervisor)
 {
     if (supervisor->plan->network->mode != NETWORK_FILTERED)
         return 0;
-    supervisor->init.bridge = netbridge_open(supervisor->plan->network, supervisor->error);
-    return supervisor->init.bridge ? 0 : -1;
+    supervisor->sandbox.bridge = netbridge_open(supervisor->plan->network, supervisor->error);
+    return supervisor->sandbox.bridge ? 0 : -1;
 }
 
 static int open_loop(struct supervisor *supervisor)
@@ -211,26 +222,25 @@ static int open_loop(struct supervisor *supervisor)
 /* The monitor comes after init, so that it starts and makes placeholders while init is at work. */
 static int start(struct supervisor *supervisor, const struct launch *launch)
 {
-    struct init *init = &supervisor->init;
+    struct sandbox *sandbox = &supervisor->sandbox;
     struct foreground *foreground = &supervisor->job.foreground;
     struct error *error = supervisor->error;
     if (report_open(&supervisor->report, &launch->reports, launch->plan, error) < 0 ||
-        take_signals(supervisor) < 0 || open_bridge(supervisor) < 0 ||
+        block_signals(supervisor) < 0 || open_bridge(supervisor) < 0 ||
         directories_make(launch->plan, error) < 0)
         return -1;
     foreground_plan(foreground);
-    init->shares_group = foreground->shares_group;
-    init->relays_keys = foreground->serves_script;
-    init->is_observed = report_needs_observer(supervisor->report);
-    struct spawned spawned;
-    if (spawn_init(init, &spawned, error) < 0)
+    sandbox->shares_group = foreground->shares_group;
+    sandbox->relays_keys = foreground->serves_script;
+    sandbox->is_observed = report_needs_observer(supervisor->report);
+    supervisor->init = sandbox_spawn(sandbox, error);
+    if (supervisor->init < 0)
         return -1;
-    supervisor->init_pid = spawned.pid;
-    supervisor->from_init.fd = spawned.channel;
-    supervisor->job.channel = spawned.channel;
+    supervisor->from_init.fd = sandbox->channel;
+    supervisor->job.channel = sandbox->channel;
     supervisor->job.signals = supervisor->signals.fd;
-    *error = (struct error){0}; /* of a first try */
-    if (foreground_begin(foreground, spawned.pid, error) < 0 ||
+    *error = (struct error){0}; /* sandbox_spawn may have failed once before it succeeded. */
+    if (foreground_begin(foreground, supervisor->init, error) < 0 ||
         monitor_open(&supervisor->monitor, launch->plan, error) < 0 || send_go(supervisor) < 0 ||
         monitor_start(&supervisor->monitor, launch->plan, launch->own_arguments, error) < 0)
         return -1;
@@ -244,22 +254,22 @@ static void close_bridge(struct supervisor *supervisor)
     bool was_ended = number == SIGHUP || number == SIGINT || number == SIGQUIT ||
                      number == SIGTERM || number == SIGKILL;
     int ending =
-        netbridge_close(supervisor->init.bridge, was_ended ? now_ms() : supervisor->deadline);
+        netbridge_close(supervisor->sandbox.bridge, was_ended ? now_ms() : supervisor->deadline);
     if (ending)
         supervisor->wait_status = ending;
 }
 
 static void finish(struct supervisor *supervisor)
 {
-    struct error trouble;
-    if (supervisor->init_pid > 0)
-        kill(supervisor->init_pid, SIGKILL);
+    struct error error;
+    if (supervisor->init > 0)
+        kill(supervisor->init, SIGKILL);
     close_bridge(supervisor);
-    if (supervisor->init_pid > 0)
-        process_wait(supervisor->init_pid);
+    if (supervisor->init > 0)
+        process_wait(supervisor->init);
     foreground_end(&supervisor->job.foreground);
-    if (monitor_finish(&supervisor->monitor, supervisor->plan, &trouble) < 0)
-        print_warning("%s", trouble.text);
+    if (monitor_finish(&supervisor->monitor, supervisor->plan, &error) < 0)
+        print_warning("%s", error.text);
     while (supervisor->from_monitor.events && receive_from_monitor(supervisor))
         continue;
     if (!supervisor->has_started)
@@ -272,9 +282,9 @@ int supervise(const struct launch *launch, struct error *error)
     struct supervisor supervisor = {
         .plan = launch->plan,
         .error = error,
-        .init = {.plan = launch->plan,
-                 .own_arguments = launch->own_arguments,
-                 .landlock_abi = launch->landlock_abi},
+        .sandbox = {.plan = launch->plan,
+                    .own_arguments = launch->own_arguments,
+                    .landlock_abi = launch->landlock_abi},
         .monitor.to_init = {-1, -1},
         .job.foreground.terminal = -1,
         .signals.ready = on_signals,
@@ -284,9 +294,12 @@ int supervise(const struct launch *launch, struct error *error)
     };
     *error = (struct error){0};
     supervisor.is_over = start(&supervisor, launch) < 0;
-    while (!supervisor.is_over)
-        if (loop_wait(&supervisor.loop, -1) < 0)
-            supervisor.is_over = fail_errno(error, "cannot wait for the sandbox");
+    while (!supervisor.is_over) {
+        if (loop_wait(&supervisor.loop, -1) < 0) {
+            fail_errno(error, "cannot wait for the sandbox");
+            break;
+        }
+    }
     finish(&supervisor);
     if (supervisor.has_started && WIFEXITED(supervisor.wait_status))
         job_take_late_keys();

@@ -1,0 +1,134 @@
+/*
+ * The trusted core, which turns a Plan into a running sandbox. Start reading at init.c.
+ *
+ * A launch involves four processes. The supervisor is the nsbox that the user started. Init is
+ * PID 1 of the new namespaces, and the command is its child. The mount monitor stays outside, and
+ * exists only if the Plan has work for it. They exchange these messages:
+ *
+ *   supervisor                     init                          mount monitor
+ *     |-- clone3(2) ---------------->|
+ *     |<- NEEDS_IDS -----------------|
+ *     | writes the ID maps           |
+ *     |-- GO ----------------------->|
+ *     |-- fork(2) ------------------------------------------------>|
+ *     |                              |<- PLACEHOLDERS -------------|
+ *     |                              | mounts, pivot_root(2)       |
+ *     |                              |-- BUILT ------------------->|
+ *     |                              | confines itself             |
+ *     |                              |<- MONITORING ---------------|
+ *     |<- READY ---------------------| (the command's process      |
+ *     |-- GO ----------------------->|  then calls execve(2))      |
+ *     |<> signals and job control <> |                             |
+ *     |<- REMASKED ------------------------------------------------|
+ *     |<- ENDED ---------------------|-- ENDED ------------------->|
+ *
+ * Init or the monitor may send FAILED to the supervisor at any point. A closed channel counts as
+ * a failure too, so the command starts only if all three processes have done their part.
+ */
+#pragma once
+
+#include <signal.h>
+
+#include "base/base.h"
+#include "launcher/plan.h"
+
+enum launch_message {
+    /* Init sends these. */
+    MESSAGE_NEEDS_IDS, /* It carries init's directory in /proc. */
+    MESSAGE_BUILT,     /* It carries the descriptors of enum monitor_fd. */
+    MESSAGE_READY,     /* It carries the seccomp listener, if there is one. */
+    MESSAGE_STOPPED,   /* The value stopped the command. It carries the stop pipe; see job.c. */
+    MESSAGE_RESUMED,   /* It answers each request to send SIGCONT. */
+    MESSAGE_ENDED,     /* The value is the command's wait status. No other process is left. */
+
+    /* The supervisor sends these. */
+    MESSAGE_GO,             /* The first one carries init's channel to the monitor, if any. */
+    MESSAGE_SIGNAL_COMMAND, /* The value is a signal for the command alone. */
+    MESSAGE_SIGNAL_GROUP,   /* The value is a signal for the sandbox's process group. */
+
+    /* The monitor sends these. */
+    MESSAGE_PLACEHOLDERS, /* Every reserved name now has a placeholder to mount on. */
+    MESSAGE_MONITORING,
+    MESSAGE_REMASKED, /* The value is an index into the Plan's mounts. */
+
+    /* These have more than one sender. */
+    MESSAGE_TYPED,  /* The value is a signal that the terminal sent to the sender's group. */
+    MESSAGE_FAILED, /* It carries an error, and the value is the exit status. */
+};
+
+/* What the monitor needs in order to remask, in the order in which init passes it. */
+enum monitor_fd {
+    MONITOR_FD_INIT, /* This is a pidfd. */
+    MONITOR_FD_ROOT,
+    MONITOR_FD_STAGING,
+    MONITOR_FD_MOUNTINFO,
+    MONITOR_FD_MOUNT_NAMESPACE,
+    MONITOR_FD_USER_NAMESPACE, /* It is not passed if the sandbox has no user namespace. */
+    MONITOR_FD_COUNT,
+};
+
+/* The command gets its signals as the caller left them, not as nsbox has set them since. */
+struct caller_signals {
+    sigset_t mask;
+    bool ignores_children;
+};
+
+/* What init inherits from the supervisor: the Plan, and the facts about this one launch. */
+struct sandbox {
+    const struct plan *plan;
+    char **own_arguments; /* Init overwrites this argv of nsbox's with its own name. */
+    struct caller_signals signals;
+    struct netbridge *bridge; /* It is NULL unless the network is filtered. */
+    int landlock_abi;
+    bool shares_group; /* It stays in nsbox's process group, which may have other members. */
+    bool relays_keys;  /* It takes the terminal from a script, which must still get Ctrl-C. */
+    bool is_observed;
+
+    /* sandbox_spawn sets these two. */
+    bool has_user_namespace;
+    int channel; /* Init and the supervisor each find their own end here. */
+};
+
+/* ---- namespaces.c ---- */
+
+/* Starts init and maps its IDs. Returns its PID. Init then waits for MESSAGE_GO. */
+pid_t sandbox_spawn(struct sandbox *sandbox, struct error *error);
+
+/* --doctor tries these parts of a launch one at a time. */
+
+/* Forks into all of the Plan's namespaces at once. Failure is -1 and errno. */
+pid_t namespaces_fork(const struct plan *plan, bool with_user_namespace);
+/* Maps the caller's IDs to themselves. `process` is the child's directory in /proc. */
+int namespaces_map_ids(int process, struct error *error);
+int namespaces_set_up_loopback(struct error *error);
+
+/* ---- mounts.c ---- */
+
+/* The sandbox's file tree while it is built or remasked. A descriptor is -1 until it exists. */
+struct mount_tree {
+    int host;    /* The sources of bind mounts are looked up in this root. */
+    int root;    /* This is the sandbox's root. */
+    int staging; /* Masks are cloned from this tmpfs, which another mount covers. */
+    int pins;    /* Pins are mounted in this copy of `pinned_directory`, within `staging`. */
+    const char *pinned_directory;
+    int self; /* This is the process's own directory in /proc. */
+    /* This caches the directory that contains `child`, the path of an earlier operation. */
+    int parent;
+    const char *child;
+    bool root_is_first, shares_network;
+};
+
+/* Stops mount propagation to and from the host. */
+int mounts_begin(struct mount_tree *tree, const struct plan *plan, int self, struct error *error);
+int mounts_apply(struct mount_tree *tree, const struct mount_op *op, struct error *error);
+
+/* ---- masks.c: the mount monitor uses these to remask. Failure is -1 and errno. ---- */
+
+/* Returns the deepest directory above every pin, or NULL if there is none. It is never freed. */
+const char *mask_pinned_directory(const struct plan *plan);
+/* Opens `pins` in a staging tmpfs that init has filled. */
+int mask_find_pins(struct mount_tree *tree);
+/* Opens the operation's path, or an ancestor of it, in the tree where its mask is mounted. */
+int mask_open_target(const struct mount_tree *tree, const struct mount_op *op, const char *path);
+/* Masks whatever is at the path now. A symlink other than a placeholder gives ELOOP. */
+int mask_apply(const struct mount_tree *tree, const struct mount_op *op);
