@@ -18,11 +18,11 @@ allowed_domains = github.com
 END
 
 if ! "$nsbox" true; then
-    [ "$(id -u)" -eq 0 ] || echo "Root may need no cure, so you can also try: sudo make demo" >&2
+    [ "$(id -u)" -eq 0 ] || echo "Root may not need this fix, so you can also try: sudo make demo" >&2
     exit 1
 fi
 
-# show TITLE SHELL-TEXT EXPECTED: fails unless the command's output holds the expected words.
+# show TITLE SHELL-TEXT EXPECTED: fails unless the command's output contains the expected words.
 show() {
     printf "\n# %s\n\$ nsbox --conf ../policy.ini -c '%s'\n" "$1" "$2"
     output=$(LC_ALL=C "$nsbox" --conf ../policy.ini -c "$2" 2>&1) || true

@@ -108,7 +108,7 @@ def launch(programs: Programs) -> None:
     own, bubblewrap, floor = medians(200, ours, peer, [programs.floor, TRUE])
     row(work, f"{own:.2f} ms", f"bwrap {bubblewrap:.2f} ms", f"{own / bubblewrap:.2f} x")
     row(work, f"{own:.2f} ms", f"bare clone {floor:.2f} ms", f"{own / floor:.2f} x")
-    nap = ["/bin/sleep", "0.05"]  # long enough for the keeper to begin watching the masks
+    nap = ["/bin/sleep", "0.05"]  # long enough for the mount monitor to start watching
     own, bubblewrap = (took - 50 for took in medians(60, [*ours[:-1], *nap], [*peer[:-1], *nap]))
     row(f"{work}, `sleep 0.05` less its 50 ms", f"{own:.2f} ms", f"bwrap {bubblewrap:.2f} ms",
         f"{own / bubblewrap:.2f} x")
@@ -126,8 +126,8 @@ def many_masks(programs: Programs) -> None:
     make_files(project / "many", 10000)
     few, many = ([programs.nsbox, "--allow-write", name, "--deny-read", f"{name}/*", TRUE]
                  for name in ("few", "many"))
-    stand_in = bwrap(*masks(files), program=[programs.nsbox, "--bwrap"])
-    own, as_bwrap, peer = medians(11, few, stand_in, bwrap(*masks(files)))
+    compatible = bwrap(*masks(files), program=[programs.nsbox, "--bwrap"])
+    own, as_bwrap, peer = medians(11, few, compatible, bwrap(*masks(files)))
     row("1,000 file masks", f"{own:.1f} ms", f"bwrap {peer:.0f} ms", f"{peer / own:.0f} x faster")
     row("1,000 `--ro-bind`, as `bwrap`", f"{as_bwrap:.1f} ms", f"bwrap {peer:.0f} ms",
         f"{peer / as_bwrap:.0f} x faster")
@@ -192,7 +192,7 @@ def idle(programs: Programs) -> None:
 
 
 def in_scratch(uid: int, programs: Programs, work: Callable[[Programs], None]) -> None:
-    """In a child, with copies of the programs, since the checkout may be closed to that user."""
+    """Use a child and copies of the programs, since the checkout may be unreadable to that user."""
     with tempfile.TemporaryDirectory(dir="/var/tmp") as top:
         copies = Programs(shutil.copy(programs.nsbox, f"{top}/nsbox"),
                           shutil.copy(programs.floor, top),

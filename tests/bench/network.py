@@ -28,7 +28,7 @@ class Usage(NamedTuple):
 def usage_of_bridge(nsbox: int) -> Usage:
     children = Path(f"/proc/{nsbox}/task/{nsbox}/children").read_text().split()
     directory = next(f for f in (Path("/proc", child) for child in children)
-                  if (f / "comm").read_text() == "nsbox-bridge\n")
+                     if (f / "comm").read_text() == "nsbox-bridge\n")
     status = dict(line.split()[:2] for line in (directory / "status").read_text().splitlines()
                   if len(line.split()) > 1)
     return Usage(int(status["VmRSS:"]) / 1024, len(os.listdir(directory / "fd")),

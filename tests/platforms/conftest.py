@@ -9,7 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("world", "guest")
 from guest import (  # noqa: E402
-    AS_USER, Podman, documented_cure, like_docker, virtual_machine, with_sysctl,
+    AS_USER, Podman, documented_fix, like_docker, virtual_machine, with_sysctl,
 )
 
 GUESTS = {
@@ -60,7 +60,7 @@ def container_with_mapped_ids(podman):
 
 @pytest.fixture(scope="session")
 def container_like_docker(podman, tmp_path_factory):
-    profile = like_docker(tmp_path_factory.mktemp("profile"), documented_cure())
+    profile = like_docker(tmp_path_factory.mktemp("profile"), documented_fix())
     with podman.container(profile, "--user=1000:1000", "--cap-drop=all") as shell:
         yield shell.start_web_server()
 

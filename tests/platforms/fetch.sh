@@ -19,7 +19,7 @@ mkdir -p "$state/lists/partial" "$directory.part"
 apt apt-get -q update || echo "Some package lists are missing; trying with the rest." >&2
 cd "$directory.part"
 for package; do
-    # The kernel's package only names the one that holds the current version.
+    # The kernel's package only names the one that contains the current version.
     case $package in linux-image-*)
         package=$(apt apt-cache depends "$package" | sed -n 's/.*Depends: //p')
         : "${package:?Debian 12 is not among the sources of apt, so its kernel cannot be had}" ;;

@@ -107,7 +107,7 @@ def lay_out(root: Path, busybox: str | Path) -> None:
         (root / "bin" / name).symlink_to("busybox")
 
 
-def documented_cure() -> set[str]:
+def documented_fix() -> set[str]:
     """The calls that the manual says to allow in Docker's seccomp profile."""
     entry = re.findall("```json(.*?)```", (CHECKOUT / "docs/containers.md").read_text(), re.DOTALL)
     return set(json.loads(entry[0])["names"])
@@ -141,7 +141,8 @@ class Podman:
         ]
         lay_out(directory / "image", "/bin/busybox")
         subprocess.run(["tar", "-cf", "image.tar", "-C", "image", "."], cwd=directory, check=True)
-        subprocess.run([*self.command, "import", "-q", directory / "image.tar", "minimal"], check=True)
+        subprocess.run([*self.command, "import", "-q", directory / "image.tar", "minimal"],
+                       check=True)
 
     def start(self, *words: str) -> subprocess.Popen[bytes]:
         """`podman run` with these words, among which the image is `minimal`."""

@@ -23,10 +23,10 @@ def test_files(guest):
         absent="echo >.mcp.json", hidden_directory="cat keys/a", hidden_file="cat token",
         climb="cat /..$PWD/keys/a",
     )
-    closed = "--allow-write . --deny-write .env --deny-read keys --deny-read token"
-    opened = "--allow-write .. --unprotect .bashrc --unprotect .mcp.json"
-    assert attempts(guest, setup, closed, **acts) == {"write", "rename", "temporary"}
-    assert attempts(guest, setup, opened, **acts) == set(acts)
+    strict = "--allow-write . --deny-write .env --deny-read keys --deny-read token"
+    loose = "--allow-write .. --unprotect .bashrc --unprotect .mcp.json"
+    assert attempts(guest, setup, strict, **acts) == {"write", "rename", "temporary"}
+    assert attempts(guest, setup, loose, **acts) == set(acts)
 
 
 def test_nothing_is_left_behind(guest):

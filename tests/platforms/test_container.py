@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from guest import documented_cure, example, like_docker
+from guest import documented_fix, example, like_docker
 from world import PATIENCE, read_line
 
 HIDES = "echo s >secret; nsbox --proc none --deny-read secret -c 'cat secret 2>&- || echo hidden'"
@@ -85,7 +85,7 @@ def test_a_profile_like_dockers_is_named(podman, tmp_path, allowed, cause):
 
 
 def test_that_profile_still_refusing_pivot_root(podman, tmp_path):
-    profile = like_docker(tmp_path, documented_cure() - {"pivot_root"})
+    profile = like_docker(tmp_path, documented_fix() - {"pivot_root"})
     with podman.container(profile) as shell:
         assert shell.run(HIDES).ok() == "hidden\n"
     with podman.container(profile, "--cap-drop=SYS_CHROOT") as shell:
@@ -93,7 +93,7 @@ def test_that_profile_still_refusing_pivot_root(podman, tmp_path):
 
 
 def test_doctor_names_what_works_only_in_part(podman, tmp_path):
-    profile = like_docker(tmp_path, documented_cure() - {"setns", "process_vm_readv"})
+    profile = like_docker(tmp_path, documented_fix() - {"setns", "process_vm_readv"})
     with podman.container(profile) as shell:
         report = shell.run("nsbox --doctor").ok()
     assert "no   setns" in report and "no   observing system calls: process_vm_readv" in report

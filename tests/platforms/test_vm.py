@@ -98,7 +98,7 @@ def test_no_proc(vm):
 
 
 def test_an_imitation_of_a_kernel_without_network_namespaces(vm):
-    """Such a kernel answers EINVAL, as this one does after `unshare -p`, and lacks the link."""
+    """Such a kernel answers EINVAL, as this one does after `unshare -p`, and lacks the symlink."""
     shell = vm.under("""unshare -m sh -ec '
         for kind in user mnt pid ipc uts; do touch /work/$kind; done
         mount -o bind /work /proc/$$/ns; exec unshare -p "$@"' sh""")

@@ -141,7 +141,7 @@ def observe(world: World, program: Word, text: str, top: str, **options: Any) ->
 
 
 def without_details(messages: str) -> str:
-    """Cuts off bubblewrap's hints and scratch paths, and nsbox's cause and cure."""
+    """Cuts off bubblewrap's hints and scratch paths, and nsbox's cause and fix."""
     cut = r"(Can't make overlay mount on|Can't remount readonly on \S+|EINVAL\.|(?=\. Cause: )).*"
     as_in_glibc = messages.replace("Symbolic link loop", os.strerror(errno.ELOOP))
     return re.sub(cut, r"\1", as_in_glibc.replace("Not supported", os.strerror(errno.ENOTSUP)))

@@ -24,7 +24,7 @@ def all_processes() -> list[int]:
 
 
 def processes_in(world: World) -> list[int]:
-    """The live processes whose working directory is in the world, but for any that is not dumpable."""
+    """The live, dumpable processes whose working directory is in the world."""
     found = []
     for pid in all_processes():
         with contextlib.suppress(OSError):

@@ -168,7 +168,8 @@ def servers(lab):
     lab.start(*far, "nginx", "-p", directory, "-c", "nginx.conf", "-e", "nginx.log")
     lab.start(*far, "tinyproxy", "-d", "-c", "tinyproxy.conf")
     lab.start(*far, "/usr/sbin/sshd", "-D", "-f", "/dev/null", "-h", directory / "host_key",
-              "-oStrictModes=no", "-oPidFile=none", f"-oAuthorizedKeysFile={directory}/user_key.pub")
+              "-oStrictModes=no", "-oPidFile=none",
+              f"-oAuthorizedKeysFile={directory}/user_key.pub")
 
     def all_listen():
         table = Path(f"/proc/{lab.far_pid}/net/tcp").read_text()

@@ -1,4 +1,4 @@
-"""srt, with nsbox's links as its only bwrap and socat. Only `make test-srt` runs this."""
+"""srt, with nsbox's symlinks as its only bwrap and socat. Only `make test-srt` runs this."""
 
 import json
 import os
@@ -18,7 +18,7 @@ SETTINGS = {
 
 @pytest.fixture(scope="session")
 def srt_directory(lab):
-    """Root's checkout may be closed to the user, so the lab gets a view of its own."""
+    """Root's checkout may be unreadable to the user, so the lab gets a view of its own."""
     fetched = os.environ["NSBOX_SRT"]
     if os.getuid() != 0:
         return fetched

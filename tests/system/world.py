@@ -111,7 +111,7 @@ class World:
         self.cleanups = contextlib.ExitStack()
         self.cleanups.callback(remove_tree, top)
 
-    # Files. All that these make belongs to the user, the directories on the way too.
+    # Files. Everything that these create belongs to the user, including parent directories.
 
     def path(self, name: str | Path) -> Path:
         return self.home / str(name)[2:] if str(name).startswith("~/") else self.project / name
