@@ -187,6 +187,8 @@ static int seal(struct mount_tree *tree, const struct mount_op *op)
 
 static int mask(struct mount_tree *tree, const struct mount_op *op)
 {
+    if (op->placeholder == PLACEHOLDER_WATCH) /* There is no file; the monitor watches the name. */
+        return 0;
     bool hides_file = op->kind == MOUNT_HIDE && !op->mode;
     if (hides_file && mask_hide_file(tree, parent_of(tree, op->path), op) == 0)
         return 0;

@@ -1,4 +1,7 @@
-"""What holds an absent name leaves the project clean, and masks outlast the host's edits."""
+"""The mount monitor: placeholders leave the project clean, and masks outlast the host's edits.
+
+Every test runs twice, in the scratch directory and on a btrfs image.
+"""
 
 import contextlib
 import ctypes
@@ -56,7 +59,7 @@ def btrfs(mounts):
 
 
 @pytest.fixture(params=["scratch", "btrfs"])
-def world(world, request):
+def world(world, who, request):
     if request.param == "scratch":
         return world
     top = Path(tempfile.mkdtemp(dir=request.getfixturevalue("btrfs")))
@@ -105,7 +108,14 @@ def test_nothing_is_left_when_nsbox_returns(world, repository, script, flag):
     assert world.snapshot() == before
 
 
-def test_nothing_is_left_in_a_directory_that_the_command_closed(world):
+def test_nothing_is_left_by_one_run_after_another(world, repository):
+    before = world.snapshot()
+    for _ in range(4):
+        world.sh("test -L .env", *FLAGS).ok()
+        assert world.snapshot() == before
+
+
+def test_nothing_is_left_in_a_directory_that_the_command_made_unsearchable(world):
     world.sh("chmod 0 .", "--allow-write=.").ok()
     assert world.project.stat().st_mode & 0o777 == 0
     world.project.chmod(0o700)
@@ -118,7 +128,7 @@ def test_nothing_is_left_soon_after_a_kill(world, repository, kill):
     inside = Inside(world, *FLAGS)
     assert world.snapshot() != before
     kill(inside.process.pid, signal.SIGKILL)
-    wait_until(lambda: not processes_in(world), "the keeper has left")
+    wait_until(lambda: not processes_in(world), "the mount monitor has exited")
     assert world.snapshot() == before
 
 
@@ -127,7 +137,7 @@ def test_after_a_power_cut_the_next_run_cleans_up(world, repository):
     everything_dies = ["unshare", "--map-current-user", "--pid", "--mount-proc", "--kill-child"]
     inside = Inside(world, *FLAGS, through=everything_dies)
     pids = processes_in(world)
-    for pid in pids:  # so that none sees another die
+    for pid in pids:  # Stop them first, so that none sees another die.
         os.kill(pid, signal.SIGSTOP)
     inside.process.kill()
     inside.process.finish()
@@ -147,11 +157,11 @@ def test_overlapping_runs_keep_each_others_protection(world, repository, leaver)
     assert world.snapshot() == before
 
 
-def test_a_run_with_fewer_rules_cannot_lift_anothers_protection(world):
+def test_a_run_with_fewer_rules_cannot_remove_anothers_protection(world):
     strict = Inside(world, "--allow-write=.", "--deny-write=.env")
     world.sh("rm -f .env .bashrc 2>/dev/null || true", "--allow-write=.").ok()
     wait_until(lambda: strict.attempt("stat .env") == "ENOENT" and os.path.lexists(
-        world.path(".env")), "the name is held")
+        world.path(".env")), "the name is reserved")
     strict.expect_held(".env", ".bashrc")
 
 
@@ -168,7 +178,7 @@ def test_clean_up_leaves_what_the_user_put_in_a_placeholders_place(world, reposi
     assert os.readlink(world.path(".zshrc")) == "nowhere"
 
 
-def test_a_file_system_with_no_room_for_placeholders_is_refused_with_the_cure(world):
+def test_a_file_system_with_no_room_for_placeholders_is_refused_with_a_fix(world):
     full = world.mounting("mount -t tmpfs -o mode=755,nr_inodes=4 none ../outside")
     script = '"$@" -c "echo ran" || { code=$?; ls -A ../outside; exit $code; }'
     result = world.run("--allow-write", world.outside, through=[*full, "sh", "-c", script, "sh"])
@@ -186,7 +196,7 @@ REPLACEMENTS = {
 @pytest.mark.parametrize("how", REPLACEMENTS)
 @pytest.mark.parametrize("flag, act, answer", [
     ("--deny-write=sub/file", "truncate", "EROFS"), ("--deny-read=sub/file", "read", "EACCES")])
-def test_a_file_that_the_host_replaces_is_masked_again(world, how, flag, act, answer):
+def test_a_file_that_the_host_replaces_is_remasked(world, how, flag, act, answer):
     world.files("sub/file")
     inside = Inside(world, "--allow-write=.", flag)
     for _ in range(3):
@@ -214,18 +224,28 @@ def test_git_config_on_the_host_is_seen_inside_and_stays_protected(world, reposi
 
 
 @pytest.mark.parametrize("name", [".env", ".bashrc"])
-def test_a_name_that_the_host_removes_is_held_again(world, name):
+def test_a_name_that_the_host_removes_is_reserved_again(world, name):
     world.files(".env")
     inside = Inside(world, *FLAGS[:2])
     world.path(name).unlink()
-    wait_until(lambda: inside.attempt(f"rename {name} {name}x") == "EBUSY", "the name is held")
+    wait_until(lambda: inside.attempt(f"rename {name} {name}x") == "EBUSY", "the name is reserved")
     inside.expect_held(name)
     inside.leave()
     assert os.listdir(world.project) == ([] if name == ".env" else [".env"])
 
 
-def test_a_sandbox_whose_writable_directory_the_host_moves_is_stopped(world, repository):
-    inside = Inside(world, "--allow-write=.")
+def test_a_policy_with_no_reserved_name_is_remasked_without_placeholders(world):
+    world.files("key")
+    inside = Inside(world, "--allow-write=.", "--unprotect=.", "--deny-read=key")
+    world.host("sed -i s/k/K/ key").ok()
+    wait_until(lambda: inside.attempt("read key") == "EACCES", "the mask is back")
+    assert os.listdir(world.project) == ["key"]
+    inside.leave()
+
+
+@pytest.mark.parametrize("flags", [(), ("--unprotect=.", "--deny-read=src/file")])
+def test_a_sandbox_whose_writable_directory_the_host_moves_is_stopped(world, repository, flags):
+    inside = Inside(world, "--allow-write=.", *flags)
     moved = world.project.rename(world.top / "moved")
     inside.process.wait(PATIENCE)
     inside.process.finish().fails(f"{world.project} was moved", "stopped")
@@ -242,10 +262,10 @@ def test_a_sandbox_outlives_a_writable_directory_that_the_host_removes(world):
 
 @pytest.mark.parametrize("script, name", [
     ("rm -rf .git; git init -q .", ".git/commondir"), ("rm -r src; mkdir src", "src/generated")])
-def test_a_name_is_held_again_in_a_directory_that_the_host_replaces(world, repository, script, name):
+def test_a_name_is_reserved_again_in_a_replaced_directory(world, repository, script, name):
     inside = Inside(world, *FLAGS)
     world.host(script).ok()
-    wait_until(lambda: inside.attempt(f"rename {name} {name}x") == "EBUSY", "the name is held")
+    wait_until(lambda: inside.attempt(f"rename {name} {name}x") == "EBUSY", "the name is reserved")
     inside.expect_held(name)
     inside.leave()
     assert not os.path.lexists(world.path(name))
@@ -260,7 +280,7 @@ def test_a_mount_that_the_host_renames_to_a_hidden_name_is_not_taken_for_its_mas
     inside.leave()
 
 
-def test_a_command_cannot_keep_a_mask_off_by_closing_a_directory(world):
+def test_a_command_cannot_keep_a_mask_off_with_an_unsearchable_directory(world):
     world.files("a/b/key")
     host = world.spawn("sh", "-ec", "read _; echo new > new; mv new key", cwd=world.path("a/b"))
     script = """cd a/b; chmod 0 ..; echo closed; read _
@@ -278,7 +298,7 @@ def test_a_sandbox_outlives_a_host_that_keeps_remaking_masked_names(world):
     for _ in range(300):
         for remove, make, name in ((os.rmdir, world.mkdir, ".vscode"),
                                    (os.unlink, lambda n: world.symlink(n, "target"), ".zshrc")):
-            with contextlib.suppress(FileExistsError, NotADirectoryError):  # held meanwhile
+            with contextlib.suppress(FileExistsError, NotADirectoryError):  # A placeholder came.
                 remove(world.path(name))
                 make(name)
     wait_until(lambda: inside.attempt("rename .zshrc other") == "EBUSY", "the mask is back")
@@ -314,9 +334,21 @@ def test_git_commits_in_a_reftable_repository_inside_and_on_the_host(world):
     inside.leave()
 
 
-@pytest.mark.parametrize("then", ["true", "sleep 100", "chmod 500 .git; sleep 100"])
-def test_a_commondir_made_in_a_reftable_repository_is_set_aside(world, repository, then):
+@pytest.fixture
+def reftable(world, repository):
+    """What nsbox knows a reftable repository by. Any version of git can set this up."""
     world.host("mkdir .git/reftable; git config extensions.refStorage reftable").ok()
+
+
+def test_a_reftable_repository_gets_no_commondir(world, reftable):
+    inside = Inside(world, *FLAGS)
+    assert not os.path.lexists(world.path(".git/commondir"))
+    inside.expect_protected(".git/config")
+    inside.leave()
+
+
+@pytest.mark.parametrize("then", ["true", "sleep 100", "chmod 500 .git; sleep 100"])
+def test_a_commondir_made_in_a_reftable_repository_is_set_aside(world, reftable, then):
     result = world.sh(f"echo ../other > .git/commondir; {then}", *FLAGS)
     assert ".git/commondir was created" in result.err
     [kept] = world.path(".git").glob("commondir*")
@@ -482,6 +514,14 @@ def test_placeholders_stay_away_while_the_host_removes_the_project(world, large,
         wait_until(lambda: inside.attempt("create new") == "ok", "the project is writable again")
         inside.expect_held(".env", ".bashrc")
     inside.leave()
+
+
+def test_rm_removes_a_project_that_a_sandbox_is_using(world, repository, large):
+    inside = Inside(world, *FLAGS)
+    slowly = ["strace", "-o", "/dev/null", "-e", "inject=unlinkat:delay_exit=100"]
+    world.spawn("rm", "-rf", world.project, through=slowly, cwd=world.top).finish().ok()
+    assert not world.project.exists()
+    inside.process.finish()
 
 
 def test_a_sandbox_that_is_writing_in_a_project_under_removal_is_stopped(world, large):

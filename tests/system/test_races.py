@@ -54,13 +54,13 @@ def stamps(directory):
 @pytest.mark.parametrize("rule", [
     "--allow-write=sub", "--allow-write=sub/new/", "--allow-read=sub", "--deny-write=sub/absent",
     "--deny-read=sub/file", "--tmpfs=sub/directory"])
-def test_a_directory_turns_into_a_link_during_launch(world, rule):
+def test_a_directory_turns_into_a_symlink_during_launch(world, rule):
     world.files("sub/file sub/directory/ sub/.bashrc ../outside/directory/ ../outside/.bashrc")
     world.write("../outside/file", "secret")
-    link = world.symlink("link", world.outside)
+    symlink = world.symlink("link", world.outside)
     before = stamps(world.outside)
     script = "cat sub/file link/file ../outside/file; touch sub/x link/x ../outside/x; true"
-    with swapping(world.path("sub"), link):
+    with swapping(world.path("sub"), symlink):
         results = [world.run("--allow-write=.", "--deny-read=../outside", rule, "-c", script)
                    for _ in range(ROUNDS)]
     for result in results:
@@ -73,7 +73,7 @@ def test_a_directory_turns_into_a_link_during_launch(world, rule):
 
 @pytest.mark.only_as("user")
 @pytest.mark.parametrize("group", ["own", "other"])
-def test_a_directory_closes_and_opens_during_launch(world, group):
+def test_a_directory_turns_unsearchable_and_back_during_launch(world, group):
     if group == "other" and os.getuid() != 0:
         pytest.skip("giving a directory to another group needs `sudo make test`")
     world.host("git init -q --separate-git-dir store app; ln -s ../key app/.env").ok()
@@ -89,7 +89,7 @@ def test_a_directory_closes_and_opens_during_launch(world, group):
     assert world.run("--allow-write=.", "--unprotect=.", *words[2:]).ok() == "secretran\n"
 
 
-def test_clean_up_follows_a_renamed_directory_and_no_link(world):
+def test_clean_up_follows_a_renamed_directory_and_no_symlink(world):
     world.files("sub/")
     neighbour = Inside(world, "--allow-write", world.outside, "--deny-write=../outside/absent")
     before = stamps(world.outside)
@@ -114,15 +114,15 @@ def test_clean_up_never_removes_a_file_that_arrives_meanwhile(world):
 
 
 @pytest.mark.parametrize("swapped, target", [("sub", "."), ("sub/file", "file")])
-def test_names_turn_into_links_during_re_masking(world, swapped, target):
+def test_names_turn_into_symlinks_during_remasking(world, swapped, target):
     world.files("sub/file ../outside/file")
-    link = world.symlink("link", world.outside / target)
+    symlink = world.symlink("link", world.outside / target)
     before = stamps(world.outside)
     script = "echo up; while ! test -e stop; do cat sub/file link; echo x >> sub/file; done; true"
     process = world.start("--allow-write=.", "--deny-read=../outside", "--deny-write=sub/file",
                           "--deny-write=sub/absent", "-c", f"exec 2>/dev/null; {script}")
     assert process.line() == "up"
-    with swapping(world.path(swapped), link):
+    with swapping(world.path(swapped), symlink):
         time.sleep(ROUNDS * 0.005)
     world.write("stop")
     assert "outside" not in process.finish().out
@@ -137,7 +137,7 @@ def test_nsbox_is_killed_at_any_early_moment(world, kill, number):
         process = world.start("--allow-write=.", "sleep", "100")
         time.sleep(turn / ROUNDS * 0.006)
         kill(process.pid, number)
-        assert process.finish().code == -number  # which also waits for all who hold its pipes
+        assert process.finish().code == -number  # This also waits for its pipes to close.
         wait_until(lambda: not processes_in(world), "no process is left")
         assert world.snapshot() == before
 
