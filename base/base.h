@@ -222,7 +222,7 @@ int list_directory(int directory, bool (*is_wanted)(const struct dirent *entry),
 /*
  * The one format in which nsbox's processes talk to each other: a packet on a SOCK_SEQPACKET socket
  * pair, with a type, a number, an optional payload and optional descriptors (SCM_RIGHTS). Each
- * protocol defines its own enum of types. Sending never raises SIGPIPE.
+ * protocol defines its own enum of types. Only message_write can raise SIGPIPE.
  */
 
 enum {
@@ -249,6 +249,8 @@ int message_send_fd(int channel, int type, int value, int fd);
 int message_send_fds(int channel, int type, int value, const int *fds, size_t count);
 int message_send_payload(int channel, int type, int value, const void *payload, size_t length);
 int message_send_error(int channel, int type, int value, const struct error *error);
+/* Does the same with write(2), which a foreign seccomp filter is likelier to allow than sendmsg. */
+int message_write(int channel, int type, int value, const struct error *error);
 
 /*
  * Fills `fds` in order with close-on-exec descriptors, and the rest of its `count` places with -1.
@@ -395,6 +397,8 @@ int mount_set_propagation(int mount, enum propagation propagation, int at_flags)
 
 int capabilities_in_effect(uint64_t *mask);
 bool has_capability(int number);
+/* Returns the number of a name such as "cap_chown", in any letter case, or -1. */
+int capability_from_name(const char *name);
 /* Raises or lowers one capability in the effective set. It stays in the permitted set. */
 int capability_set_effective(int number, bool is_raised);
 

@@ -59,6 +59,22 @@ int message_channel(int ends[2])
     return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends);
 }
 
+/* Returns the size of the packet. The unused part of the payload is neither cleared nor sent. */
+static size_t compose(struct message *message, int type, int value, const void *payload,
+                      size_t length)
+{
+    message->type = type;
+    message->value = value;
+    message->length = length;
+    memcpy(message->payload, payload, length);
+    return HEADER_SIZE + length;
+}
+
+static size_t error_size(const struct error *error)
+{
+    return offsetof(struct error, text) + strlen(error->text);
+}
+
 static int send_packet(int channel, int type, int value, const void *payload, size_t length,
                        const int *fds, size_t count)
 {
@@ -67,11 +83,8 @@ static int send_packet(int channel, int type, int value, const void *payload, si
         errno = EMSGSIZE;
         return -1;
     }
-    message.type = type;
-    message.value = value;
-    message.length = length;
-    memcpy(message.payload, payload, length);
-    return send_with_fds(channel, &message, HEADER_SIZE + length, fds, count);
+    size_t size = compose(&message, type, value, payload, length);
+    return send_with_fds(channel, &message, size, fds, count);
 }
 
 int message_send(int channel, int type, int value)
@@ -96,8 +109,14 @@ int message_send_payload(int channel, int type, int value, const void *payload, 
 
 int message_send_error(int channel, int type, int value, const struct error *error)
 {
-    size_t length = offsetof(struct error, text) + strlen(error->text);
-    return send_packet(channel, type, value, error, length, NULL, 0);
+    return send_packet(channel, type, value, error, error_size(error), NULL, 0);
+}
+
+int message_write(int channel, int type, int value, const struct error *error)
+{
+    struct message message;
+    size_t size = compose(&message, type, value, error, error_size(error));
+    return write_all(channel, &message, size);
 }
 
 int message_receive(int channel, struct message *message, int *fds, size_t count)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <linux/securebits.h>
+#include <string.h>
 #include <sys/capability.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -13,6 +14,28 @@ enum { FEWEST_CAPABILITIES = 41, MOST_CAPABILITIES = 64 };
 struct capability_sets {
     uint64_t effective, permitted, inheritable;
 };
+
+/* These are in numeric order. Debian's cap_from_name(3) does not link with musl. */
+/* clang-format off */
+static const char *const capability_names[] = {
+    "chown", "dac_override", "dac_read_search", "fowner", "fsetid", "kill", "setgid", "setuid",
+    "setpcap", "linux_immutable", "net_bind_service", "net_broadcast", "net_admin", "net_raw",
+    "ipc_lock", "ipc_owner", "sys_module", "sys_rawio", "sys_chroot", "sys_ptrace", "sys_pacct",
+    "sys_admin", "sys_boot", "sys_nice", "sys_resource", "sys_time", "sys_tty_config", "mknod",
+    "lease", "audit_write", "audit_control", "setfcap", "mac_override", "mac_admin", "syslog",
+    "wake_alarm", "block_suspend", "audit_read", "perfmon", "bpf", "checkpoint_restore",
+};
+/* clang-format on */
+
+int capability_from_name(const char *name)
+{
+    if (strncasecmp(name, "cap_", strlen("cap_")) != 0)
+        return -1;
+    for (size_t i = 0; i < COUNT_OF(capability_names); i++)
+        if (strcasecmp(name + strlen("cap_"), capability_names[i]) == 0)
+            return (int)i;
+    return -1;
+}
 
 static int get_sets(struct capability_sets *sets)
 {

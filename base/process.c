@@ -2,14 +2,44 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <link.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#ifndef __GLIBC__
+/* Returns 1, or -1 on failure. Either ends the walk at the first object, which is the program. */
+static int protect_relro(struct dl_phdr_info *program, size_t size, void *unused)
+{
+    (void)size, (void)unused;
+    uintptr_t page_mask = ~((uintptr_t)getpagesize() - 1);
+    for (size_t i = 0; i < program->dlpi_phnum; i++) {
+        if (program->dlpi_phdr[i].p_type != PT_GNU_RELRO)
+            continue;
+        uintptr_t start = program->dlpi_addr + program->dlpi_phdr[i].p_vaddr;
+        uintptr_t end = (start + program->dlpi_phdr[i].p_memsz) & page_mask;
+        start &= page_mask;
+        if (mprotect((void *)start, end - start, PROT_READ) < 0)
+            return -1;
+    }
+    return 1;
+}
+
+/* musl makes the relocated tables read-only (RELRO) only in a dynamically linked program. */
+__attribute__((constructor)) static void apply_relro(void)
+{
+    if (dl_iterate_phdr(protect_relro, NULL) > 0)
+        return;
+    print_warning("cannot make the relocated data read-only: %s", strerror(errno));
+    _exit(EXIT_SETUP);
+}
+#endif
 
 void process_rename(char **arguments, const char *name)
 {

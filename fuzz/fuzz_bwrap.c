@@ -105,6 +105,18 @@ static void check_request(const struct bwrap_request *request, char *const *word
         check_same_when_listed(request, words, option_words);
 }
 
+static void request_free(struct bwrap_request *request)
+{
+    ARRAY_FREE(&request->warnings);
+    ARRAY_FREE(&request->ops);
+    ARRAY_FREE(&request->command);
+    ARRAY_FREE(&request->environment);
+    ARRAY_FREE(&request->lock_files);
+    ARRAY_FREE(&request->filter_fds);
+    ARRAY_FREE(&request->next_layers);
+    arena_free(&request->arena);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct arena arena = {0};
@@ -124,7 +136,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (parse(&request, words.items, &error) < 0) {
         assert(*error.text && error.code == ERROR_OTHER);
     } else if (request.action == REQUEST_HELP) {
-        bwrap_help(&help);
+        bwrap_help(&help, "bwrap");
         assert(starts_with(help.bytes, "usage: "));
     } else if (request.action != REQUEST_VERSION) {
         assert((request.action == REQUEST_RUN) == (request.command.count > 0));

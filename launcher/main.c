@@ -119,8 +119,11 @@ int main(int argc, char **argv)
         return socat_main(argc, argv);
     if (strcmp(name, "bwrap") == 0)
         return bwrap_main(argc, argv);
-    if (argc > 1 && strcmp(argv[1], "--bwrap") == 0)
+    if (argc > 1 && strcmp(argv[1], "--bwrap") == 0) {
+        static struct arena arena;
+        argv[1] = arena_printf(&arena, "%s --bwrap", argv[0]); /* The usage line shows this. */
         return bwrap_main(argc - 1, argv + 1);
+    }
 
     struct run run = {.arguments = argv};
     struct error error;

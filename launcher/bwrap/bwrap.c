@@ -110,14 +110,14 @@ static void choose_command(struct bwrap_sandbox *sandbox, struct bwrap_request *
             ARRAY_PUSH(&sandbox->working_directories, choices[i]);
 }
 
-/* For a descriptor that the command inherits as well. */
+/* The command inherits this descriptor as well. */
 static void borrow_fd(int *fd)
 {
     if (*fd != UNSET && fcntl(*fd, F_GETFD) < 0)
         *fd = NEVER_OPEN;
 }
 
-/* For one that an option uses up. No inherited one is close-on-exec, so that marks it as used. */
+/* An option uses this descriptor up. No inherited one is close-on-exec, so that marks it. */
 static void claim_fd(int *fd)
 {
     if (*fd != UNSET && (fcntl(*fd, F_GETFD) != 0 || fcntl(*fd, F_SETFD, FD_CLOEXEC) < 0))
@@ -193,21 +193,22 @@ static int read_words(int fd, struct text *words)
     return read_all(fd, words, MAX_ARGS_SIZE) < 0 ? -1 : close(fd);
 }
 
-static int print(enum request_action action, struct error *error)
+static int print(enum request_action action, const char *program, struct error *error)
 {
     struct text text = {0};
     bool is_mistake = action == REQUEST_NO_COMMAND;
     if (action == REQUEST_VERSION)
         text_add(&text, "bubblewrap 0.12.0\n");
     else
-        bwrap_help(&text);
+        bwrap_help(&text, program);
     int result = write_all(is_mistake ? STDERR_FILENO : STDOUT_FILENO, text.bytes, text.length);
     text_free(&text);
     return result < 0 ? fail_errno(error, "Can't print") : is_mistake;
 }
 
 /* Returns the exit status, or -1. */
-static int run(struct bwrap_request *request, char *const *words, struct error *error)
+static int run(struct bwrap_request *request, const char *program, char *const *words,
+               struct error *error)
 {
     if (getuid() != geteuid())
         return fail(error, "setuid use of bubblewrap is not supported");
@@ -217,7 +218,7 @@ static int run(struct bwrap_request *request, char *const *words, struct error *
     if (result < 0)
         return -1;
     if (request->action != REQUEST_RUN)
-        return print(request->action, error);
+        return print(request->action, program, error);
     return run_sandbox(request, error);
 }
 
@@ -228,7 +229,7 @@ int bwrap_main(int argc, char **argv)
     struct error error;
     if (ttyname_r(STDOUT_FILENO, terminal, sizeof terminal) == 0)
         request.terminal = terminal;
-    int status = run(&request, argv + (argc > 0), &error);
+    int status = run(&request, argc ? argv[0] : "bwrap", argv + (argc > 0), &error);
     if (status >= 0)
         return status;
     diagnosis_append(&error);

@@ -33,39 +33,26 @@ struct bwrap_child {
     ARRAY(struct text) filters;
 };
 
-/* Uses write, since the caller's filters may be in force. */
-static void send_report(const struct bwrap_child *child, const struct child_report *report)
-{
-    (void)write_all(child->channel, report, sizeof *report);
-}
-
-static _Noreturn void exit_with_error(const struct bwrap_child *child, const struct error *error)
-{
-    send_report(child, &(struct child_report){.event = CHILD_FAILED, .error = *error});
-    _exit(EXIT_SETUP);
-}
-
-static int announce(const struct bwrap_child *child, enum child_event event, const int *fd,
+static int announce(const struct bwrap_child *child, enum bwrap_message type, int fd,
                     struct error *error)
 {
-    if (send_with_fds(child->channel, &event, sizeof event, fd, fd != NULL) < 0)
-        return fail_errno(error, "init cannot reach nsbox");
+    if (message_send_fd(child->channel, type, 0, fd) < 0)
+        return fail_errno(error, "Can't reach the parent");
     return 0;
 }
 
 static int await_parent(struct bwrap_child *child, struct error *error)
 {
-    ssize_t length = read(child->channel, &(char){0}, 1);
-    if (length == 0)
-        errno = EPIPE;
-    return length == 1 ? 0 : fail_errno(error, "init cannot hear from nsbox");
+    if (message_await(child->channel, BWRAP_GO) < 0)
+        return fail_errno(error, "Lost contact with the parent");
+    return 0;
 }
 
 /* If the parent died before this call, the next await_parent finds the channel closed. */
 static int set_parent_death_signal(bool is_wanted, struct error *error)
 {
     if (prctl(PR_SET_PDEATHSIG, is_wanted ? SIGKILL : 0) < 0)
-        return fail_errno(error, "Can't tie the sandbox to its parent");
+        return fail_errno(error, "Can't set the parent-death signal");
     return 0;
 }
 
@@ -90,7 +77,7 @@ static int ask_for_id_maps(struct bwrap_child *child, struct error *error)
 {
     child->self = open_proc_self();
     if (child->self >= 0)
-        return announce(child, CHILD_CREATED, &child->self, error);
+        return announce(child, BWRAP_CREATED, child->self, error);
     fail_errno(error, "Can't open /proc/self");
     error->errno_value = ENOENT; /* The cause is the missing /proc, not the failure to mount one. */
     return fail_as(error, ERROR_HOST_REFUSED);
@@ -206,7 +193,7 @@ static int drop_privileges(struct bwrap_child *child, struct error *error)
     if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return fail_errno(error, "Can't set no_new_privs");
     if (prctl(PR_SET_DUMPABLE, 1) < 0) /* A change of ids has cleared it. */
-        return fail_errno(error, "Can't open the sandbox to its owner");
+        return fail_errno(error, "Can't make the sandbox dumpable");
     return 0;
 }
 
@@ -214,7 +201,7 @@ static int await_block_fd(struct bwrap_child *child, struct error *error)
 {
     int fd = child->request->block_fd;
     if (fd != UNSET && read(fd, &(char){0}, 1) < 0)
-        return fail_errno(error, "Can't wait for the word to start");
+        return fail_errno(error, "Can't read from --block-fd");
     return 0;
 }
 
@@ -271,7 +258,7 @@ static int install_filters(const struct bwrap_child *child, struct error *error)
 
 static int execute_command(struct bwrap_child *child, struct error *error)
 {
-    if (announce(child, CHILD_READY, NULL, error) < 0 || await_parent(child, error) < 0 ||
+    if (announce(child, BWRAP_READY, -1, error) < 0 || await_parent(child, error) < 0 ||
         install_filters(child, error) < 0)
         return -1;
     process_execute(child->sandbox->program, child->sandbox->command.items);
@@ -309,8 +296,7 @@ static _Noreturn void reap(const struct bwrap_child *child, pid_t command)
     int status;
     for (pid_t pid; (pid = wait(&status)) > 0;)
         if (pid == command)
-            send_report(child,
-                        &(struct child_report){.event = CHILD_REAPED, .wait_status = status});
+            (void)message_write(child->channel, BWRAP_REAPED, status, &(struct error){0});
     _exit(0);
 }
 
@@ -366,5 +352,7 @@ _Noreturn void bwrap_run_child(const struct bwrap_sandbox *sandbox, int channel)
     for (size_t i = 0; i < COUNT_OF(stages); i++)
         if (stages[i](&child, &error) < 0)
             break;
-    exit_with_error(&child, &error); /* The last stage returns only if it fails. */
+    /* The last stage returns only if it fails. The caller's filters may be in force by then. */
+    (void)message_write(channel, BWRAP_FAILED, 0, &error);
+    _exit(EXIT_SETUP);
 }

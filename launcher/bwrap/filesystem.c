@@ -70,6 +70,21 @@ static void choose_proc(const struct bwrap_request *request, struct bwrap_op *op
 }
 
 /*
+ * A magic link in /proc can lead to a file that has no path, such as a namespace; see symlink(7).
+ * realpath(3) then fails with ENOENT, but open(2) works. bubblewrap binds such a source only for
+ * the -try options, and Flatpak relies on that for /proc/self/ns/user.
+ */
+static int open_magic_source(struct bwrap_op *op, const char *given, struct error *error)
+{
+    op->fd = open(given, O_PATH | O_CLOEXEC);
+    if (op->fd >= 0)
+        op->kind = OP_BIND_MAGIC;
+    else if (errno != ENOENT)
+        return fail_errno(error, "Can't find source path %s", given);
+    return 0;
+}
+
+/*
  * Rewrites the sources in the child's copy of the request. This must precede the first mount on
  * "/", after which ".." in a source could lead into the new root.
  */
@@ -88,6 +103,8 @@ static int resolve_sources(const struct bwrap_request *request, struct error *er
             op->source = last_found;
         else if (resolve_source(&op->source, op->flags & OP_OPTIONAL, error) < 0)
             return -1;
+        if (!op->source && open_magic_source(op, given, error) < 0)
+            return -1;
         last_given = given;
         last_found = op->source;
     }
@@ -96,8 +113,7 @@ static int resolve_sources(const struct bwrap_request *request, struct error *er
 
 /* Destinations. */
 
-/* openat2 gives EAGAIN for ".." whenever anything on the machine is renamed or mounted meanwhile.
- */
+/* openat2(2) gives EAGAIN for ".." if anything on the machine is renamed or mounted meanwhile. */
 static int look_up(const struct root_builder *builder, const char *path, unsigned flags)
 {
     for (int attempt = 1;; attempt++) {
@@ -254,6 +270,16 @@ static int bind_fd(struct root_builder *builder, const struct bwrap_op *op, stru
         return fail(error, "Can't bind mount on %s: another file is now at %s", op->path,
                     op->source);
     return attach(builder, op, target, take_fd(&mount)) < 0 ? fail_to_bind(op, error) : 0;
+}
+
+static int bind_magic(struct root_builder *builder, const struct bwrap_op *op, struct error *error)
+{
+    SCOPED_FD source = op->fd;
+    SCOPED_FD target = ensure_destination(builder, op, NODE_FILE, error);
+    if (target < 0)
+        return -1;
+    int mount = mount_copy(source, "", attributes_of(op));
+    return attach(builder, op, target, mount) < 0 ? fail_to_bind(op, error) : 0;
 }
 
 static int copy_data(int file, const struct bwrap_op *op, struct error *error)
@@ -525,7 +551,7 @@ static int (*const performers[])(struct root_builder *builder, const struct bwra
     [OP_OVERLAY] = mount_overlay,    [OP_REMOUNT_RO] = remount_read_only,
     [OP_COVER_RO] = cover_read_only, [OP_DIR] = make_directory,
     [OP_SYMLINK] = make_symlink,     [OP_FILE] = make_file,
-    [OP_CHMOD] = change_mode,
+    [OP_CHMOD] = change_mode,        [OP_BIND_MAGIC] = bind_magic,
 };
 
 static int start_empty_root(struct root_builder *builder, struct error *error)
@@ -542,8 +568,7 @@ static bool needs_staging(const struct bwrap_request *request)
     return false;
 }
 
-/* open_tree clones only from an attached, bindable mount, so it gets a root of its own to sit on.
- */
+/* open_tree(2) clones only from an attached, bindable mount, so this one gets a root to sit on. */
 static int mount_staging(struct root_builder *builder, struct error *error)
 {
     if (start_empty_root(builder, error) < 0)

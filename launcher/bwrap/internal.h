@@ -26,6 +26,7 @@ enum {
 enum bwrap_op_kind {
     OP_BIND,        /* the host's `source`, with every mount beneath it */
     OP_BIND_FD,     /* the same, where `source` must be the file that `fd` has open */
+    OP_BIND_MAGIC,  /* what `fd` has open, which no path but a magic link leads to */
     OP_BIND_DATA,   /* a new file with `mode` that holds the contents of `fd` */
     OP_TMPFS,       /* with `mode` and `size` */
     OP_DEVPTS,      /* private pseudo-terminals */
@@ -109,8 +110,7 @@ struct bwrap_request {
 /* `words` leaves out the program's name. Both lists end in NULL and must outlive the request. */
 int request_parse(struct bwrap_request *request, char *const *words, char *const *environment,
                   struct error *error);
-void request_free(struct bwrap_request *request);
-void bwrap_help(struct text *text);
+void bwrap_help(struct text *text, const char *program);
 
 /* What follows from a request, given who makes it. */
 struct bwrap_sandbox {
@@ -131,21 +131,13 @@ struct bwrap_sandbox {
     string_array working_directories; /* The first that can be entered is used. */
 };
 
-/*
- * The child reports its progress on a SOCK_SEQPACKET socket. The parent answers the first two
- * reports with one byte each, and the child waits for that.
- */
-enum child_event {
-    CHILD_CREATED, /* with the child's directory in /proc, for the id maps */
-    CHILD_READY,   /* The next step is execve. */
-    CHILD_FAILED,  /* with `error` */
-    CHILD_REAPED,  /* The command has ended with `wait_status`. Only a reaper says so. */
-};
-
-struct child_report {
-    enum child_event event;
-    int wait_status;
-    struct error error;
+/* parent.c draws the order of these messages. */
+enum bwrap_message {
+    BWRAP_CREATED, /* It carries the child's directory in /proc, for the ID maps. */
+    BWRAP_READY,   /* The child's next step is execve(2). */
+    BWRAP_GO,      /* The parent answers each of the two above with this. */
+    BWRAP_FAILED,  /* It carries an error. */
+    BWRAP_REAPED,  /* The value is the command's wait status. Only a reaper sends it. */
 };
 
 /* Returns the command's exit status as a shell gives it, or -1 if the command never ran. */

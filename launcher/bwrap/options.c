@@ -28,9 +28,9 @@ struct option_use {
 
 struct bwrap_option {
     const char *name;
-    const char *values; /* a word for each */
+    const char *values; /* It has one word for each value. */
     int (*apply)(const struct option_use *use);
-    unsigned detail; /* for `apply`: flags, or the offset of a field in the request */
+    unsigned detail; /* `apply` reads this as flags, or as the offset of a field. */
     const char *help;
 };
 
@@ -42,7 +42,7 @@ static size_t value_count(const struct bwrap_option *option)
     return count;
 }
 
-/* A number from 0 to `limit`, spelt as strtol takes it, or -1. */
+/* Returns a number from 0 to `limit`, written as strtol(3) takes it, or -1. */
 static int read_number(const char *word, int base, int limit)
 {
     char *end;
@@ -150,7 +150,7 @@ static int clear_variables(const struct option_use *use)
     return 0;
 }
 
-/* As setenv does, so a variable keeps its place. With no value, as unsetenv does. */
+/* A variable keeps its place, as with setenv(3). A NULL value removes it. */
 static void replace_variable(struct bwrap_request *request, const char *name, const char *value)
 {
     const char *entry = value ? arena_printf(&request->arena, "%s=%s", name, value) : NULL;
@@ -201,32 +201,16 @@ static int add_filter(const struct option_use *use)
     return 0;
 }
 
-/* In the order of their numbers. Debian's libcap has a lookup, but it does not link with musl. */
-/* clang-format off */
-static const char *const capability_names[] = {
-    "chown", "dac_override", "dac_read_search", "fowner", "fsetid", "kill", "setgid", "setuid",
-    "setpcap", "linux_immutable", "net_bind_service", "net_broadcast", "net_admin", "net_raw",
-    "ipc_lock", "ipc_owner", "sys_module", "sys_rawio", "sys_chroot", "sys_ptrace", "sys_pacct",
-    "sys_admin", "sys_boot", "sys_nice", "sys_resource", "sys_time", "sys_tty_config", "mknod",
-    "lease", "audit_write", "audit_control", "setfcap", "mac_override", "mac_admin", "syslog",
-    "wake_alarm", "block_suspend", "audit_read", "perfmon", "bpf", "checkpoint_restore",
-};
-/* clang-format on */
-
-/* The mask that "cap_chown", a number or "all" names, in any letter case; 0 for any other word. */
+/* Returns the mask for "cap_chown", a number or "all", in any letter case, and otherwise 0. */
 static uint64_t capability_mask(const char *word)
 {
     unsigned long long number;
     if (strcasecmp(word, "all") == 0)
         return UINT64_MAX;
-    if (parse_number(word, strlen(word), 63, &number)) /* bubblewrap reads 010 as octal */
-        return word[0] == '0' && word[1] ? 0 : UINT64_C(1) << number;
-    if (strncasecmp(word, "cap_", strlen("cap_")) != 0)
-        return 0;
-    for (size_t i = 0; i < COUNT_OF(capability_names); i++)
-        if (strcasecmp(word + strlen("cap_"), capability_names[i]) == 0)
-            return UINT64_C(1) << i;
-    return 0;
+    if (parse_number(word, strlen(word), 63, &number)) /* bubblewrap reads 010 as octal. */
+        return word[0] == '0' && word[1] ? 0 : CAPABILITY_BIT(number);
+    int named = capability_from_name(word);
+    return named < 0 ? 0 : CAPABILITY_BIT(named);
 }
 
 static int change_capabilities(const struct option_use *use)
@@ -510,7 +494,7 @@ static const struct bwrap_option options[] = {
     {"--file", "FD DEST", apply_file, 0, "write what FD holds to a file"},
     {"--bind-data", "FD DEST", apply_bind_data, 0, "cover a file with what FD holds"},
     {"--ro-bind-data", "FD DEST", apply_bind_data, OP_READ_ONLY, "the same, read-only"},
-    {"--symlink", "SRC DEST", apply_symlink, 0, "make DEST a link to SRC"},
+    {"--symlink", "SRC DEST", apply_symlink, 0, "make DEST a symlink to SRC"},
 
     {"--seccomp", "FD", add_filter, false, "install the BPF filter that FD holds"},
     {"--add-seccomp-fd", "FD", add_filter, true, "the same, for any number of filters"},
@@ -541,9 +525,11 @@ static const struct bwrap_option *find_option(const char *name)
     return NULL;
 }
 
-void bwrap_help(struct text *text)
+void bwrap_help(struct text *text, const char *program)
 {
-    text_add(text, "usage: bwrap [OPTIONS...] [--] COMMAND [ARGS...]\n\n");
+    text_add(text, "usage: ");
+    text_add_escaped(text, program, "");
+    text_add(text, " [OPTIONS...] [--] COMMAND [ARGS...]\n\n");
     for (const struct bwrap_option *option = options; option < options + COUNT_OF(options);
          option++)
         text_printf(text, "    %s %-*s%s\n", option->name,
@@ -711,16 +697,4 @@ int request_parse(struct bwrap_request *request, char *const *words, char *const
     if (!request->command.count)
         request->action = REQUEST_NO_COMMAND;
     return check_combinations(request, error);
-}
-
-void request_free(struct bwrap_request *request)
-{
-    ARRAY_FREE(&request->warnings);
-    ARRAY_FREE(&request->ops);
-    ARRAY_FREE(&request->command);
-    ARRAY_FREE(&request->environment);
-    ARRAY_FREE(&request->lock_files);
-    ARRAY_FREE(&request->filter_fds);
-    ARRAY_FREE(&request->next_layers);
-    arena_free(&request->arena);
 }

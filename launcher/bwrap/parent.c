@@ -1,15 +1,18 @@
 /*
  * The process that the caller started. It stays outside the sandbox, and does only what the child
- * cannot do for itself (see enum child_event for the reports):
+ * cannot do for itself:
  *
- *   parent                                  child
- *   clone                               ->
- *                                       <-  CHILD_CREATED
- *   id maps, --info-fd; one byte        ->  builds the sandbox
- *                                       <-  CHILD_READY
- *   one byte                            ->  execve, which closes the channel unless a reaper stays
- *   exit status, --json-status-fd       <-  its own exit, or CHILD_REAPED
+ *   parent                              child
+ *     |-- clone3(2) --------------------->|
+ *     |<- CREATED ------------------------|
+ *     | writes the ID maps and --info-fd  |
+ *     |-- GO ---------------------------->| builds the sandbox
+ *     |<- READY --------------------------|
+ *     |-- GO ---------------------------->| execve(2) closes the channel, unless a reaper stays
+ *     |<- REAPED, or the child's exit ----|
+ *     | writes --json-status-fd
  *
+ * The command can trace the reaper and send messages in its name, so none of them is trusted.
  * Like bubblewrap, it relays no signals, and what the command starts may outlive it.
  */
 #include <errno.h>
@@ -17,7 +20,6 @@
 #include <sched.h>
 #include <stdio.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -93,25 +95,6 @@ static int fail_to_clone(unsigned flags, struct error *error)
     return fail_as(error, ERROR_HOST_REFUSED);
 }
 
-/* The command can trace the reaper and send reports in its name, so nothing in one is trusted. */
-static int receive_report(int channel, struct child_report *report, int *fd)
-{
-    *report = (struct child_report){0};
-    ssize_t length = receive_with_fds(channel, report, sizeof *report, fd, fd != NULL);
-    /* If the child left with a byte unread, ECONNRESET comes once, before its last report. */
-    if (length < 0 && errno == ECONNRESET)
-        length = receive_with_fds(channel, report, sizeof *report, fd, fd != NULL);
-    report->error.text[sizeof report->error.text - 1] = '\0';
-    if (length == 0)
-        errno = EPIPE;
-    return length > 0 ? 0 : -1;
-}
-
-static int let_child_proceed(const struct bwrap_parent *parent)
-{
-    return send_with_fds(parent->channel, "", 1, NULL, 0);
-}
-
 static int map_ids(const struct bwrap_parent *parent, struct error *error)
 {
     const struct bwrap_sandbox *sandbox = parent->sandbox;
@@ -125,13 +108,10 @@ static int map_ids(const struct bwrap_parent *parent, struct error *error)
 
 static int await_creation(struct bwrap_parent *parent, struct error *error)
 {
-    struct child_report report;
-    if (receive_report(parent->channel, &report, &parent->child_proc) < 0)
-        return fail_errno(error, "Can't hear from init");
-    if (report.event == CHILD_CREATED)
-        return 0;
-    *error = report.error;
-    return -1;
+    struct message message;
+    if (message_receive(parent->channel, &message, &parent->child_proc, 1) < 0)
+        return fail_errno(error, "Lost contact with the child");
+    return message.type == BWRAP_CREATED ? 0 : message_to_error(&message, error);
 }
 
 static void kill_child(struct bwrap_parent *parent)
@@ -146,8 +126,8 @@ static int try_create_child(struct bwrap_parent *parent, struct error *error)
     unsigned flags = parent->sandbox->namespaces;
     bool is_nested = parent->sandbox->request->pidns_fd != UNSET && (flags & CLONE_NEWPID);
     int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail_errno(error, "Can't make a channel to init");
+    if (message_channel(ends) < 0)
+        return fail_errno(error, "Can't make a channel to the child");
     parent->channel = ends[0];
     parent->child = is_nested ? fork_beneath_joined(flags) : fork_into_namespaces(flags);
     if (parent->child == 0) {
@@ -184,7 +164,7 @@ static int create_child(struct bwrap_parent *parent, struct error *error)
 static int die_with_caller(pid_t caller, struct error *error)
 {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
-        return fail_errno(error, "Can't tie the sandbox to the caller");
+        return fail_errno(error, "Can't set the parent-death signal");
     return getppid() == caller ? 0 : fail(error, "the caller has ended");
 }
 
@@ -226,22 +206,21 @@ static int let_child_build(const struct bwrap_parent *parent, struct error *erro
         return fail_errno(error, "Can't close the inherited descriptors");
     if (request->userns_block_fd != UNSET && read(request->userns_block_fd, &(char){0}, 1) < 0)
         return fail_errno(error, "Can't wait for the id maps");
-    (void)let_child_proceed(parent); /* If the child is gone, its last report says why. */
+    /* If the child is gone, its last message says why. */
+    (void)message_send(parent->channel, BWRAP_GO, 0);
     return 0;
 }
 
 /* Returns the command's wait status, or -1. */
 static int await_command(struct bwrap_parent *parent, struct error *error)
 {
-    struct child_report report;
-    while (receive_report(parent->channel, &report, NULL) == 0) {
-        if (report.event == CHILD_REAPED)
-            return report.wait_status & 0xffff;
-        if (report.event != CHILD_READY) {
-            *error = report.error;
-            return -1;
-        }
-        parent->has_started = let_child_proceed(parent) == 0;
+    struct message message;
+    while (message_receive(parent->channel, &message, NULL, 0) == 0) {
+        if (message.type == BWRAP_REAPED)
+            return message.value & 0xffff;
+        if (message.type != BWRAP_READY)
+            return message_to_error(&message, error);
+        parent->has_started = message_send(parent->channel, BWRAP_GO, 0) == 0;
     }
     int status = process_wait(parent->child);
     return status < 0 ? fail_errno(error, "Can't wait for the sandbox") : status;

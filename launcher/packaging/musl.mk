@@ -5,11 +5,11 @@ ifneq ($(filter musl-gcc %/musl-gcc,$(CC)),)
 LANGUAGE += -idirafter /usr/include -idirafter /usr/include/$(shell $(CC) -print-multiarch)
 LIBRARIES := $(foreach name,cap inih,$(shell $(CC) -print-file-name=lib$(name).a))
 
-# The wrapper knows no -static-pie, and this build has no room for a PIE's relocations.
-HARDENING += -fno-pie
-LINKAGE := -static -no-pie -Wl,-z,noseparate-code,-T,launcher/packaging/musl.ld
-# Only musl's dynamic loader applies RELRO, so here it would add nothing but padding.
-LINK_HARDENING += -Wl,-z,norelro
+# The wrapper does not know -static-pie, so this names the start files and the linker flags for it.
+# rcrt1.o is the start file that relocates the program. base/process.c then applies RELRO.
+MUSL_LIBRARIES := /usr/lib/$(subst -gnu,-musl,$(shell $(CC) -print-multiarch))
+LINKAGE := -static-pie -nostartfiles $(addprefix $(MUSL_LIBRARIES)/,rcrt1.o crti.o crtn.o) \
+	-Wl,-static,-pie,--no-dynamic-linker,-z,text,-T,launcher/packaging/musl.ld
 
 ifeq ($(origin CFLAGS),file)
 SMALLEST := $(shell $(CC) -Oz -E - </dev/null >/dev/null 2>&1 && echo -Oz || echo -Os)

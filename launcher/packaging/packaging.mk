@@ -4,11 +4,12 @@ PREFIX ?= /usr/local
 # zsh and dash leave the tilde of PREFIX=~/.local alone.
 override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 BINDIR ?= $(PREFIX)/bin
+LIBEXECDIR ?= $(PREFIX)/libexec
 DATADIR ?= $(PREFIX)/share
 ZSH_COMPLETIONS ?= $(DATADIR)/zsh/site-functions
 STRIP ?= $(shell $(CC) -print-prog-name=strip)
 
-COMPAT_LINKS := bwrap socat
+BWRAP = $(LIBEXECDIR)/nsbox/bwrap
 APPARMOR_PROFILE = $(DESTDIR)$(DATADIR)/nsbox/nsbox.apparmor
 
 .PHONY: install install-strip install-compat install-apparmor uninstall dist deb
@@ -16,9 +17,18 @@ APPARMOR_PROFILE = $(DESTDIR)$(DATADIR)/nsbox/nsbox.apparmor
 # So that `sudo make install` builds nothing, and leaves nothing of root's in $(BUILD).
 all demo: reference
 
+# Some callers resolve the path of bwrap before they run it, so a symlink to nsbox would not do.
+# This program is the bubblewrap front end alone, whatever its name.
+all: $(BUILD)/nsbox-bwrap
+$(BUILD)/nsbox-bwrap: launcher/bwrap/bwrap.c $(filter-out %/bwrap.o,$(filter $(BUILD)/base/% \
+		$(BUILD)/launcher/bwrap/% %/diagnosis.o,$(OBJECTS)))
+	$(COMPILE) -Dbwrap_main=main -c -o $@.o $<
+	$(call link_program,$@.o $(filter %.o,$^))
+
 # Calls $(1) with each installed file, less the profile: its mode, its source and where it goes.
 define each_installed_file
 $(call $(1),755,$(BUILD)/nsbox,$(BINDIR)/nsbox)
+$(call $(1),755,$(BUILD)/nsbox-bwrap,$(BWRAP))
 $(call $(1),644,$(BUILD)/nsbox.1,$(DATADIR)/man/man1/nsbox.1)
 $(call $(1),644,$(BUILD)/nsbox.ini.5,$(DATADIR)/man/man5/nsbox.ini.5)
 $(call $(1),644,$(BUILD)/completion/nsbox,$(DATADIR)/bash-completion/completions/nsbox)
@@ -33,15 +43,19 @@ install: all
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/doc/nsbox/docs" docs/*.md
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/doc/nsbox/conf/examples" conf/examples/*
 	install -D -m 644 launcher/packaging/nsbox.apparmor.in "$(APPARMOR_PROFILE)"
-	sed -i 's|@BINDIR@|$(BINDIR)|' "$(APPARMOR_PROFILE)"
+	sed -i 's|@BINDIR@|$(BINDIR)|; s|@BWRAP@|$(BWRAP)|' "$(APPARMOR_PROFILE)"
 
 install-strip: install
-	$(STRIP) "$(DESTDIR)$(BINDIR)/nsbox"
+	$(STRIP) "$(DESTDIR)$(BINDIR)/nsbox" "$(DESTDIR)$(BWRAP)"
 
-# ln without -f: a real bwrap or socat is never replaced.
+# Only symlinks to nsbox's own programs are removed, so a real bwrap or socat is never replaced.
+remove_compat_links = for link in "$(DESTDIR)$(BINDIR)/bwrap" "$(DESTDIR)$(BINDIR)/socat"; do \
+	case "$$(readlink "$$link")" in nsbox | "$(BWRAP)") rm "$$link" || exit;; esac; done
+
 install-compat: install
-	cd "$(DESTDIR)$(BINDIR)" && for name in $(COMPAT_LINKS); do \
-		[ "$$(readlink $$name)" = nsbox ] || ln -s nsbox $$name || exit; done
+	$(remove_compat_links)
+	ln -s "$(BWRAP)" "$(DESTDIR)$(BINDIR)/bwrap"; status=$$?; \
+		ln -s nsbox "$(DESTDIR)$(BINDIR)/socat" && exit $$status
 
 install-apparmor: install
 	install -D -m 644 "$(APPARMOR_PROFILE)" "$(DESTDIR)/etc/apparmor.d/nsbox"
@@ -49,11 +63,11 @@ install-apparmor: install
 
 uninstall:
 	$(call each_installed_file,remove_file)
-	for name in $(COMPAT_LINKS); do link="$(DESTDIR)$(BINDIR)/$$name"; \
-		[ "$$(readlink "$$link")" != nsbox ] || rm "$$link" || exit; done
+	$(remove_compat_links)
 	! cmp -s "$(APPARMOR_PROFILE)" "$(DESTDIR)/etc/apparmor.d/nsbox" || \
 		rm "$(DESTDIR)/etc/apparmor.d/nsbox"
-	rm -rf "$(DESTDIR)$(DATADIR)/doc/nsbox" "$(DESTDIR)$(DATADIR)/nsbox"
+	rm -rf "$(DESTDIR)$(DATADIR)/doc/nsbox" "$(DESTDIR)$(DATADIR)/nsbox" \
+		"$(DESTDIR)$(LIBEXECDIR)/nsbox"
 
 dist:
 	@mkdir -p $(BUILD)

@@ -101,10 +101,17 @@ def test_staging_keeps_the_final_path_in_the_apparmor_profile(clone, tmp_path):
 
 
 def test_the_compatibility_links(clone, tmp_path):
+    shell(tmp_path, "mkdir bin; ln -s nsbox bin/bwrap")  # An earlier version made this link.
     for _ in "first", "again":
         shell(clone, f"make install-compat PREFIX={tmp_path}")
     assert shell(tmp_path, "bin/bwrap --ro-bind / / echo inside") == "inside\n"
     assert os.readlink(tmp_path / "bin/socat") == "nsbox"
+    shell(tmp_path, "cp bin/bwrap renamed")
+    for path in '"$(realpath bin/bwrap)"', "./renamed", "3<bin/bwrap /proc/self/fd/3":
+        assert shell(tmp_path, f"{path} --version") == "bubblewrap 0.12.0\n"
+    again = "bin/bwrap --dev-bind / / /proc/self/exe --version"
+    assert shell(tmp_path, again) == "bubblewrap 0.12.0\n"
+    shell(tmp_path, "rm renamed")
     shell(clone, f"make uninstall PREFIX={tmp_path}")
     assert files_under(tmp_path) == set()
 
@@ -128,9 +135,14 @@ def test_a_dynamically_linked_build(clone, tmp_path):
     assert_runs_the_main_job(tmp_path / "build", tmp_path)
 
 
-def test_the_musl_build_is_static_and_small(clone, tmp_path):
+def test_the_musl_build_is_static_hardened_and_small(clone, tmp_path):
     shell(clone, f"make BUILD={tmp_path}/build CC=musl-gcc WERROR=-Werror")
     headers = shell(tmp_path, "strip build/nsbox; readelf --program-headers build/nsbox")
     assert "LOAD" in headers and "INTERP" not in headers
-    assert (tmp_path / "build/nsbox").stat().st_size <= 300 * 1024
+    assert (tmp_path / "build/nsbox").stat().st_size <= 512 * 1024
+    assert "DYN (" in headers
+    # The kernel's map of the running program shows that RELRO is applied, not only declared.
+    maps = shell(tmp_path, "build/nsbox --bwrap --dev-bind / / sh -c 'cat /proc/$PPID/maps'")
+    modes = [line.split()[1] for line in maps.splitlines() if line.endswith("/nsbox")]
+    assert modes[-2:] == ["r--p", "rw-p"] and modes[-3] != "r-xp"
     assert_runs_the_main_job(tmp_path / "build", tmp_path)

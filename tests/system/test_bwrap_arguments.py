@@ -101,6 +101,7 @@ REFUSED = """
     --overlay-src absent --tmp-overlay /a
     --json-status-fd {status} --dir /a --bind absent /b
     --bind-try file/a /a
+    --ro-bind /proc/self/ns/user /a
     --bind-fd 99 /a
     --file 99 /a
     --bind-data {directory} /a
@@ -179,7 +180,8 @@ def test_missing_values(world):
         assert ours.code == theirs.code, option
         if option not in ("--ro-bind-fd", "--overlay-src", "--as-pid-1"):  # they name another fault
             expected = theirs.err.replace(real_bwrap(), "bwrap")
-            assert ours.err.partition("\n")[0] == expected.partition("\n")[0]
+            ours_line = ours.err.partition("\n")[0].replace(str(linked_bwrap(world)), "bwrap")
+            assert ours_line == expected.partition("\n")[0]
 
 
 @pytest.mark.only_as("user")

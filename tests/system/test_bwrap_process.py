@@ -244,3 +244,29 @@ def test_many_layers(world):
     listing = world.run("--bwrap", *HOST, *layers, "--ro-overlay", world.outside,
                         "ls", world.outside).ok()
     assert len(listing.split()) == 120
+
+
+@pytest.mark.parametrize("name", ["user", "net"])
+def test_a_namespace_can_be_bound_through_its_magic_link(world, bwrap, name):
+    """`flatpak enter` finds the sandbox's first user namespace by such a bind."""
+    link, file = f"/proc/self/ns/{name}", world.write("file")
+    result = world.spawn(bwrap, "--unshare-user", "--unshare-net", *HOST, "--ro-bind-try", link,
+                         file, "stat", "-Lc%i", file, link).finish()
+    bound, own = result.ok().split()
+    assert bound == own != str(os.stat(link).st_ino)
+
+
+def test_a_magic_link_to_a_pipe_is_refused_and_not_skipped(world, bwrap):
+    pipe, file = Pipe(world, sandbox_writes=False), world.write("file")
+    words = *HOST, "--ro-bind-try", "/proc/self/fd/0", file, "echo", "ran"
+    with open(file) as stream:
+        assert world.spawn(bwrap, *words, stdin=stream).finish().ok() == "ran\n"
+    result = world.spawn(bwrap, *words, stdin=pipe.given).finish()
+    os.close(pipe.given)
+    assert (result.code, result.out) == (1, "") and "Can't bind mount" in result.err
+
+
+def test_the_usage_line_names_the_program_as_it_was_called(world, bwrap):
+    assert world.spawn(bwrap, "--help").finish().ok().startswith(f"usage: {bwrap} [")
+    assert world.spawn(bwrap).finish().err.startswith(f"usage: {bwrap} [")
+    assert "nsbox --bwrap [" in world.run("--bwrap", "--help").ok().splitlines()[0]
