@@ -5,7 +5,8 @@
 #include "fuzz/harness.h"
 #include "launcher/report/internal.h"
 
-static void log_amendment(void *log, enum verdict verdict, const struct host_pattern *pattern)
+static void log_amendment(void *log, enum network_verdict verdict,
+                          const struct host_pattern *pattern)
 {
     assert(verdict == VERDICT_ALLOW || verdict == VERDICT_DENY);
     text_printf(log, "%d %d %s %u\n", verdict, pattern->kind,

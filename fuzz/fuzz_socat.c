@@ -4,7 +4,7 @@
 
 #include "base/base.h"
 #include "fuzz/harness.h"
-#include "netbridge/socat/address.h"
+#include "netbridge/socat/socat.h"
 
 static void check_complete(const struct socat_address *address)
 {

@@ -60,8 +60,6 @@ static int show_plan(struct run *run, struct error *error)
 
 static int explain_path(struct run *run, const char *path, struct error *error)
 {
-    if (!run->plan.mounts.count && make_plan(run, error) < 0)
-        return -1;
     const struct access_rule *rule =
         resolve_explain(&run->plan, &run->caller, &host_view, path, &path, error);
     if (!rule)
@@ -72,7 +70,9 @@ static int explain_path(struct run *run, const char *path, struct error *error)
 
 static int explain(struct run *run, struct error *error)
 {
-    const struct network_policy *network = &run->invocation.policy.network;
+    if (make_plan(run, error) < 0)
+        return -1;
+    const struct network_plan *network = run->plan.network;
     FOR_EACH (question, &run->invocation.questions)
         if ((question->is_host ? netbridge_explain(&run->output, network, question->text, error)
                                : explain_path(run, question->text, error)) < 0)

@@ -12,6 +12,7 @@
 
 #include "base/base.h"
 #include "conf/policy.h"
+#include "netbridge/netbridge.h"
 
 enum access { ACCESS_WRITABLE, ACCESS_READ_ONLY, ACCESS_HIDDEN };
 
@@ -117,7 +118,7 @@ struct plan {
     /* Protected names whose parent is absent and must stay free. Nothing reserves them. */
     string_array unreserved_names;
 
-    const struct network_policy *network;
+    const struct network_plan *network;
     enum socket_rule sockets;
     string_array host_sockets; /* canonical; open under SOCKETS_PRIVATE_UNIX */
 

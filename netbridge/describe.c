@@ -1,11 +1,7 @@
-/* The network policy in words, for --plan and --explain-host. */
-#include "netbridge/netbridge.h"
+/* The network's rules in words, for --plan and --explain-host. */
+#include "netbridge/internal.h"
 
 #include <string.h>
-
-#include "base/base.h"
-#include "netbridge/decide/guard.h"
-#include "netbridge/io/routing.h"
 
 static void add_pattern(struct text *text, const struct host_pattern *pattern)
 {
@@ -32,15 +28,15 @@ static void end_line(struct text *text, const char *origin)
     text_add(text, ")\n");
 }
 
-static void explain_filtered(struct text *text, const struct network_policy *policy,
+static void explain_filtered(struct text *text, const struct network_plan *plan,
                              const struct host *host, uint16_t port)
 {
     struct rules rules;
-    rules_open(&rules, policy);
+    rules_open(&rules, plan);
     struct decision decision = rules_decide(&rules, host, port);
     if (decision.verdict == VERDICT_ALLOW && (host->is_address || host_is_localhost(host))) {
         SCOPED_FD routing = routing_open();
-        struct guard guard = {&rules, routing_is_local, routing};
+        struct address_guard guard = {&rules, routing_is_local, routing};
         decision.reason =
             guard_objection(&guard, host, host->is_address ? &host->address : &loopback_ipv4, port);
     }
@@ -58,7 +54,7 @@ static void explain_filtered(struct text *text, const struct network_policy *pol
     }
 }
 
-int netbridge_explain(struct text *text, const struct network_policy *policy, const char *target,
+int netbridge_explain(struct text *text, const struct network_plan *plan, const char *target,
                       struct error *error)
 {
     struct host host;
@@ -67,12 +63,12 @@ int netbridge_explain(struct text *text, const struct network_policy *policy, co
     if (!colon || !port_parse(&port, colon + 1, strlen(colon + 1)) || strchr(target, '/'))
         return fail(error, "--explain-host %s: expected HOST:PORT, such as example.com:443",
                     target);
-    if (policy->mode != NETWORK_FILTERED)
-        text_add(text, policy->mode == NETWORK_HOST ? "allow mode = host\n" : "deny mode = none\n");
+    if (plan->mode != NETWORK_FILTERED)
+        text_add(text, plan->mode == NETWORK_HOST ? "allow mode = host\n" : "deny mode = none\n");
     else if (!host_parse_with_port(&host, &port, target, strlen(target)))
         text_printf(text, "deny %s\n", reason_malformed);
     else
-        explain_filtered(text, policy, &host, port);
+        explain_filtered(text, plan, &host, port);
     return 0;
 }
 
@@ -98,30 +94,30 @@ static void describe_parent(struct text *text, const char *what, const struct pa
     end_line(text, parent->origin);
 }
 
-void netbridge_describe(struct text *text, const struct network_policy *policy)
+void netbridge_describe(struct text *text, const struct network_plan *plan)
 {
     static const char *const modes[] = {
         [NETWORK_FILTERED] = "filtered", [NETWORK_NONE] = "none", [NETWORK_HOST] = "host"};
-    text_printf(text, "network: %s\n", modes[policy->mode]);
-    if (policy->mode != NETWORK_FILTERED)
+    text_printf(text, "network: %s\n", modes[plan->mode]);
+    if (plan->mode != NETWORK_FILTERED)
         return;
-    describe_rules(text, "deny", &policy->denied);
-    describe_rules(text, "allow", &policy->allowed);
-    text_printf(text, "  %s every other host\n", policy->ask ? "ask about" : "deny");
-    FOR_EACH (range, &policy->denied_addresses) {
+    describe_rules(text, "deny", &plan->denied);
+    describe_rules(text, "allow", &plan->allowed);
+    text_printf(text, "  %s every other host\n", plan->ask ? "ask about" : "deny");
+    FOR_EACH (range, &plan->denied_addresses) {
         struct host first;
         host_from_address(&first, &range->first);
         text_printf(text, "  never dial %s/%u\n", first.name,
                     range->prefix - (address_is_ipv4(&range->first) ? 96 : 0));
     }
-    describe_parent(text, "plain HTTP", &policy->http_parent);
-    describe_parent(text, "tunnels", &policy->tunnel_parent);
-    FOR_EACH (rule, &policy->bridges) {
+    describe_parent(text, "plain HTTP", &plan->http_parent);
+    describe_parent(text, "tunnels", &plan->tunnel_parent);
+    FOR_EACH (rule, &plan->bridges) {
         text_printf(text, "  bridge port %u to ", rule->inside_port);
         add_endpoint(text, &rule->target);
         end_line(text, rule->origin);
     }
-    FOR_EACH (rule, &policy->published) {
+    FOR_EACH (rule, &plan->published) {
         text_printf(text, "  publish port %u as %u", rule->inside_port, rule->host_port);
         end_line(text, rule->origin);
     }

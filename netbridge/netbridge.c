@@ -1,72 +1,66 @@
-/* nsbox's side: it holds the listeners until the first client, then starts and hears the bridge. */
-#include "netbridge/netbridge.h"
+/*
+ * nsbox's side of the bridge. Most commands never use the network, so nsbox only watches the
+ * listeners, and forks the bridge process when the first client arrives. It keeps its own copies of
+ * the listeners and of the rule updates, so that it can start another if that process dies.
+ */
+#include "netbridge/internal.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/base.h"
-#include "netbridge/bridge/process.h"
-#include "netbridge/control.h"
-#include "netbridge/decide/guard.h"
-#include "netbridge/inside.h"
-#include "netbridge/io/socket.h"
-
 enum { SEND_LIMIT_MS = 5000, MAX_CUTS_NAMED = 5 };
+/* A bridge that dies this often within this time is not started again. */
+enum { MAX_DEATHS = 5, DEATH_WINDOW_MS = 10 * 1000 };
 
-static const int ending_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-
-struct doorbell {
+struct activation_watch {
     struct watch watch;
     struct netbridge *bridge;
 };
 
 struct netbridge {
-    const struct network_policy *policy;
-    door_array doors;
+    const struct network_plan *plan;
+    listener_specs listeners;
     int outer_end, inner_end; /* of the channel to init */
     const struct loop *loop;
-    struct network_listener listener;
-    struct doorbell *doorbells; /* one a door, until the bridge process starts */
-    amendment_array amendments; /* likewise */
-    struct watch control;
+    struct network_subscriber subscriber;
+    struct activation_watch *activations; /* one for each listener */
+    rule_updates updates;
+    struct watch control; /* Its descriptor is -1 while there is no bridge process. */
     pid_t pid;
+    uint32_t deaths;
+    int64_t died_at[MAX_DEATHS]; /* a ring */
+    bool is_closing;
     size_t cuts;
+    struct error failure; /* Its text is empty until nsbox gives up on the bridge. */
 };
 
-static int open_channel(int *one_end, int *other_end)
+static bool is_running(const struct netbridge *bridge)
+{
+    return bridge->control.fd >= 0;
+}
+
+static int open_channel(struct netbridge *bridge, struct error *error)
 {
     int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-        return -1;
-    *one_end = ends[0];
-    *other_end = ends[1];
-    return 0;
-}
-
-static int open_outside(struct netbridge *bridge, struct error *error)
-{
-    if (doors_plan(&bridge->doors, bridge->policy, error) < 0)
-        return -1;
-    FOR_EACH (door, &bridge->doors)
-        if (door->kind == DOOR_PUBLISH &&
-            door_open(door, socket_open(address_family(&door->address), SOCK_STREAM), error) < 0)
-            return -1;
-    if (open_channel(&bridge->outer_end, &bridge->inner_end) < 0)
+    if (message_channel(ends) < 0)
         return fail_errno(error, "cannot make the channel for the listeners");
+    bridge->outer_end = ends[0];
+    bridge->inner_end = ends[1];
     return 0;
 }
 
-struct netbridge *netbridge_open(const struct network_policy *policy, struct error *error)
+struct netbridge *netbridge_open(const struct network_plan *plan, struct error *error)
 {
     struct netbridge *bridge = allocate(sizeof *bridge);
     bridge->outer_end = bridge->inner_end = bridge->control.fd = -1;
-    bridge->policy = policy;
-    if (open_outside(bridge, error) == 0)
+    bridge->plan = plan;
+    if (listeners_plan(&bridge->listeners, plan, error) == 0 && open_channel(bridge, error) == 0)
         return bridge;
     netbridge_close(bridge, 0);
     return NULL;
@@ -75,196 +69,232 @@ struct netbridge *netbridge_open(const struct network_policy *policy, struct err
 int netbridge_enter(struct netbridge *bridge, struct error *error)
 {
     close_fd(&bridge->outer_end);
-    return inside_send_doors(bridge->inner_end, &bridge->doors, error) < 0 ? -1 : bridge->inner_end;
+    if (listeners_send(bridge->inner_end, &bridge->listeners, error) < 0)
+        return -1;
+    return bridge->inner_end;
 }
 
-/* With no copy left here, a client is refused at once if the bridge process is gone. */
-static void let_go_of_doors(struct netbridge *bridge)
+/* ---- Starting and restarting the bridge process ---- */
+
+static int watch_listeners(struct netbridge *bridge, uint32_t events)
 {
-    for (size_t i = 0; i < bridge->doors.count; i++) {
-        if (bridge->doorbells)
-            (void)loop_watch(bridge->loop, &bridge->doorbells[i].watch, 0);
-        close_fd(&bridge->doors.items[i].fd);
+    for (size_t i = 0; bridge->activations && i < bridge->listeners.count; i++) {
+        struct watch *watch = &bridge->activations[i].watch;
+        if (watch->fd >= 0 && loop_watch(bridge->loop, watch, events) < 0)
+            return -1;
     }
-    ARRAY_FREE(&bridge->doors);
-    ARRAY_FREE(&bridge->amendments);
-    close_fd(&bridge->outer_end);
+    return 0;
 }
 
-static void say_closed(const char *cause, const char *detail)
+static void close_control(struct netbridge *bridge)
 {
-    print_warning("the network bridge %s: %s; the network stays closed", cause, detail);
+    (void)loop_watch(bridge->loop, &bridge->control, 0);
+    close_fd(&bridge->control.fd);
+}
+
+static int fork_bridge(struct netbridge *bridge)
+{
+    int ends[2];
+    if (watch_listeners(bridge, 0) < 0 || message_channel(ends) < 0)
+        return -1;
+    SCOPED_FD its_end = ends[1];
+    pid_t self = getpid();
+    bridge->control.fd = ends[0];
+    if (fcntl(ends[0], F_SETFL, O_NONBLOCK) < 0 ||
+        loop_watch(bridge->loop, &bridge->control, EPOLLIN) < 0)
+        return -1;
+    bridge->pid = fork();
+    if (bridge->pid != 0)
+        return bridge->pid < 0 ? -1 : 0;
+    struct bridge process = {.plan = bridge->plan,
+                             .listeners = bridge->listeners,
+                             .control.fd = its_end,
+                             .inside = bridge->outer_end,
+                             .reports = bridge->subscriber.notify,
+                             .restarts = bridge->deaths};
+    bridge_main(&process, &bridge->updates, self);
+}
+
+static void start_process(struct netbridge *bridge)
+{
+    if (is_running(bridge) || bridge->failure.text[0] || fork_bridge(bridge) == 0)
+        return;
+    fail_errno(&bridge->failure, "the network bridge cannot start");
+    close_control(bridge);
 }
 
 /* Returns its wait status. */
 static int end_process(struct netbridge *bridge)
 {
-    (void)loop_watch(bridge->loop, &bridge->control, 0);
-    close_fd(&bridge->control.fd);
+    close_control(bridge);
     (void)kill(bridge->pid, SIGKILL);
     return process_wait(bridge->pid);
 }
 
-static void deliver(struct netbridge *bridge, struct notice *notice)
+static void restart_process(struct netbridge *bridge, const char *cause)
 {
-    notice->host[sizeof notice->host - 1] = '\0';
-    if (notice->kind == NOTICE_FAILURE) {
-        say_closed("cannot start", notice->reason);
-        end_process(bridge);
-    } else if (notice->kind == NOTICE_CUT) {
-        bridge->cuts++;
-        if (bridge->cuts <= MAX_CUTS_NAMED)
-            print_warning("the upload to %s was cut short after the command ended: %s",
-                          notice->host, notice->reason);
-    } else if (bridge->listener.heard && notice->verdict <= VERDICT_ASK) {
-        struct network_event event = {notice->verdict, notice->host, notice->port,
-                                      notice->verdict == VERDICT_DENY ? notice->reason : NULL,
-                                      notice->can_be_allowed};
-        bridge->listener.heard(bridge->listener.context, &event);
+    int64_t now = now_ms();
+    bridge->died_at[bridge->deaths % MAX_DEATHS] = now;
+    bridge->deaths++;
+    int64_t oldest = bridge->died_at[bridge->deaths % MAX_DEATHS];
+    if (bridge->is_closing) {
+        print_warning("the network bridge ended (%s); an upload may have been cut short", cause);
+    } else if (oldest && now - oldest < DEATH_WINDOW_MS) {
+        fail(&bridge->failure, "the network bridge ended %d times in %d s (%s)", MAX_DEATHS,
+             DEATH_WINDOW_MS / 1000, cause);
+    } else {
+        print_warning(
+            "the network bridge ended (%s) and its connections were lost; starting it again",
+            cause);
+        start_process(bridge);
     }
 }
 
-/* Takes one notice, if there is one. */
-static void hear(struct netbridge *bridge)
+int netbridge_check(const struct netbridge *bridge, struct error *error)
 {
-    struct notice notice;
-    ssize_t length = recv(bridge->control.fd, &notice, sizeof notice - 1, MSG_DONTWAIT);
-    if (length >= (ssize_t)offsetof(struct notice, reason)) {
-        ((char *)&notice)[length] = '\0';
-        deliver(bridge, &notice);
-    } else if (length >= 0 || errno != EAGAIN) {
+    if (!bridge || !bridge->failure.text[0])
+        return 0;
+    *error = bridge->failure;
+    return -1;
+}
+
+/* ---- Messages from and to the bridge process ---- */
+
+static void take_report(struct netbridge *bridge, const struct message *message)
+{
+    struct bridge_report report = {0};
+    memcpy(&report, message->payload, MIN(message->length, sizeof report));
+    report.host[sizeof report.host - 1] = '\0';
+    report.reason[sizeof report.reason - 1] = '\0';
+    if (message->type == BRIDGE_UPLOAD_CUT) {
+        bridge->cuts++;
+        if (bridge->cuts <= MAX_CUTS_NAMED)
+            print_warning("the upload to %s was cut short after the command ended: %s", report.host,
+                          report.reason);
+    } else if (bridge->subscriber.notify && message->value >= 0 && message->value <= VERDICT_ASK) {
+        struct network_event event = {
+            (enum network_verdict)message->value, report.host, report.port,
+            message->value == VERDICT_DENY ? report.reason : NULL, report.can_be_allowed};
+        bridge->subscriber.notify(bridge->subscriber.context, &event);
+    }
+}
+
+/* Takes one message, if there is one. */
+static void receive(struct netbridge *bridge)
+{
+    struct message message;
+    if (message_receive(bridge->control.fd, &message, NULL, 0) < 0) {
+        if (errno == EAGAIN)
+            return;
         int status = end_process(bridge);
-        if (status)
-            say_closed("has ended",
-                       WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it failed");
+        if (status || !bridge->is_closing)
+            restart_process(bridge,
+                            WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it failed");
+    } else if (message.type == BRIDGE_FAILED) {
+        message_to_error(&message, &bridge->failure);
+        fail_within(&bridge->failure, "the network bridge cannot start");
+        end_process(bridge);
+    } else {
+        take_report(bridge, &message);
     }
 }
 
 static void control_ready(struct watch *watch, uint32_t events)
 {
     (void)events;
-    hear(CONTAINER_OF(watch, struct netbridge, control));
+    receive(CONTAINER_OF(watch, struct netbridge, control));
 }
 
-static void start_process(struct netbridge *bridge)
-{
-    SCOPED_FD its_end = -1;
-    pid_t self = getpid();
-    bridge->control.ready = control_ready;
-    if (open_channel(&bridge->control.fd, &its_end) < 0 ||
-        loop_watch(bridge->loop, &bridge->control, EPOLLIN) < 0 || (bridge->pid = fork()) < 0) {
-        say_closed("cannot start", strerror(errno));
-        (void)loop_watch(bridge->loop, &bridge->control, 0);
-        close_fd(&bridge->control.fd);
-    } else if (bridge->pid == 0) {
-        bridge_main(&(struct bridge_setup){.policy = bridge->policy,
-                                           .doors = bridge->doors,
-                                           .amendments = bridge->amendments,
-                                           .control = its_end,
-                                           .inside = bridge->outer_end,
-                                           .parent = self,
-                                           .reports = bridge->listener.heard});
-    }
-    let_go_of_doors(bridge);
-}
-
-static void doorbell_rang(struct watch *watch, uint32_t events)
+static void client_waits(struct watch *watch, uint32_t events)
 {
     (void)events;
-    start_process(CONTAINER_OF(watch, struct doorbell, watch)->bridge);
+    start_process(CONTAINER_OF(watch, struct activation_watch, watch)->bridge);
 }
 
 int netbridge_watch(struct netbridge *bridge, const struct loop *loop,
-                    struct network_listener listener, struct error *error)
+                    struct network_subscriber subscriber, struct error *error)
 {
     close_fd(&bridge->inner_end);
-    if (inside_receive_doors(bridge->outer_end, &bridge->doors, error) < 0)
+    if (listeners_receive(bridge->outer_end, &bridge->listeners, error) < 0)
         return -1;
     bridge->loop = loop;
-    bridge->listener = listener;
-    bridge->doorbells = allocate(bridge->doors.count * sizeof *bridge->doorbells);
-    for (size_t i = 0; i < bridge->doors.count; i++) {
-        struct doorbell *doorbell = &bridge->doorbells[i];
-        *doorbell = (struct doorbell){{bridge->doors.items[i].fd, 0, doorbell_rang}, bridge};
-        if (doorbell->watch.fd >= 0 && loop_watch(loop, &doorbell->watch, EPOLLIN) < 0)
-            return fail_errno(error, "cannot watch the listeners");
-    }
+    bridge->subscriber = subscriber;
+    bridge->control.ready = control_ready;
+    bridge->activations = allocate(bridge->listeners.count * sizeof *bridge->activations);
+    for (size_t i = 0; i < bridge->listeners.count; i++)
+        bridge->activations[i] =
+            (struct activation_watch){{bridge->listeners.items[i].fd, 0, client_waits}, bridge};
+    if (watch_listeners(bridge, EPOLLIN) < 0)
+        return fail_errno(error, "cannot watch the listeners");
     return 0;
 }
 
-/* Hears the bridge meanwhile, since it may itself be waiting to be heard. False past `deadline`. */
+/* It receives meanwhile, since the bridge may be blocked in a send. Returns false at `deadline`. */
 static bool wait_for_bridge(struct netbridge *bridge, short events, int64_t deadline)
 {
     struct pollfd control = {bridge->control.fd, (short)(POLLIN | events), 0};
     if (ms_until(deadline) == 0 || poll(&control, 1, ms_until(deadline)) == 0)
         return false;
-    hear(bridge);
+    receive(bridge);
     return true;
 }
 
-static void send_to_bridge(struct netbridge *bridge, const void *packet, size_t length)
+static void send_to_bridge(struct netbridge *bridge, enum bridge_message type,
+                           const struct rule_update *update)
 {
     int64_t deadline = now_ms() + SEND_LIMIT_MS;
-    while (bridge->control.fd >= 0 &&
-           send(bridge->control.fd, packet, length, MSG_DONTWAIT | MSG_NOSIGNAL) < 0) {
+    while (is_running(bridge) &&
+           message_send_payload(bridge->control.fd, (int)type, (int)update->verdict,
+                                &update->pattern, sizeof update->pattern) < 0) {
         if (!wait_for_bridge(bridge, POLLOUT, deadline)) {
-            say_closed("was ended", "it did not take a message");
             end_process(bridge);
+            restart_process(bridge, "it did not take a message");
         }
     }
 }
 
-void netbridge_amend(struct netbridge *bridge, enum verdict verdict,
-                     const struct host_pattern *pattern)
+void netbridge_add_rule(struct netbridge *bridge, enum network_verdict verdict,
+                        const struct host_pattern *pattern)
 {
-    struct amendment amendment = {verdict, *pattern};
-    if (bridge->doors.count) {
-        ARRAY_PUSH(&bridge->amendments, amendment);
-        /* Such a host has doors that no lookup will open. */
-        if (verdict == VERDICT_ALLOW &&
-            (pattern->host.is_address || host_is_localhost(&pattern->host)))
-            start_process(bridge);
-        return;
-    }
-    send_to_bridge(bridge, &amendment, sizeof amendment);
+    struct rule_update update = {verdict, *pattern};
+    ARRAY_PUSH(&bridge->updates, update);
+    send_to_bridge(bridge, BRIDGE_ADD_RULE, &update);
+    /* Such a host needs listeners that no lookup will open. */
+    if (verdict == VERDICT_ALLOW && (pattern->host.is_address || host_is_localhost(&pattern->host)))
+        start_process(bridge);
 }
+
+void netbridge_answer_once(struct netbridge *bridge, enum network_verdict verdict,
+                           const struct host_pattern *pattern)
+{
+    send_to_bridge(bridge, BRIDGE_ONCE, &(struct rule_update){verdict, *pattern});
+}
+
+/* ---- After the command has ended ---- */
 
 static bool has_waiting_client(const struct netbridge *bridge)
 {
-    struct pollfd doors[MAX_DOORS];
-    for (size_t i = 0; i < bridge->doors.count; i++)
-        doors[i] = (struct pollfd){bridge->doors.items[i].fd, POLLIN, 0};
-    return bridge->doors.count && poll(doors, bridge->doors.count, 0) > 0;
+    struct pollfd listeners[MAX_LISTENERS];
+    for (size_t i = 0; i < bridge->listeners.count; i++)
+        listeners[i] = (struct pollfd){bridge->listeners.items[i].fd, POLLIN, 0};
+    return bridge->listeners.count && poll(listeners, bridge->listeners.count, 0) > 0;
 }
 
-/* The kernel queues a blocked signal even if it is ignored, as HUP is under nohup. */
-static int open_ending_signals(void)
-{
-    sigset_t endings;
-    sigemptyset(&endings);
-    for (size_t i = 0; i < COUNT_OF(ending_signals); i++) {
-        struct sigaction action;
-        if (sigaction(ending_signals[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            sigaddset(&endings, ending_signals[i]);
-    }
-    return signalfd(-1, &endings, SFD_NONBLOCK | SFD_CLOEXEC);
-}
-
-/* Ends when the bridge does, at the deadline, or at a signal, which it takes and returns. */
+/* Waits until the bridge ends, the deadline passes or a signal comes. Returns that signal. */
 static int wait_for_delivery(struct netbridge *bridge, int64_t deadline)
 {
     SCOPED_FD signals = open_ending_signals();
     struct signalfd_siginfo info;
     if (signals < 0) /* Nothing could end the wait. */
         return 0;
-    send_to_bridge(bridge, "", 1);
-    while (bridge->control.fd >= 0 && ms_until(deadline) != 0) {
+    send_to_bridge(bridge, BRIDGE_FINISH, &(struct rule_update){0});
+    while (is_running(bridge) && ms_until(deadline) != 0) {
         struct pollfd watched[] = {{bridge->control.fd, POLLIN, 0}, {signals, POLLIN, 0}};
         if (poll(watched, COUNT_OF(watched), ms_until(deadline)) < 0 && errno != EINTR)
             break;
         if (watched[1].revents && read(signals, &info, sizeof info) == sizeof info)
             return (int)info.ssi_signo;
-        hear(bridge);
+        receive(bridge);
     }
     return 0;
 }
@@ -273,9 +303,9 @@ static int finish_process(struct netbridge *bridge, int64_t deadline)
 {
     int ending = wait_for_delivery(bridge, deadline);
     deadline = now_ms() + 2 * (int64_t)HURRY_MS;
-    if (bridge->control.fd >= 0)
+    if (is_running(bridge))
         (void)shutdown(bridge->control.fd, SHUT_WR);
-    while (bridge->control.fd >= 0) {
+    while (is_running(bridge)) {
         if (!wait_for_bridge(bridge, 0, deadline)) {
             print_warning(
                 "the network bridge did not finish in time; an upload may have been cut short");
@@ -293,12 +323,18 @@ int netbridge_close(struct netbridge *bridge, int64_t deadline)
 {
     if (!bridge)
         return 0;
+    bridge->is_closing = true;
     if (bridge->loop && has_waiting_client(bridge))
         start_process(bridge);
-    int ending = bridge->control.fd >= 0 ? finish_process(bridge, deadline) : 0;
-    let_go_of_doors(bridge);
+    int ending = is_running(bridge) ? finish_process(bridge, deadline) : 0;
+    (void)watch_listeners(bridge, 0);
+    FOR_EACH (spec, &bridge->listeners)
+        close_fd(&spec->fd);
+    ARRAY_FREE(&bridge->listeners);
+    ARRAY_FREE(&bridge->updates);
+    close_fd(&bridge->outer_end);
     close_fd(&bridge->inner_end);
-    free(bridge->doorbells);
+    free(bridge->activations);
     free(bridge);
     return ending;
 }

@@ -1,59 +1,87 @@
 /*
  * The only way out of the sandbox's network namespace, as the launcher sees it. Init opens the
- * listeners inside and passes them out; a confined process outside serves them.
+ * listeners inside and passes them out. A confined process outside, the bridge, serves them.
  */
 #pragma once
 
 #include "base/base.h"
 #include "conf/policy.h"
 
-struct netbridge;
+/* The network's part of the Plan. All that it points to lies in the Plan's arena. */
+struct network_plan {
+    enum network_mode mode;
+    domain_rules allowed, denied;
+    bool ask; /* A host that is on neither list is asked about. */
+    ARRAY(struct address_range) denied_addresses;
+    /* Each Unix socket's path below is canonical, and the bridge follows no symlink in it. */
+    struct parent_proxy http_parent;   /* for plain HTTP requests */
+    struct parent_proxy tunnel_parent; /* for everything else */
+    const char *no_proxy;              /* the hosts that skip both, or NULL */
+    ARRAY(struct bridge_rule) bridges;
+    ARRAY(struct publish_rule) published;
+};
 
-enum verdict { VERDICT_ALLOW, VERDICT_DENY, VERDICT_ASK };
+enum network_verdict { VERDICT_ALLOW, VERDICT_DENY, VERDICT_ASK };
 
 /* The strings may hold any bytes. */
 struct network_event {
-    enum verdict verdict;
+    enum network_verdict verdict;
     const char *host;
-    uint16_t port;       /* 0 for a name lookup */
-    const char *reason;  /* on a deny */
-    bool can_be_allowed; /* adding the host to allowed_domains would lift this deny */
+    uint16_t port;       /* It is 0 for a name lookup. */
+    const char *reason;  /* Only a deny has one. */
+    bool can_be_allowed; /* Adding the host to allowed_domains would undo this deny. */
 };
 
-struct network_listener {
-    void (*heard)(void *context, const struct network_event *event); /* NULL: no reports */
+struct network_subscriber {
+    void (*notify)(void *context, const struct network_event *event); /* It may be NULL. */
     void *context;
 };
 
-/*
- * Outside, before init exists, in filtered mode only. Takes the published ports. The policy is the
- * Plan's, whose socket paths are canonical, and must outlive the bridge.
- */
-struct netbridge *netbridge_open(const struct network_policy *policy, struct error *error);
+/* ---- Pure questions about a plan ---- */
+
+/* Whether the domain lists allow the host on that port, or on any port if `port` is 0. */
+bool netbridge_allows_host(const struct network_plan *plan, const char *name, uint16_t port);
+/* Appends the line that --explain-host prints for HOST:PORT. */
+int netbridge_explain(struct text *text, const struct network_plan *plan, const char *target,
+                      struct error *error);
+/* Appends the network's part of --plan. */
+void netbridge_describe(struct text *text, const struct network_plan *plan);
+
+/* ---- A run in filtered mode, in the order of the calls ---- */
+
+struct netbridge;
 
 /*
- * In init, once `lo` is up: opens the listeners and passes them out. Returns the descriptor, the
- * only one that init need keep, on which the bridge asks for sockets of this namespace.
+ * In nsbox, before init exists and before any privilege is dropped. It binds the published ports.
+ * The plan must outlive the result.
+ */
+struct netbridge *netbridge_open(const struct network_plan *plan, struct error *error);
+
+/*
+ * In init, once `lo` is up. It opens the listeners and passes them out. Returns the channel on
+ * which the bridge asks for sockets of this namespace, the only descriptor that init need keep.
  */
 int netbridge_enter(struct netbridge *bridge, struct error *error);
-/* In init, when that descriptor is readable. -1 once no more will be asked. */
-int netbridge_serve_inside(int fd);
+/* In init, whenever that channel is readable. Returns -1 once no more will be asked. */
+int netbridge_serve_inside(int channel);
 
-/* Outside, after netbridge_enter returned in init: the first client starts the bridge process. */
+/* In nsbox, after netbridge_enter has returned. From now on a client starts the bridge process. */
 int netbridge_watch(struct netbridge *bridge, const struct loop *loop,
-                    struct network_listener listener, struct error *error);
+                    struct network_subscriber subscriber, struct error *error);
 /* Adds to a domain list at once, and settles the asks that this decides. */
-void netbridge_amend(struct netbridge *bridge, enum verdict verdict,
-                     const struct host_pattern *pattern);
+void netbridge_add_rule(struct netbridge *bridge, enum network_verdict verdict,
+                        const struct host_pattern *pattern);
+/* Settles the oldest ask that the pattern matches, for that one connection. No list changes. */
+void netbridge_answer_once(struct netbridge *bridge, enum network_verdict verdict,
+                           const struct host_pattern *pattern);
+/*
+ * A bridge process that dies is started again. This fails once one cannot be started or keeps
+ * dying, and nsbox should then end. It takes NULL too.
+ */
+int netbridge_check(const struct netbridge *bridge, struct error *error);
 /*
  * Waits while what the command sent is still being delivered, then ends and reaps the bridge
- * process. Takes NULL too. The wait is cut short at `deadline`, unless that is 0, or by a blocked
- * HUP, INT, QUIT or TERM. Returns that signal if data was lost by it, and otherwise 0.
+ * process. It takes NULL too. The wait is cut short at `deadline`, unless that is 0, or by HUP,
+ * INT, QUIT or TERM. Returns that signal if data was lost by it, and otherwise 0.
  */
 int netbridge_close(struct netbridge *bridge, int64_t deadline);
-
-/* The line that --explain-host prints for HOST:PORT. */
-int netbridge_explain(struct text *text, const struct network_policy *policy, const char *target,
-                      struct error *error);
-/* The network's part of --plan. */
-void netbridge_describe(struct text *text, const struct network_policy *policy);

@@ -30,7 +30,7 @@ struct feature {
 static int build_bare_tree(struct mount_tree *tree, struct error *error)
 {
     const struct mount_op root = {.kind = MOUNT_BIND, .path = "/", .host_path = "/"};
-    const struct plan plan = {.network = &(struct network_policy){.mode = NETWORK_NONE}};
+    const struct plan plan = {.network = &(struct network_plan){.mode = NETWORK_NONE}};
     if (mounts_begin(tree, &plan, open("/proc/self", O_PATH | O_CLOEXEC), error) < 0)
         return -1;
     return mounts_apply(tree, &root, error);
@@ -200,7 +200,7 @@ static int await_child(int channel, enum trial_place place, struct error *error)
 /* With no `try`, only getting to the place is tried. */
 static int try_in_child(int (*try)(struct error *), enum trial_place place, struct error *error)
 {
-    const struct plan plan = {.network = &(struct network_policy){.mode = NETWORK_NONE}};
+    const struct plan plan = {.network = &(struct network_plan){.mode = NETWORK_NONE}};
     int ends[2];
     if (message_channel(ends) < 0)
         return fail_errno(error, "cannot make a channel");

@@ -93,11 +93,12 @@ static void events_have_room(struct watch *watch, uint32_t ready)
     pthread_mutex_unlock(&report->lock);
 }
 
-static void on_control_rule(void *context, enum verdict verdict, const struct host_pattern *pattern)
+static void on_control_rule(void *context, enum network_verdict verdict,
+                            const struct host_pattern *pattern)
 {
     struct report *report = context;
     if (report->bridge)
-        netbridge_amend(report->bridge, verdict, pattern);
+        netbridge_add_rule(report->bridge, verdict, pattern);
     else
         print_warning("--control-fd: a line is ignored: domain lists need mode = filtered");
 }
@@ -213,10 +214,10 @@ bool report_needs_observer(const struct report *report)
     return report && report->watches_writes;
 }
 
-struct network_listener report_network_listener(struct report *report)
+struct network_subscriber report_network_subscriber(struct report *report)
 {
     bool listens = report && wants_refusals(&report->options);
-    return (struct network_listener){listens ? on_network_event : NULL, report};
+    return (struct network_subscriber){listens ? on_network_event : NULL, report};
 }
 
 int report_start(struct report *report, const struct loop *loop, pid_t init, int observer,

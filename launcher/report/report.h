@@ -15,7 +15,7 @@ struct report;
 int report_open(struct report **report, const struct report_options *options,
                 const struct plan *plan, struct error *error);
 bool report_needs_observer(const struct report *report);
-struct network_listener report_network_listener(struct report *report);
+struct network_subscriber report_network_subscriber(struct report *report);
 
 /*
  * Call this once the sandbox is built. It takes ownership of `observer`, the seccomp listener,

@@ -8,8 +8,9 @@ static void *copy_items(struct arena *arena, const void *items, size_t size)
     return size ? memcpy(arena_allocate(arena, size), items, size) : NULL;
 }
 
-#define OWN_ITEMS(arena, array) \
-    ((array)->items = copy_items(arena, (array)->items, (array)->count * sizeof *(array)->items))
+#define COPY_ARRAY(arena, to, from) \
+    ((to)->count = (from)->count,   \
+     (to)->items = copy_items(arena, (from)->items, (from)->count * sizeof *(from)->items))
 
 static void own_string(struct arena *arena, const char **string)
 {
@@ -17,9 +18,9 @@ static void own_string(struct arena *arena, const char **string)
         *string = arena_copy(arena, *string);
 }
 
-static void own_rules(struct arena *arena, domain_rules *rules)
+static void copy_rules(struct arena *arena, domain_rules *rules, const domain_rules *from)
 {
-    OWN_ITEMS(arena, rules);
+    COPY_ARRAY(arena, rules, from);
     FOR_EACH (rule, rules) {
         own_string(arena, &rule->reason);
         own_string(arena, &rule->origin);
@@ -54,20 +55,22 @@ static int resolve_parent(struct resolver *resolver, struct parent_proxy *parent
 int write_network(struct resolver *resolver)
 {
     struct arena *arena = &resolver->plan->arena;
-    struct network_policy *network = copy_items(arena, &resolver->policy->network, sizeof *network);
+    const struct network_policy *policy = &resolver->policy->network;
+    struct network_plan *network = arena_allocate(arena, sizeof *network);
     resolver->plan->network = network;
-    /* The Plan has these as `sockets` and `host_sockets`. */
-    network->unix_sockets_origin = NULL;
-    network->allowed_sockets = (path_rules){0};
-
-    own_rules(arena, &network->allowed);
-    own_rules(arena, &network->denied);
+    *network = (struct network_plan){.mode = policy->mode,
+                                     .ask = policy->ask,
+                                     .http_parent = policy->http_parent,
+                                     .tunnel_parent = policy->tunnel_parent,
+                                     .no_proxy = policy->no_proxy};
+    copy_rules(arena, &network->allowed, &policy->allowed);
+    copy_rules(arena, &network->denied, &policy->denied);
     own_string(arena, &network->no_proxy);
-    OWN_ITEMS(arena, &network->denied_addresses);
-    OWN_ITEMS(arena, &network->published);
+    COPY_ARRAY(arena, &network->denied_addresses, &policy->denied_addresses);
+    COPY_ARRAY(arena, &network->published, &policy->published);
     FOR_EACH (rule, &network->published)
         own_string(arena, &rule->origin);
-    OWN_ITEMS(arena, &network->bridges);
+    COPY_ARRAY(arena, &network->bridges, &policy->bridges);
     FOR_EACH (rule, &network->bridges) {
         own_string(arena, &rule->origin);
         if (resolve_endpoint(resolver, &rule->target, rule->origin) < 0)

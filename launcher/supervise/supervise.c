@@ -95,7 +95,7 @@ static int let_command_start(struct supervisor *supervisor, int observer)
     if (supervisor->monitor.pid && !supervisor->from_monitor.events)
         return error->text[0] ? -1 : fail(error, "lost contact with the mount monitor");
     if (bridge &&
-        netbridge_watch(bridge, loop, report_network_listener(supervisor->report), error) < 0)
+        netbridge_watch(bridge, loop, report_network_subscriber(supervisor->report), error) < 0)
         return -1;
     if (loop_watch(loop, &supervisor->signals, EPOLLIN) < 0)
         return fail_errno(error, "cannot listen for signals");
@@ -297,6 +297,10 @@ int supervise(const struct launch *launch, struct error *error)
     while (!supervisor.is_over) {
         if (loop_wait(&supervisor.loop, -1) < 0) {
             fail_errno(error, "cannot wait for the sandbox");
+            break;
+        }
+        if (!supervisor.is_over && netbridge_check(supervisor.sandbox.bridge, error) < 0) {
+            supervisor.wait_status = EXIT_SETUP << 8;
             break;
         }
     }

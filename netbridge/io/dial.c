@@ -1,4 +1,9 @@
-#include "netbridge/io/dial.h"
+/*
+ * Makes one connection without blocking. The addresses of a name are tried in turn, and one that
+ * stays silent for 250 ms is joined by the next (Happy Eyeballs, RFC 8305). The first to answer
+ * wins. When MAX_DIAL_ATTEMPTS are under way, a further one takes the place of the oldest.
+ */
+#include "netbridge/io/io.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,55 +12,38 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/base.h"
-#include "netbridge/io/socket.h"
-
-enum { MAX_ATTEMPTS = 4 }; /* at one time; a further one takes the place of the oldest */
-
-struct attempt {
-    struct watch watch;
-    struct dial *dial;
-    const struct address *address;
-};
-
-struct dial {
-    struct reactor *reactor;
-    struct dial_order order;
-    struct lookup_client lookup;
-    struct address_list addresses;
-    size_t tried;
-    struct attempt attempts[MAX_ATTEMPTS];
-    struct timer next, deadline;
-    int error; /* the most telling one so far */
-};
-
-static void dial_close(struct dial *dial)
+static void stop_trying(struct dial *dial)
 {
+    list_remove(&dial->lookup.node);
     timer_stop(&dial->next);
     timer_stop(&dial->deadline);
-    for (size_t i = 0; i < MAX_ATTEMPTS; i++)
+    for (size_t i = 0; i < MAX_DIAL_ATTEMPTS; i++)
         reactor_close(dial->reactor, &dial->attempts[i].watch);
-    reactor_discard(dial->reactor, dial);
 }
 
 static void succeed(struct dial *dial, int fd)
 {
-    dial_close(dial);
-    dial->order.connected(dial->order.context, fd);
+    stop_trying(dial);
+    dial->status = DIAL_CONNECTED;
+    dial->fd = fd;
 }
 
 static void give_up(struct dial *dial, int error, const char *reason)
 {
-    dial_close(dial);
-    dial->order.failed(dial->order.context, error, reason ? reason : strerror(error));
+    stop_trying(dial);
+    dial->status = DIAL_FAILED;
+    dial->error = error;
+    dial->reason = reason ? reason : strerror(error);
 }
 
-static void time_is_up(struct timer *timer)
+static void wake_owner(struct dial *dial)
 {
-    give_up(CONTAINER_OF(timer, struct dial, deadline), ETIMEDOUT, NULL);
+    if (dial->status != DIAL_BUSY)
+        dial->order.wake(dial->order.context);
 }
 
-static void drop_attempt(struct attempt *attempt)
+/* ECONNREFUSED says more than the error of an address family that does not work here. */
+static void drop_attempt(struct dial_attempt *attempt)
 {
     struct dial *dial = attempt->dial;
     if (dial->error != ECONNREFUSED)
@@ -63,13 +51,13 @@ static void drop_attempt(struct attempt *attempt)
     reactor_close(dial->reactor, &attempt->watch);
 }
 
-/* Repeating connect tells how it went. Returns false if the attempt failed. */
-static bool check_attempt(struct attempt *attempt)
+/* A repeated connect(2) reports how the first one went. Returns false if the attempt failed. */
+static bool check_attempt(struct dial_attempt *attempt)
 {
     struct dial *dial = attempt->dial;
     struct socket_address place = socket_address_of(attempt->address, dial->order.target.port);
     int result = connect(attempt->watch.fd, &place.any, place.length);
-    if (result < 0 && errno == EINPROGRESS) /* a peer on this host has answered already */
+    if (result < 0 && errno == EINPROGRESS) /* A peer on this host has answered already. */
         result = connect(attempt->watch.fd, &place.any, place.length);
     if (result < 0 && errno != EALREADY) {
         drop_attempt(attempt);
@@ -84,9 +72,9 @@ static bool check_attempt(struct attempt *attempt)
 static bool start_attempt(struct dial *dial)
 {
     const struct dial_order *order = &dial->order;
-    struct attempt *attempt = &dial->attempts[dial->tried % MAX_ATTEMPTS];
+    struct dial_attempt *attempt = &dial->attempts[dial->tried % MAX_DIAL_ATTEMPTS];
     reactor_close(dial->reactor, &attempt->watch);
-    attempt->address = &dial->addresses.items[dial->tried++];
+    attempt->address = &dial->lookup.addresses.items[dial->tried++];
     int family = address_family(attempt->address);
     attempt->watch.fd = order->open_socket ? order->open_socket(order->context, family)
                                            : socket_open(family, SOCK_STREAM);
@@ -96,50 +84,24 @@ static bool start_attempt(struct dial *dial)
     return false;
 }
 
-static void try_next_address(struct timer *timer)
+static void try_next_address(struct dial *dial)
 {
-    struct dial *dial = CONTAINER_OF(timer, struct dial, next);
-    while (dial->tried < dial->addresses.count) {
-        timer_start(dial->reactor, timer, DELAY_RETRY, try_next_address);
+    while (dial->tried < dial->lookup.addresses.count)
         if (start_attempt(dial))
             return;
-    }
-    for (size_t i = 0; i < MAX_ATTEMPTS; i++)
+    for (size_t i = 0; i < MAX_DIAL_ATTEMPTS; i++)
         if (dial->attempts[i].watch.fd >= 0)
             return;
     give_up(dial, dial->error, NULL);
 }
 
-static void attempt_ready(struct watch *watch, uint32_t events)
-{
-    (void)events;
-    struct attempt *attempt = CONTAINER_OF(watch, struct attempt, watch);
-    if (!check_attempt(attempt))
-        try_next_address(&attempt->dial->next);
-}
-
-static void addresses_came(struct lookup_client *client, const struct address_list *addresses,
-                           const char *reason)
-{
-    struct dial *dial = CONTAINER_OF(client, struct dial, lookup);
-    dial->addresses = *addresses;
-    if (dial->order.screen && !dial->order.screen(dial->order.context, &dial->addresses)) {
-        dial_close(dial);
-    } else if (!dial->addresses.count) {
-        give_up(dial, EHOSTUNREACH, reason);
-    } else {
-        timer_start(dial->reactor, &dial->deadline, DELAY_PEER, time_is_up);
-        try_next_address(&dial->next);
-    }
-}
-
-/* By hand, since a filter cannot see the flags of openat2 and so cannot allow it. */
-static int open_without_links(const char *path)
+/* This walks the path by hand, since seccomp cannot see openat2's flags and so cannot allow it. */
+static int open_without_symlinks(const char *path)
 {
     int fd = open("/", O_PATH | O_CLOEXEC);
-    while (fd >= 0 && *(path += strspn(path, "/"))) {
+    for (path += strspn(path, "/"); fd >= 0 && *path; path += strspn(path, "/")) {
         SCOPED_FD directory = fd;
-        char name[NAME_MAX + 2]; /* a name that is cut is still too long */
+        char name[NAME_MAX + 2]; /* A name that is cut to fit is still too long. */
         int length = (int)strcspn(path, "/");
         snprintf(name, sizeof name, "%.*s", length, path);
         fd = openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
@@ -148,44 +110,112 @@ static int open_without_links(const char *path)
     return fd;
 }
 
-static int connect_to_path(int fd, const char *path, bool follows_links)
+static int connect_to_path(int fd, const char *path, bool follows_symlinks)
 {
     struct socket_address place;
     char handle_path[sizeof "/proc/self/fd/" + 11];
-    SCOPED_FD handle = follows_links ? -1 : open_without_links(path);
-    if (!follows_links && handle < 0)
+    SCOPED_FD handle = follows_symlinks ? -1 : open_without_symlinks(path);
+    if (!follows_symlinks && handle < 0)
         return -1;
     snprintf(handle_path, sizeof handle_path, "/proc/self/fd/%d", handle);
-    if (socket_address_of_path(&place, follows_links ? path : handle_path) < 0)
+    if (socket_address_of_path(&place, follows_symlinks ? path : handle_path) < 0)
         return -1;
     return connect(fd, &place.any, place.length);
 }
 
-static void try_path(struct timer *timer)
+/* EAGAIN means a full backlog. No event says when it has room, so the timer tries again. */
+static void try_path(struct dial *dial)
 {
-    struct dial *dial = CONTAINER_OF(timer, struct dial, next);
+    const struct dial_order *order = &dial->order;
     SCOPED_FD fd = socket_open(AF_UNIX, SOCK_STREAM);
-    if (fd >= 0 &&
-        connect_to_path(fd, dial->order.target.unix_path, dial->order.follows_links) == 0)
+    if (fd >= 0 && connect_to_path(fd, order->target.unix_path, order->follows_symlinks) == 0)
         succeed(dial, take_fd(&fd));
-    else if (errno == EAGAIN) /* its queue is full, and there is no event for when it is not */
-        timer_start(dial->reactor, timer, DELAY_RETRY, try_path);
-    else
+    else if (errno != EAGAIN)
         give_up(dial, errno, NULL);
 }
 
-void dial_start(struct reactor *reactor, struct lookups *lookups, const struct dial_order *order)
+static void retry_is_due(struct timer *timer);
+
+static void try_next(struct dial *dial)
+{
+    if (dial->order.target.unix_path)
+        try_path(dial);
+    else
+        try_next_address(dial);
+    if (dial->status == DIAL_BUSY)
+        timer_start(dial->reactor, &dial->next, DELAY_RETRY, retry_is_due);
+}
+
+static void retry_is_due(struct timer *timer)
+{
+    struct dial *dial = CONTAINER_OF(timer, struct dial, next);
+    try_next(dial);
+    wake_owner(dial);
+}
+
+static void attempt_ready(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct dial_attempt *attempt = CONTAINER_OF(watch, struct dial_attempt, watch);
+    if (!check_attempt(attempt))
+        try_next(attempt->dial);
+    wake_owner(attempt->dial);
+}
+
+static void time_is_up(struct timer *timer)
+{
+    struct dial *dial = CONTAINER_OF(timer, struct dial, deadline);
+    give_up(dial, ETIMEDOUT, NULL);
+    wake_owner(dial);
+}
+
+void dial_connect(struct dial *dial)
+{
+    if (!dial->order.target.unix_path && !dial->lookup.addresses.count) {
+        give_up(dial, EHOSTUNREACH, dial->lookup.failure);
+        return;
+    }
+    dial->status = DIAL_BUSY;
+    timer_start(dial->reactor, &dial->deadline, DELAY_PEER, time_is_up);
+    try_next(dial);
+}
+
+static void finish_lookup(struct dial *dial)
+{
+    dial->status = DIAL_RESOLVED;
+    if (!dial->order.pauses)
+        dial_connect(dial);
+}
+
+static void lookup_answered(struct lookup *lookup)
+{
+    struct dial *dial = CONTAINER_OF(lookup, struct dial, lookup);
+    finish_lookup(dial);
+    wake_owner(dial);
+}
+
+struct dial *dial_start(struct reactor *reactor, struct lookup_pool *lookups,
+                        const struct dial_order *order)
 {
     struct dial *dial = allocate(sizeof *dial);
+    dial->fd = -1;
     dial->reactor = reactor;
     dial->order = *order;
-    dial->lookup.answered = addresses_came;
-    for (size_t i = 0; i < MAX_ATTEMPTS; i++)
-        dial->attempts[i] = (struct attempt){{.fd = -1, .ready = attempt_ready}, dial, NULL};
-    if (order->target.unix_path) {
-        timer_start(reactor, &dial->deadline, DELAY_PEER, time_is_up);
-        try_path(&dial->next);
-    } else {
-        lookup_start(lookups, &dial->order.target.host, order->is_absolute, &dial->lookup);
-    }
+    dial->lookup.answered = lookup_answered;
+    for (size_t i = 0; i < MAX_DIAL_ATTEMPTS; i++)
+        dial->attempts[i] = (struct dial_attempt){{.fd = -1, .ready = attempt_ready}, dial, NULL};
+    if (order->target.unix_path ||
+        lookup_start(lookups, &order->target.host, order->is_absolute, &dial->lookup))
+        finish_lookup(dial);
+    return dial;
+}
+
+void dial_close(struct dial **dial)
+{
+    if (!*dial)
+        return;
+    stop_trying(*dial);
+    close_fd(&(*dial)->fd);
+    reactor_discard((*dial)->reactor, *dial);
+    *dial = NULL;
 }

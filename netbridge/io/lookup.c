@@ -1,4 +1,8 @@
-#include "netbridge/io/lookup.h"
+/*
+ * Looks host names up. getaddrinfo(3) blocks, so each name in flight has a thread of its own, and
+ * a slow name delays no other. Callers that want the same name at the same time share one query.
+ */
+#include "netbridge/io/io.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -12,15 +16,12 @@
 #include <nss.h>
 #endif
 
-#include "base/base.h"
-#include "netbridge/decide/guard.h"
-#include "netbridge/io/socket.h"
-
 enum { MAX_IDLE_THREADS = 2, THREAD_STACK_SIZE = 256 * 1024 };
 
 /* Its thread owns `addresses` and `status` from the question until the answer. */
-struct lookup {
-    struct link link, clients;
+struct query {
+    struct list node;
+    struct list lookups; /* that wait for it */
     struct host host;
     bool is_absolute;
     struct address_list addresses;
@@ -41,25 +42,25 @@ static void collect(struct address_list *list, const struct addrinfo *found)
     }
 }
 
-static void pass(int pipe, struct lookup *lookup)
+static void pass(int pipe, struct query *query)
 {
-    if (write_all(pipe, (const void *)&lookup, sizeof lookup) < 0)
+    if (write_all(pipe, (const void *)&query, sizeof query) < 0)
         abort();
 }
 
-static struct lookup *receive(int pipe)
+static struct query *receive(int pipe)
 {
-    struct lookup *lookup;
-    if (read(pipe, (void *)&lookup, sizeof lookup) != sizeof lookup)
+    struct query *query;
+    if (read(pipe, (void *)&query, sizeof query) != sizeof query)
         abort();
-    return lookup;
+    return query;
 }
 
 static bool is_in_hosts_file(const char *name)
 {
     SCOPED_FD fd = open("/etc/hosts", O_RDONLY | O_CLOEXEC);
     char block[4096];
-    const char *rest = name; /* what the word at hand still lacks, or NULL if it is another */
+    const char *rest = name; /* What the current word still lacks, or NULL if it differs. */
     bool is_comment = false;
     for (ssize_t length; fd >= 0 && (length = read(fd, block, sizeof block)) > 0;) {
         for (ssize_t i = 0; i < length; i++) {
@@ -78,27 +79,27 @@ static bool is_in_hosts_file(const char *name)
 }
 
 /* A final dot keeps libc from the search domains, but from the hosts file too. */
-static void resolve(struct lookup *lookup)
+static void resolve(struct query *query)
 {
     static const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
-    char name[sizeof lookup->host.name + 1];
+    char name[sizeof query->host.name + 1];
     struct addrinfo *found;
-    bool needs_dot = lookup->is_absolute && !is_in_hosts_file(lookup->host.name);
-    snprintf(name, sizeof name, "%s%s", lookup->host.name, needs_dot ? "." : "");
-    lookup->status = getaddrinfo(name, NULL, &hints, &found);
-    if (lookup->status == 0) {
-        collect(&lookup->addresses, found);
+    bool needs_dot = query->is_absolute && !is_in_hosts_file(query->host.name);
+    snprintf(name, sizeof name, "%s%s", query->host.name, needs_dot ? "." : "");
+    query->status = getaddrinfo(name, NULL, &hints, &found);
+    if (query->status == 0) {
+        collect(&query->addresses, found);
         freeaddrinfo(found);
     }
 }
 
-/* A thread. NULL as a question ends it. */
+/* This is the body of each thread. NULL as a question ends it. */
 static void *answer_questions(void *context)
 {
-    const struct lookups *lookups = context;
-    for (struct lookup *lookup; (lookup = receive(lookups->question_reader));) {
-        resolve(lookup);
-        pass(lookups->answer_writer, lookup);
+    const struct lookup_pool *pool = context;
+    for (struct query *query; (query = receive(pool->question_reader));) {
+        resolve(query);
+        pass(pool->answer_writer, query);
     }
     return NULL;
 }
@@ -106,95 +107,100 @@ static void *answer_questions(void *context)
 static void answer_came(struct watch *watch, uint32_t events)
 {
     (void)events;
-    struct lookups *lookups = CONTAINER_OF(watch, struct lookups, answers);
-    struct lookup *lookup = receive(watch->fd);
-    list_remove(&lookup->link);
-    if (lookups->idle_threads < MAX_IDLE_THREADS)
-        lookups->idle_threads++;
+    struct lookup_pool *pool = CONTAINER_OF(watch, struct lookup_pool, answers);
+    struct query *query = receive(watch->fd);
+    list_remove(&query->node);
+    if (pool->idle_threads < MAX_IDLE_THREADS)
+        pool->idle_threads++;
     else
-        pass(lookups->question_writer, NULL);
-    while (!list_is_empty(&lookup->clients)) {
-        struct lookup_client *client =
-            CONTAINER_OF(lookup->clients.next, struct lookup_client, link);
-        list_remove(&client->link);
-        client->answered(client, &lookup->addresses, gai_strerror(lookup->status));
+        pass(pool->question_writer, NULL);
+    while (!list_is_empty(&query->lookups)) {
+        struct lookup *lookup = CONTAINER_OF(query->lookups.next, struct lookup, node);
+        list_remove(&lookup->node);
+        lookup->addresses = query->addresses;
+        lookup->failure = gai_strerror(query->status);
+        lookup->answered(lookup);
     }
-    free(lookup);
+    free(query);
 }
 
-int lookups_open(struct lookups *lookups, const struct reactor *reactor)
+int lookup_pool_open(struct lookup_pool *pool, const struct reactor *reactor)
 {
     int questions[2];
     int answers[2];
 #ifdef __GLIBC__
-    /* Any other source is a shared library. This is what makes the linker's warning moot. */
+    /* Any other NSS source is a shared library, which a static program must not load. */
     if (__nss_configure_lookup("hosts", "files dns") < 0)
         return -1;
 #endif
     if (pipe2(questions, O_CLOEXEC) < 0 || pipe2(answers, O_CLOEXEC) < 0)
         return -1;
-    *lookups = (struct lookups){.answers = {.fd = answers[0], .ready = answer_came},
-                                .answer_writer = answers[1],
-                                .question_reader = questions[0],
-                                .question_writer = questions[1]};
-    list_init(&lookups->in_flight);
-    reactor_watch(reactor, &lookups->answers, EPOLLIN);
+    *pool = (struct lookup_pool){.answers = {.fd = answers[0], .ready = answer_came},
+                                 .answer_writer = answers[1],
+                                 .question_reader = questions[0],
+                                 .question_writer = questions[1]};
+    list_init(&pool->queries);
+    reactor_watch(reactor, &pool->answers, EPOLLIN);
     return 0;
 }
 
 /* Returns 0 or an error number. */
-static int claim_thread(struct lookups *lookups)
+static int claim_thread(struct lookup_pool *pool)
 {
     pthread_attr_t attributes;
     pthread_t thread;
-    if (lookups->idle_threads) {
-        lookups->idle_threads--;
+    if (pool->idle_threads) {
+        pool->idle_threads--;
         return 0;
     }
     if (pthread_attr_init(&attributes) ||
         pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE) ||
         pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED))
         return EINVAL;
-    int error = pthread_create(&thread, &attributes, answer_questions, lookups);
+    int error = pthread_create(&thread, &attributes, answer_questions, pool);
     pthread_attr_destroy(&attributes);
     return error;
 }
 
-static struct lookup *find_in_flight(struct lookups *lookups, const struct host *host,
-                                     bool is_absolute)
+static struct query *find_query(struct lookup_pool *pool, const struct host *host, bool is_absolute)
 {
-    for (struct link *at = lookups->in_flight.next; at != &lookups->in_flight; at = at->next) {
-        struct lookup *lookup = CONTAINER_OF(at, struct lookup, link);
-        if (lookup->is_absolute == is_absolute && strcmp(lookup->host.name, host->name) == 0)
-            return lookup;
-    }
+    LIST_FOR_EACH (struct query, query, &pool->queries)
+        if (query->is_absolute == is_absolute && strcmp(query->host.name, host->name) == 0)
+            return query;
     return NULL;
 }
 
-void lookup_start(struct lookups *lookups, const struct host *host, bool is_absolute,
-                  struct lookup_client *client)
+bool host_is_localhost(const struct host *host)
+{
+    const char *dot = strrchr(host->name, '.');
+    return strcmp(dot ? dot + 1 : host->name, "localhost") == 0;
+}
+
+bool lookup_start(struct lookup_pool *pool, const struct host *host, bool is_absolute,
+                  struct lookup *lookup)
 {
     if (host->is_address) {
-        client->answered(client, &(struct address_list){{host->address}, 1}, NULL);
-        return;
+        lookup->addresses = (struct address_list){{host->address}, 1};
+        return true;
     }
     if (host_is_localhost(host)) {
-        client->answered(client, &(struct address_list){{loopback_ipv4, loopback_ipv6}, 2}, NULL);
-        return;
+        lookup->addresses = (struct address_list){{loopback_ipv4, loopback_ipv6}, 2};
+        return true;
     }
-    struct lookup *lookup = find_in_flight(lookups, host, is_absolute);
-    if (!lookup) {
-        int error = claim_thread(lookups);
+    struct query *query = find_query(pool, host, is_absolute);
+    if (!query) {
+        int error = claim_thread(pool);
         if (error) {
-            client->answered(client, &(struct address_list){0}, strerror(error));
-            return;
+            lookup->failure = strerror(error);
+            return true;
         }
-        lookup = allocate(sizeof *lookup);
-        lookup->host = *host;
-        lookup->is_absolute = is_absolute;
-        list_init(&lookup->clients);
-        list_append(&lookups->in_flight, &lookup->link);
-        pass(lookups->question_writer, lookup);
+        query = allocate(sizeof *query);
+        query->host = *host;
+        query->is_absolute = is_absolute;
+        list_init(&query->lookups);
+        list_append(&pool->queries, &query->node);
+        pass(pool->question_writer, query);
     }
-    list_append(&lookup->clients, &client->link);
+    list_append(&query->lookups, &lookup->node);
+    return false;
 }

@@ -1,12 +1,25 @@
-#include "netbridge/io/socket.h"
+/* Non-blocking sockets by struct address, and the questions that nsbox asks over rtnetlink. */
+#include "netbridge/io/io.h"
 
 #include <errno.h>
+#include <linux/rtnetlink.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 
 enum { IPV4_OFFSET = 12, PROBE_SECONDS = 60 };
+
+const struct address loopback_ipv4 = {{[10] = 0xff, 0xff, 127, 0, 0, 1}};
+const struct address loopback_ipv6 = {{[15] = 1}};
+const struct address any_ipv4 = {{[10] = 0xff, 0xff}};
+const struct address any_ipv6 = {{0}};
+
+bool address_equals(const struct address *one, const struct address *other)
+{
+    return memcmp(one, other, sizeof *one) == 0;
+}
 
 int address_family(const struct address *address)
 {
@@ -62,15 +75,16 @@ int socket_set(int fd, int level, int option, int value)
 }
 
 /*
- * The connections inherit the options. A relay must not hold back what its peer sent at once, and
- * `lo` needs no pacing, which costs a timer a packet where the host's default is BBR. Only a probe
- * tells a client that has closed from one that has half-closed; the kernel answers for a live one.
+ * Accepted sockets inherit these options. TCP_NODELAY keeps a relay from holding back what its peer
+ * sent at once. Reno spares `lo` the pacing of BBR, which costs a timer for each packet; it only
+ * serves speed, so it may fail. A keepalive probe is the only way to tell a client that has closed
+ * from one that has half-closed.
  */
 int socket_listen(int fd, const struct address *address, uint16_t port)
 {
     static const char unpaced[] = "reno";
     struct socket_address place = socket_address_of(address, port);
-    (void)setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof unpaced); /* only for speed */
+    (void)setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof unpaced);
     if (socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) < 0 ||
         socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1) < 0 ||
         socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_SECONDS) < 0 ||
@@ -96,4 +110,118 @@ int socket_send_all(int fd, const void *bytes, size_t length)
 {
     errno = ENOBUFS;
     return send(fd, bytes, length, MSG_NOSIGNAL) == (ssize_t)length ? 0 : -1;
+}
+
+ssize_t socket_peek(int fd)
+{
+    char byte;
+    return recv(fd, &byte, 1, MSG_PEEK);
+}
+
+enum reading read_message(int fd, struct text *message, message_length *measure)
+{
+    char block[4096];
+    size_t checked = message->length;
+    ssize_t arrived = recv(fd, block, MIN(sizeof block, HTTP_HEAD_LIMIT - checked), MSG_PEEK);
+    if (arrived <= 0)
+        return arrived < 0 && errno == EAGAIN ? READ_PART : READ_ENDED;
+    text_add_bytes(message, block, (size_t)arrived);
+    ssize_t length = measure(message->bytes, message->length, checked);
+    if (length == WIRE_MALFORMED)
+        return READ_MALFORMED;
+    if (length != WIRE_INCOMPLETE)
+        text_cut(message, (size_t)length);
+    size_t taken = message->length - checked;
+    if (recv(fd, block, taken, 0) != (ssize_t)taken)
+        return READ_ENDED;
+    if (length != WIRE_INCOMPLETE)
+        return READ_WHOLE;
+    return message->length < HTTP_HEAD_LIMIT ? READ_PART : READ_TOO_LONG;
+}
+
+/* ---- rtnetlink ---- */
+
+enum { LOOPBACK_INDEX = 1 };
+
+union netlink_packet {
+    struct nlmsghdr header;
+    char room[1024];
+};
+
+int routing_open(void)
+{
+    return socket_open(AF_NETLINK, SOCK_RAW); /* Protocol 0 is NETLINK_ROUTE. */
+}
+
+static uint8_t address_size(const struct address *address)
+{
+    return address_is_ipv4(address) ? 4 : 16;
+}
+
+static void add(union netlink_packet *message, const void *bytes, size_t length)
+{
+    memcpy(message->room + message->header.nlmsg_len, bytes, length);
+    message->header.nlmsg_len += (uint32_t)length;
+}
+
+/* Ends the message with an address, sends it, and reads the answer into its place. */
+static int ask(int fd, union netlink_packet *message, uint16_t attribute,
+               const struct address *address)
+{
+    /* With an explicit destination, the kernel checks only the sender's capabilities, and not those
+     * of the process that opened `fd`. */
+    static const struct sockaddr_nl kernel = {.nl_family = AF_NETLINK};
+    uint8_t size = address_size(address);
+    add(message, &(struct rtattr){(uint16_t)RTA_LENGTH(size), attribute}, sizeof(struct rtattr));
+    add(message, address->bytes + sizeof *address - size, size);
+    if (sendto(fd, message, message->header.nlmsg_len, 0, (const void *)&kernel, sizeof kernel) < 0)
+        return -1;
+    return recv(fd, message, sizeof *message, 0) < 0 ? -1 : 0;
+}
+
+static int error_in(const union netlink_packet *message)
+{
+    return -((const struct nlmsgerr *)NLMSG_DATA(&message->header))->error;
+}
+
+int routing_add_to_loopback(int fd, const struct address_range *range)
+{
+    union netlink_packet message = {
+        .header = {.nlmsg_len = NLMSG_HDRLEN,
+                   .nlmsg_type = RTM_NEWADDR,
+                   .nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE}};
+    struct ifaddrmsg address = {
+        .ifa_family = (uint8_t)address_family(&range->first),
+        .ifa_prefixlen = (uint8_t)(range->prefix - 128 + 8U * address_size(&range->first)),
+        .ifa_flags = IFA_F_NODAD,
+        .ifa_index = LOOPBACK_INDEX,
+    };
+    add(&message, &address, sizeof address);
+    if (ask(fd, &message, IFA_LOCAL, &range->first) < 0)
+        return -1;
+    errno = error_in(&message);
+    return errno && errno != EEXIST ? -1 : 0;
+}
+
+/* EACCES and EINVAL come from "prohibit" and "blackhole" routes, EOPNOTSUPP from a lack of IPv6. */
+static bool means_no_route(int error, const struct address *address)
+{
+    return error == ENETUNREACH || error == EHOSTUNREACH || error == EACCES || error == EINVAL ||
+           (error == EOPNOTSUPP && !address_is_ipv4(address));
+}
+
+bool routing_is_local(int fd, const struct address *address)
+{
+    union netlink_packet message = {.header = {.nlmsg_len = NLMSG_HDRLEN,
+                                               .nlmsg_type = RTM_GETROUTE,
+                                               .nlmsg_flags = NLM_F_REQUEST}};
+    struct rtmsg route = {.rtm_family = (uint8_t)address_family(address),
+                          .rtm_dst_len = (uint8_t)(8 * address_size(address))};
+    add(&message, &route, sizeof route);
+    if (ask(fd, &message, RTA_DST, address) < 0)
+        return true;
+    if (message.header.nlmsg_type == NLMSG_ERROR)
+        return !means_no_route(error_in(&message), address);
+    uint8_t type = ((const struct rtmsg *)NLMSG_DATA(&message.header))->rtm_type;
+    return type == RTN_LOCAL || type == RTN_BROADCAST || type == RTN_ANYCAST;
 }

@@ -1,10 +1,10 @@
-#include "netbridge/socat/address.h"
+/* Parses socat's addresses. What nsbox does not support is refused by name, never ignored. */
+#include "netbridge/socat/socat.h"
 
 #include <limits.h>
+#include <netinet/tcp.h>
 #include <string.h>
 #include <strings.h>
-
-#include "base/base.h"
 
 enum { DEFAULT_PROXY_PORT = 8080 };
 
@@ -126,5 +126,23 @@ int socat_parse_address(struct socat_address *address, char *text, struct error 
     while (text)
         if (parse_option(address, strsep(&text, ","), error) < 0)
             return -1;
+    return 0;
+}
+
+int socat_set_options(int fd, const struct socat_address *address)
+{
+    static const struct {
+        enum socat_option option;
+        int level, name;
+    } settings[] = {
+        {SOCAT_REUSEADDR, SOL_SOCKET, SO_REUSEADDR},   {SOCAT_IPV6ONLY, IPPROTO_IPV6, IPV6_V6ONLY},
+        {SOCAT_KEEPALIVE, SOL_SOCKET, SO_KEEPALIVE},   {SOCAT_KEEPIDLE, IPPROTO_TCP, TCP_KEEPIDLE},
+        {SOCAT_KEEPINTVL, IPPROTO_TCP, TCP_KEEPINTVL}, {SOCAT_KEEPCNT, IPPROTO_TCP, TCP_KEEPCNT},
+    };
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        int value = address->options[settings[i].option];
+        if (value >= 0 && socket_set(fd, settings[i].level, settings[i].name, value) < 0)
+            return -1;
+    }
     return 0;
 }

@@ -1,8 +1,8 @@
 /*
  * The standard streams may be files, which epoll refuses, and are shared with the caller, so they
- * must stay blocking. Hence a thread for each direction in place of the relay.
+ * must stay blocking. Each direction therefore has a thread, in place of the relay.
  */
-#include "netbridge/socat/forms.h"
+#include "netbridge/socat/socat.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,12 +11,6 @@
 #include <stdatomic.h>
 #include <time.h>
 #include <unistd.h>
-
-#include "base/base.h"
-#include "netbridge/io/dial.h"
-#include "netbridge/io/message.h"
-#include "netbridge/io/socket.h"
-#include "netbridge/wire/wire.h"
 
 enum { IDLE_INPUT_NS = 500 * 1000 * 1000, SECOND_NS = 1000 * 1000 * 1000 };
 
@@ -27,38 +21,22 @@ struct copy {
     int write_error;
 };
 
-struct outcome {
-    bool is_known;
-    int fd;
-    struct error *error;
-};
-
-static void connected(void *context, int fd)
+static void ignore_wake(void *context)
 {
-    struct outcome *outcome = context;
-    outcome->is_known = true;
-    outcome->fd = fd;
-}
-
-static void failed(void *context, int error, const char *reason)
-{
-    (void)error;
-    struct outcome *outcome = context;
-    outcome->is_known = true;
-    fail(outcome->error, "cannot connect to the proxy: %s", reason);
+    (void)context;
 }
 
 static int reach_proxy(struct socat *socat, struct error *error)
 {
-    struct outcome outcome = {.fd = -1, .error = error};
-    dial_start(&socat->reactor, &socat->lookups,
-               &(struct dial_order){.target = socat->to.endpoint,
-                                    .context = &outcome,
-                                    .connected = connected,
-                                    .failed = failed});
-    while (!outcome.is_known)
+    struct dial_order order = {.target = socat->to.endpoint, .wake = ignore_wake};
+    struct dial *dial = dial_start(&socat->reactor, &socat->lookups, &order);
+    while (dial->status == DIAL_BUSY)
         reactor_turn(&socat->reactor, -1);
-    return outcome.fd;
+    if (dial->status == DIAL_FAILED)
+        fail(error, "cannot connect to the proxy: %s", dial->reason);
+    int fd = take_fd(&dial->fd);
+    dial_close(&dial);
+    return fd;
 }
 
 static int check_answer(struct text *head, enum reading reading, struct error *error)

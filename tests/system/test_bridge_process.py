@@ -22,6 +22,12 @@ def status_of(directory):
     return dict(line.split(":\t", 1) for line in (directory / "status").read_text().splitlines())
 
 
+def kill_bridge(running):
+    bridge = bridge_of(running)
+    os.kill(int(bridge.name), signal.SIGKILL)
+    wait_until(lambda: not bridge.exists(), "nsbox reaps the bridge")
+
+
 def test_it_starts_with_the_first_client_and_is_confined(net):
     with open(net.write("private")) as private:
         running = net.start_client('print("up"); input()\nprint(get("http://good.test/")[0])\n'
@@ -44,15 +50,37 @@ def test_it_starts_with_the_first_client_and_is_confined(net):
 
 
 @pytest.mark.only_as("user")
-def test_if_it_dies_the_network_stays_closed(net):
-    running = net.start_client(TWO_REQUESTS, *GOOD)
+def test_if_it_dies_another_takes_over_with_the_same_rules(net):
+    with net.write("control", "deny bad.test\n").open() as lines:
+        running = net.start_client("""
+            before = socket.gethostbyname("api.good.test")
+            print(get("http://good.test/")[0])
+            input()
+            print(get("http://good.test/")[0], get("http://bad.test/")[0])
+            print(get_directly("good.test", 80), socket.gethostbyname("good.test") == before)
+            """, *allow("*.test"), f"--control-fd={lines.fileno()}", pass_fds=[lines.fileno()])
     assert running.line() == "200"
-    bridge = bridge_of(running)
-    os.kill(int(bridge.name), signal.SIGKILL)
-    wait_until(lambda: not bridge.exists(), "nsbox reaps the bridge")
+    kill_bridge(running)
     result = running.finish("\n")
-    assert (result.code, result.out) == (0, "ConnectionRefusedError gaierror\n")
-    assert result.err.startswith("nsbox: the network bridge") and "stays closed" in result.err
+    assert (result.code, result.out) == (0, "200 403\n200 False\n")
+    assert result.err.startswith("nsbox: the network bridge ended (Killed)")
+
+
+@pytest.mark.only_as("user")
+def test_if_it_keeps_dying_nsbox_ends(net):
+    running = net.start_client("""
+        while True:
+            print(get("http://good.test/")[0])
+            input()
+        """, *GOOD)
+    for deaths in range(5):
+        if deaths:
+            running.tell()
+        assert running.line() == "200"
+        kill_bridge(running)
+    running.wait(20)
+    result = running.finish()
+    assert result.code == 125 and "the network bridge ended 5 times" in result.err
 
 
 @pytest.mark.only_as("user")

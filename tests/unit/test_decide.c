@@ -9,11 +9,11 @@
 
 #include <string.h>
 
-#include "netbridge/decide/guard.h"
-#include "netbridge/decide/parent.h"
+#include "netbridge/internal.h"
 
 struct fixture {
-    struct policy policy;
+    struct arena arena;
+    struct network_plan plan;
     struct rules rules;
 };
 
@@ -27,7 +27,7 @@ static struct host host_of(const char *text)
 static void add_rules(struct fixture *fixture, domain_rules *rules, const char *words)
 {
     struct error error;
-    char *rest = arena_copy(&fixture->policy.arena, words);
+    char *rest = arena_copy(&fixture->arena, words);
     for (const char *word; (word = strtok_r(rest, " ", &rest));) {
         struct domain_rule rule = {.origin = word};
         assert_int_equal(host_pattern_parse(&rule.pattern, word, &error), 0);
@@ -37,16 +37,19 @@ static void add_rules(struct fixture *fixture, domain_rules *rules, const char *
 
 static void open_fixture(struct fixture *fixture, const char *allowed, const char *denied)
 {
-    policy_init(&fixture->policy);
-    add_rules(fixture, &fixture->policy.network.allowed, allowed);
-    add_rules(fixture, &fixture->policy.network.denied, denied);
-    rules_open(&fixture->rules, &fixture->policy.network);
+    *fixture = (struct fixture){0};
+    add_rules(fixture, &fixture->plan.allowed, allowed);
+    add_rules(fixture, &fixture->plan.denied, denied);
+    rules_open(&fixture->rules, &fixture->plan);
 }
 
 static void close_fixture(struct fixture *fixture)
 {
     rules_close(&fixture->rules);
-    policy_free(&fixture->policy);
+    ARRAY_FREE(&fixture->plan.allowed);
+    ARRAY_FREE(&fixture->plan.denied);
+    ARRAY_FREE(&fixture->plan.denied_addresses);
+    arena_free(&fixture->arena);
 }
 
 static void deny_wins_and_the_narrowest_rule_is_named(void **state)
@@ -55,7 +58,7 @@ static void deny_wins_and_the_narrowest_rule_is_named(void **state)
     static const struct {
         const char *host;
         uint16_t port;
-        enum verdict verdict;
+        enum network_verdict verdict;
         const char *rule;
     } cases[] = {
         {"a.com", 80, VERDICT_ALLOW, "a.com"},
@@ -91,7 +94,7 @@ static void ten_thousand_rules_are_all_found(void **state)
     for (int i = 0; i < 10000; i++)
         text_printf(&words, "host%d.test:%d ", i, 1 + i % 7);
     open_fixture(&fixture, words.bytes, "");
-    FOR_EACH (rule, &fixture.policy.network.allowed) {
+    FOR_EACH (rule, &fixture.plan.allowed) {
         const struct host_pattern *pattern = &rule->pattern;
         assert_ptr_equal(rules_decide(&fixture.rules, &pattern->host, pattern->port).rule, rule);
         assert_null(rules_decide(&fixture.rules, &pattern->host, 8).rule);
@@ -111,7 +114,7 @@ static bool is_own(int routing, const struct address *address)
 static void check_guard(const struct fixture *fixture, const char *name, const char *addresses,
                         uint16_t port, const char *why)
 {
-    struct guard guard = {&fixture->rules, is_own, -1};
+    struct address_guard guard = {&fixture->rules, is_own, -1};
     struct host host = host_of(name);
     char *words = strdup(addresses);
     char *rest = words;
@@ -145,7 +148,7 @@ static void special_addresses_are_dropped_in_every_wrapping(void **state)
     struct error error;
     open_fixture(&fixture, "*", "203.0.113.9");
     assert_int_equal(address_range_parse(&range, "172.16.0.0/12", &error), 0);
-    ARRAY_PUSH(&fixture.policy.network.denied_addresses, range);
+    ARRAY_PUSH(&fixture.plan.denied_addresses, range);
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         check_guard(&fixture, "a.test", cases[i][0], 80, cases[i][1]);
     close_fixture(&fixture);
@@ -167,10 +170,10 @@ static void only_an_address_that_is_named_is_exempt(void **state)
 
 static bool uses_parent(const char *no_proxy, const char *name, uint16_t port)
 {
-    struct network_policy policy = {.tunnel_parent.is_set = true, .no_proxy = no_proxy};
+    struct network_plan plan = {.tunnel_parent.is_set = true, .no_proxy = no_proxy};
     struct host host = host_of(name);
-    assert_null(parent_for(&policy, true, &host, port));
-    return parent_for(&policy, false, &host, port);
+    assert_null(parent_for(&plan, true, &host, port));
+    return parent_for(&plan, false, &host, port);
 }
 
 static void no_proxy_and_loopback_skip_the_parent(void **state)

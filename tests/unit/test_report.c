@@ -14,7 +14,8 @@
 #include "base/base.h"
 #include "launcher/report/internal.h"
 
-static void log_amendment(void *log, enum verdict verdict, const struct host_pattern *pattern)
+static void log_amendment(void *log, enum network_verdict verdict,
+                          const struct host_pattern *pattern)
 {
     text_printf(log, "%c%s:%u ", verdict == VERDICT_ALLOW ? '+' : '-', pattern->host.name,
                 pattern->port);

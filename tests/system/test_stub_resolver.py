@@ -1,4 +1,4 @@
-"""Programs that ignore the proxy: the name stub, stand-in addresses and allowed literals."""
+"""Programs that ignore the proxy: the stub resolver, synthetic addresses and allowed literals."""
 
 import json
 import os

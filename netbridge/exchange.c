@@ -1,11 +1,11 @@
-#include "netbridge/bridge/exchange.h"
+/*
+ * STATE_EXCHANGE: forwards one plain HTTP request and its response. Nothing after the request's
+ * body is read until the response is over, so the next request, pipelined or not, is decided like
+ * the first and cannot be smuggled past the rules (RFC 9112, section 11.2).
+ */
+#include "netbridge/internal.h"
 
 #include <errno.h>
-
-#include "netbridge/bridge/proxy.h"
-#include "netbridge/bridge/reply.h"
-#include "netbridge/io/message.h"
-#include "netbridge/io/socket.h"
 
 enum { STATUS_SWITCHING = 101, STATUS_PROXY_PASSWORD = 407 };
 
@@ -25,7 +25,7 @@ static void queue_response(struct connection *connection)
     connection->from_server = (struct text){0};
 }
 
-/* NULL if the response may go to the client. */
+/* Returns NULL if the response may go to the client. */
 static const char *objection_to(const struct connection *connection, unsigned status)
 {
     bool can_switch =
@@ -38,68 +38,58 @@ static const char *objection_to(const struct connection *connection, unsigned st
     return NULL;
 }
 
-/* Returns false if the exchange is over. */
-static bool take_response(struct connection *connection)
+static enum connection_state take_response(struct connection *connection)
 {
     struct relay *relay = &connection->relay;
     struct exchange *exchange = &connection->exchange;
     struct http_response response;
     const char *mistake = http_read_response(&response, &connection->from_server);
-    if (mistake || (mistake = objection_to(connection, response.status))) {
-        reply_unreachable(connection, EPROTO, mistake);
-        return false;
-    }
+    if (!mistake)
+        mistake = objection_to(connection, response.status);
+    if (mistake)
+        return reply_unreachable(connection, EPROTO, mistake);
     queue_response(connection);
-    if (response.status == STATUS_SWITCHING) {
-        relay_tunnel(relay);
-        return false;
-    }
+    if (response.status == STATUS_SWITCHING)
+        return STATE_TUNNEL;
     exchange->is_answered = response.status >= 200;
     exchange->is_last_of_client |= exchange->is_answered && response.head.closes;
-    relay->down.mends_line_ends = true;
+    relay->down.fixes_line_ends = true;
     flow_start(&relay->down, exchange->is_head ? (struct body){0} : response.head.body);
-    relay_move(relay, EPOLLOUT, 0);
-    return true;
+    relay_move(relay, (struct relay_events){.client = EPOLLOUT});
+    return STATE_SAME;
 }
 
-/* Returns false if the exchange is over. */
-static bool read_response(struct connection *connection)
+static enum connection_state read_response(struct connection *connection)
 {
     enum reading reading =
         read_message(connection->relay.server.fd, &connection->from_server, http_response_length);
     if (reading == READ_PART || reading == READ_WHOLE)
-        return reading == READ_PART || take_response(connection);
+        return reading == READ_PART ? STATE_SAME : take_response(connection);
     /* A server may close a kept connection just as a request comes. Clients know to try again. */
     if (connection->exchange.reuses_server && !connection->from_server.length)
-        reply_and_close(connection);
-    else
-        reply_unreachable(connection, EPROTO, "it gave no valid response");
-    return false;
+        return STATE_LINGER;
+    return reply_unreachable(connection, EPROTO, "it gave no valid response");
 }
 
 /* The server of a long poll must learn that its client has left. */
 static void pass_half_close(struct connection *connection)
 {
     struct exchange *exchange = &connection->exchange;
-    char byte;
     exchange->client_has_closed = exchange->is_last_of_server = true;
     /* What follows a request to upgrade is for this server still. */
-    if (!exchange->request.head.upgrades ||
-        recv(connection->relay.client.fd, &byte, 1, MSG_PEEK) <= 0)
+    if (!exchange->request.head.upgrades || socket_peek(connection->relay.client.fd) <= 0)
         (void)shutdown(connection->relay.server.fd, SHUT_WR);
 }
 
-static void end_exchange(struct connection *connection)
+static enum connection_state end_exchange(struct connection *connection)
 {
     struct relay *relay = &connection->relay;
     if (connection->exchange.is_last_of_client || relay->up.state != FLOW_IDLE ||
-        relay->down.state != FLOW_IDLE) {
-        reply_and_close(connection);
-        return;
-    }
+        relay->down.state != FLOW_IDLE)
+        return STATE_LINGER;
     if (connection->exchange.is_last_of_server)
         reactor_close(relay->reactor, &relay->server);
-    proxy_await_request(connection);
+    return STATE_REQUEST;
 }
 
 static bool has_broken(const struct relay *relay)
@@ -117,32 +107,31 @@ static bool is_over(const struct connection *connection)
            (!flow_is_active(&relay->up) || connection->server_is_proxy);
 }
 
-static void exchange_ready(struct relay *relay, uint32_t client_events, uint32_t server_events)
+enum connection_state exchange_ready(struct connection *connection, struct relay_events events)
 {
-    struct connection *connection = connection_of(relay);
-    if (client_events & relay_desertion_events(relay)) {
-        relay_close(relay);
-        return;
-    }
-    if (awaits_half_close(connection) && client_events & EPOLLRDHUP)
+    struct relay *relay = &connection->relay;
+    if (events.client & relay_hangup_events(relay))
+        return STATE_CLOSED;
+    if (awaits_half_close(connection) && events.client & EPOLLRDHUP)
         pass_half_close(connection);
-    relay_move(relay, client_events, server_events);
-    if (awaits_head(connection) && server_events & ~(uint32_t)EPOLLOUT &&
-        !read_response(connection))
-        return;
+    relay_move(relay, events);
+    if (awaits_head(connection) && events.server & ~(uint32_t)EPOLLOUT) {
+        enum connection_state next = read_response(connection);
+        if (next != STATE_SAME)
+            return next;
+    }
     if (relay->up.state == FLOW_MALFORMED && awaits_head(connection))
-        reply_http_error(connection, "400 Bad Request", "malformed chunk");
-    else if (has_broken(relay))
-        relay_abort(relay);
-    else if (is_over(connection))
-        end_exchange(connection);
-    else
-        relay_wait(relay,
-                   awaits_half_close(connection) ? EPOLLRDHUP : relay_desertion_events(relay),
-                   awaits_head(connection) ? EPOLLIN : 0);
+        return reply_http_error(connection, "400 Bad Request", "malformed chunk");
+    if (has_broken(relay))
+        return STATE_ABORTED;
+    if (is_over(connection))
+        return end_exchange(connection);
+    relay_wait(relay, awaits_half_close(connection) ? EPOLLRDHUP : relay_hangup_events(relay),
+               awaits_head(connection) ? EPOLLIN : 0);
+    return STATE_SAME;
 }
 
-void exchange_start(struct connection *connection)
+enum connection_state exchange_enter(struct connection *connection)
 {
     struct relay *relay = &connection->relay;
     struct exchange *exchange = &connection->exchange;
@@ -153,11 +142,9 @@ void exchange_start(struct connection *connection)
         /* However the parent frames a body, it must not find a request in it. */
         hop.closes = request->head.body.state != BODY_COMPLETE;
     }
-    if (hop.credentials && http_method_resembles(request, "TRACE")) {
-        reply_http_error(connection, "501 Not Implemented",
-                         "TRACE could echo the parent's password");
-        return;
-    }
+    if (hop.credentials && http_method_resembles(request, "TRACE"))
+        return reply_http_error(connection, "501 Not Implemented",
+                                "TRACE could echo the parent's password");
     struct text authority = {0};
     text_add_authority(&authority, &connection->host,
                        connection->port == HTTP_PORT ? 0 : connection->port);
@@ -168,6 +155,5 @@ void exchange_start(struct connection *connection)
     exchange->is_last_of_client = request->head.closes;
     exchange->is_last_of_server = hop.closes || request->head.upgrades;
     flow_start(&relay->up, request->head.body);
-    relay->ready = exchange_ready;
-    exchange_ready(relay, 0, EPOLLOUT);
+    return exchange_ready(connection, (struct relay_events){.server = EPOLLOUT});
 }
