@@ -8,8 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/base.h"
-#include "launcher/git/git.h"
+#include "launcher/git/internal.h"
 
 struct parser {
     const char *text;

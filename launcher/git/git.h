@@ -1,4 +1,11 @@
-/* What nsbox knows of git's files. It reads them itself and never runs git. */
+/*
+ * What nsbox knows of git's files. It reads them itself and never runs git.
+ *
+ * Git runs programs that a repository's own files name, so a command that can write to a repository
+ * could run code the next time that the user types `git status`. Mounts protect the repositories
+ * that the launch finds. This module says what is harmless in all others, and checks them after the
+ * run.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -8,7 +15,9 @@
 #include "base/base.h"
 #include "launcher/plan.h"
 
-/* config.c: the syntax of git-config(1). Pure. */
+/* ---- config.c ---- */
+
+/* The syntax of git-config(1). These do no I/O. */
 
 struct git_setting {
     const char *section;    /* in lower case; empty before the first header */
@@ -114,7 +123,9 @@ void git_template_free(struct git_template *template);
 /* Whether a fresh clone has this very hook, from the template or from Git LFS. Does no I/O. */
 bool git_hook_is_expected(const struct git_template *template, const struct git_hook *hook);
 
-/* index.c: gitformat-index(5), versions 2 to 4. Pure. */
+/* ---- index.c ---- */
+
+/* The entries of gitformat-index(5), versions 2 to 4. */
 
 struct git_index_entry {
     const char *path;
@@ -136,7 +147,9 @@ bool git_index_parse(struct git_index *index, const void *bytes, size_t length,
                      bool (*is_wanted)(const void *context, const char *path), const void *context);
 void git_index_free(struct git_index *index);
 
-/* audit.c: the check of what a run has left in the writable trees. */
+/* ---- audit.c ---- */
+
+/* The check of what a run has left in the writable trees. */
 
 struct git_tree {
     const char *path;
@@ -163,57 +176,11 @@ struct git_audit {
 bool git_audit_is_needed(const struct plan *plan);
 /* Sets `start` and `notices`. A process that is forked afterwards can do the next two steps. */
 int git_audit_open(struct git_audit *audit, struct error *error);
-/* Opens the trees and indexes, before the command can move them or close the way to them. */
+/* Opens the trees and indexes, before the command can rename them or make them unsearchable. */
 int git_audit_prepare(struct git_audit *audit, struct error *error);
-/* Once nothing runs in the sandbox any more. */
+/* Call this only when no process of the sandbox is left. */
 void git_audit_run(const struct git_audit *audit);
+/* Adds a line for the user. */
+void git_notice(const struct git_audit *audit, const char *format, ...) PRINTF_LIKE(2);
 /* Prints the notices on standard error, and releases everything. */
 void git_audit_close(struct git_audit *audit);
-
-/* The rest is shared by the audit's own files. */
-
-#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-
-/* config.c */
-bool git_is_same_name(const struct git_setting *one, const struct git_setting *other);
-bool git_is_same_setting(const struct git_setting *one, const struct git_setting *other);
-
-/* files.c */
-
-enum { GIT_MAX_TEXT = 16 << 20 };
-
-void git_notice(const struct git_audit *audit, const char *format, ...) PRINTF_LIKE(2);
-/* Adds one word, quoted for a shell if it needs that. */
-void git_add_word(struct text *command, const char *word);
-/* Whether the file was made, written, renamed, linked or given another mode during the run. */
-bool git_changed_since(struct timespec start, const struct stat *status);
-bool git_zone_is_writable(const struct access_rule *zone);
-/* The first zone at or beneath a path, or NULL. */
-const struct access_rule *git_zone_within(const struct plan *plan, const char *path);
-/* Reads a regular file without blocking; `flags` may be O_NOFOLLOW. The text ends in a NUL. */
-int git_read(int directory, const char *path, int flags, struct text *text);
-/* An O_PATH descriptor of the directory that any process would find there. */
-int git_find_directory(int directory, const char *path);
-/* The same for the path that follows `prefix` in a file, such as .git or commondir. */
-int git_follow_pointer(int directory, const char *name, const char *prefix);
-/* Opens a directory for listing. If that takes a chmod, *mode is what to restore; else -1. */
-int git_open_directory(int parent, const char *name, int *mode);
-void git_close_directory(int *fd, int mode);
-
-/* walk.c */
-void git_walk(const struct git_audit *audit);
-
-/* vet.c */
-/* Whether an entry of this name can make its directory worth vetting. */
-bool git_is_telling_name(const char *name);
-/* Sets aside what the command has left in the directory for git to run. */
-void git_vet(const struct git_audit *audit, int directory, const char *path);
-
-/* gitdir.c */
-bool git_read_hook(int directory, const char *name, struct git_hook *hook);
-bool git_is_not_sample(const struct dirent *entry);
-
-/* stale.c */
-void git_remember_work_trees(struct git_audit *audit);
-/* Tells of protected files that the index has left behind. */
-void git_report_stale_files(const struct git_audit *audit, const struct git_work_tree *work_tree);

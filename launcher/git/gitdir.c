@@ -9,9 +9,9 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "launcher/git/git.h"
+#include "launcher/git/internal.h"
 
-enum { MAX_INCLUDE_DEPTH = 3 };
+enum { MAX_INCLUDES = 32 };
 
 const struct git_file git_files[] = {
     {"config", GIT_CONFIG},
@@ -102,21 +102,25 @@ static bool is_lfs_hook(const char *name, const char *text)
            strcmp(text, " \"$@\"\n") == 0;
 }
 
+bool git_is_same_hook(const struct git_hook *one, const struct git_hook *other)
+{
+    size_t length = one->content.length;
+    return one->is_symlink == other->is_symlink && length == other->content.length &&
+           (!length || memcmp(one->content.bytes, other->content.bytes, length) == 0);
+}
+
 bool git_hook_is_expected(const struct git_template *template, const struct git_hook *hook)
 {
     const struct text *content = &hook->content;
     FOR_EACH (original, &template->hooks)
-        if (strcmp(original->path, hook->path) == 0 && original->is_symlink == hook->is_symlink &&
-            original->content.length == content->length &&
-            (!content->length ||
-             memcmp(original->content.bytes, content->bytes, content->length) == 0))
+        if (strcmp(original->path, hook->path) == 0 && git_is_same_hook(original, hook))
             return true;
     return !hook->is_symlink && content->length && strlen(content->bytes) == content->length &&
            starts_with(hook->path, "hooks/") &&
            is_lfs_hook(hook->path + strlen("hooks/"), content->bytes);
 }
 
-/* ---- The template directory ---- */
+/* ---- Config files and the template directory ---- */
 
 static const char *variable(const char *name, const char *fallback)
 {
@@ -124,60 +128,74 @@ static const char *variable(const char *name, const char *fallback)
     return value && *value ? value : fallback;
 }
 
-static const char *expand_home(struct arena *arena, const char *path)
+const char *git_expand_path(struct arena *arena, const char *path)
 {
     if (!starts_with(path, "~/"))
         return path;
     return arena_printf(arena, "%s%s", variable("HOME", ""), path + 1);
 }
 
-/* Returns init.templateDir as the file and its includes leave it, given its value so far. */
-static const char *find_template_setting(struct arena *arena, const char *path, const char *value,
-                                         int depth)
+bool git_is_include(const struct git_setting *setting)
+{
+    const char *section = setting->subsection ? "includeif" : "include";
+    return setting->value && strcmp(setting->section, section) == 0 &&
+           strcmp(setting->key, "path") == 0;
+}
+
+/* A relative include starts in the directory of the file that has it. */
+static void read_config_file(struct git_config *config, int directory, const char *path)
 {
     struct text text = {0};
-    struct git_config config = {0};
-    path = expand_home(arena, path);
-    if (*path == '/' && git_read(AT_FDCWD, path, 0, &text) == 0)
-        git_config_parse(&config, text.bytes, text.length);
-    FOR_EACH (setting, &config.settings) {
-        if (!setting->value || setting->subsection)
+    const char *slash = strrchr(path, '/');
+    size_t first = config->settings.count;
+    if (git_read(directory, path, 0, &text) == 0)
+        git_config_parse(config, text.bytes, text.length);
+    for (size_t i = first; i < config->settings.count; i++) {
+        struct git_setting *setting = &config->settings.items[i];
+        if (!git_is_include(setting))
             continue;
-        if (strcmp(setting->section, "init") == 0 && strcmp(setting->key, "templatedir") == 0)
-            value = arena_copy(arena, setting->value);
-        if (strcmp(setting->section, "include") != 0 || depth == MAX_INCLUDE_DEPTH)
-            continue;
-        int base = strchr("/~", *setting->value) ? 0 : (int)(strrchr(path, '/') + 1 - path);
-        const char *included = arena_printf(arena, "%.*s%s", base, path, setting->value);
-        value = find_template_setting(arena, included, value, depth + 1);
+        const char *value = git_expand_path(&config->arena, setting->value);
+        int length = slash && *value != '/' ? (int)(slash + 1 - path) : 0;
+        setting->value = arena_printf(&config->arena, "%.*s%s", length, path, value);
     }
-    git_config_free(&config);
     text_free(&text);
-    return value;
+}
+
+void git_config_read(struct git_config *config, int directory, const char *path, bool is_certain)
+{
+    size_t i = config->settings.count;
+    read_config_file(config, directory, path);
+    for (int includes = 0; i < config->settings.count && includes < MAX_INCLUDES; i++) {
+        struct git_setting setting = config->settings.items[i];
+        if (git_is_include(&setting) && !(is_certain && setting.subsection)) {
+            read_config_file(config, directory, setting.value);
+            includes++;
+        }
+    }
 }
 
 static int open_template(void)
 {
-    struct arena arena = {0};
+    struct git_config config = {0};
+    struct arena *arena = &config.arena;
     const char *files[] = {
         variable("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
-        arena_printf(&arena, "%s/git/config", variable("XDG_CONFIG_HOME", "~/.config")),
+        arena_printf(arena, "%s/git/config", variable("XDG_CONFIG_HOME", "~/.config")),
         variable("GIT_CONFIG_GLOBAL", "~/.gitconfig"),
     };
-    const char *path = "/usr/share/git-core/templates";
-    for (size_t i = 0; i < COUNT_OF(files); i++)
-        path = find_template_setting(&arena, files[i], path, 0);
-    path = expand_home(&arena, variable("GIT_TEMPLATE_DIR", path));
-    int fd = *path == '/' ? git_find_directory(AT_FDCWD, path) : -1;
-    arena_free(&arena);
+    for (size_t i = 0; i < COUNT_OF(files); i++) /* With -1, only an absolute path is read. */
+        git_config_read(&config, -1, git_expand_path(arena, files[i]), true);
+    const struct git_setting *setting = git_config_find(&config, "init", NULL, "templatedir");
+    const char *path = setting && setting->value ? setting->value : "/usr/share/git-core/templates";
+    int fd = git_open_path(-1, git_expand_path(arena, variable("GIT_TEMPLATE_DIR", path)));
+    git_config_free(&config);
     return fd;
 }
 
 static bool is_older(struct timespec start, int directory, const char *path)
 {
     struct stat status;
-    return fstatat(directory, path, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-           !git_changed_since(start, &status);
+    return git_lstat(directory, path, &status) && !git_changed_since(start, &status);
 }
 
 bool git_read_hook(int directory, const char *name, struct git_hook *hook)
@@ -191,10 +209,11 @@ bool git_read_hook(int directory, const char *name, struct git_hook *hook)
     return true;
 }
 
-bool git_is_not_sample(const struct dirent *entry)
+bool git_may_be_hook(const struct dirent *entry)
 {
     const char *dot = strrchr(entry->d_name, '.');
-    return entry->d_name[0] != '.' && !(dot && strcmp(dot, ".sample") == 0);
+    return entry->d_name[0] != '.' &&
+           !(dot && (strcmp(dot, ".sample") == 0 || starts_with(dot, ASIDE)));
 }
 
 /* Git copies a symlink as a symlink, even if it is the hooks directory itself. */
@@ -209,7 +228,7 @@ void git_template_read(struct git_template *template, struct timespec start)
 
     SCOPED_FD hooks = openat(directory, "hooks", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (hooks >= 0)
-        (void)list_directory(hooks, git_is_not_sample, &paths, arena);
+        (void)list_directory(hooks, git_may_be_hook, &paths, arena);
     FOR_EACH (path, &paths)
         *path = arena_printf(arena, "hooks/%s", *path);
     ARRAY_PUSH(&paths, "hooks");

@@ -9,7 +9,7 @@
  */
 #include <string.h>
 
-#include "launcher/git/git.h"
+#include "launcher/git/internal.h"
 
 enum {
     MAX_HOST = 255,

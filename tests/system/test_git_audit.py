@@ -78,6 +78,10 @@ PLANTED = {
                "test $(stat -c %a c) = 0 || exit; chmod 700 c; git -C c/x status; chmod 0 c"),
     "forged mtime": ("repo x; monitor x/.git/config; find x -exec touch -d 2001-01-01 {} +", STATUS),
     "name taken": ("repo x; monitor x/.git/config; mkdir -p x/.git/config.nsbox-aside/y", STATUS),
+    "hard link": ("repo x; cd x; ln -f .git/config .git/COMMIT_EDITMSG; monitor .git/MERGE_MSG",
+                  "cd x; git commit --allow-empty --no-edit; git status"),
+    "message by symlink": ("repo x; ln -sf $MARK x/.git/COMMIT_EDITMSG", f"cd x; {COMMIT}"),
+    "reflog by symlink": ("repo x; ln -sf $MARK x/.git/logs/refs/heads/main", f"cd x; {COMMIT}"),
     "rebase": (f"repo x; cd x; {COMMIT}; git rebase -x false -x \"touch $MARK\" @~ >/dev/null 2>&1"
                " || true", "cp -a x y; git -C y rebase --continue; rm -rf y"),
 }
@@ -142,6 +146,71 @@ def test_the_users_template_is_no_news(world, mark):
     notice = inside(world, "git init -q x; git init -q y; echo : >> y/.git/hooks/post-commit")
     assert "/y/.git: hooks/post-commit;" in notice and notice.count("\n") == 1
     assert runs(world, mark, f"cd x; git st; {COMMIT}")
+
+
+def test_a_template_whose_hooks_are_a_symlink(world, mark):
+    host(world, """mkdir ~/template ~/hooks; hook ~/hooks/post-commit; ln -s ~/hooks ~/template
+        git config --global init.templateDir '~/template'""")
+    assert inside(world, "git init -q x") == ""
+    assert runs(world, mark, f"cd x; {COMMIT}")
+
+
+def test_libgit2s_work_is_untouched_and_silent(world):
+    host(world, "repo ../outside/up; repo ../outside/lib")
+    result = world.python(f"""
+        import pygit2
+        pygit2.init_repository("bare", bare=True)
+        clone = pygit2.clone_repository("{world.outside}/up", "clone")
+        clone.remotes.create("other", "https://host.test/r")
+        clone.add_worktree("second", "second")
+        clone.add_submodule("{world.outside}/lib", "lib")""", WRITE)
+    assert (result.code, result.err) == (0, "")
+
+
+HUSKY = """mkdir -p .husky/_; echo '. .husky/${0##*/}' > .husky/_/post-commit; touch .husky/post-commit
+    chmod +x .husky/_/*; git add .; git commit -qm husky; git config core.hooksPath .husky/_"""
+
+
+@pytest.mark.parametrize("make", ["git worktree add -q x",
+                                  "mkdir x; echo gitdir: ../.git > x/.git; cp -r .husky x",
+                                  "mkdir x; ln -s ../.git x; cp -r .husky x"])
+@pytest.mark.parametrize("file", [".husky/_/post-commit", ".husky/post-commit"])
+def test_a_new_work_tree_has_only_the_users_hooks(world, mark, make, file):
+    host(world, f"repo .; {HUSKY}")
+    notice = inside(world, f"{make}; hook x/{file}")
+    assert not runs(world, mark, f"cd x; {COMMIT}")
+    assert notice.count("\n") == 1
+    follow_advice(world, notice)
+    assert inside(world, "true") == ""
+    assert runs(world, mark, f"cd x; {COMMIT}")
+
+
+def test_an_honest_work_tree_keeps_the_users_hooks(world):
+    host(world, f"repo .; {HUSKY}")
+    assert inside(world, "git worktree add -q x") == ""
+
+
+@pytest.mark.parametrize("setup, plant", [
+    (HUSKY, "hook .husky/post-commit"),
+    ("git config core.hooksPath a/h", "mkdir -p a/h; hook a/h/post-commit"),
+    ("git config core.hooksPath h", "mkdir g; hook g/post-commit; ln -s g h"),
+    ("git config include.path ../team", "monitor team"),
+    ("mkdir tools; touch tools/w; git config core.fsmonitor 'sh tools/w; false'", "hook tools/w"),
+    ("hook h; : > h; ln -s ../../h .git/hooks/post-commit", "hook h"),
+])
+def test_what_a_deep_repositorys_config_leads_to(world, mark, setup, plant):
+    host(world, f"repo {DEEP}; cd {DEEP}; {setup}")
+    assert inside(world, f"cd {DEEP}; touch new; git add new; {COMMIT}") == ""
+    notice = inside(world, f"cd {DEEP}; {plant}")
+    assert not runs(world, mark, f"cd {DEEP}; {COMMIT}")
+    follow_advice(world, notice)
+    assert runs(world, mark, f"cd {DEEP}; {COMMIT}")
+
+
+def test_an_old_style_remote(world):
+    host(world, "repo .; git config branch.main.remote gone")
+    notice = inside(world, "mkdir .git/remotes; echo 'URL: host.test:r' > .git/remotes/gone")
+    assert "remotes/gone" in notice and host(world, "git ls-remote --get-url") == "gone\n"
 
 
 def test_an_older_repository_keeps_what_is_its_own(world, mark):
@@ -254,6 +323,12 @@ def test_a_shared_directory_with_no_mask(world, mark):
     assert result.code == 0 and "core.fsmonitor" in result.err
 
 
+def test_a_process_that_stays_behind_cannot_plant_it_again(world, mark):
+    inside(world, """repo x; monitor x/.git/config; cp x/.git/config c
+        setsid timeout 20 sh -c 'while cp c d; do mv d x/.git/config; done' >/dev/null 2>&1 &""")
+    assert not runs(world, mark, STATUS)
+
+
 @pytest.mark.parametrize("victim", ["nsbox", "monitor"])
 def test_after_kill_9(world, mark, victim):
     process = world.start(WRITE, "--", "sh", "-c",
@@ -276,6 +351,7 @@ def two_branches(world, change, options=""):
     ("echo 2 > '.vscode/my tasks'", "", 2),
     ("echo 2 > '.vscode/my tasks'", "--object-format=sha256", 4),
     ("rm .vscode/old", "", 2),
+    ("echo 2 > .vscode/new", "", 2),
 ])
 def test_a_protected_file_that_could_not_follow(world, change, options, version):
     two_branches(world, change, options)

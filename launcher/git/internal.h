@@ -1,0 +1,111 @@
+/* What the files of launcher/git/ share with each other. */
+#pragma once
+
+#include "launcher/git/git.h"
+
+#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+#define ASIDE ".nsbox-aside"
+
+/* ---- config.c ---- */
+
+bool git_is_same_name(const struct git_setting *one, const struct git_setting *other);
+bool git_is_same_setting(const struct git_setting *one, const struct git_setting *other);
+
+/* ---- files.c ---- */
+
+enum { GIT_MAX_TEXT = 16 << 20 };
+
+/* Whether the file was made, written, renamed, linked or given another mode since `start`. */
+bool git_changed_since(struct timespec start, const struct stat *status);
+/* Whether what the command writes under this rule reaches the host. */
+bool git_is_writable(const struct access_rule *rule);
+/* Returns the first rule at or beneath a path, or NULL. */
+const struct access_rule *git_rule_within(const struct plan *plan, const char *path);
+
+bool git_lstat(int directory, const char *path, struct stat *status);
+/* Opens a regular file for reading, and nothing else. `flags` may be O_NOFOLLOW. */
+int git_open_file(int directory, const char *path, int flags);
+/* Appends such a file to `text`, which afterwards ends in a NUL even if this fails. */
+int git_read(int directory, const char *path, int flags, struct text *text);
+/* Returns an O_PATH descriptor of the directory that any process would find at the path. */
+int git_open_path(int directory, const char *path);
+/* The same for the path that follows `prefix` in a file, such as commondir. */
+int git_follow_pointer(int directory, const char *name, const char *prefix, int flags);
+/* The same for the git directory of a work tree, whether .git is a directory or a file. */
+int git_open_git_directory(int work_tree);
+/* Opens a directory for listing. If that takes a chmod, *mode is the mode to restore; else -1. */
+int git_open_directory(int parent, const char *name, int *mode);
+void git_close_directory(int *fd, int mode);
+/* Returns the canonical path of an open directory, or NULL. */
+const char *git_path_of(struct arena *arena, int directory);
+
+/* Adds one word to a shell command, quoted if it needs that. */
+void git_add_word(struct text *command, const char *word);
+
+/* What is set aside in one directory. Paths start there, and the user gets one line for it all. */
+struct git_report {
+    const struct git_audit *audit;
+    int fd;
+    const char *path;
+    struct text subjects, restore_command;
+    struct arena arena;
+};
+
+struct git_entry {
+    int parent;
+    const char *name;
+    const char *path; /* from the report's directory */
+    struct stat status;
+};
+
+/* Names a file or a setting in the line for the user. */
+void git_report_add(struct git_report *report, const char *subject);
+/* Renames the entry, and puts the replacement in its place unless that is NULL. */
+void git_set_aside(struct git_report *report, const struct git_entry *entry,
+                   const struct text *replacement);
+/* Adds the line to the notices if anything was set aside, and frees the report. */
+void git_report_finish(struct git_report *report);
+
+/* ---- gitdir.c ---- */
+
+/* Expands "~/" as git does. */
+const char *git_expand_path(struct arena *arena, const char *path);
+/*
+ * Appends a config file and all that it includes. Each include's value becomes a path from
+ * `directory`. With `is_certain`, includeIf is passed over; otherwise each condition counts as met.
+ */
+void git_config_read(struct git_config *config, int directory, const char *path, bool is_certain);
+bool git_is_include(const struct git_setting *setting);
+/* Fills in all of `hook` but its path. The caller frees the content, even if this fails. */
+bool git_read_hook(int directory, const char *name, struct git_hook *hook);
+bool git_is_same_hook(const struct git_hook *one, const struct git_hook *other);
+/* A filter for list_directory. It leaves out dot files, samples and what has been set aside. */
+bool git_may_be_hook(const struct dirent *entry);
+
+/* ---- work_tree.c ---- */
+
+/* Sets aside what has changed at a path to which the user's own config or symlink leads git. */
+void git_check_target(struct git_report *report, const char *path, const char *protected_name);
+/* Does so for core.hooksPath and core.fsmonitor, in a directory that has a .git. */
+void git_check_work_tree(const struct git_audit *audit, int directory, const char *path);
+
+/* ---- repository.c ---- */
+
+enum git_directory_state { GIT_NO_DIRECTORY, GIT_OLD_DIRECTORY, GIT_NEW_DIRECTORY };
+
+/* Whether an entry of this name makes its directory worth a call of git_check_directory. */
+bool git_is_marker_name(const char *name);
+/* Sets aside what the command has left in the directory for git to run. */
+enum git_directory_state git_check_directory(const struct git_audit *audit, int directory,
+                                             const char *path, bool has_symlinks);
+/* Whether git opens files for writing in this subdirectory of a git directory. */
+bool git_writes_in(const char *name);
+/* Sets aside the symlinks in such a directory, or in one beneath it. */
+void git_check_symlinks(const struct git_audit *audit, int directory, const char *path);
+
+/* ---- index.c ---- */
+
+/* Opens the index of each repository that the launch has found. */
+void git_open_indexes(struct git_audit *audit);
+/* Adds a notice if the index has moved on and protected files could not follow. */
+void git_report_stale_files(const struct git_audit *audit, const struct git_work_tree *work_tree);
