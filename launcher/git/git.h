@@ -164,8 +164,6 @@ struct git_work_tree {
 
 struct git_audit {
     const struct plan *plan;
-    /* Whether `unprotect` covers a path, which is `name` on the list of protected names. */
-    bool (*is_exempt)(const struct plan *plan, const char *path, const char *name);
     struct timespec start; /* nothing that the command changes has an earlier ctime */
     int notices;           /* a memfd of lines for the user */
     ARRAY(struct git_tree) trees;

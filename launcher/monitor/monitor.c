@@ -227,7 +227,7 @@ int monitor_start(struct monitor *monitor, const struct plan *plan, char **own_a
     SCOPED_FD to_init = take_fd(&monitor->to_init[1]);
     if (to_init < 0)
         return 0;
-    monitor->audit = (struct git_audit){.plan = plan, .is_exempt = path_is_exempt};
+    monitor->audit = (struct git_audit){.plan = plan};
     if (git_audit_open(&monitor->audit, error) < 0)
         return -1;
     pid_t pid = message_channel(channel) < 0 ? -1 : fork();

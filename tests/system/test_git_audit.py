@@ -157,17 +157,17 @@ def test_a_template_whose_hooks_are_a_symlink(world, mark):
 
 def test_libgit2s_work_is_untouched_and_silent(world):
     host(world, "repo ../outside/up; repo ../outside/lib")
-    result = world.python(f"""
-        import pygit2
-        pygit2.init_repository("bare", bare=True)
-        clone = pygit2.clone_repository("{world.outside}/up", "clone")
-        clone.remotes.create("other", "https://host.test/r")
-        clone.add_worktree("second", "second")
-        clone.add_submodule("{world.outside}/lib", "lib")""", WRITE)
+    result = world.run(WRITE, "--", PYTHON, "-c", f"""import pygit2
+pygit2.init_repository("bare", bare=True)
+clone = pygit2.clone_repository("{world.outside}/up", "clone")
+clone.remotes.create("other", "https://host.test/r")
+clone.add_worktree("second", "second")
+clone.add_submodule("{world.outside}/lib", "lib")""")
     assert (result.code, result.err) == (0, "")
 
 
-HUSKY = """mkdir -p .husky/_; echo '. .husky/${0##*/}' > .husky/_/post-commit; touch .husky/post-commit
+HUSKY = """mkdir -p .husky/_; touch .husky/post-commit
+    echo '. .husky/${0##*/}' > .husky/_/post-commit
     chmod +x .husky/_/*; git add .; git commit -qm husky; git config core.hooksPath .husky/_"""
 
 
@@ -197,7 +197,7 @@ def test_an_honest_work_tree_keeps_the_users_hooks(world):
     ("git config include.path ../team", "monitor team"),
     ("mkdir tools; touch tools/w; git config core.fsmonitor 'sh tools/w; false'", "hook tools/w"),
     ("hook h; : > h; ln -s ../../h .git/hooks/post-commit", "hook h"),
-])
+], ids=["husky", "hooks path", "hooks symlink", "include", "fsmonitor", "hook symlink"])
 def test_what_a_deep_repositorys_config_leads_to(world, mark, setup, plant):
     host(world, f"repo {DEEP}; cd {DEEP}; {setup}")
     assert inside(world, f"cd {DEEP}; touch new; git add new; {COMMIT}") == ""
