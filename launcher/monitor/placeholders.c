@@ -296,14 +296,12 @@ static int reserve(struct placeholders *all, struct reserved_directory *director
         directory->is_watched = true;
         return 0;
     }
-    if (!directory || locks_claim(&directory->locks, name) < 0)
-        return errno == EBUSY
-                   ? fail(error, "another process keeps the directory of %s locked", path)
-                   : fail_errno(error, "cannot lock the directory of %s", path);
-    if (create_or_join(all, directory, name, form) < 0)
-        return fail_errno(error, "cannot make a placeholder that keeps %s from being created",
-                          path);
-    return 0;
+    if (directory && locks_claim(&directory->locks, name) == 0 &&
+        create_or_join(all, directory, name, form) >= 0)
+        return 0;
+    if (errno == EBUSY)
+        return fail(error, "another process keeps the directory of %s locked", path);
+    return fail_errno(error, "cannot make a placeholder that keeps %s from being created", path);
 }
 
 static int finish_creating(struct placeholders *all, struct error *error)

@@ -47,7 +47,7 @@ class Inside:
                 link {path} other-name  refused""")
         self.expect_fixed(*paths)
 
-    def expect_held(self, *paths: str | Path) -> None:
+    def expect_reserved(self, *paths: str | Path) -> None:
         """These absent names cannot come to be."""
         for path in paths:
             self.expect(f"""

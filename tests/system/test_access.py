@@ -177,7 +177,7 @@ def test_a_dangling_link_in_deny_write_holds_its_target(world):
     world.symlink("config", "made/later")
     inside = Inside(world, "--allow-write=.", "--deny-write=config")
     inside.expect("create config refused \n create free ok")
-    inside.expect_held("made")
+    inside.expect_reserved("made")
     inside.expect_fixed("config")
 
 
@@ -216,7 +216,7 @@ def test_an_absent_deny_write_path_cannot_be_created(world):
     world.files("a/")
     flags = "--allow-write=.", "--deny-write=.env", "--deny-write=a/b/c/d"
     inside = Inside(world, *flags)
-    inside.expect_held(".env", "a/b")
+    inside.expect_reserved(".env", "a/b")
     inside.expect_fixed("a")
     inside.expect("create a/free ok")
     assert f"{world.path('a/b')} " in world.run("--plan", *flags).ok()

@@ -82,7 +82,7 @@ def test_git_on_the_host_does_not_see_or_remove_placeholders(world, repository):
     inside = Inside(world, *FLAGS)
     assert world.host(GIT_AT_WORK).ok() == "Removing junk\nsrc/file\n"
     world.host("git worktree add -q ../outside/tree; git clone -q . ../outside/clone").ok()
-    inside.expect_held(".env", ".bashrc", "src/generated", ".git/commondir")
+    inside.expect_reserved(".env", ".bashrc", "src/generated", ".git/commondir")
 
 
 def test_git_does_not_take_hidden_files_for_deleted(world, repository):
@@ -94,7 +94,7 @@ def test_git_does_not_take_hidden_files_for_deleted(world, repository):
 def test_a_login_on_the_host_still_reads_the_profile(world):
     world.write("~/.profile", "echo from the profile")
     inside = Inside(world, "--allow-write=.", "--allow-write", world.home)
-    inside.expect_held("~/.bash_profile", "~/.gitconfig")
+    inside.expect_reserved("~/.bash_profile", "~/.gitconfig")
     login = world.host("bash -lc true; git init -q ../outside; git -C ../outside status -s")
     assert login.ok().endswith("from the profile\n")
 
@@ -152,7 +152,7 @@ def test_overlapping_runs_keep_each_others_protection(world, repository, leaver)
     before = world.snapshot()
     runs = [Inside(world, *FLAGS), Inside(world, "--allow-write=.", "--deny-write=.env")]
     runs.pop(leaver).leave()
-    runs[0].expect_held(".env", ".bashrc", ".git/commondir")
+    runs[0].expect_reserved(".env", ".bashrc", ".git/commondir")
     runs[0].leave()
     assert world.snapshot() == before
 
@@ -162,7 +162,7 @@ def test_a_run_with_fewer_rules_cannot_remove_anothers_protection(world):
     world.sh("rm -f .env .bashrc 2>/dev/null || true", "--allow-write=.").ok()
     wait_until(lambda: strict.attempt("stat .env") == "ENOENT" and os.path.lexists(
         world.path(".env")), "the name is reserved")
-    strict.expect_held(".env", ".bashrc")
+    strict.expect_reserved(".env", ".bashrc")
 
 
 def test_clean_up_leaves_what_the_user_put_in_a_placeholders_place(world, repository):
@@ -229,7 +229,7 @@ def test_a_name_that_the_host_removes_is_reserved_again(world, name):
     inside = Inside(world, *FLAGS[:2])
     world.path(name).unlink()
     wait_until(lambda: inside.attempt(f"rename {name} {name}x") == "EBUSY", "the name is reserved")
-    inside.expect_held(name)
+    inside.expect_reserved(name)
     inside.leave()
     assert os.listdir(world.project) == ([] if name == ".env" else [".env"])
 
@@ -266,7 +266,7 @@ def test_a_name_is_reserved_again_in_a_replaced_directory(world, repository, scr
     inside = Inside(world, *FLAGS)
     world.host(script).ok()
     wait_until(lambda: inside.attempt(f"rename {name} {name}x") == "EBUSY", "the name is reserved")
-    inside.expect_held(name)
+    inside.expect_reserved(name)
     inside.leave()
     assert not os.path.lexists(world.path(name))
 
@@ -320,11 +320,12 @@ def test_libgit2_finds_the_repository_inside_and_on_the_host(world, repository):
                     world.run(*FLAGS, PYTHON, "-c", LIBGIT2_COMMITS)):
         assert process.ok().startswith(f"{world.project}/ ")
     assert world.host("git log --format=%s").ok() == "by libgit2\nby libgit2\nfirst\n"
-    inside.expect_held(".git/commondir")
+    inside.expect_reserved(".git/commondir")
 
 
 def test_git_commits_in_a_reftable_repository_inside_and_on_the_host(world):
-    world.env["PATH"] = f"{os.path.dirname(shutil.which('git'))}:{world.env['PATH']}"
+    directory = Path(shutil.which("git") or "/usr/bin/git").parent
+    world.env["PATH"] = f"{directory}:{world.env['PATH']}"
     if world.host("git init -q --ref-format=reftable .").code != 0:
         pytest.skip("reftable needs git 2.45 or later on PATH")
     inside = Inside(world, *FLAGS)
@@ -357,7 +358,7 @@ def test_a_commondir_made_in_a_reftable_repository_is_set_aside(world, reftable,
 
 def test_a_command_cannot_pass_a_repository_off_as_reftable(world, repository):
     world.sh("mkdir .git/reftable", *FLAGS).ok()
-    Inside(world, *FLAGS).expect_held(".git/commondir")
+    Inside(world, *FLAGS).expect_reserved(".git/commondir")
 
 
 def test_placeholders_of_earlier_versions_are_removed(world, repository):
@@ -394,7 +395,7 @@ def test_a_commands_locks_have_no_effect_on_other_runs(world, repository, flags)
     before = world.snapshot()
     first, second = Inside(world, *FLAGS), Inside(world, *FLAGS)
     first.leave()
-    second.expect_held(".env", ".bashrc", "src/generated", ".git/commondir")
+    second.expect_reserved(".env", ".bashrc", "src/generated", ".git/commondir")
     second.leave()
     assert world.snapshot() == before
     locker.finish().ok()
@@ -420,7 +421,7 @@ def check_sharing(world, runs, leaver):
     inode = world.path(".env").lstat().st_ino
     runs.pop(leaver).leave()
     assert world.path(".env").lstat().st_ino == inode
-    runs[0].expect_held(".env", ".bashrc", ".git/commondir")
+    runs[0].expect_reserved(".env", ".bashrc", ".git/commondir")
     runs[0].leave()
     assert not leftovers(world.project)
 
@@ -436,7 +437,7 @@ def test_a_commands_locks_do_not_stop_a_container(world, repository):
     on_the_host = Inside(world, *FLAGS)
     contained = Inside(world, *FLAGS, through=in_container(world))
     on_the_host.leave()
-    contained.expect_held(".env", ".bashrc", ".git/commondir")
+    contained.expect_reserved(".env", ".bashrc", ".git/commondir")
     contained.leave()
 
 
@@ -512,7 +513,7 @@ def test_placeholders_stay_away_while_the_host_removes_the_project(world, large,
         world.project.rmdir()
     else:
         wait_until(lambda: inside.attempt("create new") == "ok", "the project is writable again")
-        inside.expect_held(".env", ".bashrc")
+        inside.expect_reserved(".env", ".bashrc")
     inside.leave()
 
 

@@ -62,7 +62,7 @@ BEYOND_A_CLOSED_DIRECTORY = {
                        "touch vscode/tasks.json"),
     "hidden link": ("touch key; ln -s ../key a/.env", ["--deny-read=**/.env"], "a", "cat key"),
     "writable directory": ("mkdir -p a/b/c/d/e", ["--allow-write=a/b/c/d/e"], "a/b/c/d",
-                        "touch a/b/c/d/e/.bashrc"),
+                           "touch a/b/c/d/e/.bashrc"),
 }
 
 
@@ -104,26 +104,27 @@ def test_absent_names_are_held_at_the_top_in_the_working_directory_and_at_home(w
     world.files("elsewhere/")
     inside = Inside(world, "--allow-write", world.top)
     for directory in "..", ".", "~":
-        inside.expect_held(*(f"{directory}/{name}" for name in AT_THE_TOP))
+        inside.expect_reserved(*(f"{directory}/{name}" for name in AT_THE_TOP))
     inside.expect("create elsewhere/.bashrc ok")
 
 
 def test_absent_names_are_held_in_a_git_directory(world):
     world.host("git init -q --template= . && git init -q --template= sub && rm sub/.git/config")
-    Inside(world, "--allow-write=.").expect_held(".git/hooks", "sub/.git/hooks", "sub/.git/config")
+    Inside(world, "--allow-write=.").expect_reserved(
+        ".git/hooks", "sub/.git/hooks", "sub/.git/config")
 
 
 def test_absent_names_are_held_beside_others_in_a_partly_protected_directory(world):
     world.files(".claude/notes")
     inside = Inside(world, "--allow-write=.")
-    inside.expect_held(".claude/settings.json", ".claude/commands", ".claude/agents")
+    inside.expect_reserved(".claude/settings.json", ".claude/commands", ".claude/agents")
     inside.expect("write .claude/notes ok")
 
 
 def test_a_shared_sticky_directory_is_exempt_unless_it_is_the_working_directory(world):
     world.outside.chmod(0o1777)
     Inside(world, "--allow-write", world.outside).expect("mkdir ../outside/.idea ok")
-    Inside(world, "--allow-write=.", cwd=world.outside).expect_held(".bashrc")
+    Inside(world, "--allow-write=.", cwd=world.outside).expect_reserved(".bashrc")
 
 
 def test_git_init_works(world):
@@ -147,7 +148,7 @@ def test_a_protected_link_starts_and_neither_end_can_change(world):
 def test_git_cannot_be_pointed_to_another_config(world):
     world.host(f"git init -q .; {COMMIT}; git config extensions.worktreeConfig true").ok()
     inside = Inside(world, "--allow-write=.")
-    inside.expect_held(".git/commondir", ".git/config.worktree")
+    inside.expect_reserved(".git/commondir", ".git/config.worktree")
     inside.expect_fixed(".git")
 
 
@@ -171,7 +172,7 @@ def test_a_submodule_works_and_is_protected(world):
     inside = Inside(world, "--allow-write=.")
     module = ".git/modules/lib/part"
     inside.expect_protected(".gitmodules", "lib/part/.git", f"{module}/config")
-    inside.expect_held(f"{module}/commondir")
+    inside.expect_reserved(f"{module}/commondir")
     inside.expect_fixed(module, ".git/modules/lib", ".git/modules")
     inside.expect(f"create {module}/hooks/pre-commit EROFS")
     assert world.host("git status --porcelain; git -C lib/part status --porcelain").ok() == ""
@@ -247,7 +248,7 @@ def test_a_protected_link_that_the_host_removes_is_held(world):
     inside = Inside(world, "--allow-write=.")
     world.path(".bashrc").unlink()
     wait_until(lambda: inside.attempt("rename .bashrc x") == "EBUSY", "the name is held")
-    inside.expect_held(".bashrc")
+    inside.expect_reserved(".bashrc")
     inside.leave()
 
 
@@ -375,7 +376,8 @@ def test_settings_in_the_environment_count(world):
 
 def test_a_repository_above_the_writable_tree_counts(world):
     world.host("git init -q .; mkdir -p web/hooks; git config core.hooksPath web/hooks").ok()
-    assert written(world, ["hooks/pre-commit", "a"], "--allow-write=.", cwd=world.path("web")) == ["a"]
+    names = ["hooks/pre-commit", "a"]
+    assert written(world, names, "--allow-write=.", cwd=world.path("web")) == ["a"]
 
 
 def test_submodules_beyond_the_search_depth_are_protected(world):

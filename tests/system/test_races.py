@@ -97,7 +97,7 @@ def test_clean_up_follows_a_renamed_directory_and_no_symlink(world):
     world.host("mv sub renamed; ln -s ../outside sub").ok()
     inside.process.finish()
     assert stamps(world.outside) == before and not os.listdir(world.path("renamed"))
-    neighbour.expect_held("../outside/absent")
+    neighbour.expect_reserved("../outside/absent")
 
 
 def test_clean_up_never_removes_a_file_that_arrives_meanwhile(world):

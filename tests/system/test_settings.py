@@ -24,7 +24,7 @@ def test_a_hidden_settings_file_seems_absent_and_stays_so(world):
     world.files("~/.netrc")
     inside = Inside(world, f"--allow-write={world.home}", f"--deny-read={world.home}/.netrc")
     inside.expect("read ~/.netrc ENOENT")
-    inside.expect_held("~/.netrc")
+    inside.expect_reserved("~/.netrc")
     assert world.read("~/.netrc") == "~/.netrc"
 
 
