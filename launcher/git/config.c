@@ -39,7 +39,7 @@ static bool is_blank(char c)
 
 static char to_lower(char c)
 {
-    return c >= 'A' && c <= 'Z' ? (char)(c - 'A' + 'a') : c;
+    return (char)(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
 }
 
 static bool is_letter(char c)
@@ -99,7 +99,7 @@ static bool read_escape(struct parser *parser)
 {
     static const char written[] = "tbn\\\"", meant[] = "\t\b\n\\\"";
     char c = next(parser);
-    const char *known = memchr(written, c, strlen(written));
+    const char *known = c ? strchr(written, c) : NULL;
     if (known)
         add(&parser->value, meant[known - written]);
     return known || c == '\n';

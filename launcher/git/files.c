@@ -111,8 +111,10 @@ int git_follow_pointer(int directory, const char *name, const char *prefix, int 
     struct text text = {0};
     int target = -1;
     if (git_read(directory, name, flags, &text) == 0) {
-        while (text.length > 0 && memchr("\r\n", text.bytes[text.length - 1], 2))
-            text_cut(&text, text.length - 1);
+        size_t end = text.length;
+        while (end > 0 && (text.bytes[end - 1] == '\n' || text.bytes[end - 1] == '\r'))
+            end--;
+        text_cut(&text, end);
         errno = EINVAL;
         if (starts_with(text.bytes, prefix))
             target = git_open_path(directory, text.bytes + strlen(prefix));

@@ -70,13 +70,14 @@ PLANTED = {
                   "ln -s ../x/.git/refs c; monitor c/config; echo ../../c > x/.git/commondir",
                   STATUS),
     "work tree's config": ("repo r; git -C r config extensions.worktreeConfig true;"
-                           "git -C r worktree add -q ../x; monitor r/.git/worktrees/x/config.worktree",
-                           STATUS),
+                           "git -C r worktree add -q ../x;"
+                           "monitor r/.git/worktrees/x/config.worktree", STATUS),
     "in an object store": ("repo r; repo r/.git/objects/aa/x; ln -s r/.git/objects/aa/x x;"
                            "monitor x/.git/config", STATUS),
     "closed": ("repo c/x; monitor c/x/.git/config; chmod 500 c/x/.git; chmod 0 c",
                "test $(stat -c %a c) = 0 || exit; chmod 700 c; git -C c/x status; chmod 0 c"),
-    "forged mtime": ("repo x; monitor x/.git/config; find x -exec touch -d 2001-01-01 {} +", STATUS),
+    "forged mtime": ("repo x; monitor x/.git/config; find x -exec touch -d 2001-01-01 {} +",
+                     STATUS),
     "name taken": ("repo x; monitor x/.git/config; mkdir -p x/.git/config.nsbox-aside/y", STATUS),
     "hard link": ("repo x; cd x; ln -f .git/config .git/COMMIT_EDITMSG; monitor .git/MERGE_MSG",
                   "cd x; git commit --allow-empty --no-edit; git status"),
@@ -234,6 +235,30 @@ def test_new_parts_of_a_protected_repository(world, mark):
     assert not mark.exists() and world.read(".git/config") == before
 
 
+NESTED_SUBMODULES = """repo ../outside/b; repo ../outside/a
+    git config --global protocol.file.allow always
+    (cd ../outside/a; git submodule -q add ../b e/f/g/b; git commit -qm b)
+    git submodule -q add ../outside/a a/b/c/a; git submodule -q update --init --recursive"""
+
+
+@pytest.mark.parametrize("setup, plant", [
+    ("git config includeIf.onbranch:main.path ../team", "monitor team"),
+    ("git config --global include.path $PWD/team", "monitor team"),
+    ("echo '[include]path=d/more' > team; git config include.path ../team",
+     "mkdir d; monitor d/more"),
+    ("git config --global core.hooksPath a/h", "mkdir -p a/h; hook a/h/post-commit"),
+    ("mv .git/config c; ln -s ../c .git/config", "monitor c"),
+    ("mv .git/hooks h; ln -s ../h .git/hooks", "hook h/post-commit"),
+    (NESTED_SUBMODULES, "cd a/b/c/a/e/f/g/b; rm .git && repo . && monitor .git/config"),
+], ids=["includeIf", "global", "nested", "hooks path", "config symlink", "hooks symlink", "module"])
+def test_what_an_existing_repository_leads_to_is_read_only(world, mark, setup, plant):
+    host(world, f"repo .; {setup}")
+    assert inside(world, f"! ({plant}) 2>/dev/null") == ""
+    assert not runs(world, mark, f"git status; {COMMIT}")
+    host(world, plant)
+    assert runs(world, mark, f"git status; {COMMIT}")
+
+
 def test_the_users_own_rebase_is_left_alone(world, mark):
     host(world, f'repo .; {COMMIT}; git rebase -x false -x "touch $MARK" @~ >/dev/null 2>&1 || :')
     assert inside(world, "git status") == ""
@@ -288,7 +313,8 @@ def test_what_the_host_writes_in_a_read_only_part_stays(world, mark):
 @pytest.mark.parametrize("rule, stays", [("x", "config hook"), ("x*", "config hook"), ("y", ""),
                                          (".git/config", "config"), (".git/hooks", "hook")])
 def test_unprotect(world, mark, rule, stays):
-    inside(world, "repo x; monitor x/.git/config; hook x/.git/hooks/pre-push", f"--unprotect={rule}")
+    inside(world, "repo x; monitor x/.git/config; hook x/.git/hooks/pre-push",
+           f"--unprotect={rule}")
     assert ("fsmonitor" in world.read("x/.git/config")) == ("config" in stays)
     assert world.path("x/.git/hooks/pre-push").exists() == ("hook" in stays)
 
@@ -342,8 +368,8 @@ def test_after_kill_9(world, mark, victim):
 
 
 def two_branches(world, change, options=""):
-    host(world, f"""repo . {options}; mkdir .vscode; echo 1 > '.vscode/my tasks'; echo 1 > .vscode/old
-        echo 1 > code; git add .; git commit -qm one
+    host(world, f"""repo . {options}; mkdir .vscode; echo 1 > '.vscode/my tasks'
+        echo 1 > .vscode/old; echo 1 > code; git add .; git commit -qm one
         git switch -qc theirs; {change}; git add -A; git commit -qm two; git switch -q main""")
 
 
