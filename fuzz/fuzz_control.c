@@ -5,11 +5,11 @@
 #include "fuzz/harness.h"
 #include "launcher/report/internal.h"
 
-static void log_amendment(void *log, enum network_verdict verdict,
-                          const struct host_pattern *pattern)
+static void log_rule(void *log, enum network_verdict verdict, const struct host_pattern *pattern,
+                     bool is_once)
 {
     assert(verdict == VERDICT_ALLOW || verdict == VERDICT_DENY);
-    text_printf(log, "%d %d %s %u\n", verdict, pattern->kind,
+    text_printf(log, "%d %d %d %s %u\n", verdict, is_once, pattern->kind,
                 pattern->kind == PATTERN_ANY ? "" : pattern->host.name, pattern->port);
 }
 
@@ -42,10 +42,14 @@ static void expect_line(struct text *log, const char *line, size_t length)
     bool is_text = length <= MAX_CONTROL_LINE && !memchr(line, '\0', length);
     bool is_pair =
         is_text && count == 2 && host_pattern_parse(&pattern, words[1].bytes, &error) == 0;
+    bool is_once = is_pair && words[0].length > 5 &&
+                   strcmp(words[0].bytes + words[0].length - 5, "-once") == 0;
+    if (is_once)
+        text_cut(&words[0], words[0].length - 5);
     if (is_pair && strcmp(words[0].bytes, "allow") == 0)
-        log_amendment(log, VERDICT_ALLOW, &pattern);
+        log_rule(log, VERDICT_ALLOW, &pattern, is_once);
     else if (is_pair && strcmp(words[0].bytes, "deny") == 0)
-        log_amendment(log, VERDICT_DENY, &pattern);
+        log_rule(log, VERDICT_DENY, &pattern, is_once);
     else if (count || !is_text)
         text_add(log, "complaint\n");
     text_free(&words[0]);
@@ -55,7 +59,7 @@ static void expect_line(struct text *log, const char *line, size_t length)
 static void check_cut(const char *bytes, size_t size, size_t cut, const struct text *expected)
 {
     struct text log = {0};
-    struct control_parser parser = {log_amendment, log_complaint, .context = &log};
+    struct control_parser parser = {log_rule, log_complaint, .context = &log};
     text_add(&log, "");
     control_parse(&parser, bytes, cut);
     control_parse(&parser, bytes + cut, size - cut);

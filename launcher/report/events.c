@@ -139,14 +139,16 @@ static int parse_line(struct control_parser *parser, struct error *error)
     if (!verb)
         return 0;
     const char *text = strtok_r(NULL, blanks, &rest);
-    bool allows = strcmp(verb, "allow") == 0;
-    if ((!allows && strcmp(verb, "deny") != 0) || !text || strtok_r(NULL, blanks, &rest))
-        return fail(error, "expected \"allow PATTERN\" or \"deny PATTERN\"");
+    bool allows = strcmp(verb, "allow") == 0 || strcmp(verb, "allow-once") == 0;
+    bool denies = strcmp(verb, "deny") == 0 || strcmp(verb, "deny-once") == 0;
+    if ((!allows && !denies) || !text || strtok_r(NULL, blanks, &rest))
+        return fail(error, "expected allow, deny, allow-once or deny-once, and then a host");
 
     struct host_pattern pattern;
     if (host_pattern_parse(&pattern, text, error) < 0)
         return -1;
-    parser->on_rule(parser->context, allows ? VERDICT_ALLOW : VERDICT_DENY, &pattern);
+    parser->on_rule(parser->context, allows ? VERDICT_ALLOW : VERDICT_DENY, &pattern,
+                    strchr(verb, '-'));
     return 0;
 }
 

@@ -32,8 +32,8 @@ enum { MAX_CONTROL_LINE = 1024 };
 
 /* Parses "allow PATTERN" and "deny PATTERN". It does no I/O. */
 struct control_parser {
-    void (*on_rule)(void *context, enum network_verdict verdict,
-                    const struct host_pattern *pattern);
+    void (*on_rule)(void *context, enum network_verdict verdict, const struct host_pattern *pattern,
+                    bool is_once);
     void (*on_error)(void *context, const struct error *error);
     void *context;
 

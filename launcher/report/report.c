@@ -94,10 +94,12 @@ static void events_have_room(struct watch *watch, uint32_t ready)
 }
 
 static void on_control_rule(void *context, enum network_verdict verdict,
-                            const struct host_pattern *pattern)
+                            const struct host_pattern *pattern, bool is_once)
 {
     struct report *report = context;
-    if (report->bridge)
+    if (report->bridge && is_once)
+        netbridge_answer_once(report->bridge, verdict, pattern);
+    else if (report->bridge)
         netbridge_add_rule(report->bridge, verdict, pattern);
     else
         print_warning("--control-fd: a line is ignored: domain lists need mode = filtered");

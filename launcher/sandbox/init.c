@@ -66,7 +66,14 @@ static int detach_from_host_mounts(struct init *init, struct error *error)
 
 static int set_up_loopback(struct init *init, struct error *error)
 {
-    return init->plan->network->mode == NETWORK_HOST ? 0 : namespaces_set_up_loopback(error);
+    if (init->plan->network->mode == NETWORK_HOST)
+        return 0;
+    /*
+     * The network namespace is the command's own, so it may bind any port there. This protects
+     * nothing, so a container's read-only /proc/sys only leaves the low ports closed.
+     */
+    (void)write_file(init->self, "../sys/net/ipv4/ip_unprivileged_port_start", "0");
+    return namespaces_set_up_loopback(error);
 }
 
 static int await_ids(struct init *init, struct error *error)

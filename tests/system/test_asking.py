@@ -77,6 +77,36 @@ def test_asking_over_one_socket(net):
     assert re.fullmatch(r"nsbox: --control-fd: line 1 is ignored: .*\n", result.err)
 
 
+def test_an_answer_for_one_connection(net):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        fd = theirs.fileno()
+        run = net.start_client("""
+            ask = request("GET http://good.test/")
+            first, second = proxy(ask), proxy(ask)
+            get("http://api.good.test/")  # By now the bridge has seen both.
+            print(response(first)[0])
+            first.sendall(ask)
+            print(response(first)[0], response(second)[0])
+            print(get("http://good.test/")[0], status(proxy(request("CONNECT localhost:5432"))))
+            """, "--ask", *allow("api.good.test"), f"--events-fd={fd}", f"--control-fd={fd}",
+            pass_fds=[fd])
+
+        def wait_for(name, host):
+            while (event := json.loads(read_line(ours.fileno())))["event"] != name:
+                pass
+            assert event["host"] == host
+
+        wait_for("ask", "good.test")
+        wait_for("allow", "api.good.test")
+        ours.sendall(b"allow-once other.test\nallow-once good.test:80\n")
+        assert run.line() == "200"
+        for answer, host in ("deny", "good.test"), ("allow", "good.test"), ("allow", "localhost"):
+            wait_for("ask", host)
+            ours.sendall(f"{answer}-once {host}\n".encode())
+        assert run.finish().ok() == "200 403\n200 200\n"
+
+
 def test_lines_that_are_there_at_launch_hold_at_once(net):
     with net.write("control", "allow *.test\r\ndeny bad.test").open() as file:
         result = net.client(FETCH_EACH_LINE, f"--control-fd={file.fileno()}",

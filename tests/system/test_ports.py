@@ -118,6 +118,15 @@ def test_publish(net, address):
     running.finish().ok()
 
 
+@pytest.mark.parametrize("mode", ["filtered", "none"])
+def test_the_command_can_bind_low_ports(net, mode):
+    net.client("""
+        server = socket.create_server(("", 80))
+        client = dial("127.0.0.1", 80, b"x")
+        assert server.accept()[0].recv(1) == b"x"
+        """, f"--mode={mode}").ok()
+
+
 @as_user
 def test_a_published_port_cannot_lead_back_out(net):
     net.run("--publish=9000", *allow("localhost:9000"), "true").refused("cannot publish")

@@ -14,11 +14,11 @@
 #include "base/base.h"
 #include "launcher/report/internal.h"
 
-static void log_amendment(void *log, enum network_verdict verdict,
-                          const struct host_pattern *pattern)
+static void log_rule(void *log, enum network_verdict verdict, const struct host_pattern *pattern,
+                     bool is_once)
 {
-    text_printf(log, "%c%s:%u ", verdict == VERDICT_ALLOW ? '+' : '-', pattern->host.name,
-                pattern->port);
+    text_printf(log, "%s%c%s:%u ", is_once ? "once" : "", verdict == VERDICT_ALLOW ? '+' : '-',
+                pattern->host.name, pattern->port);
 }
 
 static void log_complaint(void *log, const struct error *error)
@@ -30,16 +30,17 @@ static void control_lines_split_at_every_offset(void **state)
 {
     (void)state;
     struct text stream = {0};
-    text_add(&stream, "allow A.test\r\n\n deny\tb.test:22 \nallow\nallow a b\npermit a.test\n");
+    text_add(&stream,
+             "allow-once A.test\r\n\n deny\tb.test:22 \nallow\nallow a b\npermit a.test\n");
     text_printf(&stream, "%-*s\n", MAX_CONTROL_LINE, "allow c.test");
     text_printf(&stream, "%-*sallow d.test\n", MAX_CONTROL_LINE, "");
     text_printf(&stream, "allow e.test%c.f\nallow unfinished.test", '\0');
     for (size_t cut = 0; cut <= stream.length; cut++) {
         struct text log = {0};
-        struct control_parser parser = {log_amendment, log_complaint, .context = &log};
+        struct control_parser parser = {log_rule, log_complaint, .context = &log};
         control_parse(&parser, stream.bytes, cut);
         control_parse(&parser, stream.bytes + cut, stream.length - cut);
-        assert_string_equal(log.bytes, "+a.test:0 -b.test:22 4 5 6 +c.test:0 8 9 ");
+        assert_string_equal(log.bytes, "once+a.test:0 -b.test:22 4 5 6 +c.test:0 8 9 ");
         text_free(&log);
     }
     text_free(&stream);
