@@ -6,7 +6,7 @@
 
 #include "base/base.h"
 #include "fuzz/harness.h"
-#include "launcher/resolve/pattern.h"
+#include "launcher/resolve/resolve.h"
 
 static bool is_ascii(const char *string)
 {

@@ -5,24 +5,24 @@
 
 #include "netbridge/netbridge.h"
 
-/* NULL for a step that only prepares or finishes another. */
-static const char *step_word(const struct mount_op *step)
+/* Returns NULL for an operation that only prepares for another. */
+static const char *word_for(const struct mount_op *op)
 {
     static const char *const words[] = {
         [MOUNT_PROC] = "proc",    [MOUNT_DEVPTS] = "devpts",   [MOUNT_DATA] = "replace",
         [MOUNT_SYMLINK] = "link", [MOUNT_PROTECT] = "protect", [MOUNT_HIDE] = "hide",
         [MOUNT_RESERVE] = "hold", [MOUNT_PIN] = "pin",         [MOUNT_SEAL] = "seal",
     };
-    if (step->kind == MOUNT_TMPFS)
-        return step->flags & MOUNT_HIDES ? "hide" : "tmpfs";
-    if (step->kind != MOUNT_BIND)
-        return words[step->kind];
-    if (step->flags & MOUNT_DEVICES)
+    if (op->kind == MOUNT_TMPFS)
+        return op->flags & MOUNT_HIDES ? "hide" : "tmpfs";
+    if (op->kind != MOUNT_BIND)
+        return words[op->kind];
+    if (op->flags & MOUNT_DEVICES)
         return "device";
-    return step->flags & MOUNT_READ_ONLY ? "readonly" : "writable";
+    return op->flags & MOUNT_READ_ONLY ? "readonly" : "writable";
 }
 
-static void add_rule(struct text *text, const char *word, const char *path, const char *origin)
+static void add_entry(struct text *text, const char *word, const char *path, const char *origin)
 {
     text_printf(text, "%-8s ", word);
     text_add_escaped(text, path, "");
@@ -34,7 +34,7 @@ static void add_rule(struct text *text, const char *word, const char *path, cons
 static void add_item(struct text *text, const char *word, const char *path, const char *origin)
 {
     text_add(text, "  ");
-    add_rule(text, word, path, origin);
+    add_entry(text, word, path, origin);
 }
 
 static void add_line(struct text *text, const char *start, const char *value)
@@ -49,9 +49,9 @@ static void describe_mounts(struct text *text, const struct plan *plan)
     text_add(text, "mounts\n");
     FOR_EACH (rule, &plan->directories_to_make)
         add_item(text, "create", rule->path, rule->origin);
-    FOR_EACH (step, &plan->mounts)
-        if (step_word(step))
-            add_item(text, step_word(step), step->path, step->origin);
+    FOR_EACH (op, &plan->mounts)
+        if (word_for(op))
+            add_item(text, word_for(op), op->path, op->origin);
     FOR_EACH (rule, &plan->absent_rules)
         add_item(text, "absent", rule->path, rule->origin);
 }
@@ -112,12 +112,12 @@ void describe_plan(struct text *text, const struct plan *plan)
     describe_environment(text, plan);
 }
 
-void describe_zone(struct text *text, const char *path, const struct access_rule *zone)
+void describe_rule(struct text *text, const char *path, const struct access_rule *rule)
 {
     static const char *const words[] = {
         [ACCESS_WRITABLE] = "writable",
         [ACCESS_READ_ONLY] = "readonly",
         [ACCESS_HIDDEN] = "hidden",
     };
-    add_rule(text, words[zone->access], path, zone->origin);
+    add_entry(text, words[rule->access], path, rule->origin);
 }

@@ -5,4 +5,4 @@
 #include "launcher/plan.h"
 
 void describe_plan(struct text *text, const struct plan *plan);
-void describe_zone(struct text *text, const char *path, const struct access_rule *zone);
+void describe_rule(struct text *text, const char *path, const struct access_rule *rule);

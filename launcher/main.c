@@ -64,7 +64,7 @@ static int explain_path(struct run *run, const char *path, struct error *error)
         resolve_explain(&run->plan, &run->caller, &host_view, path, &path, error);
     if (!rule)
         return -1;
-    describe_zone(&run->output, path, rule);
+    describe_rule(&run->output, path, rule);
     return 0;
 }
 

@@ -153,12 +153,12 @@ static int check_explained(struct trial *trial, const struct node *node, struct 
         return 0;
     /* Following a path is slow, so for most that pass no link only the look-up is tried. */
     const char *canonical = node->path;
-    const struct access_rule *zone =
+    const struct access_rule *rule =
         node->type == NODE_LINK || node->index % 16 == 0
             ? resolve_explain(&launch->plan, &trial->caller, &trial->tree.view, node->path,
                               &canonical, error)
             : plan_rule(&launch->plan, canonical);
-    if (!zone)
+    if (!rule)
         return scenario_value(trial->scenario, LINE_BROKEN, NULL)
                    ? 0
                    : fail_within(error, "--explain %s", node->path);
@@ -172,13 +172,13 @@ static int check_explained(struct trial *trial, const struct node *node, struct 
     enum access access = access_in_model(&launch->model, end);
     bool modes_decide = launch->rights[end->index] != launch->model.rights[end->index];
     bool is_rebuilt =
-        access == ACCESS_HIDDEN && zone->access == ACCESS_READ_ONLY && oracle_may_rebuild(end);
-    if (zone->access != access && !modes_decide && !is_rebuilt)
-        return fail(error, "--explain calls %s %s, but it is %s", node->path, words[zone->access],
+        access == ACCESS_HIDDEN && rule->access == ACCESS_READ_ONLY && oracle_may_rebuild(end);
+    if (rule->access != access && !modes_decide && !is_rebuilt)
+        return fail(error, "--explain calls %s %s, but it is %s", node->path, words[rule->access],
                     words[access]);
     struct text text = {0};
-    describe_zone(&text, canonical, zone);
-    bool is_one_line = starts_with(text.bytes, words[zone->access]) &&
+    describe_rule(&text, canonical, rule);
+    bool is_one_line = starts_with(text.bytes, words[rule->access]) &&
                        strchr(text.bytes, '\n') == text.bytes + text.length - 1;
     text_free(&text);
     return is_one_line ? 0 : fail(error, "--explain %s is not one line", node->path);

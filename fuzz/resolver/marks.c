@@ -77,6 +77,19 @@ static unsigned host_rights(const struct node *node, enum reading reading)
            (is_loose && !node->is_mount ? RIGHT_REMOVE : 0);
 }
 
+/* A hidden directory of settings may look empty, but never one that belongs to a project. */
+static bool may_hold_settings(const struct tree *tree, const struct node *node)
+{
+    for (const struct node *above = node->parent; above; above = above->parent) {
+        const struct node *git = node_child(above, ".git");
+        if (git && git->type != NODE_PLACEHOLDER && marked_above(git, STRICT, MARK_ALLOW_WRITE))
+            return false;
+        if (above == tree->cwd && !(tree->home && node_is_within(tree->home, above)))
+            return false;
+    }
+    return marked_above(node, LOOSE, MARK_SETTINGS) != NULL;
+}
+
 /* For a node that exists but is not shown. */
 static unsigned stand_in_rights(const struct node *node, enum reading reading)
 {
@@ -144,6 +157,8 @@ void oracle_rights(const struct tree *tree, unsigned *owed, unsigned *allowed)
         owed[node->index] = loose & strict;
         allowed[node->index] = loose | strict;
         allowed[node->index] |= harmless_rights(node);
+        if (!is_readable(node, STRICT) && may_hold_settings(tree, node))
+            allowed[node->index] |= RIGHT_ENTER;
     }
     rights_apply_modes(tree, owed);
     FOR_EACH (node, &tree->nodes) {

@@ -22,6 +22,7 @@ enum mark {
     MARK_REBUILT = 1 << 14,   /* the directory that must make that room, and so may be a stand-in */
     MARK_CARRIES = 1 << 15,   /* a link that an allow_write passes */
     MARK_WORK_TREE = 1 << 16, /* its repository's config has been followed */
+    MARK_SETTINGS = 1 << 17,  /* Tools look for their settings here. */
     MARK_ALLOW = MARK_ALLOW_WRITE | MARK_ALLOW_READ,
 };
 

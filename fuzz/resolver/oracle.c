@@ -373,6 +373,41 @@ static void mark_network_files(const struct judge *judge)
     }
 }
 
+static void mark_settings_in(const struct judge *judge, const char *path);
+
+static void mark_settings(const struct judge *judge, struct node *node)
+{
+    if (node->marks[LOOSE] & MARK_SETTINGS)
+        return;
+    node->marks[LOOSE] |= MARK_SETTINGS;
+    if (node->type == NODE_LINK)
+        mark_settings_in(judge, node->path);
+    FOR_EACH_CHILD (child, node)
+        mark_settings(judge, child);
+}
+
+static void mark_settings_in(const struct judge *judge, const char *path)
+{
+    struct trail trail = {0};
+    trail_follow(judge->tree, &trail, path);
+    mark_settings(judge, trail.end);
+    trail_free(&trail);
+}
+
+/* Settings are in /etc, in XDG_CONFIG_HOME and in the dotfiles of the home directory. */
+static void find_settings(const struct judge *judge)
+{
+    static const char prefix[] = "XDG_CONFIG_HOME=";
+    mark_settings_in(judge, "/etc");
+    FOR_EACH (line, &judge->scenario->lines)
+        if (line->kind == LINE_ENV && starts_with(line->subject, prefix))
+            mark_settings_in(judge, line->subject + strlen(prefix));
+    if (judge->tree->home)
+        FOR_EACH_CHILD (child, judge->tree->home)
+            if (child->name[0] == '.')
+                mark_settings(judge, child);
+}
+
 static void judge_working_directory(const struct judge *judge)
 {
     const struct node *cwd = judge->tree->cwd;
@@ -453,6 +488,7 @@ void oracle_judge(struct verdict *verdict, struct tree *tree, const struct scena
         each_match(&judges[i], LINE_ALLOW_WRITE, judge_allow);
         each_match(&judges[i], LINE_ALLOW_READ, judge_allow);
     }
+    find_settings(&judges[LOOSE]);
     judge_working_directory(&judges[STRICT]);
     judge_other_lines(&judges[STRICT]);
 }

@@ -5,7 +5,7 @@
 
 #include "base/base.h"
 #include "fuzz/resolver/marks.h"
-#include "launcher/resolve/names.h"
+#include "launcher/resolve/resolve.h"
 
 /* Which of a directory's protected names count. */
 enum scope { EXISTING, ABSENT_TOO };

@@ -126,7 +126,7 @@ static int look_up(const struct view *view, const char *path, const struct node 
 }
 
 static const enum file_type file_types[] = {
-    [NODE_DIRECTORY] = FILE_DIRECTORY, [NODE_FILE] = FILE_REGULAR,  [NODE_LINK] = FILE_LINK,
+    [NODE_DIRECTORY] = FILE_DIRECTORY, [NODE_FILE] = FILE_REGULAR,  [NODE_LINK] = FILE_SYMLINK,
     [NODE_PLACEHOLDER] = FILE_SOCKET,  [NODE_SOCKET] = FILE_SOCKET, [NODE_DEVICE] = FILE_DEVICE,
 };
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fuzz/resolver/scenario.h"
-#include "launcher/resolve/view.h"
+#include "launcher/resolve/resolve.h"
 
 enum node_type {
     NODE_ABSENT,

@@ -1,8 +1,15 @@
-/* Git directories: their hooks and config, and every file that points git to another one. */
+/*
+ * Protects existing git repositories: their hooks and config, each file that points git to another
+ * git directory, and whatever their configuration tells git to read or run. The layout is described
+ * in gitrepository-layout(5). Repositories that the command creates are launcher/git/'s business.
+ */
+#include <ctype.h>
+#include <errno.h>
+#include <limits.h>
 #include <string.h>
 
-#include "base/base.h"
-#include "launcher/resolve/resolver.h"
+#include "launcher/git/git.h"
+#include "launcher/resolve/internal.h"
 
 static const char pointed_to[] = "a git directory that a protected name points to";
 
@@ -20,103 +27,94 @@ bool is_git_directory_name(const char *name)
     return is_among(name, names);
 }
 
-bool is_protected_in_git(const char *path)
+static void add_git_directory(struct resolver *resolver, struct path_walk walk,
+                              struct node *work_tree)
 {
-    static const char *const names[] = {"hooks", "config", "commondir", "config.worktree"};
-    bool is_nested = starts_with(path, "modules/") || starts_with(path, "worktrees/");
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (path_is_within(path, names[i]) ||
-            (is_nested && strcmp(path_last_name(path), names[i]) == 0))
-            return true;
-    return is_nested && strstr(path, "/hooks/");
-}
-
-/* In doubt, it does. */
-static bool has(struct resolver *resolver, struct node *directory, const char *name)
-{
-    return tree_child(&resolver->tree, directory, name)->presence != ABSENT;
-}
-
-static void add_git_directory(struct resolver *resolver, struct route route, struct node *work_tree)
-{
-    if (route.outcome == ROUTE_BLIND)
-        protect_unseen(resolver, route.end);
-    else if (route_exists(route) && node_is(route.end, FILE_DIRECTORY))
-        ARRAY_PUSH(&resolver->git_directories, (struct git_directory){route, work_tree, NULL});
+    if (walk.outcome == WALK_BLOCKED)
+        protect_unseen(resolver, walk.end);
+    else if (walk_exists(walk) && node_is(walk.end, FILE_DIRECTORY))
+        ARRAY_PUSH(&resolver->git_directories, (struct git_directory){walk, work_tree, NULL});
 }
 
 /* Protects a file that holds `prefix` and a path, and returns the git directory there, or NULL. */
 static struct node *protect_pointer(struct resolver *resolver, struct node *directory,
                                     const char *file, const char *name, const char *prefix)
 {
-    bool is_protected = protect_name(resolver, directory, file, name, HOLD_IF_ABSENT) != NULL;
-    struct route pointer = route_walk(&resolver->tree, directory, file);
-    /* With no prefix, a link to a hidden file would make its text the name of a placeholder. */
-    const char *text = pointer.trail && !*prefix ? NULL : tree_read(&resolver->tree, pointer.end);
+    bool is_protected = protect_name(resolver, directory, file, name, RESERVE_IF_ABSENT) != NULL;
+    struct path_walk pointer = walk_path(&resolver->tree, directory, file);
+    /* Without a prefix to check, a symlink to a hidden file would leak its text as a placeholder's
+     * name. */
+    const char *text =
+        pointer.traversed && !*prefix ? NULL : tree_read(&resolver->tree, pointer.end);
     if (!text || !starts_with(text, prefix))
         return NULL;
     char *path = arena_copy(&resolver->tree.arena, text + strlen(prefix));
     for (size_t length = strlen(path); length && strchr("\r\n", path[length - 1]); length--)
         path[length - 1] = '\0';
 
-    struct route target = route_walk(&resolver->tree, directory, path);
-    if (route_exists(target) && node_is(target.end, FILE_DIRECTORY)) {
+    struct path_walk target = walk_path(&resolver->tree, directory, path);
+    if (walk_exists(target) && node_is(target.end, FILE_DIRECTORY)) {
         add_git_directory(resolver, target, *prefix ? directory : NULL);
         return target.end;
     }
-    if (is_protected) /* or the command could make the git directory, with hooks of its own */
-        ban_writing(resolver, target, MARK_PROTECT, pointed_to);
+    /* Otherwise the command could create that git directory, with hooks of its own. */
+    if (is_protected)
+        deny_writing(resolver, target, DENIAL_PROTECTED, pointed_to);
     return NULL;
 }
 
 /* An absent .git is left alone, so that `git init` works. */
 void find_git_entry(struct resolver *resolver, struct node *directory)
 {
-    struct route route = route_walk(&resolver->tree, directory, ".git");
-    if (route.outcome == ROUTE_BLIND || node_is(route.end, FILE_DIRECTORY))
-        add_git_directory(resolver, route, directory);
-    else if (has(resolver, directory, ".git"))
+    struct path_walk walk = walk_path(&resolver->tree, directory, ".git");
+    if (walk.outcome == WALK_BLOCKED || node_is(walk.end, FILE_DIRECTORY))
+        add_git_directory(resolver, walk, directory);
+    else if (tree_may_have(&resolver->tree, directory, ".git"))
         protect_pointer(resolver, directory, ".git", ".git", "gitdir: ");
 }
 
-/* The command must not disguise one for the next run, so it is known by what cannot be removed. */
+/* A bare repository is recognised by names that the command cannot remove, or one run could
+ * disguise it from the next. */
 void find_bare_git_directory(struct resolver *resolver, struct node *directory)
 {
     static const char origin[] = "part of a bare git directory";
-    if (has(resolver, directory, "objects") && has(resolver, directory, "refs") &&
-        (has(resolver, directory, "HEAD") || has(resolver, directory, "config"))) {
-        add_git_directory(resolver, route_at(directory), NULL);
-        node_mark_way(tree_child(&resolver->tree, directory, "objects"), MARK_PIN, origin);
-        node_mark_way(tree_child(&resolver->tree, directory, "refs"), MARK_PIN, origin);
-    } else if (has(resolver, directory, "commondir") && has(resolver, directory, "HEAD")) {
-        add_git_directory(resolver, route_at(directory), NULL);
+    if (tree_may_have(&resolver->tree, directory, "objects") &&
+        tree_may_have(&resolver->tree, directory, "refs") &&
+        (tree_may_have(&resolver->tree, directory, "HEAD") ||
+         tree_may_have(&resolver->tree, directory, "config"))) {
+        add_git_directory(resolver, walk_at(directory), NULL);
+        node_mark_with_ancestors(tree_child(&resolver->tree, directory, "objects"), MARK_PIN,
+                                 origin);
+        node_mark_with_ancestors(tree_child(&resolver->tree, directory, "refs"), MARK_PIN, origin);
+    } else if (tree_may_have(&resolver->tree, directory, "commondir") &&
+               tree_may_have(&resolver->tree, directory, "HEAD")) {
+        add_git_directory(resolver, walk_at(directory), NULL);
     }
 }
 
-/*
- * Git must be able to replace .git/HEAD, so the command can spoil it. Git then tries the work tree
- * itself as a git directory, which takes a HEAD and either a commondir or both objects and refs.
- * HEAD cannot be the reserved one: beside a file of that name, `git diff HEAD` is ambiguous.
- */
+/* Git must be able to replace .git/HEAD, so the command can corrupt it. Git then tries the work
+ * tree itself as a git directory, which needs a HEAD and either a commondir or both objects and
+ * refs. HEAD cannot be the name that is reserved, since that would make `git diff HEAD`
+ * ambiguous. */
 void forbid_bare_layout(struct resolver *resolver, struct node *top)
 {
     static const char origin[] = "would turn the work tree into a git directory";
     const char *names[] = {"commondir", "refs", NULL, NULL};
-    if (is_lifted(resolver, top, ".git/config", ".git/config"))
+    if (is_exempt(resolver, top, ".git/config", ".git/config"))
         return;
-    if (has(resolver, top, "refs"))
+    if (tree_may_have(&resolver->tree, top, "refs"))
         names[1] = "objects";
-    if (has(resolver, top, names[1])) {
+    if (tree_may_have(&resolver->tree, top, names[1])) {
         names[1] = "config";
         names[2] = "hooks";
     }
     for (const char **name = names; *name; name++) {
-        if (is_lifted(resolver, top, *name, name == names ? ".git/commondir" : ".git/config"))
+        if (is_exempt(resolver, top, *name, name == names ? ".git/commondir" : ".git/config"))
             continue;
-        struct route route = route_walk(&resolver->tree, top, *name);
-        check_reach(resolver, route, route_last_link(route), *name, origin);
-        ban_writing(resolver, route, MARK_PROTECT, origin);
-        route_mark(route, MARK_LASTING, origin);
+        struct path_walk walk = walk_path(&resolver->tree, top, *name);
+        check_reach(resolver, walk, walk_last_symlink(walk), *name, origin);
+        deny_writing(resolver, walk, DENIAL_PROTECTED, origin);
+        walk_mark(walk, MARK_PERMANENT, origin);
     }
 }
 
@@ -127,16 +125,16 @@ static bool has_config(struct resolver *resolver, struct node *directory)
 
 static bool looks_like_member(struct resolver *resolver, struct node *directory)
 {
-    return has(resolver, directory, "HEAD") || has(resolver, directory, "commondir") ||
+    return tree_may_have(&resolver->tree, directory, "HEAD") ||
+           tree_may_have(&resolver->tree, directory, "commondir") ||
            has_config(resolver, directory);
 }
 
-/*
- * The git directories beneath `modules` or `worktrees`. A submodule's name may hold slashes, and
- * the command could disguise a directory on the way as a git directory, so the search goes on in
- * each. It stays out of git's own large directories, unless one has a config.
- */
-static void find_members(struct resolver *resolver, struct route directory, bool is_git_directory)
+/* Finds the git directories beneath `modules` or `worktrees`. A submodule's name may have slashes,
+ * and the command could disguise any of its ancestors as a git directory, so the search descends
+ * into each. It skips git's own large directories unless they have a config. */
+static void find_members(struct resolver *resolver, struct path_walk directory,
+                         bool is_git_directory)
 {
     static const char *const gits_own[] = {"objects", "refs", "logs", "lfs", NULL};
     struct tree *tree = &resolver->tree;
@@ -149,16 +147,16 @@ static void find_members(struct resolver *resolver, struct route directory, bool
         protect_unseen(resolver, directory.end);
 
     for (const struct directory_entry *entry = directory.end->entries; entry; entry = entry->next) {
-        if (entry->type != FILE_DIRECTORY && entry->type != FILE_LINK)
+        if (entry->type != FILE_DIRECTORY && entry->type != FILE_SYMLINK)
             continue;
-        struct route member = route_follow(tree, route_find(tree, directory, entry->name));
+        struct path_walk member = walk_follow(tree, walk_on(tree, directory, entry->name));
         if (is_git_directory && is_among(entry->name, gits_own) &&
             !has_config(resolver, member.end))
             continue;
-        bool is_member = member.outcome == ROUTE_BLIND || looks_like_member(resolver, member.end);
+        bool is_member = member.outcome == WALK_BLOCKED || looks_like_member(resolver, member.end);
         if (is_member)
             add_git_directory(resolver, member, NULL);
-        if (entry->type == FILE_DIRECTORY && route_exists(member))
+        if (entry->type == FILE_DIRECTORY && walk_exists(member))
             find_members(resolver, member, is_member);
     }
 }
@@ -166,31 +164,32 @@ static void find_members(struct resolver *resolver, struct route directory, bool
 static void protect_git_directory(struct resolver *resolver, struct node *directory)
 {
     static const char *const nests[] = {"modules", "worktrees"};
-    struct node *hooks = protect_name(resolver, directory, "hooks", ".git/hooks", HOLD_IF_ABSENT);
+    struct node *hooks =
+        protect_name(resolver, directory, "hooks", ".git/hooks", RESERVE_IF_ABSENT);
     struct node *config =
-        protect_name(resolver, directory, "config", ".git/config", HOLD_IF_ABSENT);
-    bool is_guarded = hooks || config;
+        protect_name(resolver, directory, "config", ".git/config", RESERVE_IF_ABSENT);
+    bool is_protected = hooks || config;
     struct node *common = protect_pointer(resolver, directory, "commondir", ".git/commondir", "");
     directory->common_directory = common ? common : directory;
 
     for (size_t i = 0; i < COUNT_OF(nests); i++) {
-        struct route nest = route_walk(&resolver->tree, directory, nests[i]);
-        if (nest.outcome == ROUTE_BLIND)
+        struct path_walk nest = walk_path(&resolver->tree, directory, nests[i]);
+        if (nest.outcome == WALK_BLOCKED)
             protect_unseen(resolver, nest.end);
-        else if (route_exists(nest))
-            find_members(resolver, route_at(nest.end), false);
-        if (is_guarded && nest.trail && route_exists(nest))
-            fix_route(resolver, nest, "a link to git directories");
+        else if (walk_exists(nest))
+            find_members(resolver, walk_at(nest.end), false);
+        if (is_protected && nest.traversed && walk_exists(nest))
+            pin_walk(resolver, nest, DENIAL_PROTECTED, "a symlink to git directories");
     }
 }
 
-/* A planted .git can have a project's own `config` and `hooks` taken for git's. */
+/* A .git that the command made could get a project's own `config` and `hooks` taken for git's. */
 static void check_git_entry(struct resolver *resolver, struct node *work_tree,
                             struct node *directory)
 {
     struct tree *tree = &resolver->tree;
     const struct node *entry = tree_child(tree, work_tree, ".git");
-    if (entry == directory || has(resolver, directory, "HEAD") ||
+    if (entry == directory || tree_may_have(&resolver->tree, directory, "HEAD") ||
         !state_is_writable(state_of(directory)))
         return;
     add_warning(resolver,
@@ -199,12 +198,379 @@ static void check_git_entry(struct resolver *resolver, struct node *work_tree,
                 entry->path, directory->path);
 }
 
-/* A work list, not recursion, since one git directory can point to the next without end. */
+/*
+ * Git's configuration sends git to further configuration, hooks, programs and submodules. Every
+ * value counts here, even if a later one overrides it or an includeIf's condition is false, because
+ * the command can switch branches and the user can unset a variable.
+ */
+
+enum { MAX_INCLUDE_DEPTH = 10 }; /* Git's config.c has the same limit. */
+
+/* This is the state of one pass over a config file and all that it includes. */
+struct reading {
+    struct resolver *resolver;
+    git_references *references;
+    const struct node *source; /* It is the outermost file, or NULL for the environment. */
+    const char *name;          /* `unprotect` exempts the included files by this name. */
+    bool is_exempt;
+    node_array files; /* These were read already, so a cycle of includes ends. */
+};
+
+static bool is_setting(const struct git_setting *setting, const char *section, const char *key)
+{
+    return strcmp(setting->section, section) == 0 && strcmp(setting->key, key) == 0;
+}
+
+/* Git dies on a malformed file, so the settings before the fault are all that matter. */
+static void parse_file(struct resolver *resolver, struct node *file, struct git_config *config)
+{
+    errno = 0;
+    const char *text = tree_read(&resolver->tree, file);
+    if (text) {
+        (void)git_config_parse(config, text, strlen(text));
+    } else if (errno == EFBIG) {
+        resolver->is_refused = true;
+        fail(resolver->error, "%s is over 1 MiB, too large to check what it makes git run",
+             file->path);
+    }
+}
+
+/* Expands a leading "~" as git does. Returns NULL if the path cannot be known here. */
+static const char *expand_path(struct resolver *resolver, const char *path)
+{
+    if (!path || !*path || starts_with(path, "%(prefix)/"))
+        return NULL;
+    if (*path != '~')
+        return path;
+    const char *home = callers_variable(resolver, "HOME");
+    const char *user = callers_variable(resolver, "USER");
+    const char *rest = path + 1;
+    if (user && starts_with(rest, user))
+        rest += strlen(user);
+    if (!home || (*rest && *rest != '/'))
+        return NULL;
+    return arena_printf(&resolver->tree.arena, "%s%s", home, rest);
+}
+
+static const char *origin_of(struct resolver *resolver, const char *key, const struct node *source)
+{
+    return arena_printf(&resolver->plan->arena, "git's %s in %s", key,
+                        source ? source->path : "the environment");
+}
+
+/* Protects where `found` leads, unless `unprotect` has `name` or the path. */
+static void protect_target(struct resolver *resolver, struct path_walk found, const char *name,
+                           const char *key, const struct node *source)
+{
+    const struct node *entry = found.end;
+    if (entry->parent && is_exempt(resolver, entry->parent, entry->name, name))
+        return;
+    struct path_walk walk = walk_follow(&resolver->tree, found);
+    const char *origin = origin_of(resolver, key, source);
+    check_reach(resolver, walk, source, strstr(entry->path, "/.husky") ? "husky" : "hook", origin);
+    deny_writing(resolver, walk, DENIAL_PROTECTED, origin);
+}
+
+static void add_reference(struct reading *reading, enum git_reference_kind kind, const char *value)
+{
+    if (value)
+        ARRAY_PUSH(reading->references,
+                   (struct git_reference){kind, arena_copy(&reading->resolver->tree.arena, value),
+                                          reading->source});
+}
+
+static void read_config_file(struct reading *reading, struct path_walk found, unsigned depth);
+
+/* A relative path starts in the directory of the including file's name, not of its target. */
+static void include(struct reading *reading, struct node *directory, const char *value,
+                    unsigned depth)
+{
+    struct resolver *resolver = reading->resolver;
+    const char *path = expand_path(resolver, value);
+    if (!path || depth == MAX_INCLUDE_DEPTH)
+        return;
+    struct path_walk found = walk_on(&resolver->tree, walk_at(directory), path);
+    if (!reading->is_exempt)
+        protect_target(resolver, found, reading->name, "include", reading->source);
+    /* Git skips an include only on ENOENT or ENOTDIR, so a socket placeholder would stop it. */
+    walk_follow(&resolver->tree, found).end->needs_symlink = true;
+    read_config_file(reading, found, depth + 1);
+}
+
+static void take_setting(struct reading *reading, struct node *directory,
+                         const struct git_setting *setting, unsigned depth)
+{
+    if (is_setting(setting, "include", "path") || is_setting(setting, "includeif", "path"))
+        include(reading, directory, setting->value, depth);
+    else if (is_setting(setting, "core", "hookspath"))
+        add_reference(reading, GIT_HOOKS, setting->value);
+    else if (is_setting(setting, "init", "templatedir"))
+        add_reference(reading, GIT_TEMPLATE, setting->value);
+    else if (is_setting(setting, "core", "fsmonitor") && git_boolean(setting->value) < 0)
+        add_reference(reading, GIT_FSMONITOR, setting->value);
+}
+
+static void read_config_file(struct reading *reading, struct path_walk found, unsigned depth)
+{
+    struct node *file = walk_follow(&reading->resolver->tree, found).end;
+    if (!node_is(file, FILE_REGULAR))
+        return;
+    FOR_EACH (earlier, &reading->files)
+        if (*earlier == found.end)
+            return;
+    ARRAY_PUSH(&reading->files, found.end);
+
+    struct git_config config = {0};
+    parse_file(reading->resolver, file, &config);
+    FOR_EACH (setting, &config.settings)
+        take_setting(reading, found.end->parent, setting, depth);
+    git_config_free(&config);
+}
+
+static void read_config(struct resolver *resolver, git_references *references, struct node *base,
+                        const char *path, const char *name)
+{
+    struct path_walk found = walk_on(&resolver->tree, walk_at(base), path);
+    struct reading reading = {.resolver = resolver,
+                              .references = references,
+                              .source = found.end,
+                              .name = name,
+                              .is_exempt = is_exempt(resolver, base, path, name)};
+    read_config_file(&reading, found, 0);
+    ARRAY_FREE(&reading.files);
+}
+
+/* Husky's core.hooksPath is DIRECTORY/_, and each hook there runs the script DIRECTORY/HOOK. */
+static void protect_hooks(struct resolver *resolver, struct node *base, const char *path,
+                          const struct node *source)
+{
+    struct path_walk found = walk_on(&resolver->tree, walk_at(base), path);
+    struct node *parent = found.end->parent;
+    protect_target(resolver, found, ".git/hooks", "core.hooksPath", source);
+    if (strcmp(found.end->name, "_") == 0 && parent != base)
+        protect_target(resolver, walk_at(parent), ".git/hooks", "core.hooksPath", source);
+}
+
+static const char separators[] = " \t;&|";
+
+/* Moves past one word of a shell command, and returns it without its quotes. */
+static const char *take_word(struct arena *arena, const char **command)
+{
+    const char *at = *command;
+    char word[PATH_MAX];
+    size_t length = 0;
+    for (char quote = '\0'; *at && (quote || !strchr(separators, *at)); at++) {
+        if (*at == quote)
+            quote = '\0';
+        else if (!quote && strchr("'\"", *at))
+            quote = *at;
+        else if (length < sizeof word)
+            word[length++] = *at;
+    }
+    *command = at;
+    return arena_copy_part(arena, word, length);
+}
+
+/* A shell runs the value, so it may be a program's path, or an interpreter and its script. */
+static void protect_command(struct resolver *resolver, struct node *base, const char *command,
+                            const struct node *source)
+{
+    struct tree *tree = &resolver->tree;
+    bool is_first = true;
+    for (command += strspn(command, separators); *command; command += strspn(command, separators)) {
+        const char *path = expand_path(resolver, take_word(&tree->arena, &command));
+        if (path && ((is_first && strchr(path, '/')) ||
+                     node_is(walk_path(tree, base, path).end, FILE_REGULAR)))
+            protect_target(resolver, walk_on(tree, walk_at(base), path), ".git/hooks",
+                           "core.fsmonitor", source);
+        is_first = false;
+    }
+}
+
+/* `base` is where git runs a hook. Without one, only absolute paths count. */
+static void protect_references(struct resolver *resolver, const git_references *references,
+                               struct node *base, bool only_hooks)
+{
+    struct tree *tree = &resolver->tree;
+    struct node *start = base ? base : tree->root;
+    FOR_EACH (reference, references) {
+        const char *path = expand_path(resolver, reference->value);
+        if (!path || (!base && *path != '/'))
+            continue;
+        if (reference->kind == GIT_HOOKS)
+            protect_hooks(resolver, start, path, reference->source);
+        else if (reference->kind == GIT_FSMONITOR && !only_hooks)
+            protect_command(resolver, start, reference->value, reference->source);
+        else if (reference->kind == GIT_TEMPLATE && !only_hooks)
+            protect_target(resolver, walk_on(tree, walk_at(start), path), ".git/hooks",
+                           "init.templateDir", reference->source);
+    }
+}
+
+/* GIT_CONFIG_KEY_n is SECTION.KEY or SECTION.SUBSECTION.KEY. */
+static void read_environment(struct resolver *resolver)
+{
+    struct arena *arena = &resolver->tree.arena;
+    struct reading reading = {
+        .resolver = resolver, .references = &resolver->global_git_references, .name = ".gitconfig"};
+    add_reference(&reading, GIT_TEMPLATE, callers_variable(resolver, "GIT_TEMPLATE_DIR"));
+    const char *count = callers_variable(resolver, "GIT_CONFIG_COUNT");
+    for (long i = 0; count && i < strtol(count, NULL, 10); i++) {
+        const char *name = callers_variable(resolver, arena_printf(arena, "GIT_CONFIG_KEY_%ld", i));
+        if (!name || !strchr(name, '.'))
+            break;
+        char *section = arena_copy(arena, name);
+        for (char *letter = section; *letter; letter++)
+            *letter = (char)tolower((unsigned char)*letter);
+        struct git_setting setting = {
+            .section = section,
+            .key = strrchr(section, '.') + 1,
+            .value = callers_variable(resolver, arena_printf(arena, "GIT_CONFIG_VALUE_%ld", i))};
+        *strchr(section, '.') = '\0';
+        take_setting(&reading, resolver->working, &setting, 0);
+    }
+    ARRAY_FREE(&reading.files);
+}
+
+void read_global_git_config(struct resolver *resolver)
+{
+    static const struct {
+        const char *variable, *rest, *name;
+    } files[] = {
+        {"GIT_CONFIG_SYSTEM", "", ".gitconfig"},
+        {"GIT_CONFIG_GLOBAL", "", ".gitconfig"},
+        {"XDG_CONFIG_HOME", "/git/config", ".config/git/config"},
+        {"HOME", "/.config/git/config", ".config/git/config"},
+        {"HOME", "/.gitconfig", ".gitconfig"},
+    };
+    struct tree *tree = &resolver->tree;
+    git_references *references = &resolver->global_git_references;
+    protect_name(resolver, tree->root, "etc/gitconfig", ".gitconfig", SKIP_IF_ABSENT);
+    read_config(resolver, references, tree->root, "etc/gitconfig", ".gitconfig");
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        const char *value = callers_variable(resolver, files[i].variable);
+        if (!value || *value != '/')
+            continue;
+        const char *path = arena_printf(&tree->arena, "%s%s", value + 1, files[i].rest);
+        if (!*files[i].rest) /* The other files are in the table of protected names. */
+            protect_name(resolver, tree->root, path, files[i].name, RESERVE_PERMANENTLY);
+        /* Git skips a socket here only if access(2) refuses it, which it never does for root. */
+        walk_path(tree, tree->root, path).end->needs_symlink |= resolver->caller->uid == 0;
+        read_config(resolver, references, tree->root, path, files[i].name);
+    }
+    read_environment(resolver);
+    protect_references(resolver, references, NULL, false);
+}
+
+/* Returns a setting from a git directory's own config: "true" if it has no "=", NULL if unset. */
+static const char *own_setting(struct resolver *resolver, struct node *directory,
+                               const char *section, const char *key)
+{
+    struct git_config config = {0};
+    parse_file(resolver, walk_path(&resolver->tree, directory, "config").end, &config);
+    const struct git_setting *setting = git_config_find(&config, section, NULL, key);
+    const char *value = NULL;
+    if (setting)
+        value = setting->value ? arena_copy(&resolver->tree.arena, setting->value) : "true";
+    git_config_free(&config);
+    return value;
+}
+
+static struct node *configured_work_tree(struct resolver *resolver, struct node *directory)
+{
+    const char *path = own_setting(resolver, directory, "core", "worktree");
+    return path ? walk_path(&resolver->tree, directory, path).end : NULL;
+}
+
+/* The config decides, as it does for git, since the command can make a directory "reftable". */
+bool uses_reftable(struct resolver *resolver, struct node *directory)
+{
+    if (!tree_may_have(&resolver->tree, directory, "reftable"))
+        return false;
+    const char *format = own_setting(resolver, directory, "extensions", "refstorage");
+    return format && starts_with(format, "reftable");
+}
+
+/* If the config cannot be read, extensions.worktreeConfig is taken to be on. */
+static bool reads_worktree_config(struct resolver *resolver, struct node *common)
+{
+    const char *value = own_setting(resolver, common, "extensions", "worktreeconfig");
+    const struct node *config = walk_path(&resolver->tree, common, "config").end;
+    return value ? git_boolean(value) != 0 : !config->text && config->presence != ABSENT;
+}
+
+/* A linked worktree's git directory has the path of its .git file in `gitdir`. */
+static struct node *linked_work_tree(struct resolver *resolver, struct node *directory)
+{
+    struct tree *tree = &resolver->tree;
+    const char *text = tree_read(tree, tree_child(tree, directory, "gitdir"));
+    if (!text)
+        return NULL;
+    const char *path = arena_copy_part(&tree->arena, text, strcspn(text, "\r\n"));
+    return walk_on(tree, walk_at(directory), path).end->parent;
+}
+
+/* A work tree may lie deeper than the scan goes. */
+static void find_work_tree(struct resolver *resolver, struct node *work_tree)
+{
+    if (work_tree && !work_tree->is_work_tree && node_is(work_tree, FILE_DIRECTORY) &&
+        (work_tree->is_above_writable || writable_tree_of(work_tree)))
+        find_git_entry(resolver, work_tree);
+}
+
+static void follow_git_config(struct resolver *resolver, struct node *directory,
+                              struct node *work_tree)
+{
+    struct node *common = directory->common_directory;
+    git_references references = {0};
+    read_config(resolver, &references, common, "config", ".git/config");
+    if (reads_worktree_config(resolver, common)) {
+        protect_name(resolver, directory, "config.worktree", ".git/config.worktree",
+                     RESERVE_IF_ABSENT);
+        read_config(resolver, &references, directory, "config.worktree", ".git/config.worktree");
+    }
+    struct node *configured = common == directory ? configured_work_tree(resolver, directory)
+                                                  : linked_work_tree(resolver, directory);
+    find_work_tree(resolver, configured);
+
+    /* By githooks(5), a hook runs at the top of the work tree, but in the git directory for a
+     * push. */
+    struct node *const bases[] = {directory, work_tree, configured};
+    bool is_protected = !is_exempt(resolver, directory, "hooks", ".git/hooks");
+    for (size_t i = 0; is_protected && i < COUNT_OF(bases); i++) {
+        if (!bases[i] || !node_is(bases[i], FILE_DIRECTORY))
+            continue;
+        protect_references(resolver, &references, bases[i], i == 0);
+        protect_references(resolver, &resolver->global_git_references, bases[i], i == 0);
+    }
+    ARRAY_FREE(&references);
+}
+
+static void find_submodules(struct resolver *resolver, struct node *work_tree)
+{
+    struct tree *tree = &resolver->tree;
+    struct git_config config = {0};
+    protect_name(resolver, work_tree, ".gitmodules", ".gitmodules", SKIP_IF_ABSENT);
+    parse_file(resolver, walk_path(tree, work_tree, ".gitmodules").end, &config);
+    FOR_EACH (setting, &config.settings) {
+        if (!is_setting(setting, "submodule", "path") || !setting->value)
+            continue;
+        struct path_walk walk = walk_on(tree, walk_at(work_tree), setting->value);
+        if (walk.outcome == WALK_BLOCKED)
+            protect_unseen(resolver, walk.end);
+        else if (!walk.traversed) /* Git follows no symlink to a submodule. */
+            find_work_tree(resolver, walk.end);
+    }
+    git_config_free(&config);
+}
+
+/* This uses a work list instead of recursion, since a chain of git directories can be of any
+ * length. */
 void protect_git_directories(struct resolver *resolver)
 {
     for (size_t i = 0; i < resolver->git_directories.count; i++) {
         struct git_directory found = resolver->git_directories.items[i];
-        struct node *directory = found.route.end;
+        struct node *directory = found.walk.end;
         bool is_new = !directory->is_git_directory;
         if (is_new) {
             directory->is_git_directory = true;
@@ -219,10 +585,30 @@ void protect_git_directories(struct resolver *resolver)
         if (is_new || is_new_work_tree)
             follow_git_config(resolver, directory, found.work_tree);
     }
-    /* All are judged before any route is fixed, since one route can pass another's directory. */
+    /* All origins are read before any walk is pinned, since one walk can pass another's
+     * directory. */
     FOR_EACH (found, &resolver->git_directories)
-        found->origin = found->route.end->marks[MARK_PIN];
+        found->origin = found->walk.end->marks[MARK_PIN];
     FOR_EACH (found, &resolver->git_directories)
         if (found->origin)
-            fix_route(resolver, found->route, found->origin);
+            pin_walk(resolver, found->walk, DENIAL_PROTECTED, found->origin);
+}
+
+/* With a commondir, git ignores core.worktree, and `git clean` would empty the wrong directory. */
+int check_work_trees(struct resolver *resolver)
+{
+    struct tree *tree = &resolver->tree;
+    FOR_EACH (found, &resolver->git_directories) {
+        struct node *directory = found->walk.end;
+        if (!found->work_tree || !tree_child(tree, directory, "commondir")->marks[MARK_RESERVE] ||
+            !state_is_writable(state_of(directory)))
+            continue;
+        const struct node *configured = configured_work_tree(resolver, directory);
+        if (configured && configured != found->work_tree)
+            return fail(resolver->error,
+                        "cannot reserve %s/commondir: git would then ignore its core.worktree; add "
+                        "that path to unprotect",
+                        directory->path);
+    }
+    return 0;
 }

@@ -1,22 +1,214 @@
-/* A glob is taken one part at a time, each from all the places that the part before it reached. */
-#include "launcher/resolve/glob.h"
-
+/*
+ * Globs: first as text, then expanded over the tree, one component at a time.
+ *
+ * The syntax is *, ?, [...], ** for any depth, and a backslash before a literal character.
+ * fnmatch(3) cannot be used, because a static program has no locale and its ? would then miss a
+ * character of several bytes.
+ */
+#include <ctype.h>
+#include <limits.h>
+#include <stdint.h>
 #include <string.h>
 
-#include "base/base.h"
-#include "launcher/resolve/pattern.h"
+#include "launcher/resolve/internal.h"
 
-/* Links can multiply the routes through even a small tree. */
-enum { MAX_ROUTES = 1000000 };
+static uint32_t take_literal(const char **at)
+{
+    if (**at == '\\' && (*at)[1])
+        (*at)++;
+    return take_character(at);
+}
+
+static const struct {
+    const char *name;
+    int (*has)(int character);
+} classes[] = {
+    {"[:alnum:]", isalnum}, {"[:alpha:]", isalpha}, {"[:blank:]", isblank},
+    {"[:cntrl:]", iscntrl}, {"[:digit:]", isdigit}, {"[:graph:]", isgraph},
+    {"[:lower:]", islower}, {"[:print:]", isprint}, {"[:punct:]", ispunct},
+    {"[:space:]", isspace}, {"[:upper:]", isupper}, {"[:xdigit:]", isxdigit},
+};
+
+static bool take_set_item(const char **at, uint32_t character)
+{
+    for (size_t i = 0; **at == '[' && i < COUNT_OF(classes); i++) {
+        if (starts_with(*at, classes[i].name)) {
+            *at += strlen(classes[i].name);
+            return character < 0x80 && classes[i].has((int)character);
+        }
+    }
+    uint32_t first = take_literal(at), last = first;
+    if (**at == '-' && (*at)[1] && (*at)[1] != ']') {
+        (*at)++;
+        last = take_literal(at);
+    }
+    return first <= character && character <= last;
+}
+
+/* Returns what follows the set that starts at `at`, or NULL if none does. */
+static const char *match_set(const char *at, uint32_t character, uint32_t other, bool *matches)
+{
+    if (*at++ != '[')
+        return NULL;
+    bool is_negated = *at == '!' || *at == '^', is_listed = false;
+    at += is_negated;
+    do {
+        if (!*at)
+            return NULL;
+        const char *item = at;
+        is_listed |= take_set_item(&at, character);
+        is_listed |= other != character && take_set_item(&item, other);
+    } while (*at != ']');
+    *matches = is_listed != is_negated;
+    return at + 1;
+}
+
+/* Compares one letter and its combining marks, and moves past them on both sides. */
+static bool match_letter(const char **pattern, uint32_t found, const char **name)
+{
+    uint32_t wanted = take_literal(pattern);
+    const char *wanted_marks = *pattern, *found_marks = *name;
+    unsigned wanted_count = take_combining_marks(pattern);
+    unsigned found_count = take_combining_marks(name);
+    if (wanted_count < found_count)
+        return may_compose_to(wanted, found, found_marks);
+    if (found_count < wanted_count)
+        return may_compose_to(found, wanted, wanted_marks);
+    return wanted == found &&
+           strncmp(wanted_marks, found_marks, (size_t)(*pattern - wanted_marks)) == 0;
+}
+
+static bool match_one(const char **pattern, const char **name, enum likeness likeness)
+{
+    uint32_t character = take_character(name);
+    uint32_t other = likeness == LIKE_IN_ANY_CASE ? other_case(character) : character;
+    bool matches = true;
+    const char *rest =
+        **pattern == '?' ? *pattern + 1 : match_set(*pattern, character, other, &matches);
+    if (!rest && likeness == LIKE_IN_ANY_FORM)
+        return match_letter(pattern, character, name);
+    if (!rest) {
+        uint32_t wanted = take_literal(pattern);
+        return wanted == character || wanted == other;
+    }
+    *pattern = rest;
+    return matches;
+}
+
+/* Only the latest star ever needs to backtrack, so no input takes exponential time. */
+bool pattern_resembles(const char *pattern, const char *name, enum likeness likeness)
+{
+    const char *after_star = NULL, *star_end = NULL;
+    while (*name) {
+        if (*pattern == '*') {
+            after_star = ++pattern;
+            star_end = name;
+        } else if (!*pattern || !match_one(&pattern, &name, likeness)) {
+            if (!after_star)
+                return false;
+            take_character(&star_end);
+            pattern = after_star;
+            name = star_end;
+        }
+    }
+    return pattern[strspn(pattern, "*")] == '\0';
+}
+
+bool pattern_matches(const char *pattern, const char *name)
+{
+    return pattern_resembles(pattern, name, LIKE_EXACTLY);
+}
+
+static const char *pattern_quote(struct arena *arena, const char *name)
+{
+    char *pattern = arena_allocate(arena, strlen(name) * 2 + 1), *end = pattern;
+    for (; *name; name++) {
+        if (strchr("*?[\\", *name))
+            *end++ = '\\';
+        *end++ = *name;
+    }
+    return pattern;
+}
+
+const char *pattern_literal(struct arena *arena, const char *pattern)
+{
+    char *name = arena_allocate(arena, strlen(pattern) + 1), *end = name;
+    for (; *pattern; pattern++) {
+        if (strchr("*?[", *pattern))
+            return NULL;
+        if (*pattern == '\\' && pattern[1])
+            pattern++;
+        *end++ = *pattern;
+    }
+    return name;
+}
+
+static bool is_any_depth(const char *part)
+{
+    return strcmp(part, "**") == 0;
+}
+
+const char **pattern_split(struct arena *arena, const char *pattern)
+{
+    const char **parts = arena_allocate(arena, (strlen(pattern) / 2 + 2) * sizeof *parts);
+    size_t count = 0;
+    char *rest = arena_copy(arena, pattern);
+    for (const char *part; (part = strsep(&rest, "/"));) {
+        bool is_repeat = is_any_depth(part) && count && is_any_depth(parts[count - 1]);
+        if (*part && strcmp(part, ".") != 0 && !is_repeat)
+            parts[count++] = part;
+    }
+    if (count && is_any_depth(parts[count - 1]))
+        parts[count - 1] = NULL;
+    return parts;
+}
+
+static const char *after_first_name(const char *path)
+{
+    path += strcspn(path, "/");
+    return path + (*path == '/');
+}
+
+static bool matches_first_name(const char *pattern, const char *path)
+{
+    char name[NAME_MAX + 1] = "";
+    size_t length = strcspn(path, "/");
+    return length <= NAME_MAX && pattern_matches(pattern, memcpy(name, path, length));
+}
+
+/* This is pattern_matches one level up, with names for characters and "**" for the star. */
+bool pattern_covers(const char *const *parts, const char *path)
+{
+    const char *const *after_stars = NULL;
+    const char *stars_end = NULL;
+    while (*parts && *path) {
+        if (is_any_depth(*parts)) {
+            after_stars = ++parts;
+            stars_end = path;
+        } else if (matches_first_name(*parts, path)) {
+            parts++;
+            path = after_first_name(path);
+        } else if (after_stars) {
+            parts = after_stars;
+            path = stars_end = after_first_name(stars_end);
+        } else {
+            return false;
+        }
+    }
+    return !*parts;
+}
+
+/* Symlinks can multiply the walks through even a small tree. */
+enum { MAX_WALKS = 1000000 };
 
 struct search {
     struct tree *tree;
     const char *part;
-    bool is_any_depth;   /* the part came after "**" */
-    route_array reached; /* by this part */
-    route_array blind;   /* by any part */
-    size_t routes_left;
-    const struct node *look_alike; /* a name that a part missed only by the form of an accent */
+    bool is_any_depth;  /* The part came after "**". */
+    path_walks reached; /* These are the results of the current part. */
+    path_walks blocked; /* These are collected over all parts. */
+    size_t walks_left;
+    const struct node *look_alike; /* A part missed this name only by the form of an accent. */
 };
 
 static bool is_look_alike(const char *part, const char *name)
@@ -50,32 +242,33 @@ int glob_check_accents(struct tree *tree, const struct path_rule *rule, struct n
                        struct error *error)
 {
     const struct node *first = node_first_absent(absent);
-    bool is_typed = strstr(rule->path, first->name) != NULL; /* not just a symlink's target */
+    /* It may instead come from a symlink. */
+    bool is_typed = strstr(rule->path, first->name) != NULL;
     const struct node *look_alike = is_typed ? find_look_alike(tree, first) : NULL;
     return look_alike ? refuse_look_alike(rule, look_alike, error) : 0;
 }
 
-static bool spend_route(struct search *search)
+static bool spend_walk(struct search *search)
 {
-    if (search->routes_left)
-        search->routes_left--;
-    return search->routes_left > 0;
+    if (search->walks_left)
+        search->walks_left--;
+    return search->walks_left > 0;
 }
 
-static void reach(struct search *search, struct route from, const char *name)
+static void reach(struct search *search, struct path_walk from, const char *name)
 {
-    if (!spend_route(search))
+    if (!spend_walk(search))
         return;
-    struct route route = route_find(search->tree, from, name);
+    struct path_walk walk = walk_on(search->tree, from, name);
     if (!search->look_alike)
-        search->look_alike = find_look_alike(search->tree, route.end);
-    if (route.outcome != ROUTE_BLIND && !route_exists(route))
+        search->look_alike = find_look_alike(search->tree, walk.end);
+    if (walk.outcome != WALK_BLOCKED && !walk_exists(walk))
         return;
-    route = route_follow(search->tree, route);
-    ARRAY_PUSH(route.outcome == ROUTE_BLIND ? &search->blind : &search->reached, route);
+    walk = walk_follow(search->tree, walk);
+    ARRAY_PUSH(walk.outcome == WALK_BLOCKED ? &search->blocked : &search->reached, walk);
 }
 
-static void search_directory(struct search *search, struct route directory);
+static void search_directory(struct search *search, struct path_walk directory);
 
 static bool part_matches(const struct search *search, struct node *directory, const char *name)
 {
@@ -85,7 +278,7 @@ static bool part_matches(const struct search *search, struct node *directory, co
             tree_ignores_case(search->tree, directory));
 }
 
-static void search_entry(struct search *search, struct route directory, const char *name,
+static void search_entry(struct search *search, struct path_walk directory, const char *name,
                          bool is_directory)
 {
     if (part_matches(search, directory.end, name))
@@ -99,31 +292,32 @@ static void search_entry(struct search *search, struct route directory, const ch
     }
 }
 
-/* Allow rules may reach past a directory that cannot be listed, so the names they use are tried. */
-static void search_blindly(struct search *search, struct route directory)
+/* An allow rule may reach past a directory that cannot be listed, so the names that such rules use
+ * are tried. */
+static void search_unlistable(struct search *search, struct path_walk directory)
 {
     FOR_EACH (known, &directory.end->children)
         search_entry(search, directory, (*known)->name, node_is(*known, FILE_DIRECTORY));
     directory.end = tree_deepest_seen(search->tree, directory.end);
-    directory.outcome = ROUTE_BLIND;
-    ARRAY_PUSH(&search->blind, directory);
+    directory.outcome = WALK_BLOCKED;
+    ARRAY_PUSH(&search->blocked, directory);
 }
 
-static void search_directory(struct search *search, struct route directory)
+static void search_directory(struct search *search, struct path_walk directory)
 {
     struct node *node = directory.end;
     bool is_repeat =
-        node->glob_round == search->tree->glob_round && node->glob_trail == directory.trail;
-    if (is_repeat || !spend_route(search))
+        node->glob_round == search->tree->glob_round && node->glob_traversed == directory.traversed;
+    if (is_repeat || !spend_walk(search))
         return;
     node->glob_round = search->tree->glob_round;
-    node->glob_trail = directory.trail;
+    node->glob_traversed = directory.traversed;
 
     if (node->is_sandbox_own || !tree_list(search->tree, node)) {
-        search_blindly(search, directory);
+        search_unlistable(search, directory);
         return;
     }
-    if (strcmp(search->part, "..") == 0) /* which no listing holds */
+    if (strcmp(search->part, "..") == 0) /* No listing includes this name. */
         reach(search, directory, "..");
     for (const struct directory_entry *entry = node->entries; entry; entry = entry->next)
         search_entry(search, directory, entry->name, entry->type == FILE_DIRECTORY);
@@ -132,11 +326,11 @@ static void search_directory(struct search *search, struct route directory)
 static void take_part(struct search *search)
 {
     const char *name = pattern_literal(&search->tree->arena, search->part);
-    route_array starts = search->reached;
-    search->reached = (route_array){0};
+    path_walks starts = search->reached;
+    search->reached = (path_walks){0};
     search->tree->glob_round++;
     FOR_EACH (start, &starts) {
-        if (!route_exists(*start) ||
+        if (!walk_exists(*start) ||
             !(node_is(start->end, FILE_DIRECTORY) || start->end->is_sandbox_own))
             continue;
         if (name && !search->is_any_depth)
@@ -150,28 +344,28 @@ static void take_part(struct search *search)
 static int expand_pattern(struct tree *tree, const struct path_rule *rule, match_array *matches,
                           struct error *error)
 {
-    struct search search = {.tree = tree, .routes_left = MAX_ROUTES};
-    ARRAY_PUSH(&search.reached, route_at(tree->root));
+    struct search search = {.tree = tree, .walks_left = MAX_WALKS};
+    ARRAY_PUSH(&search.reached, walk_at(tree->root));
     for (const char **part = pattern_split(&tree->arena, rule->pattern); *part; part++) {
         search.is_any_depth = strcmp(*part, "**") == 0;
         part += search.is_any_depth;
         search.part = *part;
         take_part(&search);
     }
-    FOR_EACH (route, &search.reached)
-        if (!rule->names_directory || node_is(route->end, FILE_DIRECTORY))
-            ARRAY_PUSH(matches, (struct match){*route, rule, false});
-    FOR_EACH (route, &search.blind)
-        ARRAY_PUSH(matches, (struct match){*route, rule, false});
+    FOR_EACH (walk, &search.reached)
+        if (!rule->names_directory || node_is(walk->end, FILE_DIRECTORY))
+            ARRAY_PUSH(matches, (struct match){*walk, rule, false});
+    FOR_EACH (walk, &search.blocked)
+        ARRAY_PUSH(matches, (struct match){*walk, rule, false});
     ARRAY_FREE(&search.reached);
-    ARRAY_FREE(&search.blind);
-    if (!search.routes_left)
+    ARRAY_FREE(&search.blocked);
+    if (!search.walks_left)
         return fail(error, "%s: %s leads to more than 1,000,000 paths; narrow the glob",
                     rule->origin, rule->path);
     return search.look_alike ? refuse_look_alike(rule, search.look_alike, error) : 0;
 }
 
-/* The one path that a rule names, as "dir/" followed by two stars does too, or NULL. */
+/* Returns the one path that a rule names, or NULL. A final "**" names the directory itself. */
 static const char *plain_path(struct arena *arena, const struct path_rule *rule)
 {
     if (!rule->pattern)
@@ -182,10 +376,10 @@ static const char *plain_path(struct arena *arena, const struct path_rule *rule)
     return pattern_literal(arena, arena_copy_part(arena, rule->pattern, length));
 }
 
-static bool passes_absent_name(struct route route)
+static bool passes_absent_name(struct path_walk walk)
 {
-    for (const struct trail *trail = route.trail; trail; trail = trail->earlier)
-        if (trail->node->presence == ABSENT)
+    for (const struct traversal *step = walk.traversed; step; step = step->earlier)
+        if (step->node->presence == ABSENT)
             return true;
     return false;
 }
@@ -195,19 +389,24 @@ static int expand_rule(struct tree *tree, const struct path_rule *rule, match_ar
 {
     const char *path = plain_path(&tree->arena, rule);
     if (path) {
-        struct route route = route_walk(tree, tree->root, path);
-        ARRAY_PUSH(matches, (struct match){route, rule, true});
-        return route.end->presence == ABSENT ? glob_check_accents(tree, rule, route.end, error) : 0;
+        struct path_walk walk = walk_path(tree, tree->root, path);
+        ARRAY_PUSH(matches, (struct match){walk, rule, true});
+        if (walk.end->presence != ABSENT)
+            return 0;
+        struct node *first = node_first_absent(walk.end);
+        if (writable_tree_of(first) && tree_ignores_case(tree, first->parent))
+            node_keep(first); /* A later rule with another spelling must find this node. */
+        return glob_check_accents(tree, rule, walk.end, error);
     }
-    /* A name such as [id] looks like a glob, and is also meant as it stands if it exists. */
+    /* A name such as [id] looks like a glob, so it also counts literally if it exists. */
     size_t count_before = matches->count;
-    struct route named = route_find(tree, route_at(tree->root), rule->path);
-    if (route_exists(named) && !passes_absent_name(named))
-        ARRAY_PUSH(matches, (struct match){route_follow(tree, named), rule, true});
+    struct path_walk named = walk_on(tree, walk_at(tree->root), rule->path);
+    if (walk_exists(named) && !passes_absent_name(named))
+        ARRAY_PUSH(matches, (struct match){walk_follow(tree, named), rule, true});
     int result = expand_pattern(tree, rule, matches, error);
     if (matches->count == count_before)
         ARRAY_PUSH(matches,
-                   (struct match){{.end = tree->root, .outcome = ROUTE_NOWHERE}, rule, false});
+                   (struct match){{.end = tree->root, .outcome = WALK_FAILED}, rule, false});
     return result;
 }
 

@@ -1,8 +1,13 @@
-#include "launcher/resolve/names.h"
-
+/*
+ * Which names are protected, and which of them `unprotect` exempts.
+ *
+ * A protected name is a file that some tool runs, or takes commands from, outside the sandbox and
+ * without asking. To protect another, add a line to the table. protected.c finds the names on disk,
+ * and git.c finds those in git directories.
+ */
 #include <string.h>
 
-#include "base/base.h"
+#include "launcher/resolve/internal.h"
 
 enum {
     EVERYWHERE = IN_ANY_DIRECTORY | IN_HOME,
@@ -112,7 +117,7 @@ const struct protected_name protected_names[] = {
     {".gemini/skills", PROJECT_AND_HOME},
     {".gemini/extensions", PROJECT_AND_HOME},
     {".gemini/policies", PROJECT_AND_HOME},
-    {".gemini/trustedDirectories.json", IN_HOME},
+    {".gemini/trustedFolders.json", IN_HOME},
 
     /* GitHub Copilot. */
     {".github/hooks", IN_PROJECT},
@@ -149,21 +154,13 @@ const struct relocation relocations[] = {
     {NULL, NULL, NULL},
 };
 
-const struct protected_name *protected_name_of(const char *path, unsigned places)
-{
-    for (const struct protected_name *name = protected_names; name->path; name++)
-        if (name->places & places && path_is_within(path, name->path))
-            return name;
-    return NULL;
-}
-
 const char *relocated_path(const struct relocation *relocation, const struct protected_name *name)
 {
     if (!(name->places & IN_HOME) || !starts_with(name->path, relocation->prefix))
         return NULL;
     size_t length = strlen(relocation->replaced);
     const char *rest = name->path + length;
-    bool splits_a_name = length && *rest && rest[-1] != '/'; /* as .bashrc does .bashrc.d */
+    bool splits_a_name = length && *rest && rest[-1] != '/'; /* BASH_ENV must not move .bashrc.d. */
     return splits_a_name ? NULL : rest;
 }
 
@@ -175,4 +172,106 @@ const char *shared_parent_of(const struct protected_name *name)
         if (path_is_within(name->path, parents[i]))
             return parents[i];
     return NULL;
+}
+
+/* `path` is relative to a git directory. */
+static bool is_protected_in_git(const char *path)
+{
+    static const char *const names[] = {"hooks", "config", "commondir", "config.worktree"};
+    bool is_nested = starts_with(path, "modules/") || starts_with(path, "worktrees/");
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (path_is_within(path, names[i]) ||
+            (is_nested && strcmp(path_last_name(path), names[i]) == 0))
+            return true;
+    return is_nested && strstr(path, "/hooks/");
+}
+
+bool path_is_protected(const char *path)
+{
+    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+        if (starts_with(slash, "/.git/") && is_protected_in_git(slash + strlen("/.git/")))
+            return true;
+        for (const struct protected_name *name = protected_names; name->path; name++)
+            if (path_is_within(slash + 1, name->path))
+                return true;
+    }
+    return false;
+}
+
+/* No symlink in a writable tree is followed, since the command could aim it at what it wants
+ * exempted. */
+static struct node *step_into(struct tree *tree, struct node *directory, const char *name)
+{
+    if (strcmp(name, "..") == 0)
+        return directory->parent ? directory->parent : directory;
+    struct node *child = tree_child(tree, directory, name);
+    struct path_walk walk = walk_follow(tree, walk_at(child));
+    for (const struct traversal *step = walk.traversed; step; step = step->earlier)
+        if (step->node->target && writable_tree_of(step->node->parent))
+            return child;
+    return walk.outcome == WALK_ARRIVED ? walk.end : child;
+}
+
+static void add_exempt_path(struct resolver *resolver, const char *path, bool is_glob)
+{
+    struct plan *plan = resolver->plan;
+    struct node *base = resolver->tree.root;
+    const char **parts = pattern_split(&plan->arena, path);
+    for (; *parts; parts++) {
+        const char *name = is_glob ? pattern_literal(&plan->arena, *parts) : *parts;
+        if (!name)
+            break;
+        base = step_into(&resolver->tree, base, name);
+    }
+    ARRAY_PUSH(&plan->exempt_paths, (struct exempt_path){plan_copy(resolver, base->path), parts});
+}
+
+/* An item of `unprotect` counts both as a path and as a name from the table. */
+int find_exemptions(struct resolver *resolver)
+{
+    struct plan *plan = resolver->plan;
+    FOR_EACH (rule, &resolver->policy->files.unprotect) {
+        add_exempt_path(resolver, rule->path.path, false);
+        if (rule->path.pattern)
+            add_exempt_path(resolver, rule->path.pattern, true);
+        /* Only git has these two names, so they need no ".git/" in front. */
+        if (strcmp(rule->text, "commondir") == 0 || strcmp(rule->text, "config.worktree") == 0)
+            ARRAY_PUSH(&plan->exempt_names, arena_printf(&plan->arena, ".git/%s", rule->text));
+        else if (rule->text[0] == '.')
+            ARRAY_PUSH(&plan->exempt_names, plan_copy(resolver, rule->text));
+    }
+    return 0;
+}
+
+bool path_is_exempt(const struct plan *plan, const char *path, const char *name)
+{
+    FOR_EACH (exempt, &plan->exempt_names)
+        if (path_is_within(name, *exempt))
+            return true;
+    FOR_EACH (exempt, &plan->exempt_paths) {
+        if (!path_is_within(path, exempt->base))
+            continue;
+        const char *rest = path + strlen(exempt->base);
+        if (pattern_covers(exempt->parts, rest + (*rest == '/')))
+            return true;
+    }
+    return false;
+}
+
+bool is_exempt(struct resolver *resolver, const struct node *directory, const char *path,
+               const char *name)
+{
+    if (!resolver->plan->exempt_paths.count)
+        return false;
+    path = arena_printf(&resolver->tree.arena, "%s/%s", directory->parent ? directory->path : "",
+                        path);
+    return path_is_exempt(resolver->plan, path, name);
+}
+
+bool is_exempt_by_own_path(const struct resolver *resolver, const struct node *file)
+{
+    FOR_EACH (exempt, &resolver->plan->exempt_paths)
+        if (!*exempt->parts && strcmp(exempt->base, file->path) == 0)
+            return true;
+    return false;
 }

@@ -1,7 +1,7 @@
 /* The Plan's network: its own copy of the rules, with each Unix socket at its canonical path. */
 #include <string.h>
 
-#include "launcher/resolve/resolver.h"
+#include "launcher/resolve/internal.h"
 
 static void *copy_items(struct arena *arena, const void *items, size_t size)
 {
@@ -37,12 +37,12 @@ static int resolve_endpoint(struct resolver *resolver, struct endpoint *endpoint
     if (!endpoint->unix_path)
         return 0;
     struct path_rule rule = {.path = endpoint->unix_path, .origin = origin};
-    struct route route = route_walk(&resolver->tree, resolver->tree.root, rule.path);
-    struct grant grant = {.match = {route, &rule, true}, .mark = MARK_SHOW};
+    struct path_walk walk = walk_path(&resolver->tree, resolver->tree.root, rule.path);
+    struct allow allow = {.match = {walk, &rule, true}, .mark = MARK_SHOW};
     /* A lookup that stopped early has no result. As written, the path works only if it is plain. */
-    const char *path = route.outcome == ROUTE_ARRIVED ? route.end->path : rule.path;
+    const char *path = walk.outcome == WALK_ARRIVED ? walk.end->path : rule.path;
     endpoint->unix_path = arena_copy(&resolver->plan->arena, path);
-    return check_planted_links(resolver, &grant);
+    return check_untrusted_symlinks(resolver, &allow);
 }
 
 static int resolve_parent(struct resolver *resolver, struct parent_proxy *parent)

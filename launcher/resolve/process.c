@@ -1,10 +1,12 @@
-/* The rest of the plan: environment, Unix sockets, descriptors and limits. */
+/*
+ * The part of the Plan that is about the command's process: its working directory, TMPDIR,
+ * environment, Unix sockets, descriptors and limits.
+ */
 #include <ctype.h>
 #include <search.h>
 #include <string.h>
 
-#include "launcher/resolve/pattern.h"
-#include "launcher/resolve/resolver.h"
+#include "launcher/resolve/internal.h"
 
 static const char *const proxy_names[] = {"HTTP_PROXY",  "http_proxy", "HTTPS_PROXY",
                                           "https_proxy", "ALL_PROXY",  "all_proxy"};
@@ -23,7 +25,7 @@ const char *callers_variable(const struct resolver *resolver, const char *name)
     return value;
 }
 
-const char *policys_variable(const struct resolver *resolver, const char *name)
+static const char *policys_variable(const struct resolver *resolver, const char *name)
 {
     const string_array *set = &resolver->policy->process.set_env;
     const char *value = NULL;
@@ -32,13 +34,85 @@ const char *policys_variable(const struct resolver *resolver, const char *name)
     return value;
 }
 
-/* What comes before "_proxy" in the variables that programs read as a proxy, in any letter case. */
+int find_working_directory(struct resolver *resolver)
+{
+    const struct path_rule *chdir = &resolver->policy->process.chdir;
+    const char *path = chdir->path ? chdir->path : resolver->caller->start_directory;
+    struct path_walk walk = walk_path(&resolver->tree, resolver->tree.root, path);
+    resolver->working = walk.end;
+    if (walk.outcome == WALK_ARRIVED)
+        return 0;
+    return fail(
+        resolver->error, "cannot reach the working directory %s: %s %s; set chdir to another", path,
+        walk.end->path, walk.outcome == WALK_BLOCKED ? "cannot be searched" : "leads nowhere");
+}
+
+int check_working_directory(struct resolver *resolver)
+{
+    const struct path_rule *chdir = &resolver->policy->process.chdir;
+    const struct node *directory = resolver->working;
+    struct state state = state_of(directory);
+    bool is_in_tmpfs = state.visibility == VISIBILITY_PRIVATE && directory->is_shown;
+
+    if (!node_is(directory, FILE_DIRECTORY) && !(is_in_tmpfs && directory->presence == ABSENT))
+        return fail(resolver->error, "%s: the working directory %s %s",
+                    chdir->path ? chdir->origin : "start", directory->path,
+                    directory->presence == ABSENT ? "does not exist" : "is not a directory");
+    if (state.visibility != VISIBILITY_HOST && !is_in_tmpfs && directory != resolver->dev)
+        return fail(resolver->error,
+                    "the working directory %s is hidden (%s); add it to allow_read, or set chdir",
+                    directory->path, state.read_origin);
+    resolver->plan->working_directory = plan_copy(resolver, directory->path);
+    return 0;
+}
+
+enum whose { PRIVATE_ONLY, PRIVATE_OR_HOSTS };
+
+static bool use_as_temporary(struct resolver *resolver, const char *path, enum whose whose)
+{
+    struct path_walk walk = walk_path(&resolver->tree, resolver->working, path);
+    struct node *directory = walk.end;
+    bool is_directory = node_is(directory, FILE_DIRECTORY);
+    if (walk.outcome != WALK_ARRIVED)
+        return false;
+
+    struct state state = state_of(directory);
+    if (state.visibility == VISIBILITY_PRIVATE && (is_directory || directory->marks[MARK_TMPFS]))
+        node_show(directory);
+    else if (whose == PRIVATE_ONLY || !is_directory || !state_is_writable(state) ||
+             tree_create_error(&resolver->tree, directory))
+        return false;
+    resolver->temporary_directory = plan_copy(resolver, directory->path);
+    return true;
+}
+
+int choose_temporary_directory(struct resolver *resolver)
+{
+    const char *set = policys_variable(resolver, "TMPDIR");
+    const char *wanted = set ? set : callers_variable(resolver, "TMPDIR");
+    if (use_as_temporary(resolver, wanted && *wanted ? wanted : "/tmp", PRIVATE_OR_HOSTS))
+        return 0;
+    if (set && strcmp(set, "/dev/tmp") != 0)
+        return fail(resolver->error,
+                    "set_env: TMPDIR=%s is no writable directory; add it to allow_write or tmpfs",
+                    set);
+    if (!set && use_as_temporary(resolver, "/tmp", PRIVATE_ONLY))
+        return 0;
+
+    struct node *directory = tree_child(&resolver->tree, resolver->dev, "tmp");
+    node_mark(directory, MARK_TMPFS, "TMPDIR");
+    node_show(directory);
+    resolver->temporary_directory = "/dev/tmp";
+    return 0;
+}
+
+/* These come before "_proxy" in the variables that programs read as a proxy, in any letter case. */
 static const char *const proxy_prefixes[] = {
-    /* The URL schemes of curl, which has a variable for each. */
+    /* curl has a variable for each URL scheme. */
     "all", "no", "http", "https", "ftp", "ftps", "dict", "gopher", "gophers", "imap", "imaps",
     "ldap", "ldaps", "mqtt", "pop3", "pop3s", "rtmp", "rtsp", "scp", "sftp", "smb", "smbs", "smtp",
     "smtps", "telnet", "tftp", "ws", "wss",
-    /* Those of other programs. */
+    /* Other programs read these. */
     "socks", "socks4", "socks5", "auto", "rsync", "grpc", "no_grpc", "pip", "yarn", "npm_config",
     "npm_config_no", "pnpm_config", "pnpm_config_no", "global_agent_no"};
 
@@ -95,12 +169,13 @@ static int compare_names(const void *left, const void *right)
     return memcmp(left, right, left_length);
 }
 
-static void leave_alone(void *variable)
+static void free_nothing(void *variable)
 {
     (void)variable;
 }
 
-/* What nsbox and the policy set. Of two with the same name, the later one counts. */
+/* Returns the variables that nsbox and the policy set. Of two with the same name, the later
+ * counts. */
 static string_array own_variables(struct resolver *resolver)
 {
     struct plan *plan = resolver->plan;
@@ -115,7 +190,7 @@ static string_array own_variables(struct resolver *resolver)
         ARRAY_PUSH(&own, "no_proxy=localhost,127.0.0.1,::1,0.0.0.0");
     }
     FOR_EACH (variable, &resolver->policy->process.set_env)
-        ARRAY_PUSH(&own, *variable);
+        ARRAY_PUSH(&own, plan_copy(resolver, *variable));
     ARRAY_PUSH(&own, arena_printf(&plan->arena, "TMPDIR=%s", resolver->temporary_directory));
     return own;
 }
@@ -134,7 +209,7 @@ static int write_environment(struct resolver *resolver)
             own.items[i - 1] = NULL;
     }
 
-    /* Copies, so that the caller's own environment can be wiped. */
+    /* These are copied, so that nsbox can wipe its own environment. */
     for (char *const *variable = resolver->caller->environment; *variable; variable++)
         if (is_inherited(resolver, *variable) && !tfind(*variable, &names, compare_names))
             ARRAY_PUSH(&plan->environment, arena_copy(&plan->arena, *variable));
@@ -144,7 +219,7 @@ static int write_environment(struct resolver *resolver)
             ARRAY_PUSH(&plan->environment, *variable);
     ARRAY_PUSH(&plan->environment, NULL);
 
-    tdestroy(names, leave_alone);
+    tdestroy(names, free_nothing);
     ARRAY_FREE(&own);
     return result;
 }
@@ -173,8 +248,10 @@ int write_process(struct resolver *resolver)
     FOR_EACH (fd, &process->keep_fds)
         ARRAY_PUSH(&plan->kept_fds, *fd);
     FOR_EACH (call, &process->allow_syscalls)
-        ARRAY_PUSH(&plan->allowed_syscalls, *call);
+        ARRAY_PUSH(&plan->allowed_syscalls, plan_copy(resolver, *call));
     FOR_EACH (limit, &process->limits)
-        ARRAY_PUSH(&plan->limits, *limit);
+        ARRAY_PUSH(&plan->limits, (struct limit_rule){limit->resource, limit->value,
+                                                      plan_copy(resolver, limit->key),
+                                                      plan_copy(resolver, limit->origin)});
     return choose_socket_rule(resolver) < 0 ? -1 : write_environment(resolver);
 }

@@ -1,73 +1,128 @@
-/* The names that run code later, outside the sandbox: finding them, and holding the absent ones. */
+/*
+ * Finds the protected names on disk, makes them read-only, and reserves the absent ones.
+ *
+ * The search starts from each "top": a writable tree, the working directory or the home directory.
+ * Names that exist are protected down to search_depth. Absent names are reserved only at a top, and
+ * only those that take effect there, since each one costs a placeholder and a mount.
+ */
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/base.h"
-#include "launcher/resolve/names.h"
-#include "launcher/resolve/resolver.h"
+#include "launcher/resolve/internal.h"
 
 enum { FOUND_BY_THE_SCAN = IN_ANY_DIRECTORY | IN_PROJECT };
 
-/* `rest` starts with a name. */
-static bool starts_with_protected_name(const char *rest)
+static bool is_top(const struct resolver *resolver, const struct node *directory)
 {
-    if (starts_with(rest, ".git/"))
-        return is_protected_in_git(rest + strlen(".git/"));
-    return protected_name_of(rest, IN_ANY_DIRECTORY | IN_PROJECT | IN_HOME) != NULL;
+    return directory->marks[MARK_ALLOW_WRITE] || directory == resolver->working ||
+           directory == resolver->home;
 }
 
-bool path_is_protected(const char *path)
+/* Names at a top, and in its .git or .config, are reserved, so the command did not make them. */
+static bool is_untrusted(const struct resolver *resolver, const struct node *pointer)
 {
-    while ((path = strchr(path, '/')))
-        if (starts_with_protected_name(++path))
-            return true;
-    return false;
+    const struct node *directory = pointer->parent;
+    if (!directory || !writable_tree_of(directory) || is_top(resolver, directory))
+        return false;
+    return directory->name[0] != '.' || !is_top(resolver, directory->parent);
 }
 
-/* The command can open up a directory of the caller's with chmod, but not another user's. */
+/* Returns the writable tree or writable working directory at or beneath a node, or NULL. */
+static const struct node *top_within(const struct resolver *resolver, const struct node *node)
+{
+    FOR_EACH (allow, &resolver->allows) {
+        const struct node *end = allow->match.walk.end;
+        if (end->marks[MARK_ALLOW_WRITE] && path_is_within(end->path, node->path))
+            return end;
+    }
+    const struct node *working = resolver->working;
+    return writable_tree_of(working) && path_is_within(working->path, node->path) ? working : NULL;
+}
+
+/* For example, dotfiles/vscode is named for .vscode, and scripts/git-hooks for hooks. */
+static bool is_named_for(const struct node *target, const char *purpose)
+{
+    const char *path = target->path + strlen(writable_tree_of(target)->path);
+    return strcasestr(path, purpose + (*purpose == '.')) || path_is_protected(target->path);
+}
+
+/*
+ * Whatever a protected name leads to is read-only, so `ln -s .. x/.vscode` in one run would make
+ * the whole project read-only in the next. Ignoring such symlinks would leave the user's own ones
+ * open. So a protection that covers a whole writable tree, or a directory that seems unrelated,
+ * gets a warning or a refusal that names the cause.
+ */
+void check_reach(struct resolver *resolver, struct path_walk walk, const struct node *pointer,
+                 const char *purpose, const char *origin)
+{
+    const struct node *target = walk.end;
+    if (walk.outcome == WALK_FAILED || target->presence != PRESENT)
+        return;
+    const struct node *top = top_within(resolver, target);
+    bool is_dubious = pointer && is_untrusted(resolver, pointer);
+    if (top && is_dubious) {
+        resolver->is_refused = true;
+        fail(resolver->error,
+             "%s: %s leads to %s, so all of %s would be read-only; an earlier command could have "
+             "made it, so remove it or add it to unprotect",
+             origin, pointer->path, target->path, top->path);
+    } else if (target->marks[MARK_PROTECT]) {
+        return;
+    } else if (top) {
+        add_warning(resolver, "%s stays read-only (%s); add it to unprotect to allow writes",
+                    top->path, origin);
+    } else if (is_dubious && node_is(target, FILE_DIRECTORY) && writable_tree_of(target) &&
+               !is_named_for(target, purpose)) {
+        add_warning(resolver, "%s is read-only, since %s leads to it (%s)", target->path,
+                    pointer->path, origin);
+    }
+}
+
+/* The command can chmod a directory of the caller's to get in, but not another user's. */
 void protect_unseen(struct resolver *resolver, struct node *directory)
 {
     directory = tree_deepest_seen(&resolver->tree, directory);
     if (directory->status.is_callers)
-        ban_writing(resolver, route_at(directory), MARK_PROTECT,
-                    "cannot be searched for protected names");
+        deny_writing(resolver, walk_at(directory), DENIAL_PROTECTED,
+                     "cannot be searched for protected names");
 }
 
-static const struct node *first_symlink(struct route route)
+static const struct node *first_symlink(struct path_walk walk)
 {
     const struct node *first = NULL;
-    for (const struct trail *trail = route.trail; trail; trail = trail->earlier)
-        if (trail->node->target)
-            first = trail->node;
+    for (const struct traversal *step = walk.traversed; step; step = step->earlier)
+        if (step->node->target)
+            first = step->node;
     return first;
 }
 
 struct node *protect_name(struct resolver *resolver, struct node *directory, const char *path,
                           const char *name, enum if_absent if_absent)
 {
-    if (is_lifted(resolver, directory, path, name))
+    if (is_exempt(resolver, directory, path, name))
         return NULL;
-    struct route route = route_find(&resolver->tree, route_at(directory), path);
-    if (route.outcome == ROUTE_BLIND && !route.trail) {
-        protect_unseen(resolver, route.end);
-        return route.end;
+    struct path_walk walk = walk_on(&resolver->tree, walk_at(directory), path);
+    if (walk.outcome == WALK_BLOCKED && !walk.traversed) {
+        protect_unseen(resolver, walk.end);
+        return walk.end;
     }
     bool matters_if_absent =
-        if_absent != SKIP_IF_ABSENT && (route.trail || writable_tree_of(route.end));
-    if (!route_exists(route) && route.outcome != ROUTE_BLIND && !matters_if_absent)
-        return route.end;
+        if_absent != SKIP_IF_ABSENT && (walk.traversed || writable_tree_of(walk.end));
+    if (!walk_exists(walk) && walk.outcome != WALK_BLOCKED && !matters_if_absent)
+        return walk.end;
 
     const char *origin = arena_printf(&resolver->plan->arena, "protected name %s", name);
-    route = route_follow(&resolver->tree, route);
-    const struct node *symlink = first_symlink(route);
-    check_reach(resolver, route, symlink, symlink ? symlink->name : name, origin);
-    ban_writing(resolver, route, MARK_PROTECT, origin);
-    if (if_absent == HOLD_WITH_ITS_WAY)
-        route_mark(route, MARK_LASTING, origin);
-    return route.end;
+    walk = walk_follow(&resolver->tree, walk);
+    const struct node *symlink = first_symlink(walk);
+    check_reach(resolver, walk, symlink, symlink ? symlink->name : name, origin);
+    bool is_nested = if_absent == SKIP_IF_ABSENT && !symlink && strcmp(path, name) == 0;
+    deny_writing(resolver, walk, is_nested ? DENIAL_NESTED : DENIAL_PROTECTED, origin);
+    if (if_absent == RESERVE_PERMANENTLY)
+        walk_mark(walk, MARK_PERMANENT, origin);
+    return walk.end;
 }
 
-/* Protects what is listed under the name of one entry of a directory. */
+/* Protects the names in the table that start with one entry of a directory. */
 static void protect_entry(struct resolver *resolver, struct node *directory, const char *entry,
                           enum if_absent if_absent)
 {
@@ -81,37 +136,36 @@ static void protect_entry(struct resolver *resolver, struct node *directory, con
             protect_name(resolver, directory, name->path, name->path, if_absent);
 }
 
-/* The absent directory that `path` leads to, if the command could create it. Otherwise NULL. */
+/* Returns the absent directory that `path` leads to if the command could create it, or else
+ * NULL. */
 static struct node *creatable_directory(struct resolver *resolver, struct node *base,
                                         const char *path)
 {
-    struct route route = route_walk(&resolver->tree, base, path);
-    if (route.outcome != ROUTE_ARRIVED || route.end->presence != ABSENT)
+    struct path_walk walk = walk_path(&resolver->tree, base, path);
+    if (walk.outcome != WALK_ARRIVED || walk.end->presence != ABSENT)
         return NULL;
-    struct node *first = node_first_absent(route.end);
+    struct node *first = node_first_absent(walk.end);
     bool is_creatable = node_is(first->parent, FILE_DIRECTORY) && !first->status.placeholder &&
-                        state_is_writable(state_of(route.end)) &&
+                        state_is_writable(state_of(walk.end)) &&
                         !tree_create_error(&resolver->tree, first->parent);
-    return is_creatable ? route.end : NULL;
+    return is_creatable ? walk.end : NULL;
 }
 
-/*
- * A directory made in a work tree to hold placeholders would make `git clean` and `git stash -u`
- * fail. So while a shared parent is absent, its names are checked when the run ends.
- */
+/* A directory that held only placeholders would make `git clean` and `git stash -u` fail. So while
+ * a shared parent such as .github is absent, its names get no mount and go into
+ * `unreserved_names`. */
 static void reserve_in_project(struct resolver *resolver, struct node *top,
                                const struct protected_name *name)
 {
     const char *parent = shared_parent_of(name);
-    bool must_stay_free = parent && tree_child(&resolver->tree, top, parent)->presence == ABSENT &&
+    bool must_stay_free = parent && !tree_may_have(&resolver->tree, top, parent) &&
                           creatable_directory(resolver, top, parent);
     if (!must_stay_free) {
-        protect_name(resolver, top, name->path, name->path, HOLD_WITH_ITS_WAY);
-    } else if (!is_lifted(resolver, top, name->path, name->path)) {
-        const struct node *node = route_walk(&resolver->tree, top, name->path).end;
-        ARRAY_PUSH(&resolver->plan->unreserved_names,
-                   arena_copy(&resolver->plan->arena, node->path));
-        fix_route(resolver, route_at(top), "the top of a project");
+        protect_name(resolver, top, name->path, name->path, RESERVE_PERMANENTLY);
+    } else if (!is_exempt(resolver, top, name->path, name->path)) {
+        const struct node *node = walk_path(&resolver->tree, top, name->path).end;
+        ARRAY_PUSH(&resolver->plan->unreserved_names, plan_copy(resolver, node->path));
+        pin_walk(resolver, walk_at(top), DENIAL_PROTECTED, "the top of a project");
     }
 }
 
@@ -132,7 +186,7 @@ static void protect_all_names(struct resolver *resolver, struct node *directory,
 
 static bool may_be_placeholder(const char *name, enum file_type type)
 {
-    return type == FILE_SOCKET || type == FILE_LINK || strcmp(name, "commondir") == 0;
+    return type == FILE_SOCKET || type == FILE_SYMLINK || strcmp(name, "commondir") == 0;
 }
 
 static bool may_need_a_mask(const char *name, enum file_type type)
@@ -140,19 +194,23 @@ static bool may_need_a_mask(const char *name, enum file_type type)
     return name[0] == '.' || may_be_placeholder(name, type);
 }
 
-/* This run must not lift another's placeholder, and removes it if it is the last one out. */
-static void hold_if_placeholder(struct resolver *resolver, struct node *directory,
-                                const struct directory_entry *entry)
+/* This run must respect another run's placeholder, and removes it if it is the last to end. */
+static void reserve_if_placeholder(struct resolver *resolver, struct node *directory,
+                                   const struct directory_entry *entry)
 {
     if (!may_be_placeholder(entry->name, entry->type))
         return;
     struct node *node = tree_child(&resolver->tree, directory, entry->name);
-    if (node->status.placeholder != PLACEHOLDER_NONE)
-        ban_writing(resolver, route_at(node), MARK_HOLD, "another run's placeholder");
+    if (node->status.placeholder == PLACEHOLDER_NONE)
+        return;
+    static const char origin[] = "another run's placeholder";
+    node_mark_with_ancestors(node, MARK_PIN, origin);
+    node_mark(node, MARK_RESERVE, origin);
+    node->denial = node->denial ? node->denial : DENIAL_NESTED;
 }
 
-/* Denied directories are scanned too: a protected name in one may be a link that leads out of it.
- */
+/* Denied directories are scanned too, since a protected name in one may be a symlink that leads
+ * out. */
 static void scan(struct resolver *resolver, struct node *directory, unsigned depth)
 {
     if (depth <= directory->scanned_depth)
@@ -165,42 +223,35 @@ static void scan(struct resolver *resolver, struct node *directory, unsigned dep
     }
     for (const struct directory_entry *entry = directory->entries; entry; entry = entry->next) {
         protect_entry(resolver, directory, entry->name, SKIP_IF_ABSENT);
-        hold_if_placeholder(resolver, directory, entry);
+        reserve_if_placeholder(resolver, directory, entry);
         if (depth == 1 || entry->type != FILE_DIRECTORY || strcmp(entry->name, "node_modules") == 0)
             continue;
         struct node *subdirectory = tree_subdirectory(&resolver->tree, directory, entry->name);
-        if (!subdirectory->marks[MARK_FENCE])
+        if (!subdirectory->marks[MARK_BOUNDARY])
             scan(resolver, subdirectory, depth - 1);
     }
 }
 
-/* A command could chmod a home or a repository to look like /tmp, for the sake of the next run. */
+/* Says whether a directory is like /tmp, where no name is reserved. A home or a repository never
+ * is, since a command could chmod it to disarm the next run. */
 static bool is_shared(struct resolver *resolver, struct node *directory)
 {
     const mode_t shared = S_ISVTX | S_IWOTH;
     if ((directory->status.permissions & shared) != shared || directory == resolver->working)
         return false;
     return !directory->status.is_callers ||
-           (directory != resolver->home &&
-            tree_child(&resolver->tree, directory, ".git")->presence == ABSENT);
+           (directory != resolver->home && !tree_may_have(&resolver->tree, directory, ".git"));
 }
 
-static bool has_git_entry(struct resolver *resolver, struct node *directory)
-{
-    return tree_child(&resolver->tree, directory, ".git")->presence != ABSENT;
-}
-
-/* The places whose names are reserved at this top. */
+/* Returns the places whose names are reserved at this top. */
 static unsigned places_at(struct resolver *resolver, struct node *top)
 {
     if (is_shared(resolver, top))
         return 0;
-    bool is_project = top == resolver->working || has_git_entry(resolver, top);
+    bool is_project = top == resolver->working || tree_may_have(&resolver->tree, top, ".git");
     return IN_ANY_DIRECTORY | (is_project ? IN_PROJECT : 0);
 }
 
-/* For a writable directory, working directory or home. Names in a directory such as /tmp are not
- * held. */
 static void protect_top(struct resolver *resolver, struct node *directory, unsigned depth)
 {
     if (!node_is(directory, FILE_DIRECTORY))
@@ -208,11 +259,11 @@ static void protect_top(struct resolver *resolver, struct node *directory, unsig
     scan(resolver, directory, depth ? depth : 1);
     protect_all_names(resolver, directory, places_at(resolver, directory));
     find_bare_git_directory(resolver, directory);
-    if (has_git_entry(resolver, directory))
+    if (tree_may_have(&resolver->tree, directory, ".git"))
         forbid_bare_layout(resolver, directory);
 }
 
-/* Git looks for a repository in every ancestor, but passes over another user's in /tmp. */
+/* Git looks for a repository in every ancestor, but ignores another user's in /tmp. */
 static void protect_repositories_above(struct resolver *resolver, const struct node *node)
 {
     for (struct node *above = node->parent; above; above = above->parent) {
@@ -231,24 +282,24 @@ static void protect_from_above(struct resolver *resolver, const struct node *nod
 {
     for (; node->parent; node = node->parent) {
         node->parent->is_above_writable = true;
-        protect_entry(resolver, node->parent, node->name, HOLD_WITH_ITS_WAY);
+        protect_entry(resolver, node->parent, node->name, RESERVE_PERMANENTLY);
         if (is_git_directory_name(node->name))
             find_bare_git_directory(resolver, node->parent);
     }
 }
 
 /* The rule may also get there through such a name, as with ~/.claude -> dotfiles/claude. */
-static void protect_writable(struct resolver *resolver, struct route route)
+static void protect_writable(struct resolver *resolver, struct path_walk walk)
 {
-    for (const struct trail *trail = route.trail; trail; trail = trail->earlier)
-        if (trail->node->target)
-            protect_from_above(resolver, trail->node);
-    protect_from_above(resolver, route.end);
-    protect_repositories_above(resolver, route.end);
-    protect_top(resolver, route.end, resolver->policy->files.search_depth);
+    for (const struct traversal *step = walk.traversed; step; step = step->earlier)
+        if (step->node->target)
+            protect_from_above(resolver, step->node);
+    protect_from_above(resolver, walk.end);
+    protect_repositories_above(resolver, walk.end);
+    protect_top(resolver, walk.end, resolver->policy->files.search_depth);
 }
 
-/* Even if it is read-only, its names can be links into a writable directory. */
+/* Even if the directory is read-only, its names can be symlinks into a writable one. */
 static void protect_callers_directory(struct resolver *resolver, struct node *directory)
 {
     if (!directory || !node_is(directory, FILE_DIRECTORY) || directory->marks[MARK_ALLOW_WRITE])
@@ -259,16 +310,16 @@ static void protect_callers_directory(struct resolver *resolver, struct node *di
         protect_all_names(resolver, directory, places_at(resolver, directory));
 }
 
-/* The parent is made on the host and stays, as it would once any program had needed it. */
+/* An absent shared parent such as ~/.config is created on the host, and stays there. */
 static void reserve_for_user(struct resolver *resolver, struct node *base, const char *path,
                              const char *parent, const struct protected_name *name)
 {
-    if (is_lifted(resolver, base, path, name->path))
+    if (is_exempt(resolver, base, path, name->path))
         return;
     struct node *absent = parent ? creatable_directory(resolver, base, parent) : NULL;
     if (absent)
         plan_private_directory(resolver, absent, "the parent of a protected name");
-    struct node *node = protect_name(resolver, base, path, name->path, HOLD_WITH_ITS_WAY);
+    struct node *node = protect_name(resolver, base, path, name->path, RESERVE_PERMANENTLY);
     if (node->presence == ABSENT)
         node_first_absent(node)->is_users_setting = true;
 }
@@ -286,7 +337,7 @@ static void protect_home_names(struct resolver *resolver, struct node *home)
     }
 }
 
-/* The usual place stays protected too, since another session may lack the variable. */
+/* The usual place stays protected too, since another shell may lack the variable. */
 static void protect_relocated_names(struct resolver *resolver, const struct relocation *relocation)
 {
     struct tree *tree = &resolver->tree;
@@ -317,11 +368,11 @@ static void protect_callers_names(struct resolver *resolver)
 
 static void protect_own_file(struct resolver *resolver, const char *path, const char *origin)
 {
-    struct route route = route_walk(&resolver->tree, resolver->tree.root, path);
-    if (route.end->presence != PRESENT || is_lifted_by_own_path(resolver, route.end))
+    struct path_walk walk = walk_path(&resolver->tree, resolver->tree.root, path);
+    if (walk.end->presence != PRESENT || is_exempt_by_own_path(resolver, walk.end))
         return;
-    ban_writing(resolver, route, MARK_PROTECT, origin);
-    route_mark(route, MARK_LASTING, origin);
+    deny_writing(resolver, walk, DENIAL_PROTECTED, origin);
+    walk_mark(walk, MARK_PERMANENT, origin);
 }
 
 static struct node *find_home(struct resolver *resolver)
@@ -329,20 +380,20 @@ static struct node *find_home(struct resolver *resolver)
     const char *path = callers_variable(resolver, "HOME");
     if (!path || *path != '/')
         return NULL;
-    struct route route = route_walk(&resolver->tree, resolver->tree.root, path);
-    return route_exists(route) ? route.end : NULL;
+    struct path_walk walk = walk_path(&resolver->tree, resolver->tree.root, path);
+    return walk_exists(walk) ? walk.end : NULL;
 }
 
 int mark_protected(struct resolver *resolver)
 {
     const struct file_policy *files = &resolver->policy->files;
-    find_lifted_paths(resolver);
+
     resolver->home = find_home(resolver);
 
-    FOR_EACH (grant, &resolver->grants)
-        if (grant->mark == MARK_ALLOW_WRITE && route_exists(grant->match.route) &&
-            grant->match.route.end->marks[MARK_ALLOW_WRITE])
-            protect_writable(resolver, grant->match.route);
+    FOR_EACH (allow, &resolver->allows)
+        if (allow->mark == MARK_ALLOW_WRITE && walk_exists(allow->match.walk) &&
+            allow->match.walk.end->marks[MARK_ALLOW_WRITE])
+            protect_writable(resolver, allow->match.walk);
     if (files->allow_write.count)
         protect_callers_names(resolver);
     protect_git_directories(resolver);
@@ -351,5 +402,5 @@ int mark_protected(struct resolver *resolver)
         protect_own_file(resolver, file->path, "a policy file");
     if (resolver->caller->own_binary)
         protect_own_file(resolver, resolver->caller->own_binary, "nsbox's own binary");
-    return resolver->is_refused ? -1 : 0;
+    return 0;
 }

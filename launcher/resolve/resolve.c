@@ -1,74 +1,57 @@
 /*
- * Each rule is followed to the paths that it names, and leaves a mark on their nodes. state.c adds
- * the marks up, so the order of the rules cannot matter. A last walk over the marked nodes emits a
- * mount wherever the state changes.
+ * The resolver works in three steps, and the two tables below are its whole outline.
+ *
+ *   Policy + view -> marks   Each rule is followed to the paths that it names, and leaves a mark
+ *                            on their nodes (allow.c, deny.c, protected.c, git.c, system.c).
+ *   marks -> access rules    The marks are added up, so the order of rules is irrelevant (rules.c).
+ *   access rules -> mounts   A mount goes wherever a path's rule differs from its parent's
+ *                            (mounts.c).
+ *
+ * For example, deny_read() in deny.c sets MARK_DENY_READ, decide_reading() in rules.c makes that
+ * ACCESS_HIDDEN, and add_hidden() in mounts.c emits MOUNT_HIDE.
  */
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
-#include "launcher/resolve/resolver.h"
+#include "launcher/resolve/internal.h"
 
-typedef int stage(struct resolver *resolver);
-
-static stage *const marking[] = {
-    mark_system_directories,
-    find_grants,            /* first, so that a deny sees the directories that will be made */
-    find_working_directory, /* which may be one of them */
-    mark_deny_read,
-    mark_grants, /* a planted link must not lead into what is hidden */
-    write_network,
-    mark_shared_memory,
-    mark_deny_write, /* an absent name is held only where it could be created */
-    mark_protected,
-    check_work_trees,
-    NULL,
+static resolver_stage *const marking_stages[] = {
+    mark_system_directories, find_allows, /* It comes early, so that a deny sees the directories to
+                                             be created. */
+    find_working_directory,               /* This may be one of those. */
+    mark_deny_read,          mark_allows, /* It needs to know what is hidden, as an untrusted
+                                             symlink must not lead there. */
+    write_network,           mark_shared_memory, mark_deny_write, /* It needs to know what is
+                                                                     writable, as names are reserved
+                                                                     only there. */
+    find_exemptions,         mark_protected,     check_work_trees, NULL,
 };
 
-static stage *const finishing[] = {
-    look_past_closed_directories,
+static resolver_stage *const finishing_stages[] = {
+    deny_past_unsearchable, /* It may run the stages above once more. */
     hide_ssh_includes,
-    report_dead_grants,
-    check_letter_case,
-    find_settings,
 
-    /* The marks are complete. Now for what must exist inside hidden and private directories. */
+    /* These decide which names must exist inside hidden and private directories. */
     show_denied_names,
     show_system_directories,
-    show_grants,
-    show_usr_links,
+    show_allows,
+    show_usr_symlinks,
     choose_temporary_directory,
     check_working_directory,
-    replace_name_files,
-    name_the_caller,
+    replace_system_files,
 
-    write_steps,
-    write_zones,
-    write_exemptions,
+    write_rules,
+    write_mounts,
     write_process,
     NULL,
 };
 
-void add_warning(struct resolver *resolver, const char *format, ...)
-{
-    struct error warning;
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vsnprintf(warning.text, sizeof warning.text, format, arguments);
-    va_end(arguments);
-    if (length >= 0)
-        ARRAY_PUSH(&resolver->plan->warnings, arena_copy(&resolver->plan->arena, warning.text));
-}
-
-void note_absent(struct resolver *resolver, const struct path_rule *rule)
-{
-    ARRAY_PUSH(&resolver->plan->absent_rules, *rule);
-}
-
-static int run_stages(struct resolver *resolver, stage *const *stages)
+static int run_stages(struct resolver *resolver, resolver_stage *const *stages)
 {
     for (; *stages; stages++) {
         int result = (*stages)(resolver);
-        if (tree_check(&resolver->tree, resolver->error) < 0 || result < 0)
+        if (tree_check(&resolver->tree, resolver->error) < 0 || result < 0 || resolver->is_refused)
             return -1;
     }
     return 0;
@@ -77,13 +60,12 @@ static int run_stages(struct resolver *resolver, stage *const *stages)
 int mark_paths(struct resolver *resolver, const struct view *view)
 {
     tree_init(&resolver->tree, view);
-    return run_stages(resolver, marking);
+    return run_stages(resolver, marking_stages);
 }
 
 void resolver_free(struct resolver *resolver)
 {
-    ARRAY_FREE(&resolver->grants);
-    ARRAY_FREE(&resolver->lifted_paths);
+    ARRAY_FREE(&resolver->allows);
     ARRAY_FREE(&resolver->git_directories);
     ARRAY_FREE(&resolver->global_git_references);
     tree_free(&resolver->tree);
@@ -97,7 +79,69 @@ int resolve(struct plan *plan, const struct policy *policy, const struct caller 
                                 .directory_rules = &policy->files.allow_write,
                                 .plan = plan,
                                 .error = error};
-    int result = mark_paths(&resolver, view) < 0 ? -1 : run_stages(&resolver, finishing);
+    int result = mark_paths(&resolver, view);
+    if (result == 0)
+        result = run_stages(&resolver, finishing_stages);
     resolver_free(&resolver);
     return result;
+}
+
+const char *plan_copy(struct resolver *resolver, const char *string)
+{
+    return arena_copy(&resolver->plan->arena, string);
+}
+
+void add_warning(struct resolver *resolver, const char *format, ...)
+{
+    char text[sizeof resolver->error->text];
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (length >= 0)
+        ARRAY_PUSH(&resolver->plan->warnings, plan_copy(resolver, text));
+}
+
+void note_absent(struct resolver *resolver, const struct path_rule *rule)
+{
+    struct path_rule copy = {.path = plan_copy(resolver, rule->path),
+                             .origin = plan_copy(resolver, rule->origin)};
+    ARRAY_PUSH(&resolver->plan->absent_rules, copy);
+}
+
+static bool exists_inside(const struct plan *plan, const struct node *symlink)
+{
+    const struct access_rule *rule = plan_rule(plan, symlink->path);
+    if (rule->access != ACCESS_HIDDEN && !rule->is_private)
+        return true;
+    FOR_EACH (op, &plan->mounts)
+        if (op->kind == MOUNT_SYMLINK && strcmp(op->path, symlink->path) == 0)
+            return true;
+    return false;
+}
+
+const struct access_rule *resolve_explain(struct plan *plan, const struct caller *caller,
+                                          const struct view *view, const char *path,
+                                          const char **canonical, struct error *error)
+{
+    if (!*path) {
+        fail(error, "--explain: the path is empty");
+        return NULL;
+    }
+    struct tree tree;
+    tree_init(&tree, view);
+    const char *absolute =
+        arena_printf(&tree.arena, "%s/%s", *path == '/' ? "" : caller->start_directory, path);
+    struct path_walk walk = walk_path(&tree, tree.root, absolute);
+
+    /* The command gets no further than the first symlink that it cannot see. */
+    for (const struct traversal *step = walk.traversed; step; step = step->earlier)
+        if (step->node->target && !exists_inside(plan, step->node))
+            walk = walk_at(step->node);
+    *canonical = arena_copy(&plan->arena, walk.end->path);
+    int result = tree_check(&tree, error);
+    if (result == 0 && walk.outcome == WALK_FAILED)
+        result = fail(error, "--explain %s: its symlinks loop, or a name in it is too long", path);
+    tree_free(&tree);
+    return result < 0 ? NULL : plan_rule(plan, *canonical);
 }

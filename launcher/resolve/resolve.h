@@ -1,30 +1,126 @@
-/* Policy and a view of the files -> Plan. Changes nothing. */
+/* The resolver turns a Policy and a view of the files into a Plan. It changes nothing on disk. */
 #pragma once
 
-#include "conf/policy.h"
 #include "launcher/plan.h"
-#include "launcher/resolve/view.h"
 
-/* What the Plan depends on besides the policy and the files. */
+/* What the Plan depends on, besides the policy and the files. */
 struct caller {
-    const char *start_directory; /* canonical */
+    const char *start_directory; /* It is canonical. */
     char *const *environment;
-    const char *own_binary; /* NULL if it has no path */
-    const char *terminal;   /* the device behind a standard stream, or NULL */
+    const char *own_binary; /* It is NULL if the program has no path. */
+    const char *terminal;   /* The device behind a standard stream, or NULL. */
     const char *host_name;
     uid_t uid;
     gid_t gid;
-    int landlock_abi; /* 0: none */
+    int landlock_abi; /* It is 0 if Landlock is absent. */
 };
 
-/* Fills all of a zeroed plan but its command. The plan points into the policy. */
+enum file_type { FILE_REGULAR, FILE_DIRECTORY, FILE_SYMLINK, FILE_SOCKET, FILE_DEVICE, FILE_OTHER };
+
+struct file_status {
+    enum file_type type;
+    mode_t permissions; /* They include the sticky bit. */
+    bool is_callers;    /* The caller owns it, so the command could chmod it. */
+    enum placeholder placeholder;
+};
+
+/* How a directory compares names. */
+enum letter_case {
+    CASE_UNKNOWN,
+    CASE_MATTERS,
+    CASE_IGNORED,           /* All spellings share one dentry, and so one mount. */
+    CASE_IGNORED_BY_SERVER, /* Each spelling has a dentry of its own. */
+};
+
+struct view;
+typedef int view_work(const struct view *view, void *context);
+
+/*
+ * The resolver sees files only through a view, so that tests can give it a tree in memory. Paths
+ * are canonical except for their last component, which is never followed. Failure is -1 and errno.
+ */
+struct view {
+    int (*stat)(const struct view *view, const char *path, struct file_status *status);
+    int (*read_link)(const struct view *view, const char *path, struct text *target);
+    /* Calls `found` for each entry except "." and "..", in any order. */
+    int (*list)(const struct view *view, const char *path,
+                void (*found)(void *context, const char *name, enum file_type type), void *context);
+    /* Reads a small regular file, such as a .git pointer. */
+    int (*read)(const struct view *view, const char *path, struct text *content);
+    /* Fails with EACCES, EPERM or EROFS if the caller cannot create a name in the directory. */
+    int (*can_create)(const struct view *view, const char *directory);
+    /* Runs `work` with a view that can list and search the caller's directories whatever their
+     * modes. Returns its result, or fills `error` if it could not run. */
+    int (*as_owner)(const struct view *view, view_work *work, void *context, struct error *error);
+
+    /* The last two may be NULL in a view that has no such file systems. */
+
+    /* Returns the letter_case of the directory that holds `path`, which exists. */
+    int (*letter_case)(const struct view *view, const char *path);
+    /* Says whether `path` is a mount point whose file system does not answer the caller. */
+    bool (*is_dead_mount)(const struct view *view, const char *path);
+};
+
+extern const struct view host_view;
+
+/* Fills in a zeroed Plan, except for its command. */
 int resolve(struct plan *plan, const struct policy *policy, const struct caller *caller,
             const struct view *view, struct error *error);
 
-/* The zone that decides for a path as a user typed it, and in *canonical where it leads. */
+/* Returns the rule that decides for a path as a user typed it, and sets where that path leads. */
 const struct access_rule *resolve_explain(struct plan *plan, const struct caller *caller,
                                           const struct view *view, const char *path,
                                           const char **canonical, struct error *error);
 
-/* Whether a canonical path is a protected name or lies in one, going by its names alone. */
+/* ---- names.c ---- */
+
+/* Where a protected name takes effect. */
+enum name_place {
+    /* It is protected wherever it exists, and reserved at the top of every writable tree. */
+    IN_ANY_DIRECTORY = 1 << 0,
+    /* It is protected wherever it exists, since any directory can be opened as a project. It is
+     * reserved only at the top of a project. */
+    IN_PROJECT = 1 << 1,
+    /* It is protected and reserved in the home directory, and wherever a variable moves it. */
+    IN_HOME = 1 << 2,
+};
+
+struct protected_name {
+    const char *path; /* It is relative to its place, and is the name that `unprotect` takes. */
+    unsigned places;
+};
+
+/* An environment variable that makes a tool look elsewhere for names of the home directory. */
+struct relocation {
+    const char *variable;
+    const char *prefix;   /* It moves the names that start with this. */
+    const char *replaced; /* Its value stands for this first part of such a name. */
+};
+
+/* Each table ends with a zeroed entry. */
+extern const struct protected_name protected_names[];
+extern const struct relocation relocations[];
+
+/* Returns the name's path beneath the variable's value, "" for the value itself, or NULL if the
+ * variable does not move this name. */
+const char *relocated_path(const struct relocation *relocation, const struct protected_name *name);
+/* Says whether a canonical path is a protected name or lies in one, going by its text alone. */
 bool path_is_protected(const char *path);
+
+/* ---- glob.c ---- */
+
+enum likeness {
+    LIKE_EXACTLY,
+    LIKE_IN_ANY_CASE,
+    LIKE_IN_ANY_FORM, /* An accent may be precomposed (NFC) or decomposed (NFD). */
+};
+
+/* These match one name against one component of a glob. A leading dot is nothing special. */
+bool pattern_matches(const char *pattern, const char *name);
+bool pattern_resembles(const char *pattern, const char *name, enum likeness likeness);
+/* Returns the one name that a component matches, or NULL if it has a wildcard. */
+const char *pattern_literal(struct arena *arena, const char *pattern);
+/* Returns the components and a final NULL, without any "." or any repeated or final "**". */
+const char **pattern_split(struct arena *arena, const char *pattern);
+/* Says whether the components match a relative path or one of its ancestors. */
+bool pattern_covers(const char *const *parts, const char *path);

@@ -1,16 +1,22 @@
-#include "launcher/resolve/tree.h"
-
+/*
+ * A cache of the files that the resolver has looked at, and path resolution over that cache.
+ *
+ * Each path is examined once, so all rules see the same files even if the host changes meanwhile.
+ * A walk resolves a path as path_resolution(7) describes, and also records each symlink and ".."
+ * that it traversed. Whoever can replace one of those can redirect the path, so they are pinned.
+ */
 #include <ctype.h>
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
 
-#include "base/base.h"
 #include "launcher/placeholder.h"
+#include "launcher/resolve/internal.h"
 
 enum {
+    MAX_SYMLINKS = 40, /* MAXSYMLINKS in the kernel has the same value. */
     FIRST_BUCKET_COUNT = 128,
-    SHORT_LISTING = 128, /* searching a longer one costs more than asking the host */
+    SHORT_LISTING = 128, /* Searching a longer listing costs more than lstat(2). */
 };
 
 static struct node **bucket_of(const struct tree *tree, const struct node *directory,
@@ -40,19 +46,6 @@ static void grow_buckets(struct tree *tree)
     }
 }
 
-static bool is_sandbox_own(const struct node *directory, const char *name)
-{
-    static const char *const in_dev[] = {"fd", "stdin", "stdout", "stderr", "ptmx", "pts", "tmp"};
-    if (strcmp(directory->path, "/proc") == 0)
-        return isdigit((unsigned char)*name) || strcmp(name, "self") == 0 ||
-               strcmp(name, "thread-self") == 0;
-    if (strcmp(directory->path, "/dev") == 0)
-        for (size_t i = 0; i < COUNT_OF(in_dev); i++)
-            if (strcmp(name, in_dev[i]) == 0)
-                return true;
-    return directory->is_sandbox_own;
-}
-
 static struct node *find_or_add(struct tree *tree, struct node *directory, const char *name)
 {
     for (struct node *node = *bucket_of(tree, directory, name); node; node = node->next_in_bucket)
@@ -69,14 +62,15 @@ static struct node *find_or_add(struct tree *tree, struct node *directory, const
     node->path = path;
     node->name = memcpy(path + directory_length + 1, name, name_size);
     node->parent = directory;
-    node->is_sandbox_own = is_sandbox_own(directory, name);
+    node->is_sandbox_own = directory->is_sandbox_own || is_sandbox_own_path(path);
     if (++tree->node_count > tree->bucket_count)
         grow_buckets(tree);
     add_to_bucket(tree, node);
     return node;
 }
 
-/* The modes that were read prove nothing: another run can close a directory for just a moment. */
+/* Records an EACCES. The modes that were read prove nothing, since another run can chmod a
+ * directory for just a moment. A directory that the caller owns is the most useful one to name. */
 static void meet_obstacle(struct tree *tree, struct node *node)
 {
     node = tree_deepest_seen(tree, node);
@@ -87,7 +81,7 @@ static void meet_obstacle(struct tree *tree, struct node *node)
         tree->obstacle = node;
 }
 
-/* It is hidden because it may come back to life, with names in it that no rule has seen. */
+/* A dead mount is hidden because it may come back to life, with names that no rule has seen. */
 static bool hide_if_dead_mount(struct tree *tree, struct node *node)
 {
     if (!node || !node->parent || node->is_searchable || !tree->view->is_dead_mount)
@@ -100,12 +94,13 @@ static bool hide_if_dead_mount(struct tree *tree, struct node *node)
     node->presence = PRESENT;
     node->status = (struct file_status){.type = FILE_DIRECTORY};
     node->is_examined = node->is_listed = node->is_unlistable = true;
-    node_mark(node, MARK_HIDE, "a mount that does not answer");
+    if (!tree->root->rule) /* If it is found after the rules are written, none depends on it. */
+        node_mark(node, MARK_HIDE, "a mount that does not answer");
     return true;
 }
 
-/* What errno says of a node after a failed call that needed the permission of `guard`. */
-static enum presence after_failure(struct tree *tree, struct node *node, struct node *guard)
+/* Interprets errno after a failed call on `node` that needed the permission of `barrier`. */
+static enum presence after_failure(struct tree *tree, struct node *node, struct node *barrier)
 {
     if (errno == ENOENT || errno == ENOTDIR)
         return ABSENT;
@@ -116,12 +111,13 @@ static enum presence after_failure(struct tree *tree, struct node *node, struct 
         tree->fault = node;
         tree->fault_reason = errno;
     }
-    if (errno == EACCES && guard)
-        meet_obstacle(tree, guard);
+    if (errno == EACCES && barrier)
+        meet_obstacle(tree, barrier);
     return UNSEEN;
 }
 
-/* A listing answers for absent names, once a lookup has shown that it would say the same. */
+/* A listing can show that a name is absent, once an lstat(2) has shown that the directory is
+ * searchable. */
 static bool may_contain(const struct node *directory, const char *name)
 {
     if (!node_is(directory, FILE_DIRECTORY))
@@ -133,22 +129,22 @@ static bool may_contain(const struct node *directory, const char *name)
     size_t searched = 0;
     for (const struct directory_entry *entry = directory->entries; entry; entry = entry->next)
         if (++searched > SHORT_LISTING || equals_ignoring_case(entry->name, name))
-            return true; /* some file systems ignore letter case */
+            return true; /* The file system may ignore letter case. */
     return false;
 }
 
-static int read_target(struct tree *tree, struct node *link)
+static int read_target(struct tree *tree, struct node *symlink)
 {
     struct text target = {0};
-    int result = tree->view->read_link(tree->view, link->path, &target);
+    int result = tree->view->read_link(tree->view, symlink->path, &target);
     if (result == 0)
-        link->target =
+        symlink->target =
             arena_copy_part(&tree->arena, target.length ? target.bytes : "", target.length);
     text_free(&target);
     return result;
 }
 
-/* `node` exists on the host. */
+/* `node` must exist on the host. */
 static void learn_letter_case(struct tree *tree, struct node *node)
 {
     struct node *directory = node->parent;
@@ -172,7 +168,7 @@ static enum presence ask_host(struct tree *tree, struct node *node)
     learn_letter_case(tree, node);
     if (node->status.placeholder != PLACEHOLDER_NONE)
         return ABSENT;
-    if (node->status.type == FILE_LINK && !node->is_sandbox_own && read_target(tree, node) < 0)
+    if (node->status.type == FILE_SYMLINK && !node->is_sandbox_own && read_target(tree, node) < 0)
         return after_failure(tree, node, node->parent);
     /* Other runs can remove a placeholder and make it anew between two looks. */
     if (node->target && strcmp(node->target, PLACEHOLDER_LINK_TARGET) == 0) {
@@ -247,6 +243,11 @@ struct node *tree_child(struct tree *tree, struct node *directory, const char *n
     return same->presence == node->presence ? same : node;
 }
 
+bool tree_may_have(struct tree *tree, struct node *directory, const char *name)
+{
+    return tree_child(tree, directory, name)->presence != ABSENT;
+}
+
 struct node *tree_subdirectory(struct tree *tree, struct node *directory, const char *name)
 {
     struct node *node = find_or_add(tree, directory, name);
@@ -316,7 +317,7 @@ const char *tree_folded_name(struct tree *tree, struct node *directory, const ch
 {
     if (!strpbrk(name, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
         return name;
-    examine(tree, find_or_add(tree, directory, name)); /* which spares a listing */
+    examine(tree, find_or_add(tree, directory, name)); /* This may save a listing. */
     if (!tree_ignores_case(tree, directory))
         return name;
     char *folded = arena_copy(&tree->arena, name);
@@ -357,7 +358,7 @@ int tree_create_error(struct tree *tree, struct node *directory)
 
 void tree_assume_directory(struct tree *tree, struct node *node)
 {
-    (void)tree_list(tree, node->parent); /* a failure shows when a glob needs the entries */
+    (void)tree_list(tree, node->parent); /* A failure shows when a glob needs the entries. */
     add_entry(&(struct listing){tree, node->parent, NULL}, node->name, FILE_DIRECTORY);
     node->presence = PRESENT;
     node->status = (struct file_status){FILE_DIRECTORY, 0755, true, PLACEHOLDER_NONE};
@@ -391,7 +392,7 @@ void node_mark(struct node *node, enum mark mark, const char *origin)
         node->marks[mark] = origin;
 }
 
-void node_mark_way(struct node *node, enum mark mark, const char *origin)
+void node_mark_with_ancestors(struct node *node, enum mark mark, const char *origin)
 {
     for (; node && !node->marks[mark]; node = node->parent)
         node_mark(node, mark, origin);
@@ -401,6 +402,108 @@ void node_show(struct node *node)
 {
     node_keep(node);
     node->is_shown = true;
-    for (node = node->parent; node && !node->is_way; node = node->parent)
-        node->is_shown = node->is_way = true;
+    for (node = node->parent; node && !node->has_shown_descendant; node = node->parent)
+        node->is_shown = node->has_shown_descendant = true;
+}
+
+struct path_walk walk_at(struct node *node)
+{
+    return (struct path_walk){.end = node};
+}
+
+static struct path_walk stopped(struct path_walk walk, enum walk_outcome outcome)
+{
+    walk.outcome = outcome;
+    return walk;
+}
+
+/* Steps back from a symlink or directory into its parent. */
+static struct path_walk leave(struct tree *tree, struct path_walk walk)
+{
+    if (!walk.end->parent)
+        return walk;
+    struct traversal *step = arena_allocate(&tree->arena, sizeof *step);
+    *step = (struct traversal){walk.end, walk.traversed};
+    walk.traversed = step;
+    walk.end = walk.end->parent;
+    return walk;
+}
+
+static struct path_walk take_name(struct tree *tree, struct path_walk walk, const char *at,
+                                  size_t length)
+{
+    char name[NAME_MAX + 1];
+    if (length > NAME_MAX)
+        return stopped(walk, WALK_FAILED);
+    memcpy(name, at, length);
+    name[length] = '\0';
+
+    if (strcmp(name, ".") == 0)
+        return walk;
+    if (strcmp(name, "..") == 0)
+        return leave(tree, walk);
+    struct node *child = tree_child(tree, walk.end, name);
+    walk.end = tree_deepest_seen(tree, child);
+    return walk.end == child ? walk : stopped(walk, WALK_BLOCKED);
+}
+
+struct path_walk walk_on(struct tree *tree, struct path_walk from, const char *path)
+{
+    struct path_walk walk = from;
+    if (*path == '/')
+        walk.end = tree->root;
+    for (path += strspn(path, "/"); *path; path += strspn(path, "/")) {
+        size_t length = strcspn(path, "/");
+        walk = walk_follow(tree, walk);
+        if (walk.outcome != WALK_ARRIVED)
+            break;
+        walk = take_name(tree, walk, path, length);
+        path += length;
+    }
+    return walk;
+}
+
+struct path_walk walk_follow(struct tree *tree, struct path_walk walk)
+{
+    while (walk.outcome == WALK_ARRIVED && walk.end->target) {
+        if (++walk.symlink_count > MAX_SYMLINKS)
+            return stopped(walk, WALK_FAILED);
+        walk = walk_on(tree, leave(tree, walk), walk.end->target);
+    }
+    return walk;
+}
+
+struct path_walk walk_path(struct tree *tree, struct node *directory, const char *path)
+{
+    return walk_follow(tree, walk_on(tree, walk_at(directory), path));
+}
+
+bool walk_exists(struct path_walk walk)
+{
+    return walk.outcome == WALK_ARRIVED && walk.end->presence == PRESENT;
+}
+
+const struct node *walk_last_symlink(struct path_walk walk)
+{
+    for (const struct traversal *step = walk.traversed; step; step = step->earlier)
+        if (step->node->target)
+            return step->node;
+    return NULL;
+}
+
+void walk_mark(struct path_walk walk, enum mark mark, const char *origin)
+{
+    node_mark_with_ancestors(walk.end, mark, origin);
+    for (const struct traversal *step = walk.traversed; step; step = step->earlier)
+        node_mark_with_ancestors(step->node, mark, origin);
+}
+
+void walk_show(struct path_walk walk)
+{
+    node_show(walk.end);
+    for (const struct traversal *step = walk.traversed; step; step = step->earlier) {
+        struct node *node = step->node;
+        if (!node->is_sandbox_own && (node->target || node_is(node, FILE_DIRECTORY)))
+            node_show(node);
+    }
 }

@@ -135,7 +135,7 @@ static void put_word(struct fake_host *host, char *word)
     struct fake_file file = {.path = word, .text = "", .letters = "", .type = FILE_REGULAR};
     char *text = strpbrk(word, ">="), *letters = strchr(word, ':');
     if (text) {
-        file.type = *text == '>' ? FILE_LINK : FILE_REGULAR;
+        file.type = *text == '>' ? FILE_SYMLINK : FILE_REGULAR;
         *text = '\0';
         file.text = ++text;
         while ((text = strchr(text, '_')))
@@ -158,9 +158,13 @@ static void put_word(struct fake_host *host, char *word)
 
 static void show_step(struct text *text, const struct mount_op *step)
 {
-    static const char *const kinds[] = {"bind",      "tmpfs", "proc", "devpts", "data",
-                                        "directory", "file",  "link", "seal",   "store",
-                                        "protect",   "hide",  "hold", "pin"};
+    static const char *const kinds[] = {
+        [MOUNT_BIND] = "bind",     [MOUNT_TMPFS] = "tmpfs",     [MOUNT_PROC] = "proc",
+        [MOUNT_DEVPTS] = "devpts", [MOUNT_STAGING] = "store",   [MOUNT_DIRECTORY] = "directory",
+        [MOUNT_FILE] = "file",     [MOUNT_SYMLINK] = "link",    [MOUNT_SEAL] = "seal",
+        [MOUNT_DATA] = "data",     [MOUNT_PROTECT] = "protect", [MOUNT_HIDE] = "hide",
+        [MOUNT_RESERVE] = "hold",  [MOUNT_PIN] = "pin",
+    };
     static const char *const forms[] = {"", "", " link", " commondir"};
     text_printf(text, "%s %s",
                 step->kind == MOUNT_TMPFS && step->flags & MOUNT_HIDES ? "cover"
@@ -177,7 +181,7 @@ static void show_step(struct text *text, const struct mount_op *step)
     text_printf(text, "%s; ", step->kind == MOUNT_RESERVE ? forms[step->placeholder] : "");
 }
 
-/* What only the keeper reads. */
+/* Only the mount monitor reads these. */
 static void show_mending(struct text *text, const struct mount_op *step)
 {
     if (step->flags & MOUNT_NESTED)
@@ -206,6 +210,15 @@ static void show_plan(struct text *text, const struct plan *plan)
         text_printf(text, "env %s; ", *variable);
 }
 
+static void show_rule(struct text *text, const char *path, const struct access_rule *rule)
+{
+    static const char *const denials[] = {"none", "nested", "protected", "rule", "system"};
+    describe_rule(text, path, rule);
+    text_printf(text, "at %s; denial %s; %s%s%s", rule->path, denials[rule->denial],
+                rule->is_reserved ? "reserved; " : "", rule->is_directory ? "directory; " : "",
+                rule->is_device ? "device; " : "");
+}
+
 static void show_case(struct text *text, struct fake_host *host, struct plan_case *plan_case,
                       const char *explained)
 {
@@ -218,7 +231,7 @@ static void show_case(struct text *text, struct fake_host *host, struct plan_cas
     struct invocation invocation;
     struct plan plan = {0};
     struct error error;
-    const struct access_rule *zone = NULL;
+    const struct access_rule *rule = NULL;
     struct caller caller = {.start_directory = "/p",
                             .environment = variables,
                             .own_binary = "/p/bin/nsbox",
@@ -226,16 +239,16 @@ static void show_case(struct text *text, struct fake_host *host, struct plan_cas
                             .uid = plan_case->is_root ? 0 : 1000,
                             .landlock_abi = plan_case->landlock_abi};
     assert_int_equal(invocation_parse(&invocation, count, words, (char *[]){NULL}, &error), 0);
-    if (resolve(&plan, &invocation.policy, &caller, &host->view, &error) < 0 ||
-        (explained &&
-         !(zone = resolve_explain(&plan, &caller, &host->view, explained, &explained, &error))))
+    int result = resolve(&plan, &invocation.policy, &caller, &host->view, &error);
+    invocation_free(&invocation); /* The sanitizer then catches any pointer into the Policy. */
+    if (result < 0 || (explained && !(rule = resolve_explain(&plan, &caller, &host->view, explained,
+                                                             &explained, &error))))
         text_printf(text, "error: %s", error.text);
-    else if (zone)
-        describe_zone(text, explained, zone);
+    else if (rule)
+        show_rule(text, explained, rule);
     else
         show_plan(text, &plan);
     plan_free(&plan);
-    invocation_free(&invocation);
 }
 
 void check_explain(struct plan_case plan_case, const char *path, const char *expected)

@@ -1,4 +1,4 @@
-#include "launcher/resolve/pattern.h"
+#include "launcher/resolve/resolve.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

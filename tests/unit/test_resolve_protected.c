@@ -130,7 +130,7 @@ static void what_lies_past_a_closed_directory_stays_denied(void **state)
     CHECK_PLAN("/p/c/:x /p/c/l>/out /out/", "--allow-write=/p/c/l --allow-write=/p/c/l/new/",
                "!bind /out|!create");
     CHECK_PLAN("/p/c/:x /p/c/[l]>/out /out/", "--tmpfs=/p/c/[l]", "error|past /p/c|tmpfs /out");
-    CHECK_PLAN("/p/c/:rxg", WRITE, "error|/p/c stays closed; use chmod u+rx");
+    CHECK_PLAN("/p/c/:rxg", WRITE, "error|/p/c still cannot be searched; use chmod u+rx");
 }
 
 static void git_cannot_be_pointed_elsewhere(void **state)
@@ -241,6 +241,25 @@ static void protected_paths_are_known_by_name(void **state)
     assert_false(path_is_protected("/a/.git/refs/heads/config"));
 }
 
+static void a_rule_says_why_it_denies(void **state)
+{
+    (void)state;
+    const struct plan_case project = {
+        .files = "/p/a/.vscode/ /p/.idea/ /p/.git/hooks/ /p/b.key /p/c/.envrc",
+        .flags =
+            "--allow-write=/p --deny-write=/p/*.key --deny-write=/p/c/.envrc --deny-write=/p/d/e"};
+    check_explain(project, "/p/a/.vscode/x", "at /p/a/.vscode; denial nested; directory");
+    check_explain(project, "/p/.idea", "denial protected; directory");
+    check_explain(project, "/p/.git/hooks", "denial protected");
+    check_explain(project, "/p/.claude/agents", "at /p/.claude; denial protected; reserved");
+    check_explain(project, "/p/b.key", "denial rule|!directory|!reserved");
+    check_explain(project, "/p/c/.envrc", "denial rule");
+    check_explain(project, "/p/d", "denial rule; reserved");
+    check_explain(project, "/home", "readonly|denial none");
+    check_explain(project, "/dev/kvm", "hidden|denial system");
+    check_explain(project, "/dev/null", "writable|device;");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -262,6 +281,7 @@ int main(void)
         cmocka_unit_test(a_shared_parent_is_made_only_in_a_writable_home),
         cmocka_unit_test(includes_may_form_a_cycle),
         cmocka_unit_test(a_linked_worktree_is_found_at_any_depth),
+        cmocka_unit_test(a_rule_says_why_it_denies),
         cmocka_unit_test(a_planted_git_pointer_is_named),
         cmocka_unit_test(unprotect),
         cmocka_unit_test(the_program_is_protected_unless_it_is_named),

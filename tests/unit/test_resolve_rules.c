@@ -85,7 +85,7 @@ static void denies_follow_links_and_pin_them(void **state)
 static void a_planted_link_carries_no_allow_rule(void **state)
 {
     (void)state;
-    const char *refused = "error|the link /p/l lies in a writable directory";
+    const char *refused = "error|the symlink /p/l lies in a writable directory";
     CHECK_PLAN("/p/l>/etc /etc/", WRITE "--allow-write=/p/l", refused);
     CHECK_PLAN("/p/l>..", WRITE "--allow-write=/p/l", refused);
     CHECK_PLAN("/p/l>/etc /etc/", WRITE "--allow-read=/p/*", refused);
@@ -124,7 +124,7 @@ static void a_deny_falls_on_the_deepest_directory_that_can_be_seen(void **state)
     CHECK_PLAN("/home/:ro /home/me/.ssh/", "--deny-read=/home/*/.ssh --allow-read=/home/me",
                "cover /home|bind /home/me ro; hide /home/me/.ssh");
     CHECK_PLAN("/c/:x", "--deny-read=/c/*/ --deny-read=/c/x", "hide /c ");
-    CHECK_PLAN("/c/:rx /c/d/", "--tmpfs=/c/*", "error|/c is closed");
+    CHECK_PLAN("/c/:rx /c/d/", "--tmpfs=/c/*", "error|/c cannot be searched");
     CHECK_PLAN("/c/:rx /c/d/", "--allow-write=/c/d", "cannot be searched|!bind /c");
 }
 

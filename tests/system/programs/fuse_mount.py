@@ -21,8 +21,8 @@ import sys
 LIBC = ctypes.CDLL(None, use_errno=True)
 PR_SET_PDEATHSIG = 1
 OPERATIONS = {1: "lookup", 3: "getattr", 5: "readlink", 6: "symlink", 8: "mknod", 10: "unlink",
-              12: "rename", 14: "open", 15: "read", 18: "release", 26: "init", 27: "open",
-              28: "readdir", 29: "release"}
+              12: "rename", 14: "open", 15: "read", 17: "statfs", 18: "release", 26: "init",
+              27: "open", 28: "readdir", 29: "release"}
 UNANSWERED = 2, 36, 42  # FUSE_FORGET, FUSE_INTERRUPT, FUSE_BATCH_FORGET
 
 
@@ -79,6 +79,9 @@ class Server:
 
     def open(self, path: bytes, body: bytes) -> bytes:
         return bytes(16)
+
+    def statfs(self, path: bytes, body: bytes) -> bytes:
+        return bytes(80)
 
     def release(self, path: bytes, body: bytes) -> bytes:
         return b""

@@ -1,20 +1,31 @@
-/* The view of the real files. */
+/*
+ * The view of the host's real files. These are the only system calls that the resolver makes, and
+ * none of them changes anything.
+ */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <sched.h>
 #include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/base.h"
 #include "launcher/placeholder.h"
-#include "launcher/resolve/host_owner.h"
+#include "launcher/resolve/internal.h"
 
-enum { SMALL_FILE_LIMIT = 1024 * 1024 };
+enum {
+    SMALL_FILE_LIMIT = 1024 * 1024,
+    STACK_SIZE = 8 * 1024 * 1024,
+    /* The caller's uid and gid in as_owner's namespace. It is neither root nor the overflow id. */
+    OWNER_ID = 1,
+};
 
 static enum file_type type_of(mode_t mode)
 {
@@ -24,7 +35,7 @@ static enum file_type type_of(mode_t mode)
     case S_IFDIR:
         return FILE_DIRECTORY;
     case S_IFLNK:
-        return FILE_LINK;
+        return FILE_SYMLINK;
     case S_IFSOCK:
         return FILE_SOCKET;
     case S_IFCHR:
@@ -51,7 +62,7 @@ static int stat_for(uid_t caller, const char *path, struct file_status *status)
 
 static int host_stat(const struct view *view, const char *path, struct file_status *status)
 {
-    static uid_t caller = (uid_t)-1; /* asked once, not once a path */
+    static uid_t caller = (uid_t)-1; /* This saves a system call for each path. */
     (void)view;
     if (caller == (uid_t)-1)
         caller = geteuid();
@@ -75,7 +86,7 @@ static int host_read_link(const struct view *view, const char *path, struct text
     return 0;
 }
 
-/* The kernel's record, which is struct dirent in glibc and musl alike on 64 bits. */
+/* getdents64(2) returns records that match struct dirent in both glibc and musl on 64 bits. */
 static int report_entry(int directory, const struct dirent *entry,
                         void (*found)(void *context, const char *name, enum file_type type),
                         void *context)
@@ -91,7 +102,7 @@ static int report_entry(int directory, const struct dirent *entry,
     return 0;
 }
 
-/* Not opendir, which adds a stat and a large allocation to each directory. */
+/* opendir(3) is avoided because it adds an fstat and a large allocation for each directory. */
 static int host_list(const struct view *view, const char *path,
                      void (*found)(void *context, const char *name, enum file_type type),
                      void *context)
@@ -117,12 +128,13 @@ static int host_list(const struct view *view, const char *path,
 static int host_read(const struct view *view, const char *path, struct text *content)
 {
     (void)view;
-    /* It does not block, in case a pipe has taken the file's place. */
+    /* O_NONBLOCK is needed in case a FIFO has taken the file's place. */
     SCOPED_FD fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     return fd < 0 ? -1 : read_all(fd, content, SMALL_FILE_LIMIT);
 }
 
-/* Only the directory's own refusal says what the command could do. Otherwise the name is held. */
+/* Any failure other than the directory's own refusal counts as success, so that the name is
+ * reserved. */
 static int host_can_create(const struct view *view, const char *path)
 {
     (void)view;
@@ -133,10 +145,54 @@ static int host_can_create(const struct view *view, const char *path)
     return errno == EACCES || errno == EPERM || errno == EROFS ? -1 : 0;
 }
 
+struct owner_job {
+    const struct view *view;
+    view_work *work;
+    void *context;
+    struct ids caller;
+    struct error *error;
+    int result;
+};
+
+static int run_job(void *argument)
+{
+    struct owner_job *job = argument;
+    process_set_blocked(SIG_BLOCK, SIGTSTP); /* nsbox waits in vfork, so it could not stop too. */
+    SCOPED_FD self = open("/proc/self", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (self < 0)
+        fail_errno(job->error, "cannot open /proc/self");
+    else if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+        fail_errno(job->error, "cannot tie a child to nsbox");
+    else if (ids_map_one(self, (struct ids){OWNER_ID, OWNER_ID}, job->caller, job->error) == 0)
+        job->result = job->work(job->view, job->context);
+    return 0;
+}
+
+/* No process can leave a user namespace, so a child enters it. With CLONE_VM the child writes its
+ * results straight into this process's memory. */
+static int run_as_owner(const struct view *view, view_work *work, void *context,
+                        struct error *error)
+{
+    struct owner_job job = {view, work, context, {geteuid(), getegid()}, error, -1};
+    char *stack =
+        mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (stack == MAP_FAILED)
+        return fail_errno(error, "cannot allocate a stack");
+
+    int status = 0;
+    pid_t child = clone(run_job, stack + STACK_SIZE, CLONE_NEWUSER | CLONE_VM | CLONE_VFORK, &job);
+    if (child < 0 || waitpid(child, &status, __WALL) < 0)
+        job.result = fail_errno(error, "cannot use a user namespace");
+    else if (status)
+        job.result = fail(error, "a child was killed or ran out of memory");
+    (void)munmap(stack, STACK_SIZE);
+    return job.result;
+}
+
 static int host_as_owner(const struct view *view, view_work *work, void *context,
                          struct error *error)
 {
-    if (geteuid() == 0) /* root would see less in a namespace where no other owner exists */
+    if (geteuid() == 0) /* Root would see less in a namespace that maps no other owner. */
         return work(view, context);
     struct view owners = *view;
     owners.stat = owners_stat;
@@ -170,10 +226,10 @@ static bool are_two_files(const char *path, const struct stat *other)
 /* Opens `path`, and reads the name of its dentry. */
 static int open_dentry(const char *path, char name[PATH_MAX])
 {
-    char link[32];
+    char fd_path[32];
     SCOPED_FD fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    return fd < 0 || readlink(link, name, PATH_MAX - 1) < 0 ? -1 : take_fd(&fd);
+    (void)snprintf(fd_path, sizeof fd_path, "/proc/self/fd/%d", fd);
+    return fd < 0 || readlink(fd_path, name, PATH_MAX - 1) < 0 ? -1 : take_fd(&fd);
 }
 
 /*
@@ -188,7 +244,7 @@ static bool share_a_dentry(const char *path, const char *other)
     return first >= 0 && second >= 0 && strcmp(first_name, second_name) == 0;
 }
 
-/* An ordinary file system costs one failed lstat. */
+/* On an ordinary file system this costs one failed lstat(2). */
 static int host_letter_case(const struct view *view, const char *path)
 {
     (void)view;
@@ -206,7 +262,8 @@ static int host_letter_case(const struct view *view, const char *path)
     return share_a_dentry(path, other) ? CASE_IGNORED : CASE_IGNORED_BY_SERVER;
 }
 
-/* An O_PATH open asks the file system nothing. The kernel may still have its root's attributes. */
+/* open(2) with O_PATH sends the file system no request. fstat(2) may still succeed from the
+ * kernel's cache, so the directory is listed too. */
 static bool host_is_dead_mount(const struct view *view, const char *path)
 {
     struct stat status;

@@ -1,0 +1,177 @@
+/*
+ * Marks -> access rules. This file alone decides which rule of the policy wins.
+ *
+ * For reading, the deepest rule wins. For writing, a deny anywhere above a path beats every allow.
+ */
+#include "launcher/resolve/internal.h"
+
+const struct state default_state = {.visibility = VISIBILITY_HOST, .read_origin = "default"};
+
+static const char *either(const char *first, const char *second)
+{
+    return first ? first : second;
+}
+
+static struct state seen_as(struct state state, enum visibility visibility, const char *origin)
+{
+    state.visibility = visibility;
+    state.read_origin = origin;
+    return state;
+}
+
+/* Among rules on the same path, the first that is tested here wins. */
+static struct state decide_reading(struct state state, const char *const *marks)
+{
+    const char *deny =
+        either(marks[MARK_HIDE], marks[MARK_ALLOW_READ] ? NULL : marks[MARK_DENY_READ]);
+    const char *allow =
+        either(marks[MARK_ALLOW_WRITE], either(marks[MARK_ALLOW_READ], marks[MARK_SHOW]));
+
+    if (deny && state.visibility == VISIBILITY_PRIVATE && !marks[MARK_TMPFS] &&
+        !marks[MARK_BOUNDARY])
+        return state; /* A tmpfs has nothing of the host's to hide. */
+    if (deny)
+        return seen_as(state, VISIBILITY_HIDDEN, deny);
+    if (marks[MARK_TMPFS])
+        return seen_as(state, VISIBILITY_PRIVATE, marks[MARK_TMPFS]);
+    if (marks[MARK_DEVICE])
+        return seen_as(state, VISIBILITY_DEVICE, marks[MARK_DEVICE]);
+    if (allow)
+        return seen_as(state, VISIBILITY_HOST, allow);
+    return state;
+}
+
+/* An allow_write holds down to a hidden path or a boundary. A deny holds all the way down. */
+static struct state decide_writing(struct state state, const struct node *node)
+{
+    const char *const *marks = node->marks;
+    if (state.visibility != VISIBILITY_HOST || marks[MARK_DENY_READ] || marks[MARK_BOUNDARY])
+        state.allow_write = NULL;
+    if (state.visibility == VISIBILITY_HOST && marks[MARK_ALLOW_WRITE])
+        state.allow_write = marks[MARK_ALLOW_WRITE];
+
+    const char *deny =
+        either(marks[MARK_DENY_WRITE], either(marks[MARK_PROTECT], marks[MARK_RESERVE]));
+    state.deny_write = either(state.deny_write, deny);
+    state.is_reserved |= marks[MARK_RESERVE] != NULL;
+    if (node->denial > state.denial)
+        state.denial = node->denial;
+
+    /* A tmpfs starts empty, so a path in it that must not be written stays empty. */
+    if (state.visibility == VISIBILITY_PRIVATE && marks[MARK_DENY_WRITE])
+        return seen_as(state, VISIBILITY_HIDDEN, marks[MARK_DENY_WRITE]);
+    return state;
+}
+
+struct state state_within(struct state directory, const struct node *node)
+{
+    return decide_writing(decide_reading(directory, node->marks), node);
+}
+
+struct state state_of(const struct node *node)
+{
+    return state_within(node->parent ? state_of(node->parent) : default_state, node);
+}
+
+bool state_is_writable(struct state state)
+{
+    return state.allow_write && !state.deny_write;
+}
+
+bool state_shows_host(struct state state)
+{
+    return state.visibility == VISIBILITY_HOST || state.visibility == VISIBILITY_DEVICE;
+}
+
+static struct access_rule rule_for(const struct node *node, struct state state)
+{
+    struct access_rule rule = {
+        .path = node->path,
+        .access = ACCESS_WRITABLE,
+        .is_private = state.visibility == VISIBILITY_PRIVATE,
+        .is_device = state.visibility == VISIBILITY_DEVICE,
+        .is_absent = node->presence == ABSENT,
+        .is_directory = node_is(node, FILE_DIRECTORY) || node->marks[MARK_TMPFS],
+        .origin = state.read_origin,
+    };
+    if (state.visibility == VISIBILITY_HOST)
+        rule.origin = either(state.deny_write, either(state.allow_write, state.read_origin));
+
+    if (state.visibility == VISIBILITY_HIDDEN) {
+        rule.access = ACCESS_HIDDEN;
+        rule.denial = DENIAL_RULE;
+    } else if (state.visibility == VISIBILITY_HOST && !state_is_writable(state)) {
+        rule.access = ACCESS_READ_ONLY;
+        rule.denial = state.denial;
+        rule.is_reserved = state.is_reserved;
+    }
+    if (rule.access != ACCESS_WRITABLE && is_system_path(node))
+        rule.denial = DENIAL_SYSTEM;
+    return rule;
+}
+
+static bool says_the_same(const struct access_rule *left, const struct access_rule *right)
+{
+    return left->access == right->access && left->denial == right->denial &&
+           left->is_reserved == right->is_reserved && left->is_private == right->is_private &&
+           left->is_device == right->is_device && left->origin == right->origin;
+}
+
+static void add_rule(struct resolver *resolver, struct access_rule rule)
+{
+    rule.path = plan_copy(resolver, rule.path);
+    rule.origin = plan_copy(resolver, rule.origin);
+    ARRAY_PUSH(&resolver->plan->rules, rule);
+}
+
+/* Gives each node its rule. The Plan lists only the rules that differ from their parent's. */
+static void add_rules(struct resolver *resolver, struct node *node, struct state directory)
+{
+    struct state state = state_within(directory, node);
+    struct access_rule *rule = arena_allocate(&resolver->tree.arena, sizeof *rule);
+    *rule = rule_for(node, state);
+    node->rule = rule;
+    if (node->content)
+        add_rule(resolver, (struct access_rule){node->path, ACCESS_READ_ONLY, DENIAL_SYSTEM,
+                                                .origin = node->content_origin});
+    else if (!node->parent || !says_the_same(rule, node->parent->rule))
+        add_rule(resolver, *rule);
+    FOR_EACH (child, &node->children)
+        add_rules(resolver, *child, state);
+}
+
+/* The writable paths that only the sandbox has in /dev and /proc have no nodes. */
+static void add_system_rules(struct resolver *resolver)
+{
+    bool is_proc_writable = resolver->policy->files.proc == PROC_FRESH &&
+                            !resolver->proc_deny_write &&
+                            resolver->proc->rule->access != ACCESS_HIDDEN;
+    struct access_rule rule = {"/dev/console", ACCESS_WRITABLE, .is_private = true,
+                               .origin = resolver->dev->marks[MARK_BOUNDARY]};
+    if (has_own_console(resolver))
+        add_rule(resolver, rule);
+    for (const struct system_path *entry = system_paths; entry->path; entry++) {
+        bool is_in_proc = entry->kind == SYSTEM_PROCESS;
+        rule.path = entry->path;
+        rule.origin = (is_in_proc ? resolver->proc : resolver->dev)->marks[MARK_BOUNDARY];
+        rule.is_directory = entry->kind == SYSTEM_DEVPTS;
+        if (is_in_proc ? is_proc_writable
+                       : entry->kind == SYSTEM_DEVPTS || entry->kind == SYSTEM_SYMLINK)
+            add_rule(resolver, rule);
+    }
+}
+
+static int compare_rules(const void *left, const void *right)
+{
+    return path_compare(((const struct access_rule *)left)->path,
+                        ((const struct access_rule *)right)->path);
+}
+
+int write_rules(struct resolver *resolver)
+{
+    struct plan *plan = resolver->plan;
+    add_rules(resolver, resolver->tree.root, default_state);
+    add_system_rules(resolver);
+    qsort(plan->rules.items, plan->rules.count, sizeof *plan->rules.items, compare_rules);
+    return 0;
+}
