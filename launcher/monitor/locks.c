@@ -232,8 +232,8 @@ int lease_renew(const struct locks *locks)
 {
     if (!locks->lease[0] || utimensat(locks->fd, locks->lease, NULL, AT_SYMLINK_NOFOLLOW) == 0)
         return 0;
-    if (errno != ENOENT)
-        return -1;
+    if (errno != ENOENT) /* Some FUSE servers cannot set times. The lease then simply expires. */
+        return errno == ENOSYS || errno == EOPNOTSUPP ? 0 : -1;
     if (mknodat(locks->fd, locks->lease, S_IFSOCK, 0) == 0)
         return 0;
     return symlinkat(locks->lease, locks->fd, locks->lease);
@@ -260,7 +260,7 @@ int lease_blocks_sweep(const struct locks *locks, const char *name)
 
 /* ---- Arriving and leaving ---- */
 
-static int is_shared_between_kernels(int directory)
+static bool is_shared_between_kernels(int directory)
 {
     static const uint32_t types[] = {
         0x6969,     /* NFS */
@@ -277,12 +277,12 @@ static int is_shared_between_kernels(int directory)
         0x7461636f, /* OCFS2 */
     };
     struct statfs file_system;
-    if (fstatfs(directory, &file_system) < 0)
-        return -1;
+    if (fstatfs(directory, &file_system) < 0) /* A FUSE server need not implement statfs(2). */
+        return true;
     for (size_t i = 0; i < COUNT_OF(types); i++)
         if ((uint32_t)file_system.f_type == types[i])
-            return 1;
-    return 0;
+            return true;
+    return false;
 }
 
 static int hash_identity(uint64_t *hash, int fd)
@@ -303,8 +303,7 @@ int locks_open(struct locks *locks, int directory, int dev)
     if ((dev >= 0 && hash_identity(&locks->domain, dev) < 0) ||
         hash_identity(&locks->domain, directory) < 0)
         return -1;
-    int is_shared = is_shared_between_kernels(directory);
-    return is_shared <= 0 ? is_shared : lease_take(locks);
+    return is_shared_between_kernels(directory) ? lease_take(locks) : 0;
 }
 
 int locks_begin_sweep(struct locks *locks)
