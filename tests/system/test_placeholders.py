@@ -350,7 +350,8 @@ def test_a_reftable_repository_gets_no_commondir(world, reftable):
 
 @pytest.mark.parametrize("then", ["true", "sleep 100", "chmod 500 .git; sleep 100"])
 def test_a_commondir_made_in_a_reftable_repository_is_set_aside(world, reftable, then):
-    result = world.sh(f"echo ../other > .git/commondir; {then}", *FLAGS)
+    # The file appears whole, because the sandbox may be stopped as soon as its name exists.
+    result = world.sh(f"echo ../other > new; mv new .git/commondir; {then}", *FLAGS)
     assert ".git/commondir was created" in result.err
     [kept] = world.path(".git").glob("commondir*")
     assert kept.name != "commondir" and kept.read_text() == "../other\n"
