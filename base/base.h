@@ -202,6 +202,8 @@ void close_fd(int *fd);
 int take_fd(int *fd);
 /* Closes every descriptor from `lowest` up but those listed. Negative entries are passed over. */
 int close_other_fds(int lowest, const int *keep, size_t count);
+/* Opens /dev/null on each closed standard stream, so that no other file gets its number. */
+int fill_closed_streams(struct error *error);
 /* Raises the soft limit on open descriptors to the hard one. Returns the limit then in force. */
 long raise_fd_limit(void);
 

@@ -40,6 +40,15 @@ int close_other_fds(int lowest, const int *keep, size_t count)
     }
 }
 
+int fill_closed_streams(struct error *error)
+{
+    /* It closes on exec, so the command finds the stream closed, as the caller left it. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY | O_CLOEXEC) != fd)
+            return fail_errno(error, "cannot open /dev/null for the closed descriptor %d", fd);
+    return 0;
+}
+
 long raise_fd_limit(void)
 {
     struct rlimit files;

@@ -9,15 +9,6 @@
 
 #include "base/base.h"
 
-int caller_fill_streams(struct error *error)
-{
-    /* Close-on-exec, so the command finds the stream closed as the caller left it. */
-    for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY | O_CLOEXEC) != fd)
-            return fail_errno(error, "cannot open /dev/null for the closed descriptor %d", fd);
-    return 0;
-}
-
 int caller_check_descriptors(const int_array *kept, struct error *error)
 {
     for (int fd = 0; fd <= STDERR_FILENO; fd++) {

@@ -127,7 +127,7 @@ int main(int argc, char **argv)
 
     struct run run = {.arguments = argv};
     struct error error;
-    if (caller_fill_streams(&error) < 0 ||
+    if (fill_closed_streams(&error) < 0 ||
         invocation_parse(&run.invocation, argc, argv, environ, &error) < 0 ||
         actions[run.invocation.action](&run, &error) < 0 || print(&run.output, &error) < 0) {
         print_warning("%s", error.text);

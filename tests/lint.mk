@@ -6,8 +6,13 @@ LINT_C = $(filter %.c %.h,$(FILES))
 LINT_PYTHON = $(filter %.py,$(FILES))
 LINT_SHELL = $(shell grep -lE '^\#(!.*\b(ba)?sh\b| shellcheck shell=)' /dev/null $(FILES))
 
-.PHONY: lint lint-c lint-python lint-shell
-lint: lint-c lint-python lint-shell
+.PHONY: lint lint-includes lint-c lint-python lint-shell
+lint: lint-includes lint-c lint-python lint-shell
+
+# tsort fails on a cycle. It sees each include twice: as an edge between files, and between modules.
+lint-includes:
+	@grep -roE --include='*.[ch]' '^#include "[^"]+' base conf launcher netbridge seccomp | \
+		sed -E 's/:#include "/ /; p; s,(launcher/[a-z_]+|[a-z]+)[^ ]*,\1,g' | tsort >/dev/null
 
 lint-c: generated
 	$(if $(LINT_C),@clang-format --dry-run --Werror $(LINT_C))

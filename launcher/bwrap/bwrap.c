@@ -136,15 +136,6 @@ static int move_off_streams(int *fd, struct error *error)
     return 0;
 }
 
-/* The placeholder is close-on-exec, so the command finds the stream closed as it was. */
-static int reserve_streams(struct error *error)
-{
-    for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY | O_CLOEXEC) != fd)
-            return fail_errno(error, "Can't open /dev/null for the closed descriptor %d", fd);
-    return 0;
-}
-
 /* Must run before this process opens anything. A bad descriptor fails later, where it is used. */
 static int take_descriptors(struct bwrap_request *request, bool has_reaper, struct error *error)
 {
@@ -165,7 +156,7 @@ static int take_descriptors(struct bwrap_request *request, bool has_reaper, stru
     if (move_off_streams(&request->info_fd, error) < 0 ||
         move_off_streams(&request->status_fd, error) < 0)
         return -1;
-    return reserve_streams(error);
+    return fill_closed_streams(error);
 }
 
 static bool needs_reaper(const struct bwrap_request *request)
