@@ -5,11 +5,16 @@
 
 #include "conf/internal.h"
 
+struct policy_file {
+    const char *name;
+    bool is_json;
+};
+
 struct argument_parser {
     struct invocation *invocation;
     char **next, **end;
     const char *action_flag; /* The option that chose the action, or NULL. */
-    string_array files;
+    ARRAY(struct policy_file) files;
     ARRAY(struct item) flags; /* These apply after the files. */
     struct error *error;
 };
@@ -93,7 +98,8 @@ static int apply_option(struct argument_parser *parser, enum option option, cons
     struct invocation *invocation = parser->invocation;
     switch (option) {
     case OPTION_CONF:
-        ARRAY_PUSH(&parser->files, value);
+    case OPTION_SETTINGS:
+        ARRAY_PUSH(&parser->files, (struct policy_file){value, option == OPTION_SETTINGS});
         return 0;
     case OPTION_PLAN:
         return choose_action(parser, ACTION_PLAN, flag);
@@ -218,15 +224,17 @@ static int read_policy(struct argument_parser *parser, char *const *environment)
     invocation->start_directory = keep(parser, directory);
     struct draft draft = {.policy = &invocation->policy,
                           .start_directory = invocation->start_directory,
-                          .environment = environment};
+                          .environment = environment,
+                          .command = invocation->command};
     FOR_EACH (file, &parser->files) {
-        if (draft_read_file(&draft, *file, parser->error) < 0)
+        if (draft_read_file(&draft, file->name, file->is_json, parser->error) < 0)
             return -1;
     }
     FOR_EACH (flag, &parser->flags) {
         if (apply_flag(&draft, flag, parser->error) < 0)
             return -1;
     }
+    invocation->reports.ignored = invocation->policy.process.ignore_violations;
     return draft_finish(&draft, invocation, parser->error);
 }
 

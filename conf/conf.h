@@ -159,6 +159,8 @@ struct process_policy {
     string_array unset_env, keep_env;
     bool has_keep_env; /* An empty keep_env differs from none: it keeps nothing. */
     int_array keep_fds;
+    string_array ignore_violations; /* Each is a glob for a whole path or HOST:PORT. */
+    bool allow_nested_user_namespaces;
     string_array allow_syscalls; /* No name is repeated. */
     int64_t timeout_ms;          /* Zero means no timeout. */
     limit_rules limits;          /* There is at most one for each resource. */
@@ -168,6 +170,8 @@ struct policy {
     struct file_policy files;
     struct network_policy network;
     struct process_policy process;
+    string_array
+        warnings;       /* These are about rules that are valid, but may not do what was meant. */
     struct arena arena; /* It owns every string above. */
 };
 
@@ -188,6 +192,7 @@ struct question {
 struct report_options {
     bool violations, suggest;
     int events_fd, control_fd; /* Each is -1 if it was not given. */
+    string_array ignored;      /* The Policy's ignore_violations, which the Policy owns. */
 };
 
 /* Holds copies of the arguments, so that the originals can be wiped. */

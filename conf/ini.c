@@ -13,8 +13,6 @@
 
 #include "conf/internal.h"
 
-#define BYTE_ORDER_MARK "\ufeff"
-
 enum { TAB_WIDTH = 8 };
 
 struct ini_reader {
@@ -56,7 +54,7 @@ static int take_line(struct ini_reader *reader)
     size_t length = (size_t)(end - start);
     if (memchr(start, '\0', length) ||
         (length >= 2 && (memcmp(start, "\xff\xfe", 2) == 0 || memcmp(start, "\xfe\xff", 2) == 0)))
-        return fail(reader->error, "a NUL byte or wide text; save the file as UTF-8, not UTF-16");
+        return fail(reader->error, NOT_UTF8);
     if (length > MAX_LINE_LENGTH)
         return fail(reader->error, "a line may have at most 8 KiB; a list can go on over "
                                    "indented lines");
@@ -126,7 +124,8 @@ static struct opening opening_of(const struct ini_reader *reader, const char *co
     };
     (void)snprintf(word, sizeof word, "%.*s", (int)length, content);
     opening.key = key_find(word);
-    if (opening.key && opening.key->section != reader->key->section)
+    if (opening.key && opening.key->section != reader->key->section &&
+        reader->key->type != VALUE_IGNORED)
         opening.key = NULL;
     for (size_t i = 0; i < length; i++)
         opening.has_lower_case |= islower((unsigned char)content[i]) != 0;
@@ -136,7 +135,7 @@ static struct opening opening_of(const struct ini_reader *reader, const char *co
 static bool takes_colons(const struct key *key)
 {
     return key->type == VALUE_DOMAINS || key->type == VALUE_DENIED_DOMAINS ||
-           key->type == VALUE_RANGES;
+           key->type == VALUE_RANGES || key->type == VALUE_IGNORED;
 }
 
 static enum line_kind kind_of_line(const struct ini_reader *reader, const char *content)
@@ -187,7 +186,7 @@ static int outline_key(struct ini_reader *reader, char *content, char *outline, 
 {
     size_t length = strcspn(content, "=:");
     if (*content == '{')
-        return fail(reader->error, "this looks like JSON, but a policy is an INI file");
+        return fail(reader->error, "a JSON file must start with its {, and cannot contain INI");
     if (!content[length])
         return fail(reader->error, "expected KEY = VALUE; the items of a list are indented");
     content[length] = '\0';
@@ -280,7 +279,8 @@ static int read_items(struct ini_reader *reader)
 static int read_entry(struct ini_reader *reader, const char *section, const char *name)
 {
     const struct key *key = key_find(name);
-    if (key->section != section_find(section))
+    /* ignore_violations is about both files and hosts, so it is at home in any section. */
+    if (key->section != section_find(section) && key->type != VALUE_IGNORED)
         return fail(reader->error, "%s belongs under [%s]", name, section_names[key->section]);
     if (!key_is_list(key) && (reader->is_continuation || !*reader->value))
         return fail(reader->error, "%s takes one value, on the same line", name);

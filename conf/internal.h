@@ -4,6 +4,8 @@
 #include "conf/conf.h"
 
 #define BLANKS " \t"
+#define BYTE_ORDER_MARK "\ufeff"
+#define NOT_UTF8 "this is binary or UTF-16 text; save the file as UTF-8"
 
 /* ---- keys.c: the tables of keys and options. ---- */
 
@@ -25,6 +27,7 @@ enum value_type {
     VALUE_KEPT_NAMES,
     VALUE_DESCRIPTORS,
     VALUE_SYSCALLS,
+    VALUE_IGNORED,
     /* Single values. */
     VALUE_FIRST_SINGLE,
     VALUE_CHOICE = VALUE_FIRST_SINGLE,
@@ -56,6 +59,7 @@ struct key {
 
 enum option {
     OPTION_CONF,
+    OPTION_SETTINGS,
     OPTION_PLAN,
     OPTION_EXPLAIN,
     OPTION_EXPLAIN_HOST,
@@ -82,6 +86,13 @@ enum section section_find(const char *name); /* SECTION_NONE if there is none */
 const struct key *key_find(const char *name);
 enum option option_find(const char *name); /* OPTION_COUNT if there is none */
 
+struct best_match {
+    const char *name;
+    size_t likeness;
+};
+
+/* Keeps `known` if it is more like `typed` than the best name so far. */
+void consider_name(struct best_match *best, const char *typed, const char *known);
 /* These return the known name that is most like a misspelt one. */
 const char *section_nearest(const char *name);
 const char *key_nearest(const char *name, bool or_option);
@@ -104,6 +115,9 @@ struct draft {
     struct policy *policy;
     const char *start_directory;
     char *const *environment;
+    string_array command;
+    size_t foreign_path_count; /* It counts the paths in JSON settings that this machine lacks. */
+    const char *first_foreign_path;
     const char *origins[MAX_KEYS]; /* Where each key was last set, or NULL. */
 };
 
@@ -112,7 +126,8 @@ struct item {
     const struct key *key;
     const char *text; /* The item as written, with its quotes. */
     const char *origin;
-    bool is_flag;
+    bool is_flag; /* The text is one literal item, from a flag or a JSON string. */
+    bool is_never_glob;
 };
 
 /* Adds the item to the policy. The error gives the cause, and does not repeat the item. */
@@ -122,8 +137,8 @@ typedef int item_reader(struct draft *draft, const struct item *item, struct err
 item_reader draft_add;
 /* Records that a list was named, even if it has no item. */
 void draft_name_list(struct draft *draft, const struct key *key);
-/* `name` is how messages refer to the file. */
-int draft_read_file(struct draft *draft, const char *name, struct error *error);
+/* Reads JSON if `is_json` is set or the file looks like it, and otherwise INI. */
+int draft_read_file(struct draft *draft, const char *name, bool is_json, struct error *error);
 /* Fills in what one key implies for another, and refuses keys that contradict each other. */
 int draft_finish(struct draft *draft, const struct invocation *invocation, struct error *error);
 
@@ -171,7 +186,8 @@ const char *absolute_path(struct draft *draft, const char *path);
 item_reader read_domain, read_range, read_bridge, read_published, read_proxy;
 int network_finish(struct draft *draft, const struct invocation *invocation, struct error *error);
 
-item_reader read_assignment, read_name, read_descriptor, read_syscall, read_timeout, read_limit;
+item_reader read_assignment, read_name, read_descriptor, read_syscall, read_ignored_violation,
+    read_timeout, read_limit;
 int process_finish(const struct draft *draft, const struct invocation *invocation,
                    struct error *error);
 
@@ -179,6 +195,41 @@ int process_finish(const struct draft *draft, const struct invocation *invocatio
 
 int ini_read(struct draft *draft, const char *name, const char *bytes, size_t length,
              struct error *error);
+
+/* ---- json.c and settings.c: the JSON settings of srt and Claude Code. ---- */
+
+#define JSON_SPACE " \t\r\n"
+
+/* No value has the type JSON_ANY, which is for saying that any type will do. */
+enum json_type {
+    JSON_ANY,
+    JSON_NULL,
+    JSON_BOOLEAN,
+    JSON_NUMBER,
+    JSON_STRING,
+    JSON_ARRAY,
+    JSON_OBJECT
+};
+
+struct json {
+    enum json_type type;
+    unsigned line;
+    const char *name; /* The key of an object's member, or NULL. */
+    const char *text; /* A string after decoding, another scalar as written, or else "". */
+    const struct json *parent, *first, *next;
+};
+
+#define FOR_EACH_JSON(child, value) \
+    for (const struct json *child = (value)->first; child; (child) = (child)->next)
+
+/* `name` is how messages refer to the file. */
+int json_parse(struct json *root, const char *name, const struct text *text, struct arena *arena,
+               struct error *error);
+/* Returns NULL if there is no such member, or if the value is not an object. */
+const struct json *json_member(const struct json *object, const char *name);
+
+int settings_read(struct draft *draft, const char *name, const struct text *text,
+                  struct error *error);
 
 /* ---- spelling.c: paths as input methods, word processors and Windows spell them. ---- */
 

@@ -79,6 +79,11 @@ const struct key policy_keys[] = {
      TERSE("keep_fds", "N", "pass a descriptor on to the command")},
     {PROCESS(VALUE_SYSCALLS, allow_syscalls),
      TERSE("allow_syscalls", "NAME", "allow a system call that is refused by default")},
+    {PROCESS(VALUE_YES_NO, allow_nested_user_namespaces),
+     TERSE("allow_nested_user_namespaces", NULL, "let a browser start its own sandbox"),
+     .preset = "no"},
+    {PROCESS(VALUE_IGNORED, ignore_violations),
+     TERSE("ignore_violations", "TEXT", "do not report refusals whose path or host has this text")},
     {PROCESS(VALUE_CHOICE, namespaces),
      TERSE("namespaces", "auto|yes|no", "whether to isolate the command with namespaces"),
      .preset = "auto"},
@@ -103,6 +108,7 @@ _Static_assert(COUNT_OF(policy_keys) <= MAX_KEYS, "raise MAX_KEYS");
 
 const struct usage command_options[] = {
     [OPTION_CONF] = {"conf", "FILE", "read a policy file; may be repeated", false},
+    [OPTION_SETTINGS] = {"settings", "FILE", "read the JSON settings of srt or Claude Code", false},
     [OPTION_PLAN] = {"plan", NULL, "print what would be set up, and run nothing", false},
     [OPTION_EXPLAIN] = {"explain", "PATH", "print the rule that applies to a path", false},
     [OPTION_EXPLAIN_HOST] = {"explain-host", "HOST:PORT", "print the rule that applies to a host",
@@ -169,7 +175,7 @@ static size_t letters_in_common(const char *typed, const char *known)
         size_t diagonal = 0;
         for (size_t i = 0; known[i]; i++) {
             size_t above = row[i + 1];
-            if (tolower((unsigned char)*typed) == known[i])
+            if (tolower((unsigned char)*typed) == tolower((unsigned char)known[i]))
                 row[i + 1] = diagonal + 1;
             else if (row[i] > above)
                 row[i + 1] = row[i];
@@ -179,12 +185,7 @@ static size_t letters_in_common(const char *typed, const char *known)
     return row[strlen(known)];
 }
 
-struct best_match {
-    const char *name;
-    size_t likeness;
-};
-
-static void consider(struct best_match *best, const char *typed, const char *known)
+void consider_name(struct best_match *best, const char *typed, const char *known)
 {
     size_t likeness = 1000 * letters_in_common(typed, known) / (strlen(typed) + strlen(known));
     if (!best->name || likeness > best->likeness)
@@ -195,7 +196,7 @@ const char *section_nearest(const char *name)
 {
     struct best_match best = {0};
     for (enum section section = SECTION_FILESYSTEM; section < SECTION_END; section++)
-        consider(&best, name, section_names[section]);
+        consider_name(&best, name, section_names[section]);
     return best.name;
 }
 
@@ -203,9 +204,9 @@ const char *key_nearest(const char *name, bool or_option)
 {
     struct best_match best = {0};
     for (size_t i = 0; i < key_count; i++)
-        consider(&best, name, policy_keys[i].usage.name);
+        consider_name(&best, name, policy_keys[i].usage.name);
     for (size_t i = 0; or_option && i < OPTION_COUNT; i++)
-        consider(&best, name, command_options[i].name);
+        consider_name(&best, name, command_options[i].name);
     return best.name;
 }
 

@@ -241,7 +241,7 @@ static int inherit_proxies(struct draft *draft, struct error *error)
     struct network_policy *network = &draft->policy->network;
     const char *name;
     const char *no_proxy = either_variable(draft, "no_proxy", "NO_PROXY", &name);
-    if (no_proxy)
+    if (no_proxy && !network->no_proxy)
         network->no_proxy = arena_copy(&draft->policy->arena, no_proxy);
     if (inherit_proxy(draft, &network->tunnel_parent, "https_proxy", "HTTPS_PROXY", error) < 0)
         return -1;

@@ -195,7 +195,7 @@ static const char *doubt_about(struct draft *draft, const struct expansion *expa
     if (doubt)
         return doubt;
     if (looks_like_list(draft, item, expansion->path.bytes))
-        return item->is_flag ? "it looks like a list; repeat the flag for each path"
+        return item->is_flag ? "it looks like a list; give each path separately"
                              : "it looks like a list; single quotes would make it one path";
     if (typed[0] == '~' && (item->is_flag || text[0] != '\''))
         return "~ expands only alone or before a slash; write out another user's home";
@@ -285,6 +285,8 @@ static int read_expanded(struct draft *draft, const struct item *item, const cha
     if (!expansion.path.bytes || !expansion.typed.bytes)
         return fail(error, "the path is empty");
     *rule = literal_rule(draft, item, expansion.path.bytes);
+    if (item->is_never_glob)
+        return 0;
     const char *doubt = doubt_about(draft, &expansion, item, text);
     if (doubt)
         return exists(rule->path) ? 0 : fail(error, "no such path exists, and %s", doubt);
@@ -296,7 +298,7 @@ static int read_expanded(struct draft *draft, const struct item *item, const cha
 /* A flag's path is not expanded if it exists as it stands. */
 static bool exists_as_typed(struct draft *draft, const struct item *item, const char *text)
 {
-    return item->is_flag && (text[0] == '~' || strpbrk(text, "*?[")) &&
+    return item->is_flag && !item->is_never_glob && (text[0] == '~' || strpbrk(text, "*?[")) &&
            exists(absolute_path(draft, text));
 }
 
@@ -395,7 +397,7 @@ int read_paths(struct draft *draft, const struct item *item, struct error *error
     if (read_path(draft, item, item->text, &rule, error) < 0)
         return -1;
     ARRAY_PUSH(rules, rule);
-    if (!is_denial(item) || (!item->is_flag && is_plainly_spelt(item->text)))
+    if (!is_denial(item) || item->is_never_glob || (!item->is_flag && is_plainly_spelt(item->text)))
         return 0;
     if (deny_respelled(draft, item, rule.path, RESPELL_SYNTAX, error) < 0 ||
         deny_respelled(draft, item, rule.path, RESPELL_ALL, error) < 0)

@@ -27,6 +27,7 @@ void policy_free(struct policy *policy)
     }
     free(policy->files.policy_files.items);
     free(policy->process.limits.items);
+    ARRAY_FREE(&policy->warnings);
     arena_free(&policy->arena);
     policy_init(policy);
 }
@@ -45,6 +46,7 @@ static item_reader *const readers[] = {
     [VALUE_KEPT_NAMES] = read_name,
     [VALUE_DESCRIPTORS] = read_descriptor,
     [VALUE_SYSCALLS] = read_syscall,
+    [VALUE_IGNORED] = read_ignored_violation,
     [VALUE_CHOICE] = read_choice,
     [VALUE_YES_NO] = read_yes_no,
     [VALUE_DEPTH] = read_depth,
@@ -114,11 +116,24 @@ static int load(struct draft *draft, const char *name, struct text *text)
     return 0;
 }
 
-int draft_read_file(struct draft *draft, const char *name, struct error *error)
+/* No INI file can start with a brace. */
+static bool looks_like_json(const char *name, const struct text *text)
+{
+    const char *extension = strrchr(name, '.');
+    const char *start = text->length ? text->bytes : "";
+    if (starts_with(start, BYTE_ORDER_MARK))
+        start += strlen(BYTE_ORDER_MARK);
+    return start[strspn(start, JSON_SPACE)] == '{' ||
+           (extension && strcmp(extension, ".json") == 0);
+}
+
+int draft_read_file(struct draft *draft, const char *name, bool is_json, struct error *error)
 {
     struct text text = {0};
     int result = load(draft, name, &text);
-    if (result == 0)
+    if (result == 0 && (is_json || looks_like_json(name, &text)))
+        result = settings_read(draft, name, &text, error);
+    else if (result == 0)
         result = ini_read(draft, name, text.bytes, text.length, error);
     else if (errno == EFBIG)
         fail(error, "%s: a policy file may have at most 4 MiB", name);
@@ -128,8 +143,22 @@ int draft_read_file(struct draft *draft, const char *name, struct error *error)
     return result;
 }
 
+static void warn_about_foreign_paths(const struct draft *draft)
+{
+    struct policy *policy = draft->policy;
+    size_t count = draft->foreign_path_count;
+    if (count == 0)
+        return;
+    const char *rest =
+        count == 1 ? "does"
+                   : arena_printf(&policy->arena, "and %zu more in the settings do", count - 1);
+    ARRAY_PUSH(&policy->warnings, arena_printf(&policy->arena, "%s %s not exist on this machine",
+                                               draft->first_foreign_path, rest));
+}
+
 int draft_finish(struct draft *draft, const struct invocation *invocation, struct error *error)
 {
+    warn_about_foreign_paths(draft);
     if (network_finish(draft, invocation, error) < 0)
         return -1;
     return process_finish(draft, invocation, error);

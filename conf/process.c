@@ -192,6 +192,25 @@ int read_syscall(struct draft *draft, const struct item *item, struct error *err
     return 0;
 }
 
+/* The text may occur anywhere in a path or a host. `dir/` and a final ** match `dir` itself too. */
+int read_ignored_violation(struct draft *draft, const struct item *item, struct error *error)
+{
+    const char *text = item_value(draft, item);
+    const char *home = draft_variable(draft, "HOME", strlen("HOME"));
+    bool is_in_home = home && starts_with(text, "~/");
+    if (!*text)
+        return fail(error, "the text is empty; write * to ignore every refusal");
+    if (is_in_home || starts_with(text, "./"))
+        text++;
+    size_t length = strlen(text);
+    while (length > 1 && strchr("/*", text[length - 1]))
+        length--;
+    ARRAY_PUSH(
+        &draft->policy->process.ignore_violations,
+        arena_printf(&draft->policy->arena, "*%s%.*s*", is_in_home ? home : "", (int)length, text));
+    return 0;
+}
+
 int process_finish(const struct draft *draft, const struct invocation *invocation,
                    struct error *error)
 {

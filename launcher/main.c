@@ -31,6 +31,8 @@ static int make_plan(struct run *run, struct error *error)
         resolve(&run->plan, &invocation->policy, &run->caller, &host_view, error) < 0)
         return -1;
     run->plan.command = invocation->command;
+    FOR_EACH (warning, &invocation->policy.warnings)
+        print_warning("%s", *warning);
     FOR_EACH (warning, &run->plan.warnings)
         print_warning("%s", *warning);
     return 0;

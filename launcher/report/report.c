@@ -1,6 +1,8 @@
 /* Passes each refusal to the reports that were asked for, and control lines to the bridge. */
 #include <errno.h>
+#include <fnmatch.h>
 #include <poll.h>
+#include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -40,10 +42,21 @@ static void add_member(struct text *line, const char *name, const char *value)
     text_add_json(line, value);
 }
 
+/* `subject` is a path, or HOST:PORT. */
+static bool is_ignored(const struct report *report, const char *subject)
+{
+    FOR_EACH (pattern, &report->options.ignored)
+        if (fnmatch(*pattern, subject, FNM_NOESCAPE) == 0)
+            return true;
+    return false;
+}
+
 static void write_refused(struct write_watch *watch, const char *call,
                           const struct refusal *refusal)
 {
     struct report *report = CONTAINER_OF(watch, struct report, writes);
+    if (is_ignored(report, refusal->place.path))
+        return;
     pthread_mutex_lock(&report->lock);
     if (report->options.violations && !refusal->fails_anyway)
         violations_add_write(&report->violations, call, refusal->place.path);
@@ -67,6 +80,10 @@ static void on_network_event(void *context, const struct network_event *event)
         [VERDICT_ALLOW] = "allow", [VERDICT_DENY] = "deny", [VERDICT_ASK] = "ask"};
     struct report *report = context;
     bool denied = event->verdict == VERDICT_DENY;
+    char authority[sizeof(struct host)];
+    (void)snprintf(authority, sizeof authority, "%s:%u", event->host, event->port);
+    if (denied && is_ignored(report, authority))
+        return;
     pthread_mutex_lock(&report->lock);
     if (denied && report->options.violations)
         violations_add_network(&report->violations, event);

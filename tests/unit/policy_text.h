@@ -114,6 +114,8 @@ static inline void add_process(struct text *text, struct process_policy process)
     FOR_EACH (fd, &process.keep_fds)
         text_printf(text, "fd %d; ", *fd);
     add_strings(text, "call", process.allow_syscalls);
+    add_strings(text, "ignore", process.ignore_violations);
+    text_add(text, process.allow_nested_user_namespaces ? "nested; " : "");
     if (process.timeout_ms)
         text_printf(text, "timeout %" PRId64 "; ", process.timeout_ms);
     FOR_EACH (limit, &process.limits)

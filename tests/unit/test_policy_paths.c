@@ -54,7 +54,7 @@ static void a_list_is_not_taken_for_one_absent_path(void **state)
     (void)state;
     CHECK_POLICIES(HIDE("\"~/.ssh, ~/.aws\"", "!looks like a list"),
                    HIDE("\"app,b\"", "!looks like a list"), HIDE("'app, /b'", "hide @/app, /b"),
-                   FLAGS("!repeat the flag", "--deny-read=/a,/b"),
+                   FLAGS("!give each path separately", "--deny-read=/a,/b"),
                    FLAGS("hide @/app,b", "--deny-read=app,b"));
 }
 

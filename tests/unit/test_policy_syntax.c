@@ -83,8 +83,8 @@ static void unknown_names_get_the_nearest(void **state)
         CASE(FILESYSTEM "deny_read = a\n  mode = none\n", "!p.ini:3: mode belongs under [network]"),
         CASE("[network] mode = none\n", "!p.ini:1: expected [SECTION] alone"),
         CASE(FILESYSTEM "deny_read = a,\nb\n", "!p.ini:3: expected KEY = VALUE"),
-        CASE("{\n  \"network\": {}\n}\n", "!p.ini:1: this looks like JSON"),
-        CASE("\xff\xfe[", "!not UTF-16"));
+        CASE(NETWORK "{\n}\n", "!p.ini:2: a JSON file must start with its {"),
+        CASE("\xff\xfe[", "!UTF-16 text"));
 }
 
 static void long_lines_are_whole_or_refused(void **state)
