@@ -161,6 +161,17 @@ static void find_members(struct resolver *resolver, struct path_walk directory,
     }
 }
 
+/* A hook is often a symlink to a script in the work tree. */
+static void protect_symlinked_hooks(struct resolver *resolver, struct path_walk found)
+{
+    struct node *hooks = walk_follow(&resolver->tree, found).end;
+    if (!node_is(hooks, FILE_DIRECTORY) || !tree_list(&resolver->tree, hooks))
+        return;
+    for (const struct directory_entry *entry = hooks->entries; entry; entry = entry->next)
+        if (entry->type == FILE_SYMLINK && git_is_hook_name(entry->name))
+            protect_name(resolver, hooks, entry->name, ".git/hooks", RESERVE_IF_ABSENT);
+}
+
 static void protect_git_directory(struct resolver *resolver, struct node *directory)
 {
     static const char *const nests[] = {"modules", "worktrees"};
@@ -171,6 +182,8 @@ static void protect_git_directory(struct resolver *resolver, struct node *direct
     bool is_protected = hooks || config;
     struct node *common = protect_pointer(resolver, directory, "commondir", ".git/commondir", "");
     directory->common_directory = common ? common : directory;
+    if (hooks)
+        protect_symlinked_hooks(resolver, walk_on(&resolver->tree, walk_at(directory), "hooks"));
 
     for (size_t i = 0; i < COUNT_OF(nests); i++) {
         struct path_walk nest = walk_path(&resolver->tree, directory, nests[i]);
@@ -347,6 +360,7 @@ static void protect_hooks(struct resolver *resolver, struct node *base, const ch
     struct path_walk found = walk_on(&resolver->tree, walk_at(base), path);
     struct node *parent = found.end->parent;
     protect_target(resolver, found, ".git/hooks", "core.hooksPath", source);
+    protect_symlinked_hooks(resolver, found);
     if (strcmp(found.end->name, "_") == 0 && parent != base)
         protect_target(resolver, walk_at(parent), ".git/hooks", "core.hooksPath", source);
 }

@@ -249,8 +249,11 @@ NESTED_SUBMODULES = """repo ../outside/b; repo ../outside/a
     ("git config --global core.hooksPath a/h", "mkdir -p a/h; hook a/h/post-commit"),
     ("mv .git/config c; ln -s ../c .git/config", "monitor c"),
     ("mv .git/hooks h; ln -s ../h .git/hooks", "hook h/post-commit"),
+    ("touch h; ln -s ../../h .git/hooks/post-commit", "hook h"),
+    ("mkdir d; ln -s ../h d/post-commit; git config core.hooksPath d", "hook h"),
     (NESTED_SUBMODULES, "cd a/b/c/a/e/f/g/b; rm .git && repo . && monitor .git/config"),
-], ids=["includeIf", "global", "nested", "hooks path", "config symlink", "hooks symlink", "module"])
+], ids=["includeIf", "global", "nested", "hooks path", "config symlink", "hooks symlink",
+        "hook symlink", "dangling hook", "module"])
 def test_what_an_existing_repository_leads_to_is_read_only(world, mark, setup, plant):
     host(world, f"repo .; {setup}")
     assert inside(world, f"! ({plant}) 2>/dev/null") == ""
