@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -185,6 +186,9 @@ static int bridge_open(struct bridge *bridge, struct error *error)
     bridge->control.ready = control_ready;
     reactor_watch(&bridge->reactor, &bridge->control, EPOLLIN);
     FOR_EACH (spec, &bridge->listeners) {
+        /* A proxy's client speaks first, so one wake-up can accept it and read its request. */
+        if (spec->service.kind == SERVICE_PROXY)
+            (void)socket_set(spec->fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, 1);
         if (spec->service.kind == SERVICE_DNS_UDP)
             bridge->stub = stub_open(bridge, spec->fd, (size_t)for_names);
         else if (spec->fd >= 0)

@@ -147,7 +147,8 @@ struct lookup_pool {
     struct watch answers;
     int answer_writer, question_reader, question_writer; /* These pipes carry pointers. */
     size_t idle_threads;
-    struct list queries; /* that threads are working on */
+    struct list queries;          /* that threads are working on */
+    struct recent_answer *recent; /* a small table, by the hash of the name */
 };
 
 /* One caller's wait for a name. Removing `node` from its list cancels the wait. */

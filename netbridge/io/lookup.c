@@ -1,6 +1,11 @@
 /*
  * Looks host names up. getaddrinfo(3) blocks, so each name in flight has a thread of its own, and
  * a slow name delays no other. Callers that want the same name at the same time share one query.
+ *
+ * Handing a query to a thread and back costs two wake-ups, a third of a short connection's time. So
+ * an answer is reused, but getaddrinfo gives no TTL, and the rule is therefore cautious: only an
+ * answer that has come three times in a row, and only for a tenth of a second. A name whose
+ * addresses rotate is looked up every time.
  */
 #include "netbridge/io/io.h"
 
@@ -17,6 +22,7 @@
 #endif
 
 enum { MAX_IDLE_THREADS = 2, THREAD_STACK_SIZE = 256 * 1024 };
+enum { RECENT_SLOTS = 16, REPEATS_BEFORE_REUSE = 2, REUSE_MS = 100 };
 
 /* Its thread owns `addresses` and `status` from the question until the answer. */
 struct query {
@@ -27,6 +33,31 @@ struct query {
     struct address_list addresses;
     int status;
 };
+
+struct recent_answer {
+    struct query query;
+    size_t repeats;
+    int64_t came_at;
+};
+
+static bool asks_for(const struct query *query, const struct host *host, bool is_absolute)
+{
+    return query->is_absolute == is_absolute && strcmp(query->host.name, host->name) == 0;
+}
+
+static struct recent_answer *recent_slot(const struct lookup_pool *pool, const struct host *host)
+{
+    return &pool->recent[hash_string(0, host->name) % RECENT_SLOTS];
+}
+
+static void remember(const struct lookup_pool *pool, const struct query *query)
+{
+    struct recent_answer *recent = recent_slot(pool, &query->host);
+    bool is_repeat =
+        query->addresses.count && asks_for(&recent->query, &query->host, query->is_absolute) &&
+        memcmp(&recent->query.addresses, &query->addresses, sizeof query->addresses) == 0;
+    *recent = (struct recent_answer){*query, is_repeat ? recent->repeats + 1 : 0, now_ms()};
+}
 
 /* The two families take turns, so that one which is broken here costs one attempt. */
 static void collect(struct address_list *list, const struct addrinfo *found)
@@ -110,6 +141,7 @@ static void answer_came(struct watch *watch, uint32_t events)
     struct lookup_pool *pool = CONTAINER_OF(watch, struct lookup_pool, answers);
     struct query *query = receive(watch->fd);
     list_remove(&query->node);
+    remember(pool, query);
     if (pool->idle_threads < MAX_IDLE_THREADS)
         pool->idle_threads++;
     else
@@ -138,7 +170,8 @@ int lookup_pool_open(struct lookup_pool *pool, const struct reactor *reactor)
     *pool = (struct lookup_pool){.answers = {.fd = answers[0], .ready = answer_came},
                                  .answer_writer = answers[1],
                                  .question_reader = questions[0],
-                                 .question_writer = questions[1]};
+                                 .question_writer = questions[1],
+                                 .recent = allocate(RECENT_SLOTS * sizeof *pool->recent)};
     list_init(&pool->queries);
     reactor_watch(reactor, &pool->answers, EPOLLIN);
     return 0;
@@ -165,7 +198,7 @@ static int claim_thread(struct lookup_pool *pool)
 static struct query *find_query(struct lookup_pool *pool, const struct host *host, bool is_absolute)
 {
     LIST_FOR_EACH (struct query, query, &pool->queries)
-        if (query->is_absolute == is_absolute && strcmp(query->host.name, host->name) == 0)
+        if (asks_for(query, host, is_absolute))
             return query;
     return NULL;
 }
@@ -185,6 +218,12 @@ bool lookup_start(struct lookup_pool *pool, const struct host *host, bool is_abs
     }
     if (host_is_localhost(host)) {
         lookup->addresses = (struct address_list){{loopback_ipv4, loopback_ipv6}, 2};
+        return true;
+    }
+    const struct recent_answer *recent = recent_slot(pool, host);
+    if (recent->repeats >= REPEATS_BEFORE_REUSE && now_ms() - recent->came_at < REUSE_MS &&
+        asks_for(&recent->query, host, is_absolute)) {
+        lookup->addresses = recent->query.addresses;
         return true;
     }
     struct query *query = find_query(pool, host, is_absolute);

@@ -191,10 +191,13 @@ static void move(struct relay *relay, struct flow *flow, int from, uint32_t from
                  uint32_t to_events)
 {
     bool has_input = flow->state == FLOW_WANTS_INPUT && from_events & ~(uint32_t)EPOLLOUT;
-    bool has_room = flow->state == FLOW_WANTS_ROOM && to_events & ~(uint32_t)EPOLLIN;
+    bool has_room = flow->state == FLOW_WANTS_ROOM && to_events & ~(uint32_t)(EPOLLIN | EPOLLRDHUP);
     if (!has_input && !has_room)
         return;
     flow_move(flow, relay->pipes, from, to);
+    /* The end of a stream often comes with its last bytes, and then needs no further wake-up. */
+    if (flow->state == FLOW_WANTS_INPUT && from_events & EPOLLRDHUP)
+        flow_move(flow, relay->pipes, from, to);
     if (flow->state == FLOW_ENDED)
         (void)shutdown(to, SHUT_WR); /* If that peer is gone, the other flow finds out. */
 }
@@ -207,7 +210,7 @@ void relay_move(struct relay *relay, struct relay_events events)
 
 static uint32_t needed_events(const struct flow *outgoing, const struct flow *incoming)
 {
-    return (outgoing->state == FLOW_WANTS_INPUT ? EPOLLIN : 0U) |
+    return (outgoing->state == FLOW_WANTS_INPUT ? EPOLLIN | EPOLLRDHUP : 0U) |
            (incoming->state == FLOW_WANTS_ROOM ? EPOLLOUT : 0U);
 }
 

@@ -313,3 +313,18 @@ def test_explain_host(net):
     ]
     assert net.lab.log("dns") == ""
     net.run("--explain-host=a.test").refused("HOST:PORT")
+
+
+def test_a_busy_name_is_looked_up_again_after_a_pause(net):
+    running = net.start_client("""
+        import time
+        assert [get("http://busy.any.test/")[0] for _ in range(8)] == [200] * 8
+        time.sleep(0.2)
+        print("paused")
+        input()
+        print(get("http://busy.any.test/")[0])
+        """, *allow("*.any.test"))
+    assert running.line() == "paused"
+    before = net.lab.log("dns")
+    assert running.finish("\n").ok() == "200\n"
+    assert net.lab.log("dns").removeprefix(before).startswith("busy.any.test")
