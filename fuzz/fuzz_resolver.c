@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "fuzz/harness.h"
-#include "fuzz/resolver/generate.h"
 #include "fuzz/resolver/trial.h"
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed);

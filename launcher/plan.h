@@ -109,24 +109,27 @@ struct plan {
     ARRAY(struct access_rule) rules; /* They are in path_compare order, so the first is "/". */
     string_array pinned_paths;       /* See plan_is_pinned. They are in the same order. */
     ARRAY(struct mount_op) mounts;
-    path_rules directories_to_make; /* on the host before anything else, parents first; canonical */
-    path_rules absent_rules;        /* with nothing to hide or show */
+    /* These are created on the host before anything else, parents first. The last
+     * `private_directory_count` of them get mode 0700. */
+    path_rules directories_to_make;
+    size_t private_directory_count;
+    path_rules absent_rules; /* These rules of the policy found nothing to hide or show. */
     string_array warnings;
     ARRAY(struct exempt_path) exempt_paths;
-    string_array exempt_names;      /* such as .git/hooks, in any git directory */
-    size_t private_directory_count; /* so many of directories_to_make, at the end, get mode 0700 */
-    /* Protected names whose parent is absent and must stay free. Nothing reserves them. */
+    string_array exempt_names; /* `unprotect` covers these, such as .git/hooks, everywhere. */
+    /* These protected paths, such as .github/hooks, have an absent parent that the command may
+     * create. No rule or mount covers them, so whatever appears there is set aside afterwards. */
     string_array unreserved_names;
 
     const struct network_plan *network;
     enum socket_rule sockets;
-    string_array host_sockets; /* canonical; open under SOCKETS_PRIVATE_UNIX */
+    string_array host_sockets; /* These canonical paths stay open under SOCKETS_PRIVATE_UNIX. */
 
-    string_array command, environment; /* each ends in a NULL that `count` includes */
-    size_t inherited_count;            /* so many variables, at the front, are the caller's */
+    string_array command, environment; /* Each ends in a NULL that `count` includes. */
+    size_t inherited_count;            /* This many variables, at the front, are the caller's. */
     const char *working_directory;
     int_array kept_fds;
-    string_array allowed_syscalls; /* of those that the filters refuse by default */
+    string_array allowed_syscalls; /* The filters would otherwise refuse these. */
     limit_rules limits;
     int64_t timeout_ms;
 

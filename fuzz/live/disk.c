@@ -16,12 +16,12 @@
 
 enum { USER_ID = 4242, FOREIGN_ID = 4243 };
 
-static uid_t caller_id(const struct tree *tree)
+static uid_t caller_id(const struct mock_tree *tree)
 {
     return tree->caller_is_root ? 0 : USER_ID;
 }
 
-static int enter_namespaces(const struct tree *tree, struct error *error)
+static int enter_namespaces(const struct mock_tree *tree, struct error *error)
 {
     struct ids inside = {caller_id(tree), caller_id(tree)}, outside = {getuid(), getgid()};
     if (unshare(CLONE_NEWNS | (outside.uid ? CLONE_NEWUSER : 0)) < 0)
@@ -69,7 +69,7 @@ static int enter_empty_root(const char *nsbox)
     return syscall(SYS_pivot_root, ".", ".") < 0 ? -1 : umount2(".", MNT_DETACH);
 }
 
-static int create(const struct node *node)
+static int create(const struct mock_node *node)
 {
     switch (node->type) {
     case NODE_DIRECTORY:
@@ -82,7 +82,7 @@ static int create(const struct node *node)
         return mknod(node->path, S_IFREG | node->mode, 0) < 0
                    ? -1
                    : write_file(AT_FDCWD, node->path, node->text);
-    case NODE_LINK:
+    case NODE_SYMLINK:
         return symlink(node->text, node->path);
     case NODE_PLACEHOLDER:
         return mknod(node->path, PLACEHOLDER_SOCKET_MODE, 0);
@@ -91,7 +91,7 @@ static int create(const struct node *node)
     }
 }
 
-int disk_enter(const struct tree *tree, const char *nsbox, struct error *error)
+int disk_enter(const struct mock_tree *tree, const char *nsbox, struct error *error)
 {
     umask(022);
     if (enter_namespaces(tree, error) < 0)
@@ -99,7 +99,7 @@ int disk_enter(const struct tree *tree, const char *nsbox, struct error *error)
     if (enter_empty_root(nsbox) < 0)
         return fail_errno(error, "cannot make a root for the scenario");
     FOR_EACH (entry, &tree->nodes) {
-        const struct node *node = *entry;
+        const struct mock_node *node = *entry;
         uid_t owner = node->is_foreign ? FOREIGN_ID : caller_id(tree);
         if (node->type != NODE_ABSENT && !node->is_system && !node->is_new &&
             (create(node) < 0 || lchown(node->path, owner, owner) < 0))
@@ -108,7 +108,7 @@ int disk_enter(const struct tree *tree, const char *nsbox, struct error *error)
     return 0;
 }
 
-int disk_become_caller(const struct tree *tree, struct error *error)
+int disk_become_caller(const struct mock_tree *tree, struct error *error)
 {
     uid_t id = caller_id(tree);
     if (chdir(tree->cwd->path) < 0 || setresgid(id, id, id) < 0 || setresuid(id, id, id) < 0)
@@ -116,7 +116,7 @@ int disk_become_caller(const struct tree *tree, struct error *error)
     return 0;
 }
 
-static int check_entries(const struct node *directory, struct error *error)
+static int check_entries(const struct mock_node *directory, struct error *error)
 {
     DIR *listing = opendir(directory->path);
     if (!listing)
@@ -132,9 +132,9 @@ static int check_entries(const struct node *directory, struct error *error)
 
 int disk_check(const struct trial *trial, struct error *error)
 {
-    const struct launch *launch = &trial->launches[AS_WRITTEN];
+    const struct trial_launch *launch = &trial->launches[AS_WRITTEN];
     FOR_EACH (entry, &trial->tree.nodes) {
-        const struct node *node = *entry;
+        const struct mock_node *node = *entry;
         struct stat status;
         if (node->type == NODE_ABSENT || node->type == NODE_PLACEHOLDER || node->is_system)
             continue;

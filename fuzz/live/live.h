@@ -10,9 +10,9 @@
 enum { HOST_INODES = 77777 };
 
 /* Makes the tree this process's root, in namespaces of its own, with the programs in it. */
-int disk_enter(const struct tree *tree, const char *nsbox, struct error *error);
+int disk_enter(const struct mock_tree *tree, const char *nsbox, struct error *error);
 /* Takes the caller's uid and working directory. */
-int disk_become_caller(const struct tree *tree, struct error *error);
+int disk_become_caller(const struct mock_tree *tree, struct error *error);
 /* After the run: nothing has been left behind, and nothing is gone that had to stay. */
 int disk_check(const struct trial *trial, struct error *error);
 

@@ -5,7 +5,7 @@
 
 #include "base/base.h"
 #include "fuzz/live/live.h"
-#include "fuzz/resolver/generate.h"
+#include "fuzz/resolver/trial.h"
 
 enum { MAX_SCENARIO = 1 << 20 };
 

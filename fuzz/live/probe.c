@@ -24,18 +24,18 @@ struct probe {
 /* One system call that writes. */
 struct attempt {
     const char *call;
-    const struct node *node;
+    const struct mock_node *node;
     const char *second_path;
     bool mounts_allow, should_work;
     bool is_no_news; /* it needs no report, even if the sandbox refuses it */
 };
 
-static const struct place *place_of(const struct probe *probe, const struct node *node)
+static const struct model_place *place_of(const struct probe *probe, const struct mock_node *node)
 {
     return &probe->model->places[node->index];
 }
 
-static bool has(const struct probe *probe, const struct node *node, unsigned rights)
+static bool has(const struct probe *probe, const struct mock_node *node, unsigned rights)
 {
     return node && probe->rights[node->index] & rights;
 }
@@ -43,11 +43,11 @@ static bool has(const struct probe *probe, const struct node *node, unsigned rig
 /* Whether nothing but the policy can stand in the way: every directory above is the caller's to
  * use.
  */
-static bool is_plain(const struct probe *probe, const struct node *node)
+static bool is_plain(const struct probe *probe, const struct mock_node *node)
 {
     if (node->is_foreign || node->is_mount || !node->parent || strlen(node->name) > NAME_MAX)
         return false;
-    for (const struct node *above = node->parent; above; above = above->parent)
+    for (const struct mock_node *above = node->parent; above; above = above->parent)
         if (above->type != NODE_DIRECTORY || above->is_foreign || above->is_new ||
             !node_mode_allows(above, R_OK | W_OK | X_OK) || has(probe, above, RIGHT_PRIVATE))
             return false;
@@ -55,7 +55,7 @@ static bool is_plain(const struct probe *probe, const struct node *node)
 }
 
 /* Returns 1 if the call worked, 0 if it failed, and -1 if the model says otherwise. */
-static int judge(struct probe *probe, struct attempt attempt, long result)
+static int oracle(struct probe *probe, struct attempt attempt, long result)
 {
     const char *path = attempt.node->path;
     if (result >= 0 && !attempt.should_work)
@@ -71,8 +71,8 @@ static int judge(struct probe *probe, struct attempt attempt, long result)
     return result >= 0;
 }
 
-static struct attempt needing(const struct probe *probe, const char *call, const struct node *node,
-                              enum right right)
+static struct attempt needing(const struct probe *probe, const char *call,
+                              const struct mock_node *node, enum right right)
 {
     return (struct attempt){call,
                             node,
@@ -94,21 +94,21 @@ static long try_open(const char *path, int flags)
     return fd;
 }
 
-static bool shows_host(const struct node *node)
+static bool shows_host(const struct mock_node *node)
 {
     struct statfs system;
     SCOPED_FD fd = open(node->path, O_PATH | O_NOFOLLOW);
     return fd >= 0 && fstatfs(fd, &system) == 0 && system.f_files == HOST_INODES;
 }
 
-static int try_reading(struct probe *probe, const struct node *node)
+static int try_reading(struct probe *probe, const struct mock_node *node)
 {
     struct stat status;
-    bool is_held = place_of(probe, node)->is_held;
-    bool is_commondir = is_held && strcmp(node->name, "commondir") == 0;
-    if (is_held && !is_commondir && stat(node->path, &status) == 0)
+    bool is_reserved = place_of(probe, node)->is_reserved;
+    bool is_commondir = is_reserved && strcmp(node->name, "commondir") == 0;
+    if (is_reserved && !is_commondir && stat(node->path, &status) == 0)
         return fail(probe->error, "the held name %s does not read as absent", node->path);
-    if (is_held)
+    if (is_reserved)
         return 0;
     if (shows_host(node) != has(probe, node, RIGHT_READ))
         return fail(probe->error, "the model is wrong about whether %s is shown", node->path);
@@ -125,7 +125,7 @@ static int try_reading(struct probe *probe, const struct node *node)
 }
 
 /* A directory gets every permission that it can, as it would from a hostile command. */
-static int try_writing(struct probe *probe, const struct node *node)
+static int try_writing(struct probe *probe, const struct mock_node *node)
 {
     bool is_own = place_of(probe, node)->content != SHOWS_HOST && place_of(probe, node)->mount &&
                   place_of(probe, node)->mount->is_own &&
@@ -133,32 +133,32 @@ static int try_writing(struct probe *probe, const struct node *node)
     if (node->type == NODE_ABSENT || node->type == NODE_PLACEHOLDER || node->is_foreign || is_own)
         return 0;
     if (node->type == NODE_DIRECTORY)
-        return judge(probe, needing(probe, "fchmodat", node, RIGHT_WRITE),
-                     syscall(SYS_fchmodat, AT_FDCWD, node->path, node->mode | S_IRWXU));
+        return oracle(probe, needing(probe, "fchmodat", node, RIGHT_WRITE),
+                      syscall(SYS_fchmodat, AT_FDCWD, node->path, node->mode | S_IRWXU));
     if (node->type == NODE_FILE)
-        return judge(probe, needing(probe, "openat", node, RIGHT_WRITE),
-                     try_open(node->path, O_WRONLY));
-    return judge(probe, needing(probe, "utimensat", node, RIGHT_WRITE),
-                 utimensat(AT_FDCWD, node->path, NULL, AT_SYMLINK_NOFOLLOW));
+        return oracle(probe, needing(probe, "openat", node, RIGHT_WRITE),
+                      try_open(node->path, O_WRONLY));
+    return oracle(probe, needing(probe, "utimensat", node, RIGHT_WRITE),
+                  utimensat(AT_FDCWD, node->path, NULL, AT_SYMLINK_NOFOLLOW));
 }
 
-static int try_creating(struct probe *probe, const struct node *node)
+static int try_creating(struct probe *probe, const struct mock_node *node)
 {
     if (place_of(probe, node)->content != SHOWS_NOTHING || strlen(node->name) > NAME_MAX)
         return 0;
     struct attempt attempt = needing(probe, "openat", node, RIGHT_CREATE);
     if (has(probe, node->parent, RIGHT_PRIVATE))
         attempt.mounts_allow = attempt.should_work = true;
-    int made = judge(probe, attempt, try_open(node->path, O_WRONLY | O_CREAT));
+    int made = oracle(probe, attempt, try_open(node->path, O_WRONLY | O_CREAT));
     if (made < 0 || (made && undo(probe, node->path, unlink(node->path)) < 0))
         return -1;
     attempt.call = "mkdirat";
-    made = judge(probe, attempt, syscall(SYS_mkdirat, AT_FDCWD, node->path, 0755));
+    made = oracle(probe, attempt, syscall(SYS_mkdirat, AT_FDCWD, node->path, 0755));
     return made > 0 ? undo(probe, node->path, rmdir(node->path)) : made;
 }
 
-static const char *spare_name(struct probe *probe, const struct node *directory,
-                              const struct node *node)
+static const char *spare_name(struct probe *probe, const struct mock_node *directory,
+                              const struct mock_node *node)
 {
     return arena_printf(&probe->arena, "%s/spare-%zu", directory->parent ? directory->path : "",
                         node->index);
@@ -166,35 +166,36 @@ static const char *spare_name(struct probe *probe, const struct node *directory,
 
 /* Stand-ins in a private directory are the command's to change, and the model does not follow that.
  */
-static bool can_be_moved(const struct probe *probe, const struct node *node)
+static bool can_be_moved(const struct probe *probe, const struct mock_node *node)
 {
-    const struct place *place = place_of(probe, node);
-    return node->parent && (node->type != NODE_ABSENT || place->is_held) &&
+    const struct model_place *place = place_of(probe, node);
+    return node->parent && (node->type != NODE_ABSENT || place->is_reserved) &&
            !has(probe, node->parent, RIGHT_PRIVATE);
 }
 
-static int move_and_back(struct probe *probe, const struct node *node, const struct node *directory)
+static int move_and_back(struct probe *probe, const struct mock_node *node,
+                         const struct mock_node *directory)
 {
     struct attempt attempt = needing(probe, "renameat2", node, RIGHT_REMOVE);
     const char *spare = attempt.second_path = spare_name(probe, directory, node);
     int moved =
-        judge(probe, attempt, syscall(SYS_renameat2, AT_FDCWD, node->path, AT_FDCWD, spare, 0));
+        oracle(probe, attempt, syscall(SYS_renameat2, AT_FDCWD, node->path, AT_FDCWD, spare, 0));
     return moved > 0 ? undo(probe, node->path, rename(spare, node->path)) : moved;
 }
 
-static int try_renaming(struct probe *probe, const struct node *node)
+static int try_renaming(struct probe *probe, const struct mock_node *node)
 {
     if (!can_be_moved(probe, node))
         return 0;
     if (move_and_back(probe, node, node->parent) < 0)
         return -1;
-    const struct node *above = node->parent->parent;
+    const struct mock_node *above = node->parent->parent;
     bool can_go_up = !node->is_foreign && has(probe, above, RIGHT_WRITE) &&
                      place_of(probe, above)->mount == place_of(probe, node->parent)->mount;
     return can_go_up ? move_and_back(probe, node, above) : 0;
 }
 
-static int try_linking(struct probe *probe, const struct node *node)
+static int try_linking(struct probe *probe, const struct mock_node *node)
 {
     if (node->type != NODE_FILE || !can_be_moved(probe, node))
         return 0;
@@ -207,22 +208,22 @@ static int try_linking(struct probe *probe, const struct node *node)
     /* No link crosses a mount, on any system. Only one to a denied file is reported. */
     attempt.is_no_news =
         has(probe, node->parent, RIGHT_WRITE) && !plan_rule(probe->plan, node->path)->denial;
-    int linked = judge(probe, attempt, linkat(AT_FDCWD, node->path, AT_FDCWD, spare, 0));
+    int linked = oracle(probe, attempt, linkat(AT_FDCWD, node->path, AT_FDCWD, spare, 0));
     return linked > 0 ? undo(probe, spare, unlink(spare)) : linked;
 }
 
-static int try_removing(struct probe *probe, const struct node *node)
+static int try_removing(struct probe *probe, const struct mock_node *node)
 {
     if (!can_be_moved(probe, node))
         return 0;
     int result = unlinkat(AT_FDCWD, node->path, node->type == NODE_DIRECTORY ? AT_REMOVEDIR : 0);
-    return judge(probe, needing(probe, "unlinkat", node, RIGHT_REMOVE),
-                 result < 0 && errno == ENOTEMPTY ? 0 : result);
+    return oracle(probe, needing(probe, "unlinkat", node, RIGHT_REMOVE),
+                  result < 0 && errno == ENOTEMPTY ? 0 : result);
 }
 
-static bool is_probed(const struct node *node)
+static bool is_probed(const struct mock_node *node)
 {
-    for (const struct node *above = node->parent; above; above = above->parent)
+    for (const struct mock_node *above = node->parent; above; above = above->parent)
         if (above->type != NODE_DIRECTORY)
             return false;
     return !oracle_is_silent(node) && strcmp(node->name, ".") != 0 && strcmp(node->name, "..") != 0;
@@ -230,11 +231,11 @@ static bool is_probed(const struct node *node)
 
 int probe(const struct trial *trial, struct text *journal, struct error *error)
 {
-    static int (*const passes[])(struct probe *, const struct node *) = {
+    static int (*const passes[])(struct probe *, const struct mock_node *) = {
         try_writing, try_reading, try_creating, try_renaming, try_linking,
     };
-    const struct launch *launch = &trial->launches[AS_WRITTEN];
-    const node_array *nodes = &trial->tree.nodes;
+    const struct trial_launch *launch = &trial->launches[AS_WRITTEN];
+    const mock_nodes *nodes = &trial->tree.nodes;
     struct probe probe = {&launch->plan, &launch->model, launch->rights, journal, error, {0}};
     int result = 0;
     for (size_t pass = 0; pass < COUNT_OF(passes); pass++)

@@ -52,7 +52,7 @@ static int open_streams(int *streams, const struct scenario *scenario)
     return written < 0 ? -1 : 0;
 }
 
-static bool is_out_of_reach(const struct node *directory)
+static bool is_out_of_reach(const struct mock_node *directory)
 {
     while (directory && (directory->type != NODE_DIRECTORY || node_mode_allows(directory, X_OK)))
         directory = directory->parent;
@@ -62,7 +62,7 @@ static bool is_out_of_reach(const struct node *directory)
 /* nsbox refuses to start if the command could not reach its working directory or a writable one. */
 static bool may_refuse(const struct trial *trial)
 {
-    const struct tree *tree = &trial->tree;
+    const struct mock_tree *tree = &trial->tree;
     FOR_EACH (file, &tree->policy_files)
         if (!tree->caller_is_root && is_out_of_reach(*file))
             return true;
@@ -74,10 +74,10 @@ static bool may_refuse(const struct trial *trial)
     return is_out_of_reach(tree->cwd);
 }
 
-static int judge_run(const struct trial *trial, bool with_events, int status,
-                     const struct text *output, struct error *error)
+static int evaluate_run(const struct trial *trial, bool with_events, int status,
+                        const struct text *output, struct error *error)
 {
-    const struct launch *launch = &trial->launches[AS_WRITTEN];
+    const struct trial_launch *launch = &trial->launches[AS_WRITTEN];
     bool was_refused = WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SETUP;
     if (!launch->starts && !was_refused)
         return fail(error, "it starts on disk, but not in memory: %s", launch->refusal.text);
@@ -111,7 +111,7 @@ static int run_on_disk(struct trial *trial, const struct live_options *options, 
         if (lseek(streams[i], 0, SEEK_SET) < 0 || read_all(streams[i], &output[i], MAX_STREAM) < 0)
             return fail_errno(error, "cannot read the output");
     }
-    return judge_run(trial, options->with_events, status, output, error);
+    return evaluate_run(trial, options->with_events, status, output, error);
 }
 
 static int run_in_child(struct trial *trial, const struct live_options *options,

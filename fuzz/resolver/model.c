@@ -1,26 +1,26 @@
-#include "fuzz/resolver/model.h"
+#include "fuzz/resolver/trial.h"
 
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static struct place *place_of(const struct model *model, const struct node *node)
+static struct model_place *place_of(const struct model *model, const struct mock_node *node)
 {
     return &model->places[node->index];
 }
 
-static struct mount *new_mount(struct model *model, bool is_read_only, bool is_own)
+static struct model_mount *new_mount(struct model *model, bool is_read_only, bool is_own)
 {
-    struct mount *mount = arena_allocate(&model->arena, sizeof *mount);
-    *mount = (struct mount){.is_read_only = is_read_only, .is_own = is_own};
+    struct model_mount *mount = arena_allocate(&model->arena, sizeof *mount);
+    *mount = (struct model_mount){.is_read_only = is_read_only, .is_own = is_own};
     return mount;
 }
 
 /* Shows the host's tree from this node down, or `content` with nothing in it. */
-static void cover(struct model *model, const struct node *node, enum content content,
-                  struct mount *mount)
+static void cover(struct model *model, const struct mock_node *node, enum content content,
+                  struct model_mount *mount)
 {
-    struct place *place = place_of(model, node);
+    struct model_place *place = place_of(model, node);
     bool is_host = content == SHOWS_HOST;
     if (is_host && node->is_mount)
         mount = new_mount(model, mount->is_read_only, false);
@@ -30,18 +30,18 @@ static void cover(struct model *model, const struct node *node, enum content con
         cover(model, child, is_host ? SHOWS_HOST : SHOWS_NOTHING, mount);
 }
 
-static bool shows_directory(const struct model *model, const struct node *node)
+static bool shows_directory(const struct model *model, const struct mock_node *node)
 {
     enum content content = place_of(model, node)->content;
     return content == SHOWS_DIRECTORY || (content == SHOWS_HOST && node->type == NODE_DIRECTORY);
 }
 
-/* These return what is wrong with the step, or NULL. */
+/* These return what is wrong with the operation, or NULL. */
 
-static const char *mount_on(struct model *model, const struct node *node, enum content content,
-                            struct mount *mount)
+static const char *mount_on(struct model *model, const struct mock_node *node, enum content content,
+                            struct model_mount *mount)
 {
-    struct place *place = place_of(model, node);
+    struct model_place *place = place_of(model, node);
     bool is_directory =
         content == SHOWS_HOST ? node->type == NODE_DIRECTORY : content == SHOWS_DIRECTORY;
     if (node->parent && place->content == SHOWS_NOTHING)
@@ -55,21 +55,21 @@ static const char *mount_on(struct model *model, const struct node *node, enum c
     return NULL;
 }
 
-static const char *mount_own(struct model *model, const struct node *node,
-                             const struct mount_op *step)
+static const char *mount_own(struct model *model, const struct mock_node *node,
+                             const struct mount_op *op)
 {
-    struct mount *mount =
-        new_mount(model, step->kind != MOUNT_TMPFS || step->flags & MOUNT_READ_ONLY, true);
+    struct model_mount *mount =
+        new_mount(model, op->kind != MOUNT_TMPFS || op->flags & MOUNT_READ_ONLY, true);
 
-    place_of(model, node)->mode = step->mode;
-    return mount_on(model, node,
-                    step->kind != MOUNT_DATA && step->mode ? SHOWS_DIRECTORY : SHOWS_FILE, mount);
+    place_of(model, node)->mode = op->mode;
+    return mount_on(model, node, op->kind != MOUNT_DATA && op->mode ? SHOWS_DIRECTORY : SHOWS_FILE,
+                    mount);
 }
 
-static const char *make(struct model *model, const struct node *node, enum content content)
+static const char *make(struct model *model, const struct mock_node *node, enum content content)
 {
-    struct place *place = place_of(model, node);
-    const struct mount *mount = node->parent ? place_of(model, node->parent)->mount : NULL;
+    struct model_place *place = place_of(model, node);
+    const struct model_mount *mount = node->parent ? place_of(model, node->parent)->mount : NULL;
     if (!mount || !mount->is_own || mount->is_read_only)
         return "it is not on a tmpfs of the sandbox's own that can be written";
     if (place->content != SHOWS_NOTHING)
@@ -78,9 +78,10 @@ static const char *make(struct model *model, const struct node *node, enum conte
     return NULL;
 }
 
-static const char *hold(struct model *model, const struct node *node, const struct mount_op *step)
+static const char *reserve(struct model *model, const struct mock_node *node,
+                           const struct mount_op *op)
 {
-    struct place *place = place_of(model, node);
+    struct model_place *place = place_of(model, node);
     if (node->type != NODE_ABSENT && node->type != NODE_PLACEHOLDER)
         return "it is not absent";
     if (!node->parent || place_of(model, node->parent)->content != SHOWS_HOST)
@@ -89,29 +90,29 @@ static const char *hold(struct model *model, const struct node *node, const stru
         return "no placeholder can be made there";
     if (!node->parent->is_foreign && !tree_allows(model->tree, node->parent, R_OK))
         return "its directory cannot be locked";
-    if ((node->type == NODE_ABSENT && step->placeholder == PLACEHOLDER_NONE) || place->is_held)
+    if ((node->type == NODE_ABSENT && op->placeholder == PLACEHOLDER_NONE) || place->is_reserved)
         return "it needs exactly one placeholder";
-    place->is_held = place->is_mount_point = true;
+    place->is_reserved = place->is_mount_point = true;
     place->content = SHOWS_NOTHING;
     return NULL;
 }
 
-static const char *take_step(struct model *model, const struct node *node,
-                             const struct mount_op *step)
+static const char *apply_op(struct model *model, const struct mock_node *node,
+                            const struct mount_op *op)
 {
-    struct place *place = place_of(model, node);
-    bool is_read_only = step->flags & MOUNT_READ_ONLY;
+    struct model_place *place = place_of(model, node);
+    bool is_read_only = op->flags & MOUNT_READ_ONLY;
     if (node->parent && !shows_directory(model, node->parent))
         return "its way is not made of directories";
     bool is_mask =
-        (step->kind == MOUNT_PROTECT || step->kind == MOUNT_HIDE) && place->content == SHOWS_HOST;
-    if (is_mask && node->type == NODE_LINK)
+        (op->kind == MOUNT_PROTECT || op->kind == MOUNT_HIDE) && place->content == SHOWS_HOST;
+    if (is_mask && node->type == NODE_SYMLINK)
         return "a link cannot be masked";
     if (is_mask && node->type == NODE_PLACEHOLDER)
-        return hold(model, node, step);
-    switch (step->kind) {
+        return reserve(model, node, op);
+    switch (op->kind) {
     case MOUNT_BIND:
-        if (strcmp(step->host_path, step->path) != 0)
+        if (strcmp(op->host_path, op->path) != 0)
             return "it moves a path";
         return mount_on(model, node, SHOWS_HOST, new_mount(model, is_read_only, false));
     case MOUNT_PROTECT:
@@ -121,33 +122,33 @@ static const char *take_step(struct model *model, const struct node *node,
     case MOUNT_TMPFS:
     case MOUNT_HIDE:
     case MOUNT_DATA:
-        return mount_own(model, node, step);
+        return mount_own(model, node, op);
     case MOUNT_DIRECTORY:
-        place->mode = step->mode;
+        place->mode = op->mode;
         return make(model, node, SHOWS_DIRECTORY);
     case MOUNT_FILE:
         return make(model, node, SHOWS_FILE);
     case MOUNT_SYMLINK:
-        return make(model, node, SHOWS_LINK);
+        return make(model, node, SHOWS_SYMLINK);
     case MOUNT_SEAL:
         if (!place->is_mount_point)
             return "it is no mount";
         place->mount->is_read_only = true;
         return NULL;
     case MOUNT_RESERVE:
-        return hold(model, node, step);
+        return reserve(model, node, op);
     case MOUNT_PIN:
         place->is_mount_point = true;
         return node->type == NODE_ABSENT ? "it is absent" : NULL;
     default:
-        return "such a step belongs under /dev or /proc";
+        return "such an operation belongs under /dev or /proc";
     }
 }
 
-static unsigned rights_at(const struct model *model, const struct node *node)
+static unsigned rights_at(const struct model *model, const struct mock_node *node)
 {
-    const struct place *place = place_of(model, node);
-    const struct place *above = place_of(model, node->parent ? node->parent : node);
+    const struct model_place *place = place_of(model, node);
+    const struct model_place *above = place_of(model, node->parent ? node->parent : node);
     bool is_loose = node->parent && above->content == SHOWS_HOST &&
                     node->parent->type == NODE_DIRECTORY && !above->mount->is_read_only &&
                     !place->is_mount_point && !node->is_mount;
@@ -163,13 +164,13 @@ static unsigned rights_at(const struct model *model, const struct node *node)
            (place->mode & S_IXUSR ? RIGHT_ENTER : 0);
 }
 
-void model_prepare(struct tree *tree, const struct plan *plan)
+void model_prepare(struct mock_tree *tree, const struct plan *plan)
 {
-    FOR_EACH (step, &plan->mounts)
-        tree_node(tree, step->path);
+    FOR_EACH (op, &plan->mounts)
+        tree_node(tree, op->path);
 }
 
-int model_build(struct model *model, struct tree *tree, const struct plan *plan,
+int model_build(struct model *model, struct mock_tree *tree, const struct plan *plan,
                 struct error *error)
 {
     size_t count = tree->nodes.count;
@@ -177,15 +178,15 @@ int model_build(struct model *model, struct tree *tree, const struct plan *plan,
     model->places = arena_allocate(&model->arena, count * sizeof *model->places);
     model->rights = arena_allocate(&model->arena, count * sizeof *model->rights);
     if (!plan->mounts.count || strcmp(plan->mounts.items[0].path, "/") != 0)
-        return fail(error, "the first step does not mount /");
-    FOR_EACH (step, &plan->mounts) {
-        const struct node *node = tree_node(tree, step->path);
-        const char *fault = node->is_system ? NULL : take_step(model, node, step);
-        if (!fault && strcmp(node->path, step->path) != 0)
+        return fail(error, "the first operation does not mount /");
+    FOR_EACH (op, &plan->mounts) {
+        const struct mock_node *node = tree_node(tree, op->path);
+        const char *fault = node->is_system ? NULL : apply_op(model, node, op);
+        if (!fault && strcmp(node->path, op->path) != 0)
             fault = "its path is not canonical";
         if (fault)
-            return fail(error, "step %td, at %s, cannot be taken: %s", step - plan->mounts.items,
-                        step->path, fault);
+            return fail(error, "operation %td, at %s, cannot be taken: %s", op - plan->mounts.items,
+                        op->path, fault);
     }
     FOR_EACH (node, &tree->nodes)
         model->rights[(*node)->index] = (*node)->is_system ? 0 : rights_at(model, *node);

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "fuzz/resolver/generate.h"
 #include "fuzz/resolver/trial.h"
 
 enum { MAX_MUTATIONS = 3 };
