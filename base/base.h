@@ -265,11 +265,6 @@ int message_await(int channel, int type);
 /* Copies out the error that message_send_error sent. Returns -1, as fail does. */
 int message_to_error(const struct message *message, struct error *error);
 
-/* One packet on a Unix socket, with descriptors. Never raises SIGPIPE. */
-int send_with_fds(int socket, const void *bytes, size_t length, const int *fds, size_t count);
-/* Fills `fds` in order, close-on-exec, and the rest of its `count` places with -1. */
-ssize_t receive_with_fds(int socket, void *bytes, size_t size, int *fds, size_t count);
-
 /* ---- loop.c: the event loop ---- */
 
 /*

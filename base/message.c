@@ -11,7 +11,7 @@ union control {
     char room[CMSG_SPACE(MAX_PASSED_FDS * sizeof(int))];
 };
 
-int send_with_fds(int socket, const void *bytes, size_t length, const int *fds, size_t count)
+static int send_with_fds(int socket, const void *bytes, size_t length, const int *fds, size_t count)
 {
     union control control = {.room = {0}};
     struct iovec data = {(void *)bytes, length};
@@ -31,7 +31,7 @@ int send_with_fds(int socket, const void *bytes, size_t length, const int *fds, 
     return sendmsg(socket, &message, MSG_NOSIGNAL) < 0 ? -1 : 0;
 }
 
-ssize_t receive_with_fds(int socket, void *bytes, size_t size, int *fds, size_t count)
+static ssize_t receive_with_fds(int socket, void *bytes, size_t size, int *fds, size_t count)
 {
     union control control = {.room = {0}};
     struct iovec data = {bytes, size};

@@ -28,8 +28,8 @@
 struct bwrap_child {
     const struct bwrap_sandbox *sandbox;
     const struct bwrap_request *request;
-    int channel; /* to the parent */
-    int self;    /* this process's directory in /proc */
+    int channel; /* It leads to the parent. */
+    int self;    /* This is the process's own directory in /proc. */
     ARRAY(struct text) filters;
 };
 

@@ -23,16 +23,16 @@
 
 enum {
     LOOKUP_ATTEMPTS = 128,
-    OPTION_SIZE_LIMIT = 256, /* fsconfig's limit for one value */
+    OPTION_SIZE_LIMIT = 256, /* fsconfig(2) takes no longer value. */
     NUMBER_SIZE = 24,
 };
 
 struct root_builder {
     const struct bwrap_request *request;
-    int self;    /* this process's directory in /proc */
-    int host;    /* the old root */
-    int root;    /* the topmost mount on "/" */
-    int staging; /* -1 unless an operation needs it */
+    int self;    /* This is the process's own directory in /proc. */
+    int host;    /* This is the old root. */
+    int root;    /* This is the topmost mount on "/". */
+    int staging; /* It is -1 unless an operation needs it. */
     unsigned root_count, staged_count;
 };
 
@@ -202,7 +202,7 @@ static int replace_root(struct root_builder *builder, int *mount)
     return 0;
 }
 
-/* Only a path that ends in "/", "." or ".." can, since a final symlink is never followed. */
+/* A final symlink is never followed, so only a path that ends in "/", "." or ".." can be "/". */
 static bool is_root(const struct root_builder *builder, const char *path, int target)
 {
     const char *name = path_last_name(path);
@@ -395,7 +395,7 @@ static int cover_read_only(struct root_builder *builder, const struct bwrap_op *
 struct overlay {
     int_array fds;
     string_array options;
-    struct text lower; /* the names, with colons between them */
+    struct text lower; /* It has the names, with colons between them. */
     struct arena arena;
 };
 

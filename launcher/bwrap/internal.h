@@ -18,25 +18,25 @@
 #include "base/base.h"
 
 enum {
-    MAX_WORDS = 9000, /* bubblewrap's limit, for the command line and --args together */
-    UNSET = -1,       /* a descriptor, id or mode that no option gave */
+    MAX_WORDS = 9000, /* bubblewrap allows so many in the command line and --args together. */
+    UNSET = -1,       /* This marks a descriptor, ID or mode that no option gave. */
 };
 
 /* One operation on the new root. An option such as --dev expands to several. */
 enum bwrap_op_kind {
-    OP_BIND,        /* the host's `source`, with every mount beneath it */
-    OP_BIND_FD,     /* the same, where `source` must be the file that `fd` has open */
-    OP_BIND_MAGIC,  /* what `fd` has open, which no path but a magic link leads to */
-    OP_BIND_DATA,   /* a new file with `mode` that holds the contents of `fd` */
-    OP_TMPFS,       /* with `mode` and `size` */
-    OP_DEVPTS,      /* private pseudo-terminals */
-    OP_FILE_SYSTEM, /* a new one of the type `source` */
-    OP_OVERLAY,     /* of `layers` */
-    OP_REMOUNT_RO,  /* makes one mount read-only */
-    OP_COVER_RO,    /* binds the path onto itself read-only, if it exists and is writable */
-    OP_DIR,         /* makes a directory with `mode`, unless there is one */
-    OP_SYMLINK,     /* makes a symlink to `source`, unless the same one is there */
-    OP_FILE,        /* writes the contents of `fd` to a file, which gets `mode` if it is new */
+    OP_BIND,        /* Binds the host's `source` recursively. */
+    OP_BIND_FD,     /* Does the same if `source` is still the file that `fd` has open. */
+    OP_BIND_MAGIC,  /* Binds `fd`, a file that only a magic link leads to. */
+    OP_BIND_DATA,   /* Binds a new file with `mode` and the contents of `fd`. */
+    OP_TMPFS,       /* Mounts a tmpfs with `mode` and `size`. */
+    OP_DEVPTS,      /* Mounts a new devpts instance. */
+    OP_FILE_SYSTEM, /* Mounts a new file system of the type `source`. */
+    OP_OVERLAY,     /* Mounts an overlay of `layers`. */
+    OP_REMOUNT_RO,  /* Makes one mount read-only. */
+    OP_COVER_RO,    /* Binds the path onto itself read-only, if it exists and is writable. */
+    OP_DIR,         /* Makes a directory with `mode`, unless there is one. */
+    OP_SYMLINK,     /* Makes a symlink to `source`, unless the same one is there. */
+    OP_FILE,        /* Writes the contents of `fd` to a file, which gets `mode` if it is new. */
     OP_CHMOD,
 };
 
@@ -47,19 +47,20 @@ enum bwrap_op_flag {
 };
 
 struct overlay_layers {
-    const char **lower;       /* the topmost first, then NULL */
-    const char *upper, *work; /* NULL if writes are refused or thrown away */
+    const char **lower;       /* The topmost comes first, and NULL last. */
+    const char *upper, *work; /* They are NULL if writes are refused or thrown away. */
 };
 
 struct bwrap_op {
     enum bwrap_op_kind kind;
     unsigned flags;
-    const char *path; /* in the new root; absolute, with no final slash, but not canonical */
+    const char
+        *path; /* It is absolute in the new root and has no final slash, but is not canonical. */
     const char *source;
     int fd;
     mode_t mode;
-    mode_t parent_mode; /* for the missing ancestors of `path` */
-    uint64_t size;      /* 0 leaves it to the kernel */
+    mode_t parent_mode; /* The missing ancestors of `path` get this. */
+    uint64_t size;      /* 0 leaves it to the kernel. */
     struct overlay_layers *layers;
 };
 
@@ -74,13 +75,13 @@ struct bwrap_warning {
 struct bwrap_request {
     /* The caller sets these two. read_words appends the contents of `fd`, and closes it. */
     int (*read_words)(int fd, struct text *words);
-    const char *terminal; /* that of standard output, or NULL */
+    const char *terminal; /* This is standard output's terminal, or NULL. */
 
     enum request_action action;
     ARRAY(struct bwrap_warning) warnings;
     bool has_level_prefix;
 
-    unsigned unshared, unshared_if_possible; /* CLONE_NEW* flags */
+    unsigned unshared, unshared_if_possible; /* These are CLONE_NEW* flags. */
     int userns_fd, userns2_fd, pidns_fd, userns_block_fd;
     int uid, gid;
     bool disables_userns, asserts_userns_disabled;
@@ -93,11 +94,11 @@ struct bwrap_request {
     const char *argv0, *chdir;
     string_array lock_files;
     int_array filter_fds;
-    bool filters_are_added; /* by --add-seccomp-fd */
+    bool filters_are_added; /* They came from --add-seccomp-fd. */
     int info_fd, status_fd, block_fd, sync_fd;
     bool has_new_session, dies_with_parent, is_pid_1;
 
-    /* --perms, --size and --overlay-src, until the option that they belong to takes them. */
+    /* --perms, --size and --overlay-src wait here for the option that they modify. */
     int next_mode;
     uint64_t next_size;
     string_array next_layers;
@@ -116,18 +117,18 @@ void bwrap_help(struct text *text, const char *program);
 struct bwrap_sandbox {
     const struct bwrap_request *request;
 
-    unsigned namespaces;       /* the CLONE_NEW* flags of those to create */
+    unsigned namespaces;       /* These CLONE_NEW* flags say which to create. */
     bool needs_user_namespace; /* Otherwise a caller with CAP_SYS_ADMIN may go without. */
-    struct ids mapped;         /* the caller's ids in the new user namespace */
-    struct ids final;          /* the command's ids */
+    struct ids mapped;         /* The caller has these IDs in the new user namespace. */
+    struct ids final;          /* The command has these. */
     bool nests;                /* The command gets a second user namespace, with the final ids. */
 
-    uint64_t capabilities;  /* the bounding set, in a new or joined user namespace */
+    uint64_t capabilities;  /* This is the bounding set in a new or joined user namespace. */
     bool sets_capabilities; /* The command has exactly those, not what execve gives its uid. */
 
     bool has_reaper; /* The child stays to reap and to hold locks, and forks the command. */
     const char *program;
-    string_array command;             /* ends in NULL */
+    string_array command;             /* It ends in NULL. */
     string_array working_directories; /* The first that can be entered is used. */
 };
 

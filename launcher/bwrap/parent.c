@@ -32,7 +32,7 @@ struct bwrap_parent {
     struct bwrap_sandbox *sandbox;
     pid_t child;
     int channel;
-    int child_proc; /* the child's directory in /proc */
+    int child_proc; /* This is the child's directory in /proc. */
     bool has_started;
 };
 
