@@ -384,6 +384,7 @@ int git_audit_prepare(struct git_audit *audit, struct error *error)
 void git_audit_run(const struct git_audit *audit)
 {
     walk_trees(audit);
+    git_check_unreserved_names(audit);
     FOR_EACH (work_tree, &audit->work_trees)
         git_report_stale_files(audit, work_tree);
 }

@@ -278,8 +278,9 @@ void git_report_finish(struct git_report *report)
         text_add(&command, "(cd ");
         git_add_word(&command, report->path);
         text_printf(&command, "%s)", report->restore_command.bytes);
-        git_notice(report->audit, "set aside what git could run in %s%s: %s; to restore: %s",
-                   cut ? "..." : "", report->path + cut, report->subjects.bytes,
+        git_notice(report->audit, "set aside what %s could run in %s%s: %s; to restore: %s",
+                   report->tool ? report->tool : "git", cut ? "..." : "", report->path + cut,
+                   report->subjects.bytes,
                    command.length > MAX_COMMAND ? "take " ASIDE " off the files' names"
                                                 : command.bytes);
     }

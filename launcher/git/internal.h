@@ -47,6 +47,7 @@ struct git_report {
     const struct git_audit *audit;
     int fd;
     const char *path;
+    const char *tool; /* It names what would run the files, if that is not git. */
     struct text subjects, restore_command;
     struct arena arena;
 };
@@ -88,6 +89,8 @@ bool git_may_be_hook(const struct dirent *entry);
 void git_check_target(struct git_report *report, const char *path, const char *protected_name);
 /* Does so for core.hooksPath and core.fsmonitor, in a directory that has a .git. */
 void git_check_work_tree(const struct git_audit *audit, int directory, const char *path);
+/* Sets aside whatever has appeared at the Plan's unreserved names. */
+void git_check_unreserved_names(const struct git_audit *audit);
 
 /* ---- repository.c ---- */
 

@@ -7,6 +7,7 @@
  * What the command has changed at such a path is set aside. `git worktree add` checks the hooks out
  * anew, so a copy of the main work tree's protected file stays.
  */
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
@@ -215,4 +216,44 @@ void git_check_work_tree(const struct git_audit *audit, int directory, const cha
             check_command(target, setting->value);
     git_config_free(&config);
     git_report_finish(&report);
+}
+
+/* A parent that is a symlink or cannot be searched may hide anything, so it is set aside whole. */
+static void check_unreserved_name(struct git_report *report, const char *path)
+{
+    const char *parent = arena_copy_part(&report->arena, path, strcspn(path, "/"));
+    struct git_entry entry = {.parent = report->fd, .name = parent, .path = parent};
+    if (!git_lstat(report->fd, parent, &entry.status))
+        return;
+    SCOPED_FD directory = -1;
+    if (S_ISDIR(entry.status.st_mode) && entry.status.st_mode & S_IXUSR) {
+        directory = git_open_path(report->fd, parent);
+        entry = (struct git_entry){.parent = directory, .name = path_last_name(path), .path = path};
+        /* Another run may have started since the parent was made, and reserved the name. */
+        if (!git_lstat(directory, entry.name, &entry.status) || S_ISSOCK(entry.status.st_mode))
+            return;
+    } else if (!S_ISDIR(entry.status.st_mode) && !S_ISLNK(entry.status.st_mode)) {
+        return;
+    }
+    git_set_aside(report, &entry, NULL);
+}
+
+/* Each name is TOP/PARENT/NAME. The top is pinned, so its path still leads to it. */
+void git_check_unreserved_names(const struct git_audit *audit)
+{
+    FOR_EACH (name, &audit->plan->unreserved_names) {
+        struct git_report report = {.audit = audit, .tool = "a coding agent"};
+        char *top = arena_copy_part(&report.arena, *name, path_parent_length(*name));
+        struct stat parent;
+        if (git_lstat(AT_FDCWD, top, &parent) || errno != ENOENT) {
+            top[path_parent_length(top)] = '\0';
+            SCOPED_FD fd = git_open_path(AT_FDCWD, top);
+            if (fd < 0 || faccessat(fd, ".", X_OK, 0) < 0)
+                git_notice(audit, "cannot check %.1024s: %s", *name, strerror(errno));
+            report.path = top;
+            report.fd = fd;
+            check_unreserved_name(&report, *name + strlen(top) + (top[1] != '\0'));
+        }
+        git_report_finish(&report);
+    }
 }

@@ -336,6 +336,22 @@ def test_the_settings_of_agents_are_reserved_only_at_the_top_of_a_project(world)
     assert written(world, beside, "--allow-write=.", "--allow-write=../outside") == []
 
 
+@pytest.mark.parametrize("script, aside", [
+    ("mkdir -p .github/skills/a", ".github/skills.nsbox-aside/a"),
+    ("mkdir -p .github/skills/a; chmod 0 .github", ".github.nsbox-aside"),
+    ("mkdir -p other/skills/a; ln -s other .github", ".github.nsbox-aside~/skills/a")])
+def test_protected_names_in_a_new_github_directory_are_set_aside(world, script, aside):
+    result = world.sh(script, "--allow-write=.")
+    assert result.code == 0 and "set aside what a coding agent could run" in result.err
+    assert world.path(aside).exists() and not world.path(".github/skills").exists()
+
+
+def test_a_new_github_directory_can_hold_workflows_and_exempt_names(world):
+    world.sh("mkdir -p .github/workflows .github/skills", "--allow-write=.",
+             "--unprotect=.github/skills").ok()
+    assert world.path(".github/workflows").exists() and world.path(".github/skills").exists()
+
+
 # How git is configured, and a file that it would then read or run.
 SENT_TO = {
     "hooks": ("git config core.hooksPath tools/hooks; mkdir tools", "tools/hooks/pre-commit"),
