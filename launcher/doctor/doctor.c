@@ -14,7 +14,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "launcher/caller.h"
+#include "launcher/resolve/resolve.h"
 #include "launcher/sandbox/sandbox.h"
 #include "launcher/supervise/supervise.h"
 #include "seccomp/filter.h"

@@ -15,6 +15,11 @@ struct caller {
     int landlock_abi; /* It is 0 if Landlock is absent. */
 };
 
+int caller_describe(struct caller *caller, const char *start_directory, struct arena *arena,
+                    struct error *error);
+/* Checks that the standard streams and the kept descriptors are fit to hand to the command. */
+int caller_check_descriptors(const int_array *kept, struct error *error);
+
 enum file_type { FILE_REGULAR, FILE_DIRECTORY, FILE_SYMLINK, FILE_SOCKET, FILE_DEVICE, FILE_OTHER };
 
 struct file_status {
