@@ -71,6 +71,8 @@ static void describe_filters(struct text *text, const struct plan *plan)
     text_add(text,
              "  namespaces: no user or mount namespace, mount, keyring or faked terminal input\n");
     text_add(text, "  also refused: snapshots, file handles and rare calls such as bpf\n");
+    if (plan->allows_user_namespaces)
+        text_add(text, "  allowed: nested user namespaces, but no mounts in them\n");
     FOR_EACH (call, &plan->allowed_syscalls)
         add_line(text, "allowed system call: ", *call);
 }

@@ -130,6 +130,7 @@ struct plan {
     const char *working_directory;
     int_array kept_fds;
     string_array allowed_syscalls; /* The filters would otherwise refuse these. */
+    bool allows_user_namespaces;
     limit_rules limits;
     int64_t timeout_ms;
 

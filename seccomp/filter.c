@@ -24,6 +24,7 @@ static const struct named_filter {
     [FILTER_SOCKETS] = {"sockets", PROGRAM(sockets)},
     [FILTER_SOCKETS_WITH_UNIX] = {"sockets", PROGRAM(sockets_with_unix)},
     [FILTER_NAMESPACES] = {"namespaces", PROGRAM(namespaces)},
+    [FILTER_NESTED_NAMESPACES] = {"namespaces", PROGRAM(nested_namespaces)},
     [FILTER_SHARED_GROUP] = {"process group", PROGRAM(shared_group)},
     [FILTER_BRIDGE] = {"bridge", PROGRAM(bridge)},
     [FILTER_OBSERVER] = {"observer", PROGRAM(observer)},
@@ -73,9 +74,11 @@ const char *filter_optional_call(const char *name, struct error *error)
     return NULL;
 }
 
-int filter_install_namespaces(const string_array *allowed_calls, struct error *error)
+int filter_install_namespaces(bool allows_nesting, const string_array *allowed_calls,
+                              struct error *error)
 {
-    struct named_filter filter = filters[FILTER_NAMESPACES];
+    struct named_filter filter =
+        filters[allows_nesting ? FILTER_NESTED_NAMESPACES : FILTER_NAMESPACES];
     struct text code = {0};
     FOR_EACH (call, allowed_calls) {
         const struct exemption *exemption = find_exemption(*call);

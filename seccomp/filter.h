@@ -12,9 +12,10 @@ enum filter {
     FILTER_SOCKETS,
     FILTER_SOCKETS_WITH_UNIX, /* It replaces FILTER_SOCKETS if Unix sockets are allowed. */
     FILTER_NAMESPACES,
-    FILTER_SHARED_GROUP, /* It refuses kill(0) where Landlock cannot scope signals. */
-    FILTER_BRIDGE,       /* It is the allow list of the network bridge. */
-    FILTER_OBSERVER,     /* passes write-intent calls to a listener */
+    FILTER_NESTED_NAMESPACES, /* It replaces that if user namespaces are allowed. */
+    FILTER_SHARED_GROUP,      /* It refuses kill(0) where Landlock cannot scope signals. */
+    FILTER_BRIDGE,            /* It is the allow list of the network bridge. */
+    FILTER_OBSERVER,          /* passes write-intent calls to a listener */
 };
 
 /*
@@ -30,7 +31,8 @@ struct exemption {
 int filter_install(enum filter filter, struct error *error);
 /* Returns the call's canonical name if allow_syscalls may name it, or else NULL and an error. */
 const char *filter_optional_call(const char *name, struct error *error);
-/* Installs FILTER_NAMESPACES, without its rules for these optional calls. */
-int filter_install_namespaces(const string_array *allowed_calls, struct error *error);
+/* Installs one of the two namespace filters, without its rules for these optional calls. */
+int filter_install_namespaces(bool allows_nesting, const string_array *allowed_calls,
+                              struct error *error);
 /* Installs FILTER_OBSERVER and returns its listener. Allocates nothing. */
 int filter_install_observer(struct error *error);

@@ -247,6 +247,7 @@ int write_process(struct resolver *resolver)
     plan->timeout_ms = process->timeout_ms;
     FOR_EACH (fd, &process->keep_fds)
         ARRAY_PUSH(&plan->kept_fds, *fd);
+    plan->allows_user_namespaces = process->allow_nested_user_namespaces;
     FOR_EACH (call, &process->allow_syscalls)
         ARRAY_PUSH(&plan->allowed_syscalls, plan_copy(resolver, *call));
     FOR_EACH (limit, &process->limits)

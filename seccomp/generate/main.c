@@ -110,6 +110,7 @@ int main(int argc, char **argv)
         print_filter("sockets", &sockets_table, target);
         print_filter("sockets_with_unix", &sockets_with_unix_table, target);
         print_filter("namespaces", &namespaces_table, target);
+        print_filter("nested_namespaces", &nested_namespaces_table, target);
         print_exemptions(&namespaces_table, target);
         print_filter("shared_group", &shared_group_table, target);
         print_filter("bridge", &bridge_table, target);

@@ -9,7 +9,6 @@
 #include "seccomp/generate/rules.h"
 
 #define NETWORK_FAMILIES (MEMBER(AF_INET) | MEMBER(AF_INET6) | MEMBER(AF_NETLINK))
-#define NEW_PRIVILEGES (CLONE_NEWUSER | CLONE_NEWNS)
 
 enum { SOCKET_TYPE_BITS = 0xf };
 /* The types of ioctl requests. Not all of their headers come with the kernel's. */
@@ -39,9 +38,18 @@ static const struct rule sockets_with_unix[] = {
     {"io_uring_register", REFUSE, ALWAYS},
 };
 
+/*
+ * allow_nested_user_namespaces skips the first two rules. The capabilities that a new user
+ * namespace gives do not extend to the sandbox's mounts, and every mount call stays refused.
+ */
+enum { USER_NAMESPACE_RULES = 2 };
+
 static const struct rule namespaces[] = {
-    {"unshare", REFUSE, IF_ANY_BIT(0, NEW_PRIVILEGES)},
-    {"clone", REFUSE, IF_ANY_BIT(0, NEW_PRIVILEGES)},
+    {"unshare", REFUSE, IF_ANY_BIT(0, CLONE_NEWUSER)},
+    {"clone", REFUSE, IF_ANY_BIT(0, CLONE_NEWUSER)},
+
+    {"unshare", REFUSE, IF_ANY_BIT(0, CLONE_NEWNS)},
+    {"clone", REFUSE, IF_ANY_BIT(0, CLONE_NEWNS)},
     /* A filter cannot read clone3's flags, which are in memory. On ENOSYS, libc uses clone. */
     {"clone3", PRETEND_ABSENT, ALWAYS},
     {"setns", REFUSE, ALWAYS},
@@ -134,4 +142,8 @@ const struct table sockets_with_unix_table = {sockets_with_unix, COUNT_OF(socket
 const struct table namespaces_table = {namespaces, COUNT_OF(namespaces), .otherwise = ALLOW,
                                        .optional_calls = optional_calls,
                                        .optional_count = COUNT_OF(optional_calls)};
+const struct table nested_namespaces_table = {namespaces + USER_NAMESPACE_RULES,
+                                              COUNT_OF(namespaces) - USER_NAMESPACE_RULES,
+                                              .otherwise = ALLOW, .optional_calls = optional_calls,
+                                              .optional_count = COUNT_OF(optional_calls)};
 const struct table shared_group_table = {shared_group, COUNT_OF(shared_group), .otherwise = ALLOW};

@@ -155,3 +155,29 @@ def test_x32_is_killed(world):
     getpid = calls.numbers("native")["getpid"]
     world.run(world.program("call"), getpid).ok()
     assert world.run(world.program("call"), getpid | 0x40000000).code == -signal.SIGSYS
+
+
+@each_abi
+def test_nesting_allows_user_namespaces_and_no_mounts(world, abi):
+    check(world, abi, {
+        ("unshare", NEWUSER): "ok",
+        ("unshare", NEWUSER | NEWNS): "EPERM",
+        ("clone", NEWUSER | NEWNS | THREAD): "EPERM",
+        **{(name, CLOSED, CLOSED): "EPERM" for name in ["setns", "mount", "open_tree", "bpf"]},
+    }, "--allow-nested-user-namespaces")
+
+
+@pytest.mark.only_as("user")  # Mapping root's id needs CAP_SETFCAP, which the command never has.
+def test_the_rules_hold_for_the_root_of_a_nested_namespace(world):
+    world.files("key secret/key locked/key .env .git/config")
+    world.path("locked").chmod(0)
+    world.cleanups.callback(world.path("locked").chmod, 0o700)
+    script = """set +e; id -u; echo new > new
+        cat key secret/key locked/key; umount secret; mv secret moved; chroot . true
+        echo changed | tee .env .git/config ../outside/new > /dev/null; ls secret"""
+    rules = ["--allow-write=.", "--deny-write=.env", "--deny-read=key", "--deny-read=secret",
+             "--deny-read=locked/key", "--allow-nested-user-namespaces", "--"]
+    assert world.run(*rules, "unshare", "-Urnpf", "sh", "-c", script).out == "0\n"
+    assert [world.read(name) for name in ("new", ".env", ".git/config")] == [
+        "new\n", ".env", ".git/config"]
+    assert world.path("secret/key").exists() and not list(world.outside.iterdir())

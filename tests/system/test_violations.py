@@ -241,3 +241,12 @@ def test_a_proc_of_another_pid_namespace_is_not_trusted(world):
     assert result.err.startswith("nsbox: file reports are off") and result.err.count("\n") == 1
     result = world.sh(script, *FLAGS, through=["unshare", "--pid", "--fork", "--mount-proc"])
     assert paths(world, result) == ["outside/x"]
+
+
+def test_ignored_refusals_stay_refused_but_are_not_reported(world):
+    script = "mkdir ../outside/__pycache__ ../outside/a.pyc ../outside/real"
+    assert len(refused_paths(world, script)) == 3
+    ignore = ["--ignore-violations=**/__pycache__/**", "--ignore-violations=*.pyc"]
+    assert refused_paths(world, script, *ignore) == ["outside/real"]
+    assert refused_paths(world, script, "--ignore-violations=outside", "--suggest") == []
+    assert not list(world.outside.iterdir())
