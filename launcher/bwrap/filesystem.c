@@ -38,11 +38,10 @@ struct root_builder {
 
 /* Sources. */
 
-/* An optional source that does not exist becomes NULL. */
-static int resolve_source(const char **source, bool is_optional, struct error *error)
+static int resolve_source(const char **source, struct error *error)
 {
     const char *found = realpath(*source, NULL);
-    if (!found && !(is_optional && errno == ENOENT))
+    if (!found)
         return fail_errno(error, "Can't find source path %s", *source);
     *source = found;
     return 0;
@@ -50,11 +49,11 @@ static int resolve_source(const char **source, bool is_optional, struct error *e
 
 static int resolve_layers(struct overlay_layers *layers, struct error *error)
 {
-    if (layers->upper && (resolve_source(&layers->upper, false, error) < 0 ||
-                          resolve_source(&layers->work, false, error) < 0))
+    if (layers->upper &&
+        (resolve_source(&layers->upper, error) < 0 || resolve_source(&layers->work, error) < 0))
         return -1;
     for (const char **lower = layers->lower; *lower; lower++)
-        if (resolve_source(lower, false, error) < 0)
+        if (resolve_source(lower, error) < 0)
             return -1;
     return 0;
 }
@@ -70,17 +69,24 @@ static void choose_proc(const struct bwrap_request *request, struct bwrap_op *op
 }
 
 /*
+ * An optional source that does not exist becomes NULL.
+ *
  * A magic link in /proc can lead to a file that has no path, such as a namespace; see symlink(7).
  * realpath(3) then fails with ENOENT, but open(2) works. bubblewrap binds such a source only for
  * the -try options, and Flatpak relies on that for /proc/self/ns/user.
  */
-static int open_magic_source(struct bwrap_op *op, const char *given, struct error *error)
+static int resolve_bind_source(struct bwrap_op *op, struct error *error)
 {
-    op->fd = open(given, O_PATH | O_CLOEXEC);
+    if (resolve_source(&op->source, error) == 0)
+        return 0;
+    if (!(op->flags & OP_OPTIONAL) || error->errno_value != ENOENT)
+        return -1;
+    op->fd = open(op->source, O_PATH | O_CLOEXEC);
     if (op->fd >= 0)
         op->kind = OP_BIND_MAGIC;
     else if (errno != ENOENT)
-        return fail_errno(error, "Can't find source path %s", given);
+        return fail_errno(error, "Can't find source path %s", op->source);
+    op->source = NULL;
     return 0;
 }
 
@@ -101,9 +107,7 @@ static int resolve_sources(const struct bwrap_request *request, struct error *er
         const char *given = op->source;
         if (last_found && strcmp(given, last_given) == 0)
             op->source = last_found;
-        else if (resolve_source(&op->source, op->flags & OP_OPTIONAL, error) < 0)
-            return -1;
-        if (!op->source && open_magic_source(op, given, error) < 0)
+        else if (resolve_bind_source(op, error) < 0)
             return -1;
         last_given = given;
         last_found = op->source;
