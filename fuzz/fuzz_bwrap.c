@@ -72,6 +72,18 @@ static void describe(struct text *text, const struct bwrap_request *request)
         text_printf(text, "%s\n", *variable);
 }
 
+static void request_free(struct bwrap_request *request)
+{
+    ARRAY_FREE(&request->warnings);
+    ARRAY_FREE(&request->ops);
+    ARRAY_FREE(&request->command);
+    ARRAY_FREE(&request->environment);
+    ARRAY_FREE(&request->lock_files);
+    ARRAY_FREE(&request->filter_fds);
+    ARRAY_FREE(&request->next_layers);
+    arena_free(&request->arena);
+}
+
 static void check_same_when_listed(const struct bwrap_request *direct, char *const *words,
                                    size_t count)
 {
@@ -103,18 +115,6 @@ static void check_request(const struct bwrap_request *request, char *const *word
         has_list |= strcmp(words[i], "--args") == 0;
     if (!has_list && !has_spare_modifier && option_words + 3 <= MAX_WORDS)
         check_same_when_listed(request, words, option_words);
-}
-
-static void request_free(struct bwrap_request *request)
-{
-    ARRAY_FREE(&request->warnings);
-    ARRAY_FREE(&request->ops);
-    ARRAY_FREE(&request->command);
-    ARRAY_FREE(&request->environment);
-    ARRAY_FREE(&request->lock_files);
-    ARRAY_FREE(&request->filter_fds);
-    ARRAY_FREE(&request->next_layers);
-    arena_free(&request->arena);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
