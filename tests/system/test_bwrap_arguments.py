@@ -206,8 +206,8 @@ def random_option(dice, index):
     return dice.choice([
         f"--{dice.choice(['', 'ro-', 'dev-'])}bind {source} {path}",
         f"--{dice.choice(['', 'ro-', 'dev-'])}bind-try {dice.choice([source, 'absent'])} {path}",
-        f"--{dice.choice(['', 'ro-'])}bind-fd {{{dice.choice(['directory',
-                                                              'file'])}{index}}} {path}",
+        f"--{dice.choice(['', 'ro-'])}bind-fd "
+        f"{{{dice.choice(['directory', 'file'])}{index}}} {path}",
         f"{perms} --{dice.choice(['', 'ro-'])}bind-data {{data{index}}} {path}",
         f"{perms} --file {{data{index}}} {path}",
         f"{perms} --dir {path}",
