@@ -63,8 +63,9 @@ static bool is_out_of_reach(const struct mock_node *directory)
 static bool may_refuse(const struct trial *trial)
 {
     const struct mock_tree *tree = &trial->tree;
+    /* The policy files are empty, which is valid INI but not valid JSON. */
     FOR_EACH (file, &tree->policy_files)
-        if (!tree->caller_is_root && is_out_of_reach(*file))
+        if (strstr((*file)->name, ".json") || (!tree->caller_is_root && is_out_of_reach(*file)))
             return true;
     FOR_EACH (step, &trial->launches[AS_WRITTEN].plan.mounts)
         if ((step->kind == MOUNT_BIND || step->kind == MOUNT_TMPFS) &&

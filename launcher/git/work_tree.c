@@ -247,12 +247,14 @@ void git_check_unreserved_names(const struct git_audit *audit)
         struct stat parent;
         if (git_lstat(AT_FDCWD, top, &parent) || errno != ENOENT) {
             top[path_parent_length(top)] = '\0';
-            SCOPED_FD fd = git_open_path(AT_FDCWD, top);
-            if (fd < 0 || faccessat(fd, ".", X_OK, 0) < 0)
-                git_notice(audit, "cannot check %.1024s: %s", *name, strerror(errno));
+            int mode;
             report.path = top;
-            report.fd = fd;
-            check_unreserved_name(&report, *name + strlen(top) + (top[1] != '\0'));
+            report.fd = git_open_directory(AT_FDCWD, top, &mode);
+            if (report.fd < 0)
+                git_notice(audit, "cannot check %.1024s: %s", *name, strerror(errno));
+            else
+                check_unreserved_name(&report, *name + strlen(top) + (top[1] != '\0'));
+            git_close_directory(&report.fd, mode);
         }
         git_report_finish(&report);
     }
