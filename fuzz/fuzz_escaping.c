@@ -10,7 +10,7 @@
 enum { REPLACEMENT = 0xfffd };
 
 /* -1 for a byte that starts no character. */
-static long take_character(const char **at)
+static long take_code_point(const char **at)
 {
     wchar_t code;
     size_t length = mbrtowc(&code, *at, strnlen(*at, 4), &(mbstate_t){0});
@@ -39,7 +39,7 @@ static bool take(const char **at, const char *expected)
 static void check_printable(const char *at)
 {
     while (*at) {
-        long code = take_character(&at);
+        long code = take_code_point(&at);
         assert(code >= ' ' && (code < 0x7f || code > 0x9f));
         assert((code < 0x2028 || code > 0x202e) && (code < 0x2066 || code > 0x2069));
     }
@@ -53,12 +53,12 @@ static void check_json(const char *name)
     const char *at = json.bytes;
     assert(take(&at, "\""));
     while (*name) {
-        long wanted = take_character(&name);
+        long wanted = take_code_point(&name);
         if (take(&at, "\\u")) {
             assert(take_hex(&at, 4) == (wanted < 0 ? REPLACEMENT : wanted));
         } else {
             assert(take(&at, "\\") == (wanted == '"' || wanted == '\\'));
-            assert(take_character(&at) == wanted);
+            assert(take_code_point(&at) == wanted);
         }
     }
     assert(strcmp(at, "\"") == 0);

@@ -8,13 +8,6 @@
 #include "fuzz/harness.h"
 #include "launcher/resolve/resolve.h"
 
-static bool is_ascii(const char *string)
-{
-    while (*string && (unsigned char)*string < 0x80)
-        string++;
-    return !*string;
-}
-
 /* Leaves out what POSIX leaves open: a final backslash, an open set, and classes in a set. */
 static bool has_one_meaning(const char *pattern)
 {
