@@ -29,12 +29,14 @@ enum host_pattern_kind {
     PATTERN_EXACT,      /* name, IPv4 or [IPv6] */
     PATTERN_SUBDOMAINS, /* *.name */
     PATTERN_ANY,        /* * */
+    PATTERN_RANGE,      /* ADDRESS/BITS */
 };
 
 struct host_pattern {
     enum host_pattern_kind kind;
     struct host host;
-    uint16_t port; /* Zero matches every port. */
+    uint16_t port;   /* Zero matches every port. */
+    unsigned prefix; /* A range has this many of 128 bits, and `host` is its first address. */
 };
 
 /* Accepts a name, IPv4 in any spelling that getaddrinfo reads, and IPv6 in optional brackets. */
@@ -52,6 +54,8 @@ int host_pattern_parse(struct host_pattern *pattern, const char *string, struct 
 bool address_is_ipv4(const struct address *address);
 /* Takes four bytes in network order. */
 struct address address_from_ipv4(const void *bytes);
+/* Returns the address with every bit after the prefix cleared. */
+struct address address_masked(const struct address *address, unsigned prefix);
 bool address_in_range(const struct address *address, const struct address_range *range);
 /* Accepts ADDRESS or ADDRESS/BITS. */
 int address_range_parse(struct address_range *range, const char *string, struct error *error);
@@ -105,6 +109,7 @@ struct bridge_rule {
 };
 
 struct publish_rule {
+    struct host host; /* Unless this is an address, the port is on the host's loopback. */
     uint16_t host_port, inside_port;
     const char *origin;
 };

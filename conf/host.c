@@ -30,6 +30,14 @@ bool address_in_range(const struct address *address, const struct address_range 
     return !rest || (address->bytes[whole] ^ range->first.bytes[whole]) >> (8 - rest) == 0;
 }
 
+struct address address_masked(const struct address *address, unsigned prefix)
+{
+    struct address masked = *address;
+    for (unsigned bit = prefix; bit < 128; bit++)
+        masked.bytes[bit / 8] &= (uint8_t) ~(0x80U >> bit % 8);
+    return masked;
+}
+
 void host_from_address(struct host *host, const struct address *address)
 {
     *host = (struct host){.is_address = true, .address = *address};
@@ -147,6 +155,11 @@ static int require_plain_ipv4(const struct host *host, const char *written, stru
         starts_with(written, host->name) && !isalnum((unsigned char)written[strlen(host->name)]);
     if (!host->is_address || is_plain || written[0] == '[')
         return 0;
+    if (!strchr(written, '.'))
+        return fail(error,
+                    "a bare number is not a host (it would be the address %s); write a name, all "
+                    "four numbers of an address, or HOST:PORT",
+                    host->name);
     return fail(error, "this would be the address %s; write all four numbers, in plain decimal",
                 host->name);
 }
@@ -157,7 +170,7 @@ static const char *pattern_mistake(const char *string)
     if (strstr(string, "://"))
         return "a URL is not a domain; write the host alone, such as example.com";
     if (strchr(string, '/'))
-        return "a rule covers a whole host, and takes no path or address range";
+        return "a rule covers a whole host, and takes no path";
     if (strpbrk(string, " \t"))
         return "a host holds no space; put a comma between two hosts";
     if (strchr(string, ':') && string[0] != '[' && host_parse(&host, string, strlen(string)))
@@ -171,11 +184,40 @@ static const char *pattern_mistake(const char *string)
     return "expected name, *.name, *, IPv4 or [IPv6], with an optional :port from 1 to 65535";
 }
 
+static bool starts_with_address(const char *string, size_t length)
+{
+    struct host host;
+    return host_parse(&host, string, length) && host.is_address;
+}
+
+/* Reads ADDRESS/BITS[:PORT]. A range of one address is the same as that address. */
+static int parse_range_pattern(struct host_pattern *pattern, const char *string,
+                               struct error *error)
+{
+    char copy[INET6_ADDRSTRLEN + sizeof "[]/128"];
+    struct address_range range;
+    size_t range_end = (size_t)(strchrnul(strchr(string, '/'), ':') - string);
+    if (!copy_lower_case(copy, sizeof copy, string, range_end) ||
+        !parse_port_after(&pattern->port, string, strlen(string), range_end))
+        return fail(error,
+                    "expected a range such as 10.0.0.0/8, with an optional :port from 1 to 65535");
+    if (address_range_parse(&range, copy, error) < 0)
+        return -1;
+    host_from_address(&pattern->host, &range.first);
+    if (range.prefix < 128) {
+        pattern->kind = PATTERN_RANGE;
+        pattern->prefix = range.prefix;
+    }
+    return 0;
+}
+
 int host_pattern_parse(struct host_pattern *pattern, const char *string, struct error *error)
 {
     size_t length = strlen(string);
     size_t host_end = host_length(string, length);
     *pattern = (struct host_pattern){.kind = PATTERN_EXACT};
+    if (strchr(string, '/') && starts_with_address(string, strcspn(string, "/")))
+        return parse_range_pattern(pattern, string, error);
     bool valid = parse_port_after(&pattern->port, string, length, host_end);
     if (host_end == 1 && string[0] == '*') {
         pattern->kind = PATTERN_ANY;
@@ -203,7 +245,6 @@ int address_range_parse(struct address_range *range, const char *string, struct 
         !parse_number(string + length + 1, strlen(string + length + 1), most, &bits))
         return fail(error, "the prefix length must be 0 to %llu", most);
     *range = (struct address_range){host.address, (unsigned)(128 - most + bits)};
-    for (unsigned bit = range->prefix; bit < 128; bit++)
-        range->first.bytes[bit / 8] &= (uint8_t) ~(0x80U >> bit % 8);
+    range->first = address_masked(&range->first, range->prefix);
     return is_ipv6 ? 0 : require_plain_ipv4(&host, string, error);
 }

@@ -117,15 +117,32 @@ int read_bridge(struct draft *draft, const struct item *item, struct error *erro
     return 0;
 }
 
+/* Reads HOSTPORT or ADDRESS:HOSTPORT. The address must be spelt as it is meant, like a rule's. */
+static bool parse_outside(struct publish_rule *rule, const char *text)
+{
+    struct host_pattern place;
+    struct error ignored;
+    if (port_parse(&rule->host_port, text, strlen(text)))
+        return true;
+    if (host_pattern_parse(&place, text, &ignored) < 0 || place.kind != PATTERN_EXACT)
+        return false;
+    if (place.host.is_address)
+        rule->host = place.host;
+    rule->host_port = place.port;
+    return place.port && (place.host.is_address || strcmp(place.host.name, "localhost") == 0);
+}
+
 int read_published(struct draft *draft, const struct item *item, struct error *error)
 {
     struct publish_rule rule = {.origin = item->origin};
     const char *value = item_value(draft, item);
-    size_t length = strcspn(value, ":");
-    const char *inside = value[length] ? value + length + 1 : value;
-    if (!port_parse(&rule.host_port, value, length) ||
-        !port_parse(&rule.inside_port, inside, strlen(inside)))
-        return fail(error, "expected PORT or HOSTPORT:PORT, each from 1 to 65535");
+    const char *colon = strrchr(value, ':');
+    const char *inside = colon ? colon + 1 : value;
+    const char *outside =
+        colon ? arena_copy_part(&draft->policy->arena, value, (size_t)(colon - value)) : value;
+    if (!parse_outside(&rule, outside) || !port_parse(&rule.inside_port, inside, strlen(inside)))
+        return fail(error, "expected PORT, HOSTPORT:PORT or ADDRESS:HOSTPORT:PORT, with IPv6 in "
+                           "brackets and ports from 1 to 65535");
     ARRAY_PUSH(&draft->policy->network.published, rule);
     return 0;
 }
@@ -345,6 +362,8 @@ static int finish_published(struct network_policy *network, struct port_table *p
     size_t kept = 0;
     FOR_EACH (rule, &network->published) {
         const struct publish_rule *earlier = ports->outside[rule->host_port];
+        if (earlier && strcmp(earlier->host.name, rule->host.name) != 0)
+            earlier = NULL; /* If the two addresses overlap, bind(2) says so. */
         if (is_proxy_port(rule->inside_port) || ports->inside[rule->inside_port])
             return fail(error, "%s: publish: port %u inside is taken by the proxy or a bridge",
                         rule->origin, rule->inside_port);

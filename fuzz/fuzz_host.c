@@ -29,6 +29,13 @@ static void check_pattern(const char *string)
     uint16_t port;
     if (host_pattern_parse(&pattern, string, &error) < 0)
         return;
+    if (strchr(string, '/')) {
+        struct address first = address_masked(&pattern.host.address, pattern.prefix);
+        assert(pattern.host.is_address && pattern.prefix < 128);
+        assert(pattern.kind == PATTERN_EXACT ||
+               memcmp(&first, &pattern.host.address, sizeof first) == 0);
+        return;
+    }
     assert((pattern.kind == PATTERN_EXACT) == (string[0] != '*'));
     if (pattern.kind == PATTERN_ANY) {
         assert(string[1] == (pattern.port ? ':' : '\0'));

@@ -5,10 +5,17 @@
 
 static void add_pattern(struct text *text, const struct host_pattern *pattern)
 {
-    static const char *const prefixes[] = {
-        [PATTERN_EXACT] = "", [PATTERN_SUBDOMAINS] = "*.", [PATTERN_ANY] = "*"};
+    static const char *const prefixes[] = {[PATTERN_EXACT] = "",
+                                           [PATTERN_SUBDOMAINS] = "*.",
+                                           [PATTERN_ANY] = "*",
+                                           [PATTERN_RANGE] = ""};
     text_add(text, prefixes[pattern->kind]);
-    text_add_authority(text, &pattern->host, pattern->port);
+    text_add_authority(text, &pattern->host, 0);
+    if (pattern->kind == PATTERN_RANGE)
+        text_printf(text, "/%u",
+                    pattern->prefix - (address_is_ipv4(&pattern->host.address) ? 96 : 0));
+    if (pattern->port)
+        text_printf(text, ":%u", pattern->port);
 }
 
 static void add_endpoint(struct text *text, const struct endpoint *endpoint)
@@ -119,6 +126,8 @@ void netbridge_describe(struct text *text, const struct network_plan *plan)
     }
     FOR_EACH (rule, &plan->published) {
         text_printf(text, "  publish port %u as %u", rule->inside_port, rule->host_port);
+        if (rule->host.is_address)
+            text_printf(text, " on %s", rule->host.name);
         end_line(text, rule->origin);
     }
 }

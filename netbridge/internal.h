@@ -45,6 +45,7 @@ struct bridge_report {
 struct rule_table {
     const struct domain_rule **slots;
     size_t count, size;
+    bool has_prefix[128]; /* Some range has a prefix of this length. */
 };
 
 enum { USUAL_PORT_COUNT = 3 };
@@ -133,6 +134,9 @@ struct listener_spec {
     struct service service;
     struct address address;
     uint16_t port;
+    const struct host_pattern
+        *range;       /* If this is set, it listens on every address for its sake. */
+    bool is_required; /* The user named the address, so a lack of IPv6 is a failure. */
     const char *origin;
     int fd; /* It is -1 until it is open, and for good if it needs an IPv6 that is not there. */
 };

@@ -36,12 +36,12 @@ static bool is_published(const listener_specs *specs, uint16_t inside_port)
     return false;
 }
 
-/* This and the next three return false if the listeners do not fit. */
+/* This and the other add functions return false if the listeners do not fit. */
 static bool add(listener_specs *specs, struct listener_spec spec, const struct address *address)
 {
     spec.address = *address;
     spec.fd = -1;
-    if (spec.service.kind == SERVICE_DIRECT && find(specs, address, spec.port))
+    if (spec.service.kind == SERVICE_DIRECT && !spec.range && find(specs, address, spec.port))
         return true;
     if (specs->count == MAX_LISTENERS)
         return false;
@@ -66,6 +66,28 @@ static bool add_direct(listener_specs *specs, const struct domain_rule *rule, ui
     return host->is_address ? add(specs, spec, &host->address) : add_on_loopback(specs, spec);
 }
 
+/*
+ * A range has too many addresses to listen on each, so its listeners take a port on all of them.
+ * A server inside cannot have that port then, so ports that other rules name are left alone.
+ */
+static bool add_range(listener_specs *specs, const struct domain_rule *rule,
+                      const struct rules *rules)
+{
+    const struct host_pattern *range = &rule->pattern;
+    const uint16_t *ports = range->port ? &range->port : rules->ports.items;
+    size_t count = range->port ? 1 : USUAL_PORT_COUNT;
+    for (size_t i = 0; i < count; i++) {
+        struct listener_spec spec = {.service = {.kind = SERVICE_DIRECT, .port = ports[i]},
+                                     .port = ports[i],
+                                     .range = range,
+                                     .origin = rule->origin};
+        if (!is_published(specs, ports[i]) &&
+            !add(specs, spec, address_is_ipv4(&range->host.address) ? &any_ipv4 : &any_ipv6))
+            return false;
+    }
+    return true;
+}
+
 static bool names_loopback_port(const struct host_pattern *pattern)
 {
     return pattern->kind == PATTERN_EXACT && pattern->port && host_is_loopback(&pattern->host);
@@ -83,6 +105,8 @@ static bool add_for_rule(listener_specs *specs, const struct domain_rule *rule,
                          const struct rules *rules)
 {
     const struct host_pattern *pattern = &rule->pattern;
+    if (pattern->kind == PATTERN_RANGE)
+        return host_is_loopback(&pattern->host) || add_range(specs, rule, rules);
     if (!names_loopback_port(pattern) &&
         !(pattern->host.is_address && can_be_local(&pattern->host.address)))
         return true;
@@ -138,8 +162,10 @@ static int plan_published(listener_specs *specs, const struct network_plan *plan
         struct listener_spec spec = {
             .service = {.kind = SERVICE_PUBLISHED, .port = rule->inside_port},
             .port = rule->host_port,
+            .is_required = rule->host.is_address,
             .origin = rule->origin};
-        if (!add_on_loopback(specs, spec))
+        if (!(spec.is_required ? add(specs, spec, &rule->host.address)
+                               : add_on_loopback(specs, spec)))
             return too_many(rule->origin, error);
     }
     return 0;
@@ -182,7 +208,17 @@ static int socket_for(const struct listener_spec *spec)
     return socket_open(address_family(&spec->address), type);
 }
 
-/* Takes the socket, which may be -1 with errno set. A host without IPv6 is not a failure. */
+/* Whether errno says only that there is no IPv6, or that a range's listener shares this port. */
+static bool can_do_without(const struct listener_spec *spec)
+{
+    if (errno == EADDRINUSE)
+        return spec->service.kind == SERVICE_DIRECT &&
+               address_classify(&spec->address) != ADDRESS_LOOPBACK;
+    return (errno == EAFNOSUPPORT || errno == EADDRNOTAVAIL) && !address_is_ipv4(&spec->address) &&
+           !spec->is_required;
+}
+
+/* Takes the socket, which may be -1 with errno set. */
 static int bind_listener(struct listener_spec *spec, int fd, struct error *error)
 {
     struct socket_address place = socket_address_of(&spec->address, spec->port);
@@ -192,7 +228,7 @@ static int bind_listener(struct listener_spec *spec, int fd, struct error *error
                            : socket_listen(fd, &spec->address, spec->port)) == 0)
         return 0;
     close_fd(&spec->fd);
-    if (!address_is_ipv4(&spec->address) && (errno == EAFNOSUPPORT || errno == EADDRNOTAVAIL))
+    if (can_do_without(spec))
         return 0;
     struct host host;
     host_from_address(&host, &spec->address);
@@ -222,6 +258,10 @@ int listeners_plan(listener_specs *specs, const struct network_plan *plan, struc
 /* Makes the listener's address a local one of the sandbox, so that it can be bound. */
 static int make_local(const struct listener_spec *spec, int routing)
 {
+    const struct host_pattern *range = spec->range;
+    if (range)
+        return routing_add_local_route(routing,
+                                       &(struct address_range){range->host.address, range->prefix});
     if (address_classify(&spec->address) == ADDRESS_LOOPBACK)
         return 0;
     return routing_add_to_loopback(routing, &(struct address_range){spec->address, 128});

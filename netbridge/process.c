@@ -118,9 +118,13 @@ static void accepted(struct listener *listener, int fd)
         &CONTAINER_OF(listener, struct bridge_listener, listener)->spec;
     struct service service = spec->service;
     struct host local;
-    if (!service.host) { /* A bridged or published port goes by its address in messages. */
-        host_from_address(&local, &spec->address);
-        service.host = &local;
+    if (!service.host) {
+        /* If this fails, the address stays the unspecified one, which the guard refuses. */
+        struct address dialled = spec->address;
+        if (spec->range)
+            (void)socket_local_address(fd, &dialled);
+        host_from_address(&local, &dialled);
+        service.host = stub_real_host(bridge->stub, &local);
     }
     connection_open(bridge, fd, &service);
 }

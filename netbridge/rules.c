@@ -16,15 +16,27 @@
 const char reason_malformed[] = "malformed host";
 static const uint16_t usual_ports[USUAL_PORT_COUNT] = {80, 443, 22};
 
-/* Returns the slot that holds this pattern's rule, or the empty one where it belongs. */
-static const struct domain_rule **slot_for(const struct rule_table *table,
-                                           enum host_pattern_kind kind, const char *name,
-                                           uint16_t port)
+/* A pattern as the table compares it. The prefix is 0 unless it is a range. */
+struct rule_key {
+    enum host_pattern_kind kind;
+    const char *name;
+    unsigned prefix;
+    uint16_t port;
+};
+
+static bool has_key(const struct host_pattern *pattern, struct rule_key key)
 {
-    for (uint64_t hash = hash_string((uint64_t)port << 2 | kind, name);; hash++) {
+    return pattern->kind == key.kind && pattern->prefix == key.prefix &&
+           pattern->port == key.port && strcmp(pattern->host.name, key.name) == 0;
+}
+
+/* Returns the slot that holds this key's rule, or the empty one where it belongs. */
+static const struct domain_rule **slot_for(const struct rule_table *table, struct rule_key key)
+{
+    uint64_t seed = (uint64_t)key.prefix << 18 | (uint64_t)key.port << 2 | key.kind;
+    for (uint64_t hash = hash_string(seed, key.name);; hash++) {
         const struct domain_rule **slot = &table->slots[hash & (table->size - 1)];
-        if (!*slot || ((*slot)->pattern.kind == kind && (*slot)->pattern.port == port &&
-                       strcmp((*slot)->pattern.host.name, name) == 0))
+        if (!*slot || has_key(&(*slot)->pattern, key))
             return slot;
     }
 }
@@ -33,7 +45,10 @@ static void insert(struct rule_table *table, const struct domain_rule *rule)
 {
     const struct host_pattern *pattern = &rule->pattern;
     const struct domain_rule **slot =
-        slot_for(table, pattern->kind, pattern->host.name, pattern->port);
+        slot_for(table, (struct rule_key){pattern->kind, pattern->host.name, pattern->prefix,
+                                          pattern->port});
+    if (pattern->kind == PATTERN_RANGE)
+        table->has_prefix[pattern->prefix] = true;
     table->count += !*slot;
     if (!*slot || (!(*slot)->reason && rule->reason))
         *slot = rule;
@@ -85,29 +100,48 @@ void rules_close(struct rules *rules)
     free(rules->denied.slots);
 }
 
-static const struct domain_rule *find(const struct rule_table *table, enum host_pattern_kind kind,
-                                      const char *name, uint16_t port)
+static const struct domain_rule *find(const struct rule_table *table, struct rule_key key)
 {
     if (!table->count)
         return NULL;
-    const struct domain_rule *rule = *slot_for(table, kind, name, port);
-    return rule ? rule : *slot_for(table, kind, name, 0);
+    const struct domain_rule *rule = *slot_for(table, key);
+    key.port = 0;
+    return rule ? rule : *slot_for(table, key);
 }
 
 const struct domain_rule *rule_naming(const struct rule_table *table, const struct host *host,
                                       uint16_t port)
 {
-    return find(table, PATTERN_EXACT, host->name, port);
+    return find(table, (struct rule_key){PATTERN_EXACT, host->name, 0, port});
+}
+
+/* Returns the narrowest rule for an address or a range around it. ::/0 covers no IPv4 address. */
+static const struct domain_rule *rule_covering(const struct rule_table *table,
+                                               const struct host *host, uint16_t port)
+{
+    const struct domain_rule *rule = rule_naming(table, host, port);
+    unsigned shortest = address_is_ipv4(&host->address) ? 96 : 0;
+    for (unsigned prefix = 128; !rule && prefix > shortest;) {
+        prefix--;
+        if (!table->has_prefix[prefix])
+            continue;
+        struct address masked = address_masked(&host->address, prefix);
+        struct host first;
+        host_from_address(&first, &masked);
+        rule = find(table, (struct rule_key){PATTERN_RANGE, first.name, prefix, port});
+    }
+    return rule;
 }
 
 const struct domain_rule *rule_matching(const struct rule_table *table, const struct host *host,
                                         uint16_t port)
 {
-    const struct domain_rule *rule = rule_naming(table, host, port);
+    const struct domain_rule *rule =
+        host->is_address ? rule_covering(table, host, port) : rule_naming(table, host, port);
     const char *dot = host->is_address ? NULL : strchr(host->name, '.');
     for (; dot && !rule; dot = strchr(dot + 1, '.'))
-        rule = find(table, PATTERN_SUBDOMAINS, dot + 1, port);
-    return rule ? rule : find(table, PATTERN_ANY, "", port);
+        rule = find(table, (struct rule_key){PATTERN_SUBDOMAINS, dot + 1, 0, port});
+    return rule ? rule : find(table, (struct rule_key){PATTERN_ANY, "", 0, port});
 }
 
 struct decision rules_decide(const struct rules *rules, const struct host *host, uint16_t port)
@@ -234,7 +268,7 @@ bool address_is_denied(const struct rules *rules, const struct address *address,
 {
     struct host literal;
     host_from_address(&literal, address);
-    return rule_naming(&rules->denied, &literal, port);
+    return rule_covering(&rules->denied, &literal, port);
 }
 
 static enum address_class classify_here(const struct address_guard *guard,

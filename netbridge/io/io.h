@@ -109,6 +109,8 @@ struct address address_of_socket(const struct sockaddr *socket_address);
 struct socket_address socket_address_of(const struct address *address, uint16_t port);
 int socket_address_of_path(struct socket_address *socket_address, const char *path);
 
+/* Finds the address that the client of an accepted socket dialled. */
+int socket_local_address(int fd, struct address *address);
 int socket_open(int family, int type);
 int socket_set(int fd, int level, int option, int value);
 int socket_listen(int fd, const struct address *address, uint16_t port);
@@ -133,6 +135,8 @@ enum reading read_message(int fd, struct text *message, message_length *measure)
 int routing_open(void);
 /* Gives `lo` the first address of the range. For IPv4, the rest of it becomes local too. */
 int routing_add_to_loopback(int fd, const struct address_range *range);
+/* Makes every address of the range local, without giving any of them to an interface. */
+int routing_add_local_route(int fd, const struct address_range *range);
 /* Whether packets for the address stay on this host. Also true if the kernel cannot be asked. */
 bool routing_is_local(int fd, const struct address *address);
 

@@ -64,6 +64,15 @@ int socket_address_of_path(struct socket_address *socket_address, const char *pa
     return 0;
 }
 
+int socket_local_address(int fd, struct address *address)
+{
+    struct socket_address local = {.length = sizeof local.ipv6};
+    if (getsockname(fd, &local.any, &local.length) < 0)
+        return -1;
+    *address = address_of_socket(&local.any);
+    return 0;
+}
+
 int socket_open(int family, int type)
 {
     return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -85,6 +94,8 @@ int socket_listen(int fd, const struct address *address, uint16_t port)
     static const char unpaced[] = "reno";
     struct socket_address place = socket_address_of(address, port);
     (void)setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, unpaced, sizeof unpaced);
+    if (address_equals(address, &any_ipv6) && socket_set(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1) < 0)
+        return -1;
     if (socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) < 0 ||
         socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1) < 0 ||
         socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, PROBE_SECONDS) < 0 ||
@@ -184,23 +195,54 @@ static int error_in(const union netlink_packet *message)
     return -((const struct nlmsgerr *)NLMSG_DATA(&message->header))->error;
 }
 
-int routing_add_to_loopback(int fd, const struct address_range *range)
+static uint8_t prefix_length(const struct address_range *range)
+{
+    return (uint8_t)(range->prefix - 128 + 8U * address_size(&range->first));
+}
+
+/* Has the kernel create an address or a route. One that exists already is no failure. */
+static int create(int fd, uint16_t type, const void *body, size_t length, uint16_t attribute,
+                  const struct address *address)
 {
     union netlink_packet message = {
         .header = {.nlmsg_len = NLMSG_HDRLEN,
-                   .nlmsg_type = RTM_NEWADDR,
+                   .nlmsg_type = type,
                    .nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE}};
-    struct ifaddrmsg address = {
-        .ifa_family = (uint8_t)address_family(&range->first),
-        .ifa_prefixlen = (uint8_t)(range->prefix - 128 + 8U * address_size(&range->first)),
-        .ifa_flags = IFA_F_NODAD,
-        .ifa_index = LOOPBACK_INDEX,
-    };
-    add(&message, &address, sizeof address);
-    if (ask(fd, &message, IFA_LOCAL, &range->first) < 0)
+    add(&message, body, length);
+    if (ask(fd, &message, attribute, address) < 0)
         return -1;
     errno = error_in(&message);
     return errno && errno != EEXIST ? -1 : 0;
+}
+
+int routing_add_to_loopback(int fd, const struct address_range *range)
+{
+    struct ifaddrmsg body = {
+        .ifa_family = (uint8_t)address_family(&range->first),
+        .ifa_prefixlen = prefix_length(range),
+        .ifa_flags = IFA_F_NODAD,
+        .ifa_index = LOOPBACK_INDEX,
+    };
+    return create(fd, RTM_NEWADDR, &body, sizeof body, IFA_LOCAL, &range->first);
+}
+
+int routing_add_local_route(int fd, const struct address_range *range)
+{
+    struct {
+        struct rtmsg route;
+        struct rtattr attribute;
+        uint32_t interface;
+    } body = {
+        .route = {.rtm_family = (uint8_t)address_family(&range->first),
+                  .rtm_dst_len = prefix_length(range),
+                  .rtm_table = RT_TABLE_LOCAL,
+                  .rtm_protocol = RTPROT_STATIC,
+                  .rtm_scope = RT_SCOPE_HOST,
+                  .rtm_type = RTN_LOCAL},
+        .attribute = {RTA_LENGTH(sizeof body.interface), RTA_OIF},
+        .interface = LOOPBACK_INDEX,
+    };
+    return create(fd, RTM_NEWROUTE, &body, sizeof body, RTA_DST, &range->first);
 }
 
 /* EACCES and EINVAL come from "prohibit" and "blackhole" routes, EOPNOTSUPP from a lack of IPv6. */

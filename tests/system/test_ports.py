@@ -118,6 +118,28 @@ def test_publish(net, address):
     running.finish().ok()
 
 
+@pytest.mark.parametrize("address, elsewhere", [("10.99.0.1", "ConnectionRefusedError"),
+                                                ("0.0.0.0", "inside")])
+def test_publish_on_a_real_interface(net, address, elsewhere):
+    running = net.start_client("""
+        server = socket.create_server(("", 80))
+        print("up")
+        while True:
+            server.accept()[0].sendall(b"inside")
+        """, f"--publish={address}:81:80")
+    assert running.line() == "up"
+    outside = 'print(outcome("10.99.0.1", 81), outcome("127.0.0.1", 81))'
+    assert net.spawn(*net.client_command(outside)).finish().ok() == f"inside {elsewhere}\n"
+    running.terminate()
+    running.finish()
+
+
+@as_user
+@pytest.mark.parametrize("address", ["10.99.0.77", "[fd99::77]"])
+def test_publish_on_an_address_that_the_host_lacks(net, address):
+    net.run(f"--publish={address}:8000:80", "true").refused("cannot listen on port 8000")
+
+
 @pytest.mark.parametrize("mode", ["filtered", "none"])
 def test_the_command_can_bind_low_ports(net, mode):
     net.client("""

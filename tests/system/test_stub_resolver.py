@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from lab import FAR, allow
+from lab import FAR, HAS_IPV6, allow
 from world import read_line
 
 pytest_plugins = ["lab"]
@@ -165,3 +165,22 @@ def test_real_clients(net, servers, name):
         if (HOST=bad.test; {command}) 2>/dev/null; then exit 1; fi
         HOST=good.test; {command}"""
     assert net.sh(script, *allow("good.test"), env=env).ok() == expected
+
+
+def test_address_ranges(net):
+    code = """
+        print(get("http://10.99.0.2/")[0], get_directly("10.99.0.2", 80),
+              get_directly("good.test", 80), get("http://10.99.1.2/")[0])
+        print(outcome("10.99.0.2", 5432) == outcome("good.test", 5432) == "ConnectionResetError")
+        """
+    flags = allow("10.99.0.0/24", "10.99.0.0/25:5432", "10.99.0.3", "good.test")
+    assert net.client(code, *flags).ok() == "200 200 200 403\nFalse\n"
+    denied = net.client(code, *flags, "--denied-domains=10.99.0.0/30")
+    assert denied.ok() == "403 403 403 403\nTrue\n"
+    assert net.run(*flags, "--explain-host=10.99.0.200:1").ok().startswith("allow 10.99.0.0/24 ")
+
+
+@pytest.mark.skipif(not HAS_IPV6, reason="this kernel has no IPv6")
+def test_ranges_of_both_families(net):
+    code = 'print(get_directly("fd99::2", 80), get_directly("10.99.0.2", 80))'
+    assert net.client(code, *allow("fd99::/64", "0.0.0.0/0")).ok() == "200 200\n"

@@ -41,7 +41,7 @@ static inline void add_files(struct text *text, struct file_policy files)
 
 static inline void add_domains(struct text *text, const char *key, domain_rules rules)
 {
-    static const char *const marks[] = {"", "*.", "*"};
+    static const char *const marks[] = {"", "*.", "*", "range "};
     FOR_EACH (rule, &rules) {
         text_printf(text, "%s %s%s", key, marks[rule->pattern.kind], rule->pattern.host.name);
         if (rule->pattern.port)
@@ -91,7 +91,8 @@ static inline void add_network(struct text *text, struct network_policy network)
         add_endpoint(text, &rule->target);
     }
     FOR_EACH (rule, &network.published)
-        text_printf(text, "publish %u %u; ", rule->host_port, rule->inside_port);
+        text_printf(text, "publish %s%s%u %u; ", rule->host.name, rule->host.is_address ? " " : "",
+                    rule->host_port, rule->inside_port);
     if (network.unix_sockets != UNIX_NONE)
         text_printf(text, "unix %s; ", sockets[network.unix_sockets]);
     add_paths(text, "socket", network.allowed_sockets);

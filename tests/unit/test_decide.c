@@ -86,6 +86,46 @@ static void deny_wins_and_the_narrowest_rule_is_named(void **state)
     close_fixture(&fixture);
 }
 
+static void ranges_cover_addresses_and_no_names(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"10.200.0.1", "10.0.0.0/8"},
+        {"10.1.2.3", "10.1.0.0/17"},
+        {"10.1.128.0", "10.0.0.0/8"},
+        {"10.9.9.9", "10.9.9.9/32"},
+        {"11.0.0.0", "none"},
+        {"192.168.0.1", "none"},
+        {"172.31.0.1", "172.20.0.1/12:80"},
+        {"fd00::1", "[fc00::]/7:80"},
+        {"2001:db8::1", "::/0"},
+        {"a.com", "none"},
+    };
+    struct fixture fixture;
+    open_fixture(&fixture, "10.0.0.0/8 192.168.0.0/16:81 172.20.0.1/12:80 [fc00::]/7:80 ::/0",
+                 "10.1.0.0/17 10.9.9.9/32");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct host host = host_of(cases[i][0]);
+        struct decision decision = rules_decide(&fixture.rules, &host, 80);
+        assert_string_equal(decision.rule ? decision.rule->origin : "none", cases[i][1]);
+    }
+    close_fixture(&fixture);
+}
+
+static void a_host_is_allowed_if_any_port_is(void **state)
+{
+    (void)state;
+    struct fixture fixture;
+    open_fixture(&fixture, "a.com:8443 *.b.com", "x.b.com y.b.com:22");
+    assert_true(netbridge_allows_host(&fixture.plan, "A.com", 0));
+    assert_false(netbridge_allows_host(&fixture.plan, "a.com", 443));
+    assert_true(netbridge_allows_host(&fixture.plan, "y.b.com", 0));
+    assert_false(netbridge_allows_host(&fixture.plan, "y.b.com", 22));
+    assert_false(netbridge_allows_host(&fixture.plan, "x.b.com", 0));
+    assert_false(netbridge_allows_host(&fixture.plan, "-x y.b.com", 0));
+    close_fixture(&fixture);
+}
+
 static void ten_thousand_rules_are_all_found(void **state)
 {
     (void)state;
@@ -168,6 +208,18 @@ static void only_an_address_that_is_named_is_exempt(void **state)
     close_fixture(&fixture);
 }
 
+static void a_range_denies_resolved_addresses_but_exempts_none(void **state)
+{
+    (void)state;
+    struct fixture fixture;
+    open_fixture(&fixture, "0.0.0.0/0 169.254.0.0/16 10.1.2.3", "10.1.0.0/16");
+    check_guard(&fixture, "a.test", "10.1.2.3 64:ff9b::10.1.0.1", 80, "denied");
+    check_guard(&fixture, "a.test", "10.2.0.1", 80, NULL);
+    check_guard(&fixture, "169.254.169.254", "169.254.169.254", 80, "link-local");
+    check_guard(&fixture, "127.0.0.1", "127.0.0.1", 80, "loopback");
+    close_fixture(&fixture);
+}
+
 static bool uses_parent(const char *no_proxy, const char *name, uint16_t port)
 {
     struct network_plan plan = {.tunnel_parent.is_set = true, .no_proxy = no_proxy};
@@ -196,6 +248,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(deny_wins_and_the_narrowest_rule_is_named),
+        cmocka_unit_test(ranges_cover_addresses_and_no_names),
+        cmocka_unit_test(a_host_is_allowed_if_any_port_is),
+        cmocka_unit_test(a_range_denies_resolved_addresses_but_exempts_none),
         cmocka_unit_test(ten_thousand_rules_are_all_found),
         cmocka_unit_test(special_addresses_are_dropped_in_every_wrapping),
         cmocka_unit_test(only_an_address_that_is_named_is_exempt),

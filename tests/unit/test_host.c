@@ -99,7 +99,8 @@ static void bad_patterns_are_explained(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        {"https://a.com", "URL"},  {"10.0.0.0/8", "range"},  {"a b", "comma"},
+        {"https://a.com", "URL"},  {"a.com/8", "path"},      {"10.0.0.0/33", "0 to 32"},
+        {"10.0.0.0/8:0", "port"},  {"65", "bare number"},    {"a b", "comma"},
         {"::1", "brackets"},       {".a.com", "wildcards"},  {"a.*.com", "wildcards"},
         {"10.0.*", "wildcards"},   {"*a.com", "wildcards"},  {"b\u00fccher.de", "xn--"},
         {"443", "0.0.1.187"},      {"010.0.0.1", "8.0.0.1"}, {"1.2.3.00", "plain decimal"},

@@ -39,7 +39,11 @@ static void bridges_and_published_ports(void **state)
         CASE(NETWORK "bridge = 1\nbridge = 1 a:1\n",
              "!p.ini:3: bridge: p.ini:2 already forwards port 1"),
         CASE(NETWORK "publish = 80, 8080:80, 80\n", "publish 80 80; publish 8080 80"),
-        CASE(NETWORK "publish = 0.0.0.0:80\n", "!expected PORT or HOSTPORT:PORT"),
+        CASE(NETWORK "publish = 0.0.0.0:80\n", "!expected PORT, HOSTPORT:PORT or"),
+        CASE(NETWORK "publish = 0.0.0.0:80:81, [::]:80:82, localhost:83:84\n",
+             "publish 0.0.0.0 80 81; publish :: 80 82; publish 83 84"),
+        CASE(NETWORK "publish = a.test:80:80\n", "!expected PORT"),
+        CASE(NETWORK "publish = 80:80:80\n", "!expected PORT"),
         CASE(NETWORK "publish = 80, 80:81\n", "!already uses the host's port 80"),
         CASE(NETWORK "publish = 80:3128\n", "!port 3128 inside is taken"),
         CASE(NETWORK "publish = 80\nbridge = 80\n", "!port 80 inside is taken"));
