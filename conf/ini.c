@@ -306,7 +306,7 @@ int ini_read(struct draft *draft, const char *name, const char *bytes, size_t le
     int result = ini_parse_stream(next_outline, &reader, on_entry, &reader);
     text_free(&reader.line);
     if (reader.has_failed && reader.has_look_alike)
-        fail(error, "%s (this line holds a curly quote, or a full-width or invisible character)",
+        fail(error, "%s (this line contains a curly quote, or a full-width or invisible character)",
              error->text);
     if (reader.has_failed)
         return fail_within(error, "%s:%u", name, reader.line_number);

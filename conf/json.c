@@ -40,6 +40,8 @@ static int fail_expecting(const struct json_parser *parser, const char *wanted)
         return fail(parser->error, "expected %s, but the file ends", wanted);
     if (strchr("/#", *parser->at))
         return fail(parser->error, "JSON has no comments; remove this one");
+    if (*parser->at == '`')
+        return fail(parser->error, "this looks like a Markdown code fence; remove it");
     if (*parser->at == '\'' || (unsigned char)*parser->at > 0x7f)
         return fail(parser->error, "expected %s; JSON takes only plain spaces and \" quotes",
                     wanted);

@@ -83,7 +83,7 @@ const struct key policy_keys[] = {
      TERSE("allow_nested_user_namespaces", NULL, "let a browser start its own sandbox"),
      .preset = "no"},
     {PROCESS(VALUE_IGNORED, ignore_violations),
-     TERSE("ignore_violations", "TEXT", "do not report refusals whose path or host has this text")},
+     TERSE("ignore_violations", "TEXT", "do not report refusals whose path or host contains this")},
     {PROCESS(VALUE_CHOICE, namespaces),
      TERSE("namespaces", "auto|yes|no", "whether to isolate the command with namespaces"),
      .preset = "auto"},

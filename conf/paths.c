@@ -111,12 +111,12 @@ static const char *end_of_set(const char *open)
 }
 
 /* Finds glob syntax that other programs accept and nsbox does not. */
-static const char *doubt_about_glob(const char *typed, bool may_hold_variables)
+static const char *doubt_about_glob(const char *typed, bool may_contain_variables)
 {
     for (const char *at = typed; *at; at++) {
         if (*at == '[' && !(at = end_of_set(at)))
             return "its [ is not closed; write [[] for the character";
-        if (*at == '{' && !(may_hold_variables && at > typed && at[-1] == '$'))
+        if (*at == '{' && !(may_contain_variables && at > typed && at[-1] == '$'))
             return "a glob has no {a,b}; list each path, or write [{] for the character";
         if (strchr("@!+?*", *at) && at[1] == '(')
             return "a glob has no (a|b); list each path, or write [(] for the character";
@@ -135,9 +135,9 @@ static const char *doubt_about_unquoted(struct arena *arena, const char *unquote
         !end_of_set(unquoted)[1])
         return "it is a glob for one character; a list takes no brackets";
     if (strpbrk(unquoted, BLANKS))
-        return "it holds a space; put a comma between two paths, or quotes around one";
+        return "it contains a space; put a comma between two paths, or quotes around one";
     if (strpbrk(unquoted, ";:|#\\\"'`"))
-        return "it holds one of ;:|#\\\"'`; put a comma between two paths, or quotes around one";
+        return "it contains one of ;:|#\\\"'`; put a comma between two paths, or quotes around one";
     if (has_typography(unquoted))
         return "it is not in plain quotes";
     return NULL;
@@ -202,7 +202,7 @@ static const char *doubt_about(struct draft *draft, const struct expansion *expa
     if (text[0] == '!')
         return "! makes no exception; use the opposite key, or write ./! for the character";
     if (!item->is_flag && !is_printable(typed))
-        return "it holds a control character or is not UTF-8; save the file as UTF-8";
+        return "it contains a control character or is not UTF-8; save the file as UTF-8";
     return NULL;
 }
 

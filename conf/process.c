@@ -217,7 +217,8 @@ int process_finish(const struct draft *draft, const struct invocation *invocatio
     const struct report_options *reports = &invocation->reports;
     FOR_EACH (fd, &draft->policy->process.keep_fds) {
         if (*fd == reports->events_fd || *fd == reports->control_fd)
-            return fail(error, "%s: keep_fds: the command may not hold descriptor %d, which is %s",
+            return fail(error,
+                        "%s: keep_fds: the command may not inherit descriptor %d, which is %s",
                         draft_origin(draft, "keep_fds"), *fd,
                         *fd == reports->events_fd ? "--events-fd" : "--control-fd");
     }

@@ -142,8 +142,11 @@ static int read_object(struct settings *settings, const struct setting *row,
 static int read_value(struct settings *settings, const struct setting *row,
                       const struct json *value)
 {
-    return add(settings, value, row->key,
-               arena_printf(settings->arena, "%s%s", row->text ? row->text : "", value->text));
+    char *item = arena_printf(settings->arena, "%s%s", row->text ? row->text : "", value->text);
+    char *point = value->type == JSON_NUMBER ? strrchr(item, '.') : NULL;
+    if (point && !point[strspn(point, ".0")]) /* In JSON, 8080.0 is the same number as 8080. */
+        *point = '\0';
+    return add(settings, value, row->key, item);
 }
 
 static int read_list(struct settings *settings, const struct setting *row, const struct json *list)
@@ -508,7 +511,8 @@ static int read_permission(struct settings *settings, const struct json *rule, c
         arena_copy_part(settings->arena, rule->text + strlen("Read("), length - strlen("Read()"));
     const char *slash = path + strcspn(path, "/");
     bool is_bare = !*slash || strcmp(slash, "/") == 0 || strcmp(slash, "/**") == 0;
-    if (path[0] == '!' || starts_with(path, "./!")) /* An exception could only loosen a rule. */
+    /* An empty rule names no path, and an exception could only loosen a rule. */
+    if (!path[0] || path[0] == '!' || starts_with(path, "./!"))
         return 0;
     struct draft *draft = settings->draft;
     const char *start_directory = draft->start_directory;

@@ -92,7 +92,7 @@ def test_allow_syscalls_opens_just_the_named_calls(world, abi):
 @pytest.mark.only_as("user")
 @pytest.mark.parametrize("name, cause", [
     *((name, "depends on") for name in "mount unshare clone3 io_uring_setup keyctl ioctl socket "
-                                     "open_by_handle_at".split()),
+                                       "open_by_handle_at".split()),
     ("perf_event", "perf_event_open"),
     ("321", "not one of the calls"),
 ])

@@ -1,4 +1,4 @@
-"""The settings of srt and Claude Code in a real sandbox. tests/unit/test_settings.c has the rest."""
+"""The settings of srt and Claude Code in a real sandbox. tests/unit/test_settings.c has more."""
 
 import json
 

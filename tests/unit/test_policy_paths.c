@@ -35,10 +35,10 @@ static void slips_are_errors_unless_the_path_exists(void **state)
     (void)state;
     CHECK_POLICIES(
         HIDE("two words, {x}", "hide @/two words; hide @/{x}"),
-        HIDE("a b", "!p.ini:2: deny_read = a b: no such path exists, and it holds a space"),
-        HIDE("\"a\" \"b\"", "!holds a space"), HIDE("a;b", "!holds one of"),
-        HIDE("a:b", "!holds one of"), HIDE("a#why", "!holds one of"),
-        HIDE("a, \\", "!holds one of"), HIDE("[\"a\"]", "!holds one of"),
+        HIDE("a b", "!p.ini:2: deny_read = a b: no such path exists, and it contains a space"),
+        HIDE("\"a\" \"b\"", "!contains a space"), HIDE("a;b", "!contains one of"),
+        HIDE("a:b", "!contains one of"), HIDE("a#why", "!contains one of"),
+        HIDE("a, \\", "!contains one of"), HIDE("[\"a\"]", "!contains one of"),
         HIDE("[a, b]", "![ is not closed"), HIDE("[a/b]", "![ is not closed"),
         HIDE("*.{key,pem}", "!no {a,b}"), HIDE("\"*.{key,pem}\"", "!no {a,b}"),
         HIDE("'*.@(a|b)'", "!no (a|b)"), HIDE("**.key", "!** must stand alone"),
