@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/base.h"
-#include "conf/policy.h"
+#include "conf/conf.h"
 
 /* The network's part of the Plan. All that it points to lies in the Plan's arena. */
 struct network_plan {

@@ -7,7 +7,7 @@
 
 #include <stdint.h>
 
-#include "conf/arguments.h"
+#include "conf/conf.h"
 #include "launcher/resolve/resolve.h"
 
 /* A file tree, a caller and a policy, as lines of text: "KIND SUBJECT [DETAIL]". */

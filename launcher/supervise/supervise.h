@@ -1,7 +1,7 @@
 /* The supervisor is nsbox's own process. It stays outside, starts the others and waits for them. */
 #pragma once
 
-#include "conf/arguments.h"
+#include "conf/conf.h"
 #include "launcher/plan.h"
 
 struct launch {

@@ -9,7 +9,7 @@
 #include <sys/un.h>
 
 #include "base/base.h"
-#include "conf/policy.h"
+#include "conf/conf.h"
 #include "netbridge/wire/wire.h"
 
 /* ---- reactor.c: the event loop, its timers, and accepting clients ---- */

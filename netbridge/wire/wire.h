@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/base.h"
-#include "conf/host.h"
+#include "conf/conf.h"
 
 enum { WIRE_MALFORMED = -1, WIRE_INCOMPLETE = 0 };
 

@@ -1,4 +1,4 @@
-#include "conf/arguments.h"
+#include "conf/conf.h"
 #include "launcher/describe.h"
 
 #include "tests/unit/plan_cases.h"
