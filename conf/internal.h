@@ -5,7 +5,7 @@
 
 #define BLANKS " \t"
 #define BYTE_ORDER_MARK "\ufeff"
-#define NOT_UTF8 "this is binary or UTF-16 text; save the file as UTF-8"
+#define NOT_UTF8 "a NUL byte or UTF-16 text; save the file as UTF-8"
 
 /* ---- keys.c: the tables of keys and options. ---- */
 
