@@ -81,6 +81,7 @@ def test_an_answer_for_one_connection(net):
     ours, theirs = socket.socketpair()
     with ours, theirs:
         fd = theirs.fileno()
+        flags = f"--events-fd={fd}", f"--control-fd={fd}"
         run = net.start_client("""
             ask = request("GET http://good.test/")
             first, second = proxy(ask), proxy(ask)
@@ -89,8 +90,7 @@ def test_an_answer_for_one_connection(net):
             first.sendall(ask)
             print(response(first)[0], response(second)[0])
             print(get("http://good.test/")[0], status(proxy(request("CONNECT localhost:5432"))))
-            """, "--ask", *allow("api.good.test"), f"--events-fd={fd}", f"--control-fd={fd}",
-            pass_fds=[fd])
+            """, "--ask", *allow("api.good.test"), *flags, pass_fds=[fd])
 
         def wait_for(name, host):
             while (event := json.loads(read_line(ours.fileno())))["event"] != name:
