@@ -195,7 +195,7 @@ static int parse_range_pattern(struct host_pattern *pattern, const char *string,
                                struct error *error)
 {
     char copy[INET6_ADDRSTRLEN + sizeof "[]/128"];
-    struct address_range range;
+    struct address_range range = {0};
     size_t range_end = (size_t)(strchrnul(strchr(string, '/'), ':') - string);
     if (!copy_lower_case(copy, sizeof copy, string, range_end) ||
         !parse_port_after(&pattern->port, string, strlen(string), range_end))
