@@ -48,7 +48,9 @@ static void print_zsh_entry(const struct usage *usage, const struct key *key)
 {
     const char *value = usage->value;
     (void)key;
-    printf("  '*%s%s[%s]", flag_of(usage->name).text, value ? "=" : "", usage->summary);
+    printf("  '*%s%s[", flag_of(usage->name).text, value ? "=" : "");
+    print_replacing(usage->summary, '\'', "'\\''");
+    printf("]");
     if (value && strchr(value, '|')) {
         printf(":choice:(");
         print_replacing(value, '|', " ");
