@@ -1,4 +1,4 @@
-"""The manual pages, the completions and the docs agree with the table of keys."""
+"""The manual pages, the completions and the docs agree with the table of keys and the tree."""
 
 import re
 import subprocess
@@ -71,3 +71,30 @@ def test_completion(world, built, shell):
     for typed, completed in COMPLETIONS.items():
         terminal.type(f"nsbox {typed}\t\n")
         terminal.expect(f"<{completed}")
+
+
+PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+SOURCE_PATH = re.compile(r"(?<![\w/.-])(?:base|conf|docs|fuzz|launcher|netbridge|seccomp|tests)/"
+                         r"[\w/.-]*")
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_the_links_in_the_docs_lead_somewhere():
+    links = [(page, *link) for page in PAGES
+             for link in re.findall(r"\]\(([\w/.-]*)#?([\w-]*)\)", page.read_text())]
+    assert links
+    for page, path, anchor in links:
+        target = page.parent / path if path else page
+        assert target.exists(), f"{page.name} links to {path}"
+        assert not anchor or anchor in anchors_of(target), f"{page.name} links to {path}#{anchor}"
+
+
+def test_the_source_paths_in_the_docs_exist():
+    paths = [(page.name, path.rstrip(".")) for page in PAGES
+             for path in SOURCE_PATH.findall(page.read_text()) if "TOPIC" not in path]
+    assert paths
+    assert [(page, path) for page, path in paths if not (CHECKOUT / path).exists()] == []
