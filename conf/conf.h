@@ -95,6 +95,30 @@ struct domain_rule {
 };
 typedef ARRAY(struct domain_rule) domain_rules;
 
+struct request_rule {
+    const char *methods; /* "GET|HEAD", "!GET|HEAD" for all others, or NULL for any. */
+    struct host_pattern pattern;
+    const char *path;   /* A glob, with its %XX decoded. */
+    const char *reason; /* NULL if the rule gives none. */
+    const char *origin;
+};
+typedef ARRAY(struct request_rule) request_rules;
+
+/* A secret_env item becomes one of these for each of its hosts. */
+struct secret_rule {
+    const char *name;
+    struct host_pattern pattern;
+    const char *origin;
+    const char *placeholder; /* tls_prepare chooses it. It stays NULL if the variable is unset. */
+};
+
+/* The rules for which nsbox looks inside HTTP and TLS. */
+struct inspection {
+    request_rules allowed, denied;
+    ARRAY(struct secret_rule) secrets;
+    struct tls_process *process; /* tls_prepare starts it, if there is any such rule. */
+};
+
 /* A place outside the sandbox: a Unix socket if `unix_path` is set, or else host and port. */
 struct endpoint {
     const char *unix_path;
@@ -135,6 +159,7 @@ enum unix_sockets { UNIX_NONE, UNIX_PRIVATE, UNIX_AUTO, UNIX_ALL };
 struct network_policy {
     enum network_mode mode;
     domain_rules allowed, denied;
+    struct inspection inspection;
     ARRAY(struct address_range) denied_addresses;
     struct parent_proxy http_parent;   /* It carries plain HTTP requests. */
     struct parent_proxy tunnel_parent; /* It carries everything else. */
@@ -183,6 +208,14 @@ struct policy {
 /* Sets the defaults. */
 void policy_init(struct policy *policy);
 void policy_free(struct policy *policy);
+
+/* ---- requests.c: request rules, and the paths that they match. ---- */
+
+/* Accepts [METHODS] HOST[/PATH]. The rule's strings go into the arena. */
+int request_rule_parse(struct request_rule *rule, const char *string, struct arena *arena,
+                       struct error *error);
+/* Decodes each %XX. Returns NULL, or why servers might disagree on what the path means. */
+const char *url_path_decode(struct text *decoded, const char *bytes, size_t length);
 
 /* ---- arguments.c: the command line, with the policy files that it names. ---- */
 

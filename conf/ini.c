@@ -135,7 +135,7 @@ static struct opening opening_of(const struct ini_reader *reader, const char *co
 static bool takes_colons(const struct key *key)
 {
     return key->type == VALUE_DOMAINS || key->type == VALUE_DENIED_DOMAINS ||
-           key->type == VALUE_RANGES || key->type == VALUE_IGNORED;
+           key->type == VALUE_RANGES || key->type == VALUE_REQUESTS || key->type == VALUE_IGNORED;
 }
 
 static enum line_kind kind_of_line(const struct ini_reader *reader, const char *content)

@@ -19,6 +19,8 @@ enum value_type {
     VALUE_UNPROTECT,
     VALUE_DOMAINS,
     VALUE_DENIED_DOMAINS,
+    VALUE_REQUESTS,
+    VALUE_SECRETS,
     VALUE_RANGES,
     VALUE_BRIDGES,
     VALUE_PUBLISHED,
@@ -175,7 +177,7 @@ char *scan_rest(struct scan scan, struct arena *arena);
 /* Whether all of the string is within one pair of quotes. */
 bool is_quoted(const char *string);
 
-/* ---- paths.c, network.c and process.c: the readers of the other types. ---- */
+/* ---- paths.c, network.c, requests.c and process.c: the readers of the other types. ---- */
 
 item_reader read_paths, read_unprotect, read_directory;
 /* Reads one path that is not a glob from `text`, which is a part of the item. */
@@ -185,6 +187,9 @@ const char *absolute_path(struct draft *draft, const char *path);
 
 item_reader read_domain, read_range, read_bridge, read_published, read_proxy;
 int network_finish(struct draft *draft, const struct invocation *invocation, struct error *error);
+
+item_reader read_request, read_secret;
+void requests_finish(struct network_policy *network);
 
 item_reader read_assignment, read_name, read_descriptor, read_syscall, read_ignored_violation,
     read_timeout, read_limit;

@@ -278,6 +278,9 @@ static int check_mode(const struct draft *draft, struct error *error)
     } keys[] = {
         {"allowed_domains", is_host && network->allowed.count},
         {"denied_domains", is_host && network->denied.count},
+        {"allowed_requests", is_host && network->inspection.allowed.count},
+        {"denied_requests", is_host && network->inspection.denied.count},
+        {"secret_env", is_host && network->inspection.secrets.count},
         {"denied_resolved_addresses", is_host && network->denied_addresses.count},
         {"parent_proxy", is_host && network->tunnel_parent.is_set},
         {"bridge", network->bridges.count > 0},
@@ -421,7 +424,10 @@ static int check_ask(const struct draft *draft, const struct invocation *invocat
 
 int network_finish(struct draft *draft, const struct invocation *invocation, struct error *error)
 {
-    if (check_mode(draft, error) < 0 || check_ask(draft, invocation, error) < 0 ||
+    if (check_mode(draft, error) < 0)
+        return -1;
+    requests_finish(&draft->policy->network);
+    if (check_ask(draft, invocation, error) < 0 ||
         finish_proxies(draft, &invocation->reports, error) < 0 ||
         finish_ports(&draft->policy->network, error) < 0)
         return -1;

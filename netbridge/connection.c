@@ -13,6 +13,9 @@
  *                      +----> DIAL_PARENT -------+ | PARENT_* -------+ TUNNEL <---+
  *     bridged or published port -> DIAL_FIXED -----+
  *
+ * INSPECT lies between DECIDE and ALLOWED. A client that it hands to nsbox-tls waits in INSPECTED,
+ * goes to DECIDE for each request, and comes back with the answer.
+ *
  * A host that the client chose reaches a socket of the host's network only through ALLOWED. Any
  * state may end in LINGER, CLOSED or ABORTED, and in DRAIN once the command has ended.
  */
@@ -26,6 +29,8 @@ static enum connection_state established_enter(struct connection *connection)
     connection->drain = (struct drain){0};
     if (connection->protocol == PROTOCOL_HTTP)
         return STATE_EXCHANGE;
+    if (connection->protocol == PROTOCOL_INSPECTED)
+        return reply_inspected(connection, TLS_ALLOWED, NULL);
     text_free(&connection->from_client);
     reply_connected(connection);
     return STATE_TUNNEL;
@@ -57,6 +62,7 @@ static enum connection_state release(struct connection *connection)
     report_cut(connection, "the connection failed");
     dial_close(&connection->dial);
     free(connection->addresses);
+    free(connection->request);
     text_free(&connection->from_client);
     text_free(&connection->from_server);
     list_remove(&connection->node);
@@ -82,6 +88,10 @@ static const struct {
     /* Applies the domain lists. */
     [STATE_DECIDE] = {.enter = decide_enter},
     [STATE_ASK] = {ask_enter, ask_ready, DELAY_ASK, ask_expired},
+    /* Applies the request rules, or hands the client to nsbox-tls. */
+    [STATE_INSPECT] = {.enter = inspect_enter},
+    /* Waits for nsbox-tls to ask about the client's next request. */
+    [STATE_INSPECTED] = {.enter = inspected_enter, .ready = inspected_ready},
     /* Chooses between a kept-alive server, a parent proxy and a direct connection. */
     [STATE_ALLOWED] = {.enter = allowed_enter},
     /* Looks the name up, and applies the address guard. */
@@ -150,23 +160,41 @@ void connection_open(struct bridge *bridge, int fd, const struct service *servic
     advance(connection, first_states[service->kind]);
 }
 
+static bool is_settled(const struct connection *connection)
+{
+    struct decision decision =
+        rules_decide(&connection->bridge->rules, &connection->host, connection->port);
+    if (!connection->asks_about_request)
+        return decision.rule;
+    return decision.verdict == VERDICT_DENY || decide_request(connection).rule;
+}
+
 void connections_settle_asks(struct bridge *bridge)
 {
     LIST_FOR_EACH (struct connection, connection, &bridge->connections)
-        if (connection->state == STATE_ASK &&
-            rules_decide(&bridge->rules, &connection->host, connection->port).rule)
+        if (connection->state == STATE_ASK && is_settled(connection))
             advance(connection, STATE_DECIDE);
 }
 
-static struct connection *oldest_ask(struct bridge *bridge, const struct host_pattern *pattern)
+/* A rule with no path answers an ask of either kind. */
+static bool answers_request(const struct request_rule *rule, const struct connection *connection)
+{
+    struct inspection only = {.allowed = {.items = (struct request_rule *)rule, .count = 1}};
+    return !rule->path ||
+           (connection->asks_about_request &&
+            request_decide(&only, &connection->host, connection->port, connection->request).rule);
+}
+
+static struct connection *oldest_ask(struct bridge *bridge, const struct request_rule *answer)
 {
     struct connection *oldest = NULL;
-    struct domain_rule rule = {.pattern = *pattern};
+    struct domain_rule rule = {.pattern = answer->pattern};
     struct rules only = {0};
     rules_add(&only, VERDICT_ALLOW, &rule);
     LIST_FOR_EACH (struct connection, connection, &bridge->connections)
         if (!oldest && connection->state == STATE_ASK &&
-            rule_matching(&only.allowed, &connection->host, connection->port))
+            rule_matching(&only.allowed, &connection->host, connection->port) &&
+            answers_request(answer, connection))
             oldest = connection;
     rules_close(&only);
     return oldest;
@@ -174,14 +202,17 @@ static struct connection *oldest_ask(struct bridge *bridge, const struct host_pa
 
 /* Connections to one host and port share an ask, so those that still wait need a new one. */
 void connections_answer_once(struct bridge *bridge, enum network_verdict verdict,
-                             const struct host_pattern *pattern)
+                             const struct request_rule *rule)
 {
-    struct connection *connection = oldest_ask(bridge, pattern);
+    struct connection *connection = oldest_ask(bridge, rule);
     if (!connection)
         return;
     const struct connection *twin = ask_twin(connection);
-    connection->is_allowed_once = verdict == VERDICT_ALLOW;
-    if (connection->is_allowed_once)
+    if (connection->asks_about_request)
+        connection->is_request_allowed_once = verdict == VERDICT_ALLOW;
+    else
+        connection->is_allowed_once = verdict == VERDICT_ALLOW;
+    if (verdict == VERDICT_ALLOW)
         advance(connection, STATE_DECIDE);
     else
         advance(connection, reply_denied(connection, "this connection was denied", false));

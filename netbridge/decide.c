@@ -51,18 +51,24 @@ enum connection_state decide_enter(struct connection *connection)
     struct decision decision =
         rules_decide(&connection->bridge->rules, &connection->host, connection->port);
     if (decision.verdict == VERDICT_ASK)
-        return connection->is_allowed_once ? STATE_ALLOWED : STATE_ASK;
+        return connection->is_allowed_once ? STATE_INSPECT : STATE_ASK;
     if (decision.verdict == VERDICT_ALLOW)
-        return STATE_ALLOWED;
+        return STATE_INSPECT;
     return reply_denied(connection, decision.reason,
                         !decision.rule && is_worth_allowing(connection));
+}
+
+static const char *asked_request(const struct connection *connection)
+{
+    return connection->asks_about_request ? connection->request->line : "";
 }
 
 struct connection *ask_twin(const struct connection *connection)
 {
     LIST_FOR_EACH (struct connection, other, &connection->bridge->connections)
         if (other != connection && other->state == STATE_ASK && other->port == connection->port &&
-            strcmp(other->host.name, connection->host.name) == 0)
+            strcmp(other->host.name, connection->host.name) == 0 &&
+            strcmp(asked_request(other), asked_request(connection)) == 0)
             return other;
     return NULL;
 }
@@ -92,6 +98,9 @@ enum connection_state ask_ready(struct connection *connection, struct relay_even
 
 enum connection_state ask_expired(struct connection *connection)
 {
+    if (connection->asks_about_request)
+        return reply_denied(
+            connection, "request is not on the allow list, and the ask was not answered", false);
     return reply_denied(connection, "host is not on the allow list, and the ask was not answered",
                         is_worth_allowing(connection));
 }

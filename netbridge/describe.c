@@ -2,6 +2,7 @@
 #include "netbridge/internal.h"
 
 #include <string.h>
+#include <strings.h>
 
 static void add_pattern(struct text *text, const struct host_pattern *pattern)
 {
@@ -35,8 +36,40 @@ static void end_line(struct text *text, const char *origin)
     text_add(text, ")\n");
 }
 
+static void add_request_rule(struct text *text, const struct request_rule *rule)
+{
+    if (rule->methods)
+        text_printf(text, "%s ", rule->methods);
+    add_pattern(text, &rule->pattern);
+    text_add_escaped(text, rule->path, "");
+    end_line(text, rule->origin);
+}
+
+/* Returns false if the request rules have nothing to add to the domain lists. */
+static bool explain_request(struct text *text, const struct network_plan *plan,
+                            const struct host *host, uint16_t port,
+                            const struct request_summary *request)
+{
+    struct request_decision decision = request_decide(&plan->inspection, host, port, request);
+    bool is_asked = decision.outcome == REQUEST_NOT_LISTED && plan->ask;
+    if (!decision.reason && !decision.rule)
+        return false;
+    text_add(text, decision.reason ? "deny " : "allow ");
+    if (decision.reason) {
+        text_add_escaped(text, decision.reason, "");
+        text_add(text, decision.rule ? ": " : "");
+    }
+    if (decision.rule)
+        add_request_rule(text, decision.rule);
+    else
+        text_add(text, is_asked ? ", so it is asked about\n" : "\n");
+    return true;
+}
+
+/* `request` is NULL for a question about a connection. */
 static void explain_filtered(struct text *text, const struct network_plan *plan,
-                             const struct host *host, uint16_t port)
+                             const struct host *host, uint16_t port,
+                             const struct request_summary *request)
 {
     struct rules rules;
     rules_open(&rules, plan);
@@ -48,6 +81,8 @@ static void explain_filtered(struct text *text, const struct network_plan *plan,
             guard_objection(&guard, host, host->is_address ? &host->address : &loopback_ipv4, port);
     }
     rules_close(&rules);
+    if (!decision.reason && request && explain_request(text, plan, host, port, request))
+        return;
     text_add(text, decision.reason ? "deny " : "allow ");
     if (decision.reason) {
         text_add_escaped(text, decision.reason, "");
@@ -55,27 +90,61 @@ static void explain_filtered(struct text *text, const struct network_plan *plan,
     }
     if (decision.rule) {
         add_pattern(text, &decision.rule->pattern);
+        if (!decision.reason && !request && has_request_rules(&plan->inspection, host, port))
+            text_add(text, ", but request rules apply; give a URL");
         end_line(text, decision.rule->origin);
     } else {
         text_add(text, decision.verdict == VERDICT_ASK ? ", so it is asked about\n" : "\n");
     }
 }
 
+/* Reads [METHOD] URL. Returns its authority and sets the scheme's port, or leaves that 0. */
+static struct span parse_url(struct request_summary *summary, uint16_t *port, const char *target)
+{
+    struct http_request request = {.method = {"GET", 3}, .head.fields = {"", 0}};
+    size_t word = strcspn(target, " ");
+    if (target[word] && !memchr(target, '/', word)) {
+        request.method = (struct span){target, word};
+        target += word + strspn(target + word, " ");
+    }
+    if (strncasecmp(target, "https://", strlen("https://")) == 0)
+        *port = HTTPS_PORT;
+    else if (strncasecmp(target, "http://", strlen("http://")) == 0)
+        *port = HTTP_PORT;
+    else
+        return (struct span){0};
+    const char *authority = strchr(target, '/') + 2;
+    const char *path = authority + strcspn(authority, "/?#");
+    const char *user_end = memrchr(authority, '@', (size_t)(path - authority));
+    authority = user_end ? user_end + 1 : authority;
+    request.path = (struct span){path, strcspn(path, "#")};
+    request_summarize(summary, &request);
+    return (struct span){authority, (size_t)(path - authority)};
+}
+
 int netbridge_explain(struct text *text, const struct network_plan *plan, const char *target,
                       struct error *error)
 {
     struct host host;
-    uint16_t port;
+    struct request_summary request;
+    uint16_t port, scheme_port = 0;
+    struct span place = parse_url(&request, &scheme_port, target);
     const char *colon = strrchr(target, ':');
-    if (!colon || !port_parse(&port, colon + 1, strlen(colon + 1)) || strchr(target, '/'))
-        return fail(error, "--explain-host %s: expected HOST:PORT, such as example.com:443",
+    if (!scheme_port)
+        place = (struct span){target, strlen(target)};
+    if (!scheme_port &&
+        (!colon || !port_parse(&port, colon + 1, strlen(colon + 1)) || strchr(target, '/')))
+        return fail(error,
+                    "--explain-host %s: expected HOST:PORT, such as example.com:443, or a URL with "
+                    "an optional method before it",
                     target);
     if (plan->mode != NETWORK_FILTERED)
         text_add(text, plan->mode == NETWORK_HOST ? "allow mode = host\n" : "deny mode = none\n");
-    else if (!host_parse_with_port(&host, &port, target, strlen(target)))
+    else if (!host_parse_with_port(&host, &port, place.bytes, place.length))
         text_printf(text, "deny %s\n", reason_malformed);
     else
-        explain_filtered(text, plan, &host, port);
+        explain_filtered(text, plan, &host, port ? port : scheme_port,
+                         scheme_port ? &request : NULL);
     return 0;
 }
 
@@ -83,6 +152,23 @@ static void describe_rules(struct text *text, const char *verb, const domain_rul
 {
     FOR_EACH (rule, rules) {
         text_printf(text, "  %s ", verb);
+        add_pattern(text, &rule->pattern);
+        end_line(text, rule->origin);
+    }
+}
+
+static void describe_inspection(struct text *text, const struct inspection *rules)
+{
+    FOR_EACH (rule, &rules->denied) {
+        text_add(text, "  deny request ");
+        add_request_rule(text, rule);
+    }
+    FOR_EACH (rule, &rules->allowed) {
+        text_add(text, "  allow request ");
+        add_request_rule(text, rule);
+    }
+    FOR_EACH (rule, &rules->secrets) {
+        text_printf(text, "  secret %s for ", rule->name);
         add_pattern(text, &rule->pattern);
         end_line(text, rule->origin);
     }
@@ -111,6 +197,7 @@ void netbridge_describe(struct text *text, const struct network_plan *plan)
     describe_rules(text, "deny", &plan->denied);
     describe_rules(text, "allow", &plan->allowed);
     text_printf(text, "  %s every other host\n", plan->ask ? "ask about" : "deny");
+    describe_inspection(text, &plan->inspection);
     FOR_EACH (range, &plan->denied_addresses) {
         struct host first;
         host_from_address(&first, &range->first);

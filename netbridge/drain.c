@@ -92,9 +92,19 @@ static int check_request(struct connection *connection)
     return has_input || holds_request ? REQUEST_LIMIT_MS : 0;
 }
 
+/* nsbox-tls does the delivering, and closes the channel or sends word when it is done. */
+static int check_inspected(struct connection *connection)
+{
+    if (connection->state == STATE_ASK || connection->drain.is_delivered)
+        return 0;
+    return connection->state == STATE_INSPECTED ? STALL_LIMIT_MS : REQUEST_LIMIT_MS;
+}
+
 static int check(struct connection *connection, int64_t now)
 {
     const struct flow *flow = outgoing(connection);
+    if (connection->protocol == PROTOCOL_INSPECTED)
+        return check_inspected(connection);
     if (flow_is_refused(flow))
         return 0;
     size_t unsent = flow->sent ? socket_unsent(peer_fd(connection)) : 0;
@@ -111,11 +121,15 @@ enum connection_state drain_check(struct connection *connection, bool is_out_of_
     int limit = check(connection, now);
     if (!limit)
         return is_whole(connection) ? STATE_CLOSED : STATE_ABORTED;
+    bool is_stalled = now - connection->drain.moved_at > limit;
+    if (connection->state == STATE_INSPECTED && !is_out_of_time && !is_stalled)
+        return STATE_SAME;
+    connection->drain.is_owed |= connection->state == STATE_INSPECTED;
     if (is_out_of_time) {
         report_cut(connection, "nsbox had to end");
         return STATE_ABORTED;
     }
-    if (now - connection->drain.moved_at > limit) {
+    if (is_stalled) {
         report_cut(connection, limit == STALL_LIMIT_MS ? "the peer took nothing for 10 s"
                                                        : "it could not be reached in 5 s");
         return STATE_ABORTED;

@@ -7,7 +7,7 @@
 
 #include <errno.h>
 
-enum { STATUS_SWITCHING = 101, STATUS_PROXY_PASSWORD = 407 };
+enum { STATUS_PROXY_PASSWORD = 407 };
 
 static bool awaits_head(const struct connection *connection)
 {
@@ -30,7 +30,7 @@ static const char *objection_to(const struct connection *connection, unsigned st
 {
     bool can_switch =
         connection->exchange.request.head.upgrades && connection->relay.up.state == FLOW_IDLE;
-    if (status == STATUS_SWITCHING && !can_switch)
+    if (status == HTTP_SWITCHING && !can_switch)
         return "an upgrade out of place";
     /* The client would take it for nsbox's own, and the page may quote the password it got. */
     if (status == STATUS_PROXY_PASSWORD && connection->server_is_proxy)
@@ -49,7 +49,7 @@ static enum connection_state take_response(struct connection *connection)
     if (mistake)
         return reply_unreachable(connection, EPROTO, mistake);
     queue_response(connection);
-    if (response.status == STATUS_SWITCHING)
+    if (response.status == HTTP_SWITCHING)
         return STATE_TUNNEL;
     exchange->is_answered = response.status >= 200;
     exchange->is_last_of_client |= exchange->is_answered && response.head.closes;
@@ -121,7 +121,7 @@ enum connection_state exchange_ready(struct connection *connection, struct relay
             return next;
     }
     if (relay->up.state == FLOW_MALFORMED && awaits_head(connection))
-        return reply_http_error(connection, "400 Bad Request", "malformed chunk");
+        return reply_http_error(connection, HTTP_BAD_REQUEST, "malformed chunk");
     if (has_broken(relay))
         return STATE_ABORTED;
     if (is_over(connection))
@@ -136,11 +136,12 @@ enum connection_state exchange_enter(struct connection *connection)
     struct relay *relay = &connection->relay;
     struct exchange *exchange = &connection->exchange;
     const struct http_request *request = &exchange->request;
-    struct http_hop hop = {.is_proxy = connection->server_is_proxy};
+    struct http_hop hop = {.is_proxy = connection->server_is_proxy,
+                           .closes = exchange->is_last_of_server};
     if (hop.is_proxy) {
         hop.credentials = connection->parent->credentials;
         /* However the parent frames a body, it must not find a request in it. */
-        hop.closes = request->head.body.state != BODY_COMPLETE;
+        hop.closes |= request->head.body.state != BODY_COMPLETE;
     }
     if (hop.credentials && http_method_resembles(request, "TRACE"))
         return reply_http_error(connection, "501 Not Implemented",

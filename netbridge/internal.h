@@ -15,6 +15,7 @@
 
 #include "netbridge/io/io.h"
 #include "netbridge/netbridge.h"
+#include "netbridge/tls/tls.h"
 
 enum bridge_message {
     BRIDGE_LISTENERS,    /* The value's bits say which of the next MAX_PASSED_FDS are attached. */
@@ -23,6 +24,8 @@ enum bridge_message {
     BRIDGE_NO_SOCKET,    /* The value is errno. */
     BRIDGE_ADD_RULE,     /* The value is a verdict, and the payload a host_pattern. */
     BRIDGE_ONCE,         /* Likewise. */
+    BRIDGE_ADD_REQUEST,  /* The value is a verdict, and the payload the text of a request rule. */
+    BRIDGE_REQUEST_ONCE, /* Likewise. */
     BRIDGE_FINISH,       /* The command has ended. Closing the channel then leaves HURRY_MS. */
     BRIDGE_EVENT,        /* The value is a verdict, and the payload a bridge_report. */
     BRIDGE_UPLOAD_CUT,   /* The payload is a bridge_report. */
@@ -31,7 +34,8 @@ enum bridge_message {
 
 enum { HURRY_MS = 1000 };
 
-/* nsbox does not trust it. It is sent without the unused end of `reason`. */
+/* nsbox does not trust it. It is sent without the unused end of `reason`, in which the
+ * request, if any, follows the reason's NUL. */
 struct bridge_report {
     uint16_t port;
     uint8_t can_be_allowed;
@@ -53,6 +57,7 @@ enum { USUAL_PORT_COUNT = 3 };
 struct rules {
     const struct network_plan *plan;
     struct rule_table allowed, denied;
+    struct inspection requests; /* the plan's request rules, and those added since */
     /* A rule without a port gets listeners on these: the usual ones, then each that a rule names.
      */
     ARRAY(uint16_t) ports;
@@ -147,6 +152,7 @@ struct bridge {
     listener_specs listeners;
     struct watch control; /* the channel to nsbox */
     int inside;           /* the channel to init */
+    int tls;              /* the channel to nsbox-tls, or -1 */
     bool reports;         /* nsbox wants events. */
     uint32_t restarts;    /* how many bridge processes came before this one */
 
@@ -171,6 +177,8 @@ enum connection_state {
     STATE_TARGET,
     STATE_DECIDE,
     STATE_ASK,
+    STATE_INSPECT,
+    STATE_INSPECTED,
     STATE_ALLOWED,
     STATE_DIAL_INSIDE, /* The states from here to STATE_ESTABLISHED wait for a server. */
     STATE_RESOLVE,
@@ -191,7 +199,14 @@ enum connection_state {
 };
 
 /* How the client asked, and so how it is answered. */
-enum protocol { PROTOCOL_NONE, PROTOCOL_HTTP, PROTOCOL_CONNECT, PROTOCOL_SOCKS4, PROTOCOL_SOCKS5 };
+enum protocol {
+    PROTOCOL_NONE,
+    PROTOCOL_HTTP,
+    PROTOCOL_CONNECT,
+    PROTOCOL_SOCKS4,
+    PROTOCOL_SOCKS5,
+    PROTOCOL_INSPECTED, /* nsbox-tls has the client, and speaks for it in messages. */
+};
 
 /* One plain HTTP request and its response. */
 struct exchange {
@@ -207,8 +222,9 @@ struct exchange {
 struct drain {
     int64_t moved_at;
     uint64_t sent;
-    bool is_owed;   /* Some data was seen waiting, so the user is warned if it is lost. */
-    bool was_reset; /* The command's socket was reset, which discards what it held. */
+    bool is_owed;      /* Some data was seen waiting, so the user is warned if it is lost. */
+    bool was_reset;    /* The command's socket was reset, which discards what it held. */
+    bool is_delivered; /* nsbox-tls has passed on all that the client sent. */
 };
 
 struct connection {
@@ -222,10 +238,12 @@ struct connection {
 
     struct host host; /* where the client wants to go */
     uint16_t port;
-    const struct endpoint *target; /* of a bridged port */
-    bool is_inbound;               /* The sandbox holds the server's end. */
-    bool stays_inside;             /* The sandbox holds both ends. */
-    bool is_allowed_once;          /* An ask about this host and port was answered so. */
+    const struct endpoint *target;   /* of a bridged port */
+    bool is_inbound;                 /* The sandbox holds the server's end. */
+    bool stays_inside;               /* The sandbox holds both ends. */
+    bool is_allowed_once;            /* An ask about this host and port was answered so. */
+    struct request_summary *request; /* the latest, if the host is inspected, or else NULL */
+    bool asks_about_request, is_request_allowed_once;
 
     struct dial *dial;
     const struct parent_proxy *parent;
@@ -277,6 +295,11 @@ void report_verdict(const struct connection *connection, enum network_verdict ve
 /* Reports that an upload was cut short, if the connection still owes its server any data. */
 void report_cut(struct connection *connection, const char *reason);
 
+void report_refusal(const struct connection *connection, const char *reason, bool can_be_allowed);
+
+/* Answers nsbox-tls with a reason or, if that is NULL, with the server's socket if there is one. */
+enum connection_state reply_inspected(struct connection *connection, enum tls_message type,
+                                      const char *reason);
 /* Queues the answer that opens a tunnel. */
 void reply_connected(struct connection *connection);
 /* These queue a last answer in the client's protocol. The first also reports the deny. */
@@ -303,6 +326,12 @@ event_handler query_ready;
 
 state_handler request_enter, request_expired;
 event_handler request_ready;
+
+/* ---- inspect.c ---- */
+
+state_handler inspect_enter, inspected_enter;
+event_handler inspected_ready;
+struct request_decision decide_request(const struct connection *connection);
 
 /* ---- decide.c ---- */
 
@@ -339,7 +368,7 @@ void connection_open(struct bridge *bridge, int fd, const struct service *servic
 /* Goes on with each connection that waits for an answer and that the rules now decide. */
 void connections_settle_asks(struct bridge *bridge);
 void connections_answer_once(struct bridge *bridge, enum network_verdict verdict,
-                             const struct host_pattern *pattern);
+                             const struct request_rule *rule);
 /* Closes each connection that has nothing left to deliver or has stalled, or else all of them. */
 void connections_drain(struct bridge *bridge, bool is_out_of_time);
 
@@ -349,6 +378,7 @@ void connections_drain(struct bridge *bridge, bool is_out_of_time);
 struct rule_update {
     enum network_verdict verdict;
     struct host_pattern pattern;
+    const char *request; /* A request rule as it was written, or NULL for a domain rule. */
 };
 typedef ARRAY(struct rule_update) rule_updates;
 

@@ -27,10 +27,12 @@ struct netbridge {
     const struct network_plan *plan;
     listener_specs listeners;
     int outer_end, inner_end; /* of the channel to init */
+    int tls;                  /* the channel to nsbox-tls, or -1 */
     const struct loop *loop;
     struct network_subscriber subscriber;
     struct activation_watch *activations; /* one for each listener */
     rule_updates updates;
+    struct arena arena;   /* It owns the text of the request rules among them. */
     struct watch control; /* Its descriptor is -1 while there is no bridge process. */
     pid_t pid;
     uint32_t deaths;
@@ -58,7 +60,7 @@ static int open_channel(struct netbridge *bridge, struct error *error)
 struct netbridge *netbridge_open(const struct network_plan *plan, struct error *error)
 {
     struct netbridge *bridge = allocate(sizeof *bridge);
-    bridge->outer_end = bridge->inner_end = bridge->control.fd = -1;
+    bridge->outer_end = bridge->inner_end = bridge->control.fd = bridge->tls = -1;
     bridge->plan = plan;
     if (listeners_plan(&bridge->listeners, plan, error) == 0 && open_channel(bridge, error) == 0)
         return bridge;
@@ -110,6 +112,7 @@ static int fork_bridge(struct netbridge *bridge)
                              .listeners = bridge->listeners,
                              .control.fd = its_end,
                              .inside = bridge->outer_end,
+                             .tls = bridge->tls,
                              .reports = bridge->subscriber.notify,
                              .restarts = bridge->deaths};
     bridge_main(&process, &bridge->updates, self);
@@ -165,16 +168,20 @@ static void take_report(struct netbridge *bridge, const struct message *message)
     struct bridge_report report = {0};
     memcpy(&report, message->payload, MIN(message->length, sizeof report));
     report.host[sizeof report.host - 1] = '\0';
-    report.reason[sizeof report.reason - 1] = '\0';
+    memset(report.reason + sizeof report.reason - 2, 0, 2);
+    const char *request = strchr(report.reason, '\0') + 1;
     if (message->type == BRIDGE_UPLOAD_CUT) {
         bridge->cuts++;
         if (bridge->cuts <= MAX_CUTS_NAMED)
             print_warning("the upload to %s was cut short after the command ended: %s", report.host,
                           report.reason);
     } else if (bridge->subscriber.notify && message->value >= 0 && message->value <= VERDICT_ASK) {
-        struct network_event event = {
-            (enum network_verdict)message->value, report.host, report.port,
-            message->value == VERDICT_DENY ? report.reason : NULL, report.can_be_allowed};
+        struct network_event event = {(enum network_verdict)message->value,
+                                      report.host,
+                                      report.port,
+                                      message->value == VERDICT_DENY ? report.reason : NULL,
+                                      report.can_be_allowed,
+                                      *request ? request : NULL};
         bridge->subscriber.notify(bridge->subscriber.context, &event);
     }
 }
@@ -217,6 +224,9 @@ int netbridge_watch(struct netbridge *bridge, const struct loop *loop,
     close_fd(&bridge->inner_end);
     if (listeners_receive(bridge->outer_end, &bridge->listeners, error) < 0)
         return -1;
+    struct tls_process *tls = bridge->plan->inspection.process;
+    if (tls && (bridge->tls = tls_await(tls, error)) < 0)
+        return -1;
     bridge->loop = loop;
     bridge->subscriber = subscriber;
     bridge->control.ready = control_ready;
@@ -243,9 +253,10 @@ static void send_to_bridge(struct netbridge *bridge, enum bridge_message type,
                            const struct rule_update *update)
 {
     int64_t deadline = now_ms() + SEND_LIMIT_MS;
-    while (is_running(bridge) &&
-           message_send_payload(bridge->control.fd, (int)type, (int)update->verdict,
-                                &update->pattern, sizeof update->pattern) < 0) {
+    const void *payload = update->request ? update->request : (const void *)&update->pattern;
+    size_t length = update->request ? strlen(update->request) : sizeof update->pattern;
+    while (is_running(bridge) && message_send_payload(bridge->control.fd, (int)type,
+                                                      (int)update->verdict, payload, length) < 0) {
         if (!wait_for_bridge(bridge, POLLOUT, deadline)) {
             end_process(bridge);
             restart_process(bridge, "it did not take a message");
@@ -256,7 +267,7 @@ static void send_to_bridge(struct netbridge *bridge, enum bridge_message type,
 void netbridge_add_rule(struct netbridge *bridge, enum network_verdict verdict,
                         const struct host_pattern *pattern)
 {
-    struct rule_update update = {verdict, *pattern};
+    struct rule_update update = {verdict, *pattern, NULL};
     ARRAY_PUSH(&bridge->updates, update);
     send_to_bridge(bridge, BRIDGE_ADD_RULE, &update);
     /* Such a host needs listeners that no lookup will open. */
@@ -267,7 +278,26 @@ void netbridge_add_rule(struct netbridge *bridge, enum network_verdict verdict,
 void netbridge_answer_once(struct netbridge *bridge, enum network_verdict verdict,
                            const struct host_pattern *pattern)
 {
-    send_to_bridge(bridge, BRIDGE_ONCE, &(struct rule_update){verdict, *pattern});
+    send_to_bridge(bridge, BRIDGE_ONCE, &(struct rule_update){verdict, *pattern, NULL});
+}
+
+/* The CA was limited to its names at launch, so no further host can be inspected. */
+int netbridge_add_request(struct netbridge *bridge, enum network_verdict verdict, const char *rule,
+                          bool is_once, struct error *error)
+{
+    struct request_rule parsed = {0};
+    if (request_rule_parse(&parsed, rule, &bridge->arena, error) < 0)
+        return -1;
+    const struct host_pattern *pattern = &parsed.pattern;
+    if (pattern->kind != PATTERN_EXACT || !is_inspected(&bridge->plan->inspection, &pattern->host,
+                                                        pattern->port ? pattern->port : HTTPS_PORT))
+        return fail(error,
+                    "it must name one host that has a request rule or a secret in the policy");
+    struct rule_update update = {.verdict = verdict, .request = arena_copy(&bridge->arena, rule)};
+    if (!is_once)
+        ARRAY_PUSH(&bridge->updates, update);
+    send_to_bridge(bridge, is_once ? BRIDGE_REQUEST_ONCE : BRIDGE_ADD_REQUEST, &update);
+    return 0;
 }
 
 /* ---- After the command has ended ---- */
@@ -332,6 +362,7 @@ int netbridge_close(struct netbridge *bridge, int64_t deadline)
         close_fd(&spec->fd);
     ARRAY_FREE(&bridge->listeners);
     ARRAY_FREE(&bridge->updates);
+    arena_free(&bridge->arena);
     close_fd(&bridge->outer_end);
     close_fd(&bridge->inner_end);
     free(bridge->activations);

@@ -11,6 +11,7 @@
 struct network_plan {
     enum network_mode mode;
     domain_rules allowed, denied;
+    struct inspection inspection;
     bool ask; /* A host that is on neither list is asked about. */
     ARRAY(struct address_range) denied_addresses;
     /* Each Unix socket's path below is canonical, and the bridge follows no symlink in it. */
@@ -30,6 +31,7 @@ struct network_event {
     uint16_t port;       /* It is 0 for a name lookup. */
     const char *reason;  /* Only a deny has one. */
     bool can_be_allowed; /* Adding the host to allowed_domains would undo this deny. */
+    const char *request; /* "METHOD PATH" if it is about one request, and otherwise NULL. */
 };
 
 struct network_subscriber {
@@ -41,7 +43,7 @@ struct network_subscriber {
 
 /* Whether the domain lists allow the host on that port, or on any port if `port` is 0. */
 bool netbridge_allows_host(const struct network_plan *plan, const char *name, uint16_t port);
-/* Appends the line that --explain-host prints for HOST:PORT. */
+/* Appends the line that --explain-host prints for HOST:PORT or [METHOD] URL. */
 int netbridge_explain(struct text *text, const struct network_plan *plan, const char *target,
                       struct error *error);
 /* Appends the network's part of --plan. */
@@ -74,6 +76,9 @@ void netbridge_add_rule(struct netbridge *bridge, enum network_verdict verdict,
 /* Settles the oldest ask that the pattern matches, for that one connection. No list changes. */
 void netbridge_answer_once(struct netbridge *bridge, enum network_verdict verdict,
                            const struct host_pattern *pattern);
+/* Does either for a request rule. It fails unless the rule names one host that is inspected. */
+int netbridge_add_request(struct netbridge *bridge, enum network_verdict verdict, const char *rule,
+                          bool is_once, struct error *error);
 /*
  * A bridge process that dies is started again. This fails once one cannot be started or keeps
  * dying, and nsbox should then end. It takes NULL too.

@@ -37,8 +37,8 @@ static int plug_standard_streams(void)
 static int detach(const struct bridge *bridge, pid_t parent, struct error *error)
 {
     sigset_t all;
-    int keep[MAX_LISTENERS + 2] = {bridge->control.fd, bridge->inside};
-    size_t count = 2;
+    int keep[MAX_LISTENERS + 3] = {bridge->control.fd, bridge->inside, bridge->tls};
+    size_t count = 3;
     FOR_EACH (spec, &bridge->listeners)
         keep[count++] = spec->fd;
     if (sigfillset(&all) < 0 || sigprocmask(SIG_SETMASK, &all, NULL) < 0 || setsid() < 0 ||
@@ -129,8 +129,31 @@ static void accepted(struct listener *listener, int fd)
     connection_open(bridge, fd, &service);
 }
 
+/* nsbox has parsed the same text already. */
+static void take_request_rule(struct bridge *bridge, enum network_verdict verdict, const char *text,
+                              bool is_once)
+{
+    struct inspection *lists = &bridge->rules.requests;
+    struct request_rule rule = {.origin = "--control-fd"};
+    struct arena arena = {0};
+    struct error error;
+    if (request_rule_parse(&rule, text, &arena, &error) < 0)
+        _exit(EXIT_SETUP);
+    if (is_once) {
+        connections_answer_once(bridge, verdict, &rule);
+        arena_free(&arena);
+        return;
+    }
+    ARRAY_PUSH(verdict == VERDICT_ALLOW ? &lists->allowed : &lists->denied, rule);
+    connections_settle_asks(bridge);
+}
+
 static void add_rule(struct bridge *bridge, const struct rule_update *update)
 {
+    if (update->request) {
+        take_request_rule(bridge, update->verdict, update->request, false);
+        return;
+    }
     struct domain_rule *rule = allocate(sizeof *rule);
     *rule = (struct domain_rule){.pattern = update->pattern, .origin = "--control-fd"};
     rules_add(&bridge->rules, update->verdict, rule);
@@ -146,7 +169,11 @@ static void take_message(struct bridge *bridge, const struct message *message)
     if (message->type == BRIDGE_ADD_RULE)
         add_rule(bridge, &update);
     else if (message->type == BRIDGE_ONCE)
-        connections_answer_once(bridge, update.verdict, &update.pattern);
+        connections_answer_once(bridge, update.verdict,
+                                &(struct request_rule){.pattern = update.pattern});
+    else if (message->type == BRIDGE_ADD_REQUEST || message->type == BRIDGE_REQUEST_ONCE)
+        take_request_rule(bridge, update.verdict, message->payload,
+                          message->type == BRIDGE_REQUEST_ONCE);
     else
         bridge->is_finishing = true;
 }

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 static void send_report(const struct bridge *bridge, enum bridge_message type,
@@ -12,8 +13,11 @@ static void send_report(const struct bridge *bridge, enum bridge_message type,
 {
     struct bridge_report report = {.port = event->port, .can_be_allowed = event->can_be_allowed};
     snprintf(report.host, sizeof report.host, "%s", event->host);
-    snprintf(report.reason, sizeof report.reason, "%s", event->reason ? event->reason : "");
-    size_t length = offsetof(struct bridge_report, reason) + strlen(report.reason);
+    int used =
+        snprintf(report.reason, sizeof report.reason, "%s%c%s", event->reason ? event->reason : "",
+                 '\0', event->request ? event->request : "");
+    size_t length =
+        offsetof(struct bridge_report, reason) + MIN((size_t)used, sizeof report.reason);
     if (message_send_payload(bridge->control.fd, (int)type, (int)event->verdict, &report, length) <
         0)
         _exit(EXIT_SETUP);
@@ -25,11 +29,24 @@ void bridge_report(const struct bridge *bridge, const struct network_event *even
         send_report(bridge, BRIDGE_EVENT, event);
 }
 
+static void report_connection(const struct connection *connection, struct network_event event)
+{
+    event.host = connection->host.name;
+    event.port = connection->port;
+    event.request = connection->request ? connection->request->line : NULL;
+    bridge_report(connection->bridge, &event);
+}
+
 void report_verdict(const struct connection *connection, enum network_verdict verdict)
 {
-    struct network_event event = {
-        .verdict = verdict, .host = connection->host.name, .port = connection->port};
-    bridge_report(connection->bridge, &event);
+    report_connection(connection, (struct network_event){.verdict = verdict});
+}
+
+void report_refusal(const struct connection *connection, const char *reason, bool can_be_allowed)
+{
+    report_connection(connection, (struct network_event){.verdict = VERDICT_DENY,
+                                                         .reason = reason,
+                                                         .can_be_allowed = can_be_allowed});
 }
 
 void report_cut(struct connection *connection, const char *reason)
@@ -60,18 +77,14 @@ static void queue_socks(struct connection *connection, enum socks_reply reply)
         text_add_bytes(&connection->relay.down.head, version_5, sizeof version_5);
 }
 
-static void queue_http(struct connection *connection, const char *status, const char *fields,
-                       const char *summary, const char *reason)
+enum connection_state reply_inspected(struct connection *connection, enum tls_message type,
+                                      const char *reason)
 {
-    struct text body = {0};
-    text_printf(&body, "%s: ", summary);
-    text_add_escaped(&body, reason, "");
-    text_add(&body, "\n");
-    text_printf(&connection->relay.down.head,
-                "HTTP/1.1 %s\r\n%sContent-Type: text/plain; charset=utf-8\r\n"
-                "Content-Length: %zu\r\nConnection: close\r\n\r\n%s",
-                status, fields, body.length, connection->exchange.is_head ? "" : body.bytes);
-    text_free(&body);
+    const struct relay *relay = &connection->relay;
+    int result = reason
+                     ? message_send_payload(relay->client.fd, (int)type, 0, reason, strlen(reason))
+                     : message_send_fd(relay->client.fd, (int)type, 0, relay->server.fd);
+    return result < 0 ? STATE_CLOSED : STATE_INSPECTED;
 }
 
 void reply_connected(struct connection *connection)
@@ -85,17 +98,15 @@ void reply_connected(struct connection *connection)
 enum connection_state reply_denied(struct connection *connection, const char *reason,
                                    bool can_be_allowed)
 {
-    struct network_event event = {VERDICT_DENY, connection->host.name, connection->port, reason,
-                                  can_be_allowed};
-    bridge_report(connection->bridge, &event);
+    report_refusal(connection, reason, can_be_allowed);
     connection->drain.is_owed = false;
+    if (connection->protocol == PROTOCOL_INSPECTED)
+        return reply_inspected(connection, TLS_DENIED, reason);
     if (connection->protocol == PROTOCOL_NONE && connection->port != HTTP_PORT)
         return STATE_ABORTED;
-    if (speaks_socks(connection))
-        queue_socks(connection, SOCKS_NOT_ALLOWED);
-    else
-        queue_http(connection, "403 Forbidden", "X-Proxy-Error: blocked-by-allowlist\r\n",
-                   "Connection blocked by network allowlist", reason);
+    if (!speaks_socks(connection))
+        return reply_http_error(connection, HTTP_FORBIDDEN, reason);
+    queue_socks(connection, SOCKS_NOT_ALLOWED);
     return STATE_LINGER;
 }
 
@@ -113,17 +124,18 @@ enum connection_state reply_unreachable(struct connection *connection, int error
 {
     if (connection->protocol == PROTOCOL_NONE)
         return STATE_ABORTED;
-    if (speaks_socks(connection))
-        queue_socks(connection, socks_reply_for(error));
-    else
-        queue_http(connection, "502 Bad Gateway", "", "nsbox cannot reach the host", reason);
+    if (connection->protocol == PROTOCOL_INSPECTED)
+        return reply_inspected(connection, TLS_UNREACHABLE, reason);
+    if (!speaks_socks(connection))
+        return reply_http_error(connection, HTTP_BAD_GATEWAY, reason);
+    queue_socks(connection, socks_reply_for(error));
     return STATE_LINGER;
 }
 
 enum connection_state reply_http_error(struct connection *connection, const char *status,
                                        const char *reason)
 {
-    queue_http(connection, status, "", "nsbox cannot pass the request on", reason);
+    http_write_refusal(&connection->relay.down.head, status, reason, connection->exchange.is_head);
     return STATE_LINGER;
 }
 

@@ -93,7 +93,7 @@ static enum connection_state take_http_request(struct connection *connection)
     const char *mistake =
         http_parse_request(request, connection->from_client.bytes, connection->from_client.length);
     if (mistake)
-        return reply_http_error(connection, "400 Bad Request", mistake);
+        return reply_http_error(connection, HTTP_BAD_REQUEST, mistake);
     connection->protocol = http_method_is(request, "CONNECT") ? PROTOCOL_CONNECT : PROTOCOL_HTTP;
     connection->exchange.is_head = http_method_is(request, "HEAD");
     struct host host;
@@ -149,9 +149,8 @@ enum connection_state request_ready(struct connection *connection, struct relay_
     if (reading == READ_ENDED || is_socks(connection))
         return STATE_CLOSED;
     if (reading == READ_TOO_LONG)
-        return reply_http_error(connection, "431 Request Header Fields Too Large",
-                                "its head is longer than 64 KiB");
-    return reply_http_error(connection, "400 Bad Request", "not HTTP with lines that end in CRLF");
+        return reply_http_error(connection, HTTP_HEAD_TOO_LONG, "its head is longer than 64 KiB");
+    return reply_http_error(connection, HTTP_BAD_REQUEST, "not HTTP with lines that end in CRLF");
 }
 
 /* A new client has often sent its request already. A pipelined request waits for its turn. */
@@ -159,6 +158,8 @@ enum connection_state request_enter(struct connection *connection)
 {
     bool is_new = connection->protocol == PROTOCOL_NONE;
     connection->exchange = (struct exchange){0};
+    free(connection->request);
+    connection->request = NULL;
     return request_ready(connection, (struct relay_events){.client = is_new ? EPOLLIN : 0});
 }
 

@@ -91,11 +91,17 @@ void rules_open(struct rules *rules, const struct network_plan *plan)
         rules_add(rules, VERDICT_ALLOW, rule);
     FOR_EACH (rule, &plan->denied)
         rules_add(rules, VERDICT_DENY, rule);
+    FOR_EACH (rule, &plan->inspection.allowed)
+        ARRAY_PUSH(&rules->requests.allowed, *rule);
+    FOR_EACH (rule, &plan->inspection.denied)
+        ARRAY_PUSH(&rules->requests.denied, *rule);
 }
 
 void rules_close(struct rules *rules)
 {
     ARRAY_FREE(&rules->ports);
+    ARRAY_FREE(&rules->requests.allowed);
+    ARRAY_FREE(&rules->requests.denied);
     free(rules->allowed.slots);
     free(rules->denied.slots);
 }

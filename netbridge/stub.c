@@ -150,7 +150,7 @@ static enum dns_result refuse(struct stub *stub, const struct dns_query *query, 
     if (!is_repeat && query->type != DNS_TYPE_PTR) {
         bool can_be_allowed = !decision.rule && decision.reason != reason_malformed;
         bridge_report(stub->bridge, &(struct network_event){VERDICT_DENY, name, 0, decision.reason,
-                                                            can_be_allowed});
+                                                            can_be_allowed, NULL});
         stub->last_refused = *query;
         stub->last_refused_at = now_ms();
     }

@@ -27,6 +27,31 @@ static void copy_rules(struct arena *arena, domain_rules *rules, const domain_ru
     }
 }
 
+static void copy_requests(struct arena *arena, request_rules *rules, const request_rules *from)
+{
+    COPY_ARRAY(arena, rules, from);
+    FOR_EACH (rule, rules) {
+        own_string(arena, &rule->methods);
+        own_string(arena, &rule->path);
+        own_string(arena, &rule->reason);
+        own_string(arena, &rule->origin);
+    }
+}
+
+static void copy_inspection(struct arena *arena, struct inspection *rules,
+                            const struct inspection *from)
+{
+    rules->process = from->process;
+    copy_requests(arena, &rules->allowed, &from->allowed);
+    copy_requests(arena, &rules->denied, &from->denied);
+    COPY_ARRAY(arena, &rules->secrets, &from->secrets);
+    FOR_EACH (rule, &rules->secrets) {
+        own_string(arena, &rule->name);
+        own_string(arena, &rule->placeholder);
+        own_string(arena, &rule->origin);
+    }
+}
+
 /*
  * This is the only lookup of the path that follows symlinks. The bridge dials its result and
  * follows none, so a symlink that is swapped in later leads nowhere. The socket need not exist yet.
@@ -65,6 +90,7 @@ int write_network(struct resolver *resolver)
                                      .no_proxy = policy->no_proxy};
     copy_rules(arena, &network->allowed, &policy->allowed);
     copy_rules(arena, &network->denied, &policy->denied);
+    copy_inspection(arena, &network->inspection, &policy->inspection);
     own_string(arena, &network->no_proxy);
     COPY_ARRAY(arena, &network->denied_addresses, &policy->denied_addresses);
     COPY_ARRAY(arena, &network->published, &policy->published);

@@ -4,10 +4,6 @@
 #include <string.h>
 #include <strings.h>
 
-struct field {
-    struct span line, name, value;
-};
-
 /* What the fields of one head say. */
 struct summary {
     unsigned hosts, lengths, encodings;
@@ -69,7 +65,7 @@ static bool skip(struct span *rest, const char *expected)
     return true;
 }
 
-static bool is_word(struct span span, const char *word)
+bool span_is_word(struct span span, const char *word)
 {
     return span.length == strlen(word) && strncasecmp(span.bytes, word, span.length) == 0;
 }
@@ -85,7 +81,7 @@ static struct span trimmed(struct span span)
 static bool lists(struct span list, const char *word)
 {
     while (list.length)
-        if (is_word(trimmed(take_until(&list, ',')), word))
+        if (span_is_word(trimmed(take_until(&list, ',')), word))
             return true;
     return false;
 }
@@ -106,7 +102,7 @@ bool http_method_is(const struct http_request *request, const char *method)
 
 bool http_method_resembles(const struct http_request *request, const char *method)
 {
-    return is_word(request->method, method);
+    return span_is_word(request->method, method);
 }
 
 ssize_t http_head_length(const char *bytes, size_t length, size_t checked)
@@ -132,7 +128,7 @@ ssize_t http_response_length(const char *bytes, size_t length, size_t checked)
     return WIRE_INCOMPLETE;
 }
 
-static bool take_field(struct span *rest, struct field *field)
+bool http_take_field(struct span *rest, struct http_field *field)
 {
     field->line = *rest;
     field->name = take_while(rest, http_is_token);
@@ -146,31 +142,31 @@ static bool take_field(struct span *rest, struct field *field)
 }
 
 /* After an upgrade to HTTP/2, requests would name their hosts unseen. Clients do without it. */
-static bool offers_http2(const struct field *field)
+static bool offers_http2(const struct http_field *field)
 {
-    return is_word(field->name, "upgrade") && lists(field->value, "h2c");
+    return span_is_word(field->name, "upgrade") && lists(field->value, "h2c");
 }
 
-static const char *note_field(struct summary *summary, const struct field *field)
+static const char *note_field(struct summary *summary, const struct http_field *field)
 {
     struct span value = field->value;
-    if (is_word(field->name, "content-length")) {
+    if (span_is_word(field->name, "content-length")) {
         unsigned long long length;
         if (!parse_number(value.bytes, value.length, INT64_MAX, &length) ||
             (summary->lengths++ && length != summary->length))
             return "bad Content-Length";
         summary->length = length;
-    } else if (is_word(field->name, "transfer-encoding")) {
-        summary->is_only_chunked = !summary->encodings++ && is_word(value, "chunked");
-        summary->is_chunked = is_word(last_item(value), "chunked");
-    } else if (is_word(field->name, "connection")) {
+    } else if (span_is_word(field->name, "transfer-encoding")) {
+        summary->is_only_chunked = !summary->encodings++ && span_is_word(value, "chunked");
+        summary->is_chunked = span_is_word(last_item(value), "chunked");
+    } else if (span_is_word(field->name, "connection")) {
         summary->strips_needed_field |= lists(value, "content-length") ||
                                         lists(value, "transfer-encoding") || lists(value, "host");
         summary->closes |= lists(value, "close");
         summary->keeps_alive |= lists(value, "keep-alive");
     }
-    summary->hosts += is_word(field->name, "host");
-    summary->upgrades |= is_word(field->name, "upgrade") && !offers_http2(field);
+    summary->hosts += span_is_word(field->name, "host");
+    summary->upgrades |= span_is_word(field->name, "upgrade") && !offers_http2(field);
     return NULL;
 }
 
@@ -178,9 +174,9 @@ static const char *parse_fields(struct http_head *head, struct summary *summary,
 {
     head->fields = (struct span){rest.bytes, rest.length - 2};
     while (!skip(&rest, "\r\n")) {
-        struct field field;
+        struct http_field field;
         const char *mistake =
-            take_field(&rest, &field) ? note_field(summary, &field) : "malformed header field";
+            http_take_field(&rest, &field) ? note_field(summary, &field) : "malformed header field";
         if (mistake)
             return mistake;
     }
@@ -209,14 +205,28 @@ static const char *parse_target(struct http_request *request, struct span target
     }
     if (http_method_resembles(request, "CONNECT"))
         return "CONNECT is written in capitals";
-    if (!is_word(take_until(&target, ':'), "http") || !skip(&target, "//"))
+    if (!span_is_word(take_until(&target, ':'), "http") || !skip(&target, "//"))
         return "this is a proxy: it takes http:// URLs, and CONNECT for all else";
     request->authority = take_while(&target, is_authority_byte);
     request->path = take_while(&target, is_path_byte);
     return target.length ? "malformed URL" : NULL;
 }
 
-const char *http_parse_request(struct http_request *request, const char *bytes, size_t length)
+/* A server must take a whole URL too (RFC 9112, section 3.2.2). */
+static const char *parse_origin_target(struct http_request *request, struct span target)
+{
+    if (skip(&target, "https://") || skip(&target, "http://"))
+        request->authority = take_while(&target, is_authority_byte);
+    else if (!target.length || target.bytes[0] != '/')
+        return "the target is not a path";
+    request->path = take_while(&target, is_path_byte);
+    if (http_method_resembles(request, "CONNECT"))
+        return "CONNECT inside a tunnel";
+    return target.length ? "malformed URL" : NULL;
+}
+
+static const char *parse_request(struct http_request *request, struct span *target,
+                                 const char *bytes, size_t length)
 {
     struct span rest = {bytes, length};
     struct summary summary = {0};
@@ -226,7 +236,7 @@ const char *http_parse_request(struct http_request *request, const char *bytes, 
     request->method = take_while(&line, http_is_token);
     if (!request->method.length || !skip(&line, " "))
         return "malformed method";
-    struct span target = take_until(&line, ' ');
+    *target = take_until(&line, ' ');
     if (!skip_version(&line, &request->head) || !skip(&line, "\r"))
         return "malformed request line";
     const char *mistake = parse_fields(&request->head, &summary, rest);
@@ -238,7 +248,22 @@ const char *http_parse_request(struct http_request *request, const char *bytes, 
         return "more than one Host or Content-Length";
     if (summary.encodings && !summary.is_only_chunked)
         return "a Transfer-Encoding other than chunked";
-    return parse_target(request, target);
+    return NULL;
+}
+
+const char *http_parse_request(struct http_request *request, const char *bytes, size_t length)
+{
+    struct span target;
+    const char *mistake = parse_request(request, &target, bytes, length);
+    return mistake ? mistake : parse_target(request, target);
+}
+
+const char *http_parse_origin_request(struct http_request *request, const char *bytes,
+                                      size_t length)
+{
+    struct span target;
+    const char *mistake = parse_request(request, &target, bytes, length);
+    return mistake ? mistake : parse_origin_target(request, target);
 }
 
 static const char *parse_response(struct http_response *response, const char *bytes, size_t length)
@@ -312,7 +337,7 @@ static void add_rest_of_line(struct text *text, struct span value)
 }
 
 /* Passes over what is no field, as browsers do, and over an encoding that changes nothing. */
-static bool take_sloppy_field(struct span *rest, struct field *field)
+static bool take_sloppy_field(struct span *rest, struct http_field *field)
 {
     while (rest->length) {
         struct span line = take_folded_line(rest);
@@ -321,7 +346,8 @@ static bool take_sloppy_field(struct span *rest, struct field *field)
         if (!field->name.length || !skip(&line, ":"))
             continue;
         field->value = without_spacing(line);
-        if (!is_word(field->name, "transfer-encoding") || !is_word(field->value, "identity"))
+        if (!span_is_word(field->name, "transfer-encoding") ||
+            !span_is_word(field->value, "identity"))
             return true;
     }
     return false;
@@ -329,8 +355,8 @@ static bool take_sloppy_field(struct span *rest, struct field *field)
 
 static bool has_encoding(struct span fields)
 {
-    for (struct field field; take_sloppy_field(&fields, &field);)
-        if (is_word(field.name, "transfer-encoding"))
+    for (struct http_field field; take_sloppy_field(&fields, &field);)
+        if (span_is_word(field.name, "transfer-encoding"))
             return true;
     return false;
 }
@@ -357,17 +383,17 @@ static bool write_strictly(struct text *text, struct span rest)
     struct span line = take_folded_line(&rest);
     struct span version = take_while(&line, is_visible);
     bool is_encoded = has_encoding(rest);
-    bool is_version_0 = is_word(version, "HTTP/1.0");
+    bool is_version_0 = span_is_word(version, "HTTP/1.0");
     bool must_close = is_encoded && is_version_0;
-    if (!is_version_0 && !is_word(version, "HTTP/1.1") && !is_word(version, "HTTP/2"))
+    if (!is_version_0 && !span_is_word(version, "HTTP/1.1") && !span_is_word(version, "HTTP/2"))
         return false;
     take_while(&line, is_blank);
     struct span code = take_while(&line, is_digit);
     text_add(text, is_version_0 && !is_encoded ? "HTTP/1.0 " : "HTTP/1.1 ");
     text_add_bytes(text, code.bytes, code.length);
     add_rest_of_line(text, line);
-    for (struct field field; take_sloppy_field(&rest, &field);) {
-        bool is_length = is_word(field.name, "content-length");
+    for (struct http_field field; take_sloppy_field(&rest, &field);) {
+        bool is_length = span_is_word(field.name, "content-length");
         if (is_length && is_encoded) {
             must_close = true;
             continue;
@@ -390,18 +416,34 @@ const char *http_read_response(struct http_response *response, struct text *head
     return parse_response(response, head->bytes, head->length);
 }
 
-static void add_base64(struct text *text, const char *string)
+static const char base64_digits[] =
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=";
+
+void text_add_base64(struct text *text, struct span bytes)
 {
-    static const char digits[] =
-        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/=";
-    while (*string) {
-        size_t length = strnlen(string, 3);
+    while (bytes.length) {
+        struct span part = take(&bytes, bytes.length < 3 ? bytes.length : 3);
         uint32_t group = 0;
-        for (size_t i = 0; i < length; i++)
-            group |= (uint32_t)(uint8_t)*string++ << (16 - 8 * i);
+        for (size_t i = 0; i < part.length; i++)
+            group |= (uint32_t)(uint8_t)part.bytes[i] << (16 - 8 * i);
         for (size_t i = 0; i < 4; i++)
-            text_add_bytes(text, digits + (i > length ? 64 : group >> (18 - 6 * i) & 63), 1);
+            text_add_bytes(text,
+                           base64_digits + (i > part.length ? 64 : group >> (18 - 6 * i) & 63), 1);
     }
+}
+
+bool text_add_from_base64(struct text *text, struct span digits)
+{
+    uint32_t bits = 0;
+    for (size_t i = 0; i < digits.length && digits.bytes[i] != '='; i++) {
+        const char *digit = memchr(base64_digits, digits.bytes[i], 64);
+        if (!digit)
+            return false;
+        bits = bits << 6 | (uint32_t)(digit - base64_digits);
+        if (i % 4)
+            text_add_bytes(text, &(uint8_t){(uint8_t)(bits >> (6 - i % 4 * 2))}, 1);
+    }
+    return true;
 }
 
 static void add_own_fields(struct text *text, const char *authority, const char *credentials)
@@ -409,16 +451,16 @@ static void add_own_fields(struct text *text, const char *authority, const char 
     text_printf(text, "Host: %s\r\n", authority);
     if (credentials) {
         text_add(text, "Proxy-Authorization: Basic ");
-        add_base64(text, credentials);
+        text_add_base64(text, (struct span){credentials, strlen(credentials)});
         text_add(text, "\r\n");
     }
 }
 
-static bool is_passed_on(const struct field *field, const struct http_hop *hop)
+static bool is_passed_on(const struct http_field *field, const struct http_hop *hop)
 {
-    return !is_word(field->name, "host") && !is_word(field->name, "proxy-connection") &&
-           !is_word(field->name, "proxy-authorization") && !offers_http2(field) &&
-           !(hop->closes && is_word(field->name, "connection"));
+    return !span_is_word(field->name, "host") && !span_is_word(field->name, "proxy-connection") &&
+           !span_is_word(field->name, "proxy-authorization") && !offers_http2(field) &&
+           !(hop->closes && span_is_word(field->name, "connection"));
 }
 
 void http_write_request(struct text *text, const struct http_request *request,
@@ -434,8 +476,8 @@ void http_write_request(struct text *text, const struct http_request *request,
     text_add_bytes(text, path.bytes, path.length);
     text_add(text, request->head.is_version_0 ? " HTTP/1.0\r\n" : " HTTP/1.1\r\n");
     add_own_fields(text, hop->authority, hop->credentials);
-    struct field field;
-    for (struct span rest = request->head.fields; take_field(&rest, &field);)
+    struct http_field field;
+    for (struct span rest = request->head.fields; http_take_field(&rest, &field);)
         if (is_passed_on(&field, hop))
             text_add_bytes(text, field.line.bytes, field.line.length);
     text_add(text, hop->closes ? "Connection: close\r\n\r\n" : "\r\n");
@@ -446,4 +488,24 @@ void http_write_connect(struct text *text, const char *authority, const char *cr
     text_printf(text, "CONNECT %s HTTP/1.1\r\n", authority);
     add_own_fields(text, authority, credentials);
     text_add(text, "\r\n");
+}
+
+void http_write_refusal(struct text *text, const char *status, const char *reason, bool is_head)
+{
+    bool is_denied = strcmp(status, HTTP_FORBIDDEN) == 0;
+    struct text body = {0};
+    if (is_denied)
+        text_add(&body, "Connection blocked by network allowlist: ");
+    else if (strcmp(status, HTTP_BAD_GATEWAY) == 0)
+        text_add(&body, "nsbox cannot reach the host: ");
+    else
+        text_add(&body, "nsbox cannot pass the request on: ");
+    text_add_escaped(&body, reason, "");
+    text_add(&body, "\n");
+    text_printf(text,
+                "HTTP/1.1 %s\r\n%sContent-Type: text/plain; charset=utf-8\r\n"
+                "Content-Length: %zu\r\nConnection: close\r\n\r\n%s",
+                status, is_denied ? "X-Proxy-Error: blocked-by-allowlist\r\n" : "", body.length,
+                is_head ? "" : body.bytes);
+    text_free(&body);
 }

@@ -68,7 +68,16 @@ size_t body_scan(struct body *body, const char *bytes, size_t length);
 
 /* ---- http.c: the heads of HTTP/1 messages (RFC 9112) ---- */
 
-enum { HTTP_HEAD_LIMIT = 64 * 1024, HTTP_PORT = 80 };
+enum { HTTP_HEAD_LIMIT = 64 * 1024, HTTP_PORT = 80, HTTPS_PORT = 443, HTTP_SWITCHING = 101 };
+
+#define HTTP_BAD_REQUEST "400 Bad Request"
+#define HTTP_FORBIDDEN "403 Forbidden"
+#define HTTP_HEAD_TOO_LONG "431 Request Header Fields Too Large"
+#define HTTP_BAD_GATEWAY "502 Bad Gateway"
+
+struct http_field {
+    struct span line, name, value;
+};
 
 struct http_head {
     struct span fields; /* whole lines, less the empty one */
@@ -99,6 +108,10 @@ struct http_hop {
 };
 
 bool http_is_token(char byte);
+/* Compares without regard to letter case. */
+bool span_is_word(struct span span, const char *word);
+/* Takes the next line of a head's `fields`. Returns false at their end. */
+bool http_take_field(struct span *rest, struct http_field *field);
 /* Methods are case-sensitive (RFC 9110, section 9.1). */
 bool http_method_is(const struct http_request *request, const char *method);
 /* Whether a server that ignores letter case would take it for that method. */
@@ -109,6 +122,9 @@ ssize_t http_head_length(const char *bytes, size_t length, size_t checked);
 ssize_t http_response_length(const char *bytes, size_t length, size_t checked);
 /* These take what was measured. They return NULL, or what is wrong with it. */
 const char *http_parse_request(struct http_request *request, const char *bytes, size_t length);
+/* The same for a request that is meant for a server, not for a proxy. */
+const char *http_parse_origin_request(struct http_request *request, const char *bytes,
+                                      size_t length);
 /*
  * Clients accept sloppy responses, so this first rewrites the head in the strict form. The client
  * sees only that form, and so frames the body as nsbox does.
@@ -119,6 +135,12 @@ const char *http_read_response(struct http_response *response, struct text *head
 void http_write_request(struct text *text, const struct http_request *request,
                         const struct http_hop *hop);
 void http_write_connect(struct text *text, const char *authority, const char *credentials);
+/* Appends a whole response of nsbox's own. `status` is a code and its phrase. */
+void http_write_refusal(struct text *text, const char *status, const char *reason, bool is_head);
+
+/* RFC 4648, section 4. The second returns false at a byte that is no digit. */
+void text_add_base64(struct text *text, struct span bytes);
+bool text_add_from_base64(struct text *text, struct span digits);
 
 /* ---- socks.c: SOCKS4, SOCKS4a and SOCKS5 (RFC 1928) ---- */
 

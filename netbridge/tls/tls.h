@@ -1,0 +1,176 @@
+/*
+ * Rules on HTTP requests, and secrets that the command can use but not read.
+ *
+ *     command --TLS--> nsbox-tls --TLS--> server
+ *                          |
+ *                        bridge: decides each request, dials and reports
+ *
+ * The files in this directory need no library. Those in openssl/ are the program nsbox-tls, which
+ * alone holds the secrets and the CA's key. It can open no file and no socket.
+ */
+#pragma once
+
+#include "conf/conf.h"
+#include "netbridge/wire/wire.h"
+
+/* ---- The messages to and from nsbox-tls ---- */
+
+enum tls_message {
+    /* From nsbox at launch, in this order, on the standard input of nsbox-tls. */
+    TLS_NAME,        /* The payload is a host_pattern that the CA may certify. */
+    TLS_SECRET,      /* The descriptor is a file that holds the value. */
+    TLS_PLACEHOLDER, /* The payload stands for that value. */
+    TLS_SECRET_HOST, /* The payload is a host_pattern that gets that value. */
+    TLS_ROOTS,       /* The descriptor is a file of the certificates that servers must chain to. */
+    /* The answers to TLS_ROOTS. */
+    TLS_CA,     /* The payload is the next part of the CA's certificate. An empty one ends it. */
+    TLS_FAILED, /* The payload is an error. */
+
+    /* From the bridge, on the same channel. Nothing else is accepted after TLS_ROOTS. */
+    TLS_CLIENT, /* The descriptors are a client's socket and a channel for that client alone. */
+
+    /* On a client's channel, from the bridge. */
+    TLS_TARGET,      /* It comes first, and its payload is a tls_target. */
+    TLS_ALLOWED,     /* The descriptor is the server's socket, if one was asked for. */
+    TLS_DENIED,      /* The payload is the reason. */
+    TLS_UNREACHABLE, /* The payload is the reason. */
+    /* To the bridge, which answers only the first of these. */
+    TLS_REQUEST,   /* The payload is "METHOD PATH", and the value a set of request_flags. */
+    TLS_REFUSED,   /* The payload is a reason to report, and the value 1 if for that request. */
+    TLS_MISPLACED, /* The payload is a placeholder that was sent on as it is. */
+    TLS_DELIVERED, /* The client has closed its side, and all that it sent has been passed on. */
+};
+
+struct tls_target {
+    struct host host;
+    uint16_t port;
+    bool has_rules;
+};
+
+enum request_flags {
+    REQUEST_NEEDS_SERVER = 1 << 0,
+    REQUEST_IS_OPAQUE = 1 << 1, /* The client speaks something other than HTTP. */
+    REQUEST_HAS_OVERRIDE =
+        1 << 2, /* A field such as X-HTTP-Method-Override belies its first line. */
+    REQUEST_IS_TOO_LONG = 1 << 3,
+};
+
+/* ---- start.c: nsbox's side ---- */
+
+#define TLS_PROGRAM "nsbox-tls"
+
+/*
+ * Call this before nsbox forks or prints anything about the policy. It gives each secret a
+ * placeholder, writes that over the value wherever the command or its neighbours could read it, and
+ * adds to the policy what the command needs to trust the CA. Unless `starts` is false, it also
+ * starts nsbox-tls from beside `own_binary`. It does nothing if no host is inspected.
+ */
+int tls_prepare(struct invocation *invocation, char **arguments, const char *own_binary,
+                bool starts, struct error *error);
+/*
+ * Waits for the CA, which was made while the sandbox was built, and writes the files that the
+ * command trusts. Returns the channel for TLS_CLIENT messages, which stays the process's own.
+ */
+int tls_await(struct tls_process *process, struct error *error);
+/* Ends nsbox-tls and removes those files. It takes NULL too. */
+void tls_stop(struct tls_process *process);
+
+/* ---- requests.c: the rules on requests. Nothing here does I/O. ---- */
+
+enum { MAX_REQUEST_LINE = 4096 };
+
+/* What the rules look at. */
+struct request_summary {
+    char line[MAX_REQUEST_LINE]; /* "METHOD PATH", not decoded and without the query */
+    int flags;
+};
+
+struct request_decision {
+    enum { REQUEST_ALLOWED, REQUEST_DENIED, REQUEST_NOT_LISTED } outcome;
+    const struct request_rule *rule; /* NULL if none matches */
+    const char *reason;              /* NULL if it is allowed */
+};
+
+bool host_pattern_matches(const struct host_pattern *pattern, const struct host *host,
+                          uint16_t port);
+bool has_request_rules(const struct inspection *rules, const struct host *host, uint16_t port);
+/* Whether a request rule or a secret names the host, so that its connections go to nsbox-tls. */
+bool is_inspected(const struct inspection *rules, const struct host *host, uint16_t port);
+
+void request_summarize(struct request_summary *summary, const struct http_request *request);
+/* Decides a request to a host that the domain lists admit. */
+struct request_decision request_decide(const struct inspection *rules, const struct host *host,
+                                       uint16_t port, const struct request_summary *summary);
+/*
+ * Takes from a request what could carry others past the rules: any upgrade but to WebSocket.
+ * Returns whether it must be the last on its connection to the server.
+ */
+bool request_restrict(struct http_request *request);
+
+/* ---- swap.c: placeholders become secrets on the way out, and back on the way in ---- */
+
+struct secret {
+    const char *placeholder, *value;
+};
+typedef ARRAY(struct secret) secret_array;
+
+/* One way in which a secret can be written, and what the command gets instead. */
+struct spelling {
+    struct span secret, replacement;
+    const char *next; /* where scrub found it last */
+};
+
+/* Replaces secrets in a stream. A zeroed scrubber replaces nothing. */
+struct scrubber {
+    ARRAY(struct spelling) spellings;
+    size_t longest;
+    bool changes_length;
+    bool has_punctuation; /* Some spelling has a byte that tokens do not usually have. */
+    struct text held;
+    struct arena arena;
+};
+
+/* Whether a request's head has the placeholder anywhere, also inside Basic authentication. */
+bool head_has_placeholder(struct span head, const char *placeholder);
+/*
+ * Appends a head that http_write_request wrote, with the secrets in place of their placeholders,
+ * and without the fields that would let an echo slip past the scrubber. The scrubber learns how
+ * they were sent.
+ */
+void swap_head(struct text *out, struct span head, const secret_array *secrets,
+               struct scrubber *scrubber);
+
+void scrubber_add(struct scrubber *scrubber, const struct secret *secret);
+/* Appends the bytes to `out`. Unless they are the last, it may keep a few until the next call. */
+void scrub(struct scrubber *scrubber, struct span bytes, bool is_last, struct text *out);
+void scrubber_free(struct scrubber *scrubber);
+
+/* ---- transfer.c: a body or a stream, unframed, scrubbed and framed again ---- */
+
+enum framing {
+    FRAMING_NONE,
+    FRAMING_CHUNKED,
+    FRAMING_WEBSOCKET, /* from a server; the input has these frames too */
+};
+
+/* Fill in the first three members, and leave the rest zero. */
+struct transfer {
+    struct body body; /* of the input; BODY_COMPLETE or BODY_MALFORMED at its end */
+    enum framing framing;
+    struct scrubber *scrubber; /* or NULL */
+    struct text scrubbed;
+    uint64_t frame_left;
+    uint8_t frame_start; /* The first byte of the WebSocket frame that is being read. */
+};
+
+/* Appends the output, and returns how many of the bytes it took. Offer it the rest again. */
+size_t transfer_run(struct transfer *transfer, struct span input, struct text *out);
+/* The input has ended. That completes a body that lasts until then, and breaks any other. */
+void transfer_end(struct transfer *transfer, struct text *out);
+void transfer_free(struct transfer *transfer);
+/*
+ * Appends a scrubbed copy of a head that http_read_response has read, and prepares the transfer of
+ * its body. Returns NULL, or why the response must not pass. May set response->head.closes.
+ */
+const char *transfer_response(struct transfer *transfer, const struct http_request *request,
+                              struct http_response *response, struct span head, struct text *out);
