@@ -101,7 +101,8 @@ static void check_network(const char *name)
 {
     struct violations violations = {0};
     struct text expected = {0};
-    violations_add_network(&violations, &(struct network_event){VERDICT_DENY, name, 1, name, true});
+    violations_add_network(&violations,
+                           &(struct network_event){VERDICT_DENY, name, 1, name, true, NULL});
     bool bracket = strchr(name, ':') && name[0] != '[';
     text_printf(&expected, "deny network-outbound %s%s%s:1 (%s)", bracket ? "[" : "", name,
                 bracket ? "]" : "", name);

@@ -65,7 +65,8 @@ static void violations_are_counted_past_their_table(void **state)
 
 static void deny(struct suggestions *suggestions, const char *host, uint16_t port, bool curable)
 {
-    suggest_for_host(suggestions, &(struct network_event){VERDICT_DENY, host, port, "", curable});
+    suggest_for_host(suggestions,
+                     &(struct network_event){VERDICT_DENY, host, port, "", curable, NULL});
 }
 
 static void hosts_are_suggested_with_the_fewest_ports(void **state)
