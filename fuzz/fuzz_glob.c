@@ -66,7 +66,8 @@ static void check_path(struct arena *arena, const char *pattern, char *path)
         }
     }
     const char **parts = pattern_split(arena, pattern);
-    assert(pattern_covers(parts, clean.bytes) == covers_slowly(parts, names));
+    assert((pattern_reach(parts, clean.bytes, LIKE_EXACTLY) == GLOB_COVERS) ==
+           covers_slowly(parts, names));
     text_free(&clean);
 }
 

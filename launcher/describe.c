@@ -80,6 +80,11 @@ static void describe_filters(struct text *text, const struct plan *plan)
 static void describe_process(struct text *text, const struct plan *plan)
 {
     text_add(text, "process\n");
+    if (plan->broker.is_used)
+        add_line(text,
+                 "broker: ", plan->broker.guards_reads ? "for writes and reads" : "for writes");
+    else
+        add_line(text, "placeholders, and no broker: ", plan->broker.why_unused);
     add_line(text, "working directory: ", plan->working_directory);
     FOR_EACH (fd, &plan->kept_fds)
         text_printf(text, "  kept descriptor: %d\n", *fd);

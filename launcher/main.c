@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 #include "base/base.h"
-#include "conf/arguments.h"
+#include "conf/conf.h"
+#include "launcher/broker/broker.h"
 #include "launcher/bwrap/bwrap.h"
 #include "launcher/describe.h"
 #include "launcher/doctor/doctor.h"
@@ -24,11 +25,24 @@ struct run {
     struct text output;
 };
 
+/* This costs a few system calls, so it is done only for a policy that can use the broker. */
+static void look_for_broker(struct caller *caller, const struct policy *policy, struct arena *arena)
+{
+    struct error obstacle;
+    enum tristate wish = policy->process.broker;
+    if (wish == TRISTATE_NO || (wish == TRISTATE_AUTO && !policy->files.allow_write.count))
+        return;
+    caller->can_have_broker = broker_check_host(&obstacle) == 0;
+    caller->broker_obstacle = caller->can_have_broker ? NULL : arena_copy(arena, obstacle.text);
+}
+
 static int make_plan(struct run *run, struct error *error)
 {
     struct invocation *invocation = &run->invocation;
-    if (caller_describe(&run->caller, invocation->start_directory, &run->plan.arena, error) < 0 ||
-        resolve(&run->plan, &invocation->policy, &run->caller, &host_view, error) < 0)
+    if (caller_describe(&run->caller, invocation->start_directory, &run->plan.arena, error) < 0)
+        return -1;
+    look_for_broker(&run->caller, &invocation->policy, &run->plan.arena);
+    if (resolve(&run->plan, &invocation->policy, &run->caller, &host_view, error) < 0)
         return -1;
     run->plan.command = invocation->command;
     FOR_EACH (warning, &invocation->policy.warnings)

@@ -1,6 +1,8 @@
 #include "launcher/plan.h"
 
-#include "base/base.h"
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
 
 void plan_free(struct plan *plan)
 {
@@ -12,6 +14,7 @@ void plan_free(struct plan *plan)
     ARRAY_FREE(&plan->absent_rules);
     ARRAY_FREE(&plan->warnings);
     ARRAY_FREE(&plan->exempt_paths);
+    ARRAY_FREE(&plan->broker.write_globs);
     ARRAY_FREE(&plan->exempt_names);
     ARRAY_FREE(&plan->host_sockets);
     ARRAY_FREE(&plan->command);
@@ -43,6 +46,82 @@ const struct access_rule *plan_rule(const struct plan *plan, const char *path)
                        compare_with_rule);
     text_free(&directory);
     return rule ? rule : plan->rules.items;
+}
+
+const struct access_rule *plan_first_rule_within(const struct plan *plan, const char *path)
+{
+    size_t low = 0, high = plan->rules.count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (path_compare(plan->rules.items[middle].path, path) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    const struct access_rule *rule = plan->rules.items + low;
+    return low < plan->rules.count && path_is_within(rule->path, path) ? rule : NULL;
+}
+
+#define NUMBERED "0123456789abcdef.-_~"
+
+/* A copy is called prefix, original name, suffix, and then any characters of `tail`. */
+static const struct copy_name {
+    const char *prefix, *suffix, *tail;
+    bool becomes_original; /* It is renamed over the original, so a write to it would end there. */
+} copy_names[] = {
+    {"", "~", "", false},                     /* Vim, Emacs, gedit */
+    {"", ".~", NUMBERED, false},              /* Emacs, cp --backup */
+    {"#", "#", "", false},                    /* Emacs */
+    {"", ".sw", "abcdefghijklmnopx", false},  /* Vim, for a name that starts with a dot */
+    {".", ".sw", "abcdefghijklmnopx", false}, /* Vim, nano */
+    {".", ".un~", "", false},                 /* Vim */
+    {".", ".kate-swp", "", false},            /* Kate */
+    {"", ".save", NUMBERED, false},           /* nano */
+    {"", ".bak", NUMBERED, false},            /* sed -i.bak, and many others */
+    {"", ".orig", "", false},                 /* patch, git mergetool */
+    {"", "___jb_old___", "", false},          /* JetBrains */
+    {"", "___jb_tmp___", "", true},           /* JetBrains */
+    {"", ".vsctmp", "", true},                /* Visual Studio Code */
+    {"", ".tmp", NUMBERED, true},             /* Claude Code, and many others */
+    {"", ".lock", "", true},                  /* git */
+};
+
+/* Gemfile.lock is no copy of Gemfile, so .lock counts only beside a file that git may write. */
+static bool denies_copy(const struct access_rule *rule, const struct copy_name *copy)
+{
+    const char *name = path_last_name(rule->path);
+    bool is_gits = *name == '.' || starts_with(name, "config") || strcmp(name, "credentials") == 0;
+    if (rule->access == ACCESS_WRITABLE || rule->is_directory || rule->denial == DENIAL_SYSTEM ||
+        rule->denial == DENIAL_NESTED)
+        return false;
+    if (strcmp(copy->suffix, ".lock") == 0)
+        return is_gits || rule->denial == DENIAL_PROTECTED;
+    return rule->access == ACCESS_HIDDEN || copy->becomes_original;
+}
+
+static const struct access_rule *find_original(const struct plan *plan, const char *path,
+                                               const char *suffix, const struct copy_name *copy)
+{
+    char original[PATH_MAX];
+    const char *name = path_last_name(path), *tail = suffix + strlen(copy->suffix);
+    const char *start = name + strlen(copy->prefix);
+    if (tail[strspn(tail, copy->tail)] || !starts_with(name, copy->prefix) || suffix <= start ||
+        snprintf(original, sizeof original, "%.*s%.*s", (int)(name - path), path,
+                 (int)(suffix - start), start) >= PATH_MAX)
+        return NULL;
+    const struct access_rule *rule =
+        bsearch(original, plan->rules.items, plan->rules.count, sizeof *rule, compare_with_rule);
+    return rule && denies_copy(rule, copy) ? rule : NULL;
+}
+
+const struct access_rule *plan_rule_of_original(const struct plan *plan, const char *path)
+{
+    const struct access_rule *rule = NULL;
+    for (const char *at = path_last_name(path); !rule && *at && (at = strpbrk(at + 1, "~.#_"));)
+        for (size_t i = 0; !rule && i < COUNT_OF(copy_names); i++)
+            if (*at == *copy_names[i].suffix && starts_with(at, copy_names[i].suffix))
+                rule = find_original(plan, path, at, &copy_names[i]);
+    return rule;
 }
 
 static int compare_with_path(const void *path, const void *item)

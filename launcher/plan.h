@@ -11,15 +11,15 @@
 #include <sys/types.h>
 
 #include "base/base.h"
-#include "conf/policy.h"
+#include "conf/conf.h"
 #include "netbridge/netbridge.h"
 
 enum access { ACCESS_WRITABLE, ACCESS_READ_ONLY, ACCESS_HIDDEN };
 
 /* Why a path is read-only or hidden. Where several causes apply, the last in this list is given. */
 enum denial {
-    DENIAL_NONE,   /* Nothing denies it. If it is read-only, an allow_write would change that. */
-    DENIAL_NESTED, /* It is a protected name that only the scan found, below the top of a tree. */
+    DENIAL_NONE,      /* Nothing denies it. If it is read-only, an allow_write would change that. */
+    DENIAL_NESTED,    /* It is a protected name below the top of a tree, and can be removed. */
     DENIAL_PROTECTED, /* It is any other protected name, or a file that one of them points to. */
     DENIAL_RULE,      /* A deny_read or a deny_write covers it. */
     DENIAL_SYSTEM,    /* It belongs to /dev, /proc or /sys, or is a file that nsbox replaces. */
@@ -33,12 +33,16 @@ struct access_rule {
     bool is_reserved; /* The name is absent, and the command must not create it. */
     bool is_private;  /* It is writable, but on a tmpfs: nothing written there reaches the host. */
     bool is_device;   /* It is a device of the host's that may be opened. */
+    bool is_brokered; /* Landlock allows no write here. The broker performs or refuses each. */
     /* These two describe `path` itself, at the time of the launch. */
     bool is_absent, is_directory;
     const char *origin; /* The line, flag or protected name that decides. */
 };
 
 enum { MAX_MOUNTS = 50000 };
+
+/* /dev is read-only, so a symlink to here reads as ENOENT and refuses a write with EROFS. */
+#define ABSENT_TARGET "/dev/.absent"
 
 /* The operations that build the sandbox's file tree, in order. The first one mounts "/". */
 enum mount_kind {
@@ -74,6 +78,7 @@ enum mount_flag {
     MOUNT_CASE_UNKNOWN = 1 << 6,  /* Only the placeholder can show whether letter case matters. */
     MOUNT_ALLOWS_WRITES = 1 << 7, /* Landlock must allow writes beneath it. */
     MOUNT_MONITORED = 1 << 8,     /* The host can detach it, by removing or replacing its target. */
+    MOUNT_BROKERED = 1 << 9,      /* The broker enforces it, so the launch mounts nothing. */
 };
 
 /* What occupies a reserved name on the host, so that a mask has something to cover. */
@@ -99,10 +104,21 @@ struct mount_op {
 
 enum socket_rule { SOCKETS_NO_UNIX, SOCKETS_PRIVATE_UNIX, SOCKETS_ALL_UNIX };
 
-/* What `unprotect` names: a glob's parts, ending in NULL, beneath a canonical directory. */
-struct exempt_path {
+/* A glob's components, ending in NULL, beneath a canonical directory. */
+struct path_glob {
     const char *base;
     const char **parts;
+    const char *origin;
+};
+
+/* What the broker does besides enforcing the access rules; see launcher/broker/broker.h. */
+struct broker_plan {
+    bool is_used;
+    bool guards_reads;      /* A hidden file lies in a writable tree. */
+    bool guards_truncation; /* This kernel's Landlock does not. */
+    unsigned search_depth;  /* A protected name that the host creates counts down to here. */
+    ARRAY(struct path_glob) write_globs; /* These deny_write globs also cover new files. */
+    const char *why_unused;
 };
 
 struct plan {
@@ -115,11 +131,12 @@ struct plan {
     size_t private_directory_count;
     path_rules absent_rules; /* These rules of the policy found nothing to hide or show. */
     string_array warnings;
-    ARRAY(struct exempt_path) exempt_paths;
+    ARRAY(struct path_glob) exempt_paths; /* `unprotect` names these. */
     string_array exempt_names; /* `unprotect` covers these, such as .git/hooks, everywhere. */
     /* These protected paths, such as .github/hooks, have an absent parent that the command may
      * create. No rule or mount covers them, so whatever appears there is set aside afterwards. */
     string_array unreserved_names;
+    struct broker_plan broker;
 
     const struct network_plan *network;
     enum socket_rule sockets;
@@ -141,6 +158,18 @@ void plan_free(struct plan *plan);
 
 /* Returns the rule that decides for a canonical path, which need not exist. */
 const struct access_rule *plan_rule(const struct plan *plan, const char *path);
+/* Returns the first rule at or beneath a canonical path, or NULL. The others follow it. */
+const struct access_rule *plan_first_rule_within(const struct plan *plan, const char *path);
+#define FOR_RULES_WITHIN(rule, plan, directory)                                    \
+    for (const struct access_rule *rule = plan_first_rule_within(plan, directory); \
+         rule && rule < (plan)->rules.items + (plan)->rules.count &&               \
+         path_is_within(rule->path, directory);                                    \
+         rule++)
+/*
+ * Editors and git keep copies of a file beside it, such as .env.swp or config.lock. If `path` is
+ * named like a copy of a denied file, and must be denied as well, this returns that file's rule.
+ */
+const struct access_rule *plan_rule_of_original(const struct plan *plan, const char *path);
 /* Says whether a canonical path must not be renamed, removed or replaced, even if it is writable:
  * a rule starts there, or it is a directory or symlink that leads to a denied path. */
 bool plan_is_pinned(const struct plan *plan, const char *path);

@@ -9,9 +9,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "seccomp/file_calls.h"
 #include "seccomp/programs.h"
 
-/* Linux 5.19: once the observer has a call in hand, only a fatal signal interrupts it. */
+/* Linux 5.19: once the broker has received a call, only a fatal signal interrupts it. */
 #define WAIT_KILLABLE_RECV (1UL << 5)
 
 #define PROGRAM(name) FOR_TARGET(name), COUNT_OF(FOR_TARGET(name))
@@ -27,7 +28,7 @@ static const struct named_filter {
     [FILTER_NESTED_NAMESPACES] = {"namespaces", PROGRAM(nested_namespaces)},
     [FILTER_SHARED_GROUP] = {"process group", PROGRAM(shared_group)},
     [FILTER_BRIDGE] = {"bridge", PROGRAM(bridge)},
-    [FILTER_OBSERVER] = {"observer", PROGRAM(observer)},
+    [FILTER_BROKER] = {"broker", PROGRAM(broker)},
 };
 
 /*
@@ -93,13 +94,37 @@ int filter_install_namespaces(bool allows_nesting, const string_array *allowed_c
     return result;
 }
 
-int filter_install_observer(struct error *error)
+static uint32_t action_for(enum trap trap, unsigned traps)
+{
+    const uint32_t absent = SECCOMP_RET_ERRNO | ENOSYS;
+    if (trap & traps)
+        return trap == TRAP_LANDLOCK ? absent : SECCOMP_RET_USER_NOTIF;
+    return trap == TRAP_OPENAT2 ? absent : SECCOMP_RET_ALLOW;
+}
+
+/* A kernel before 5.19 can have no broker, but can still report. */
+int filter_install_traps(unsigned traps, struct error *error)
 {
     const unsigned long flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    int listener = install(&filters[FILTER_OBSERVER], flags | WAIT_KILLABLE_RECV, error);
-    if (listener < 0 && errno == EINVAL)
-        listener = install(&filters[FILTER_OBSERVER], flags, error);
+    struct sock_filter code[COUNT_OF(FOR_TARGET(traps))];
+    memcpy(code, FOR_TARGET(traps), sizeof code);
+    for (struct sock_filter *at = code; at < code + COUNT_OF(code); at++)
+        if (at->code == (BPF_RET | BPF_K) && (at->k & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_TRACE)
+            at->k = action_for(at->k & SECCOMP_RET_DATA, traps);
+    const struct named_filter filter = {"broker's", code, COUNT_OF(code)};
+    int listener = install(&filter, flags | WAIT_KILLABLE_RECV, error);
+    if (listener < 0 && errno == EINVAL && !(traps & TRAP_LANDLOCK))
+        listener = install(&filter, flags, error);
     if (listener < 0 && errno == EBUSY)
         return fail(error, "another program already listens to this process's system calls");
     return listener;
+}
+
+const struct file_call *file_call_find(int number, bool is_32_bit)
+{
+    const short *numbers = FOR_TARGET(file_call_numbers)[is_32_bit];
+    for (size_t i = 0; i < file_call_count; i++)
+        if (numbers[i] == number)
+            return &file_calls[i];
+    return NULL;
 }

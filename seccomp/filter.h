@@ -15,7 +15,17 @@ enum filter {
     FILTER_NESTED_NAMESPACES, /* It replaces that if user namespaces are allowed. */
     FILTER_SHARED_GROUP,      /* It refuses kill(0) where Landlock cannot scope signals. */
     FILTER_BRIDGE,            /* It is the allow list of the network bridge. */
-    FILTER_OBSERVER,          /* passes write-intent calls to a listener */
+    FILTER_BROKER,            /* It is the allow list of the broker. */
+};
+
+/* The groups of calls that the broker's listener can get. Each that is not asked for passes. */
+enum trap {
+    TRAP_WRITES = 1 << 0,     /* These open a file for writing, or create or remove a name. */
+    TRAP_READS = 1 << 1,      /* These open a file for reading. */
+    TRAP_ATTRIBUTES = 1 << 2, /* These change a file's mode, owner, times or attributes by path. */
+    TRAP_BIND = 1 << 3,
+    TRAP_OPENAT2 = 1 << 4,  /* Its flags are in memory. If it is not asked for, it gets ENOSYS. */
+    TRAP_LANDLOCK = 1 << 5, /* These get ENOSYS, since the broker would bypass a new domain. */
 };
 
 /*
@@ -34,5 +44,5 @@ const char *filter_optional_call(const char *name, struct error *error);
 /* Installs one of the two namespace filters, without its rules for these optional calls. */
 int filter_install_namespaces(bool allows_nesting, const string_array *allowed_calls,
                               struct error *error);
-/* Installs FILTER_OBSERVER and returns its listener. Allocates nothing. */
-int filter_install_observer(struct error *error);
+/* Installs the filter for a set of `enum trap`, and returns its listener. */
+int filter_install_traps(unsigned traps, struct error *error);

@@ -8,7 +8,7 @@ GENERATED += $(FILTER_PROGRAMS)
 .PHONY: generated
 generated: $(FILTER_PROGRAMS)
 
-$(FILTER_GENERATOR): $(wildcard seccomp/generate/*.[ch] seccomp/write_calls.[ch])
+$(FILTER_GENERATOR): $(wildcard seccomp/generate/*.[ch] seccomp/file_calls.[ch])
 	@mkdir -p $(@D)
 	$(CC_FOR_BUILD) $(LANGUAGE) $(WARNINGS) $(CFLAGS_FOR_BUILD) $(LDFLAGS_FOR_BUILD) \
 		-o $@ $(filter %.c,$^) -lseccomp

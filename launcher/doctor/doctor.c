@@ -14,6 +14,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "launcher/broker/broker.h"
 #include "launcher/resolve/resolve.h"
 #include "launcher/sandbox/sandbox.h"
 #include "launcher/supervise/supervise.h"
@@ -73,15 +74,6 @@ static int try_filters(struct error *error)
     return filter_install(FILTER_NAMESPACES, error);
 }
 
-static int try_observer(struct error *error)
-{
-    char byte = 0;
-    const struct iovec place = {&byte, sizeof byte};
-    if (process_vm_readv(getpid(), &place, 1, &place, 1, 0) < 0)
-        return fail_errno(error, "process_vm_readv");
-    return set_no_new_privs(error) < 0 || filter_install_observer(error) < 0 ? -1 : 0;
-}
-
 /* Only a seccomp profile answers before the kernel has looked at the descriptor. */
 static int try_setns(struct error *error)
 {
@@ -126,8 +118,8 @@ static const struct feature features[] = {
     {"a fresh /proc", try_proc, true, "/proc is empty inside",
      "proc = host shows the surrounding one; or leave no part of a container's /proc masked"},
     {"seccomp filters", try_filters, false, NULL, "boot a kernel with CONFIG_SECCOMP_FILTER"},
-    {"observing system calls", try_observer, false, "reports list no refused writes",
-     "allow process_vm_readv, and run outside any other program that intercepts system calls"},
+    {"the broker", broker_check_host, false, "placeholders reserve the protected names",
+     "use Linux 5.19 or later, outside any other program that intercepts system calls"},
     {"setns", try_setns, false, "the sandbox stops when the host replaces a masked file",
      "allow it in the seccomp profile"},
     {"inotify", try_inotify, false, "nsbox polls for masked files that the host renames",

@@ -188,7 +188,7 @@ static bool step_to(struct walk *walk, const char *name, struct level *level)
     text_add(&walk->path, name);
     const char *path = walk->path.bytes;
     const struct access_rule *rule =
-        top(walk)->has_rules ? git_rule_within(audit->plan, path) : NULL;
+        top(walk)->has_rules ? plan_first_rule_within(audit->plan, path) : NULL;
     level->has_rules = rule != NULL;
     if (rule && !git_is_writable(rule) && strcmp(rule->path, path) == 0)
         return false;

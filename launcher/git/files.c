@@ -40,20 +40,6 @@ bool git_is_writable(const struct access_rule *rule)
     return rule->access == ACCESS_WRITABLE && !rule->is_private;
 }
 
-const struct access_rule *git_rule_within(const struct plan *plan, const char *path)
-{
-    const struct access_rule *rules = plan->rules.items;
-    size_t low = 0;
-    for (size_t high = plan->rules.count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (path_compare(rules[middle].path, path) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < plan->rules.count && path_is_within(rules[low].path, path) ? &rules[low] : NULL;
-}
-
 /* ---- Reading ---- */
 
 struct fd_path {

@@ -122,6 +122,19 @@ void git_template_read(struct git_template *template, struct timespec start);
 void git_template_free(struct git_template *template);
 /* Whether a fresh clone has this very hook, from the template or from Git LFS. Does no I/O. */
 bool git_hook_is_expected(const struct git_template *template, const struct git_hook *hook);
+/* Whether the template has a hook of this name. */
+bool git_hook_may_be_expected(const struct git_template *template, const char *name);
+/* Fills in all of `hook` but its path. The caller frees the content, even if this fails. */
+bool git_read_hook(int directory, const char *name, struct git_hook *hook);
+/* A filter for list_directory. It leaves out dot files, samples and what has been set aside. */
+bool git_may_be_hook(const struct dirent *entry);
+
+/* ---- files.c ---- */
+
+enum { GIT_MAX_TEXT = 16 << 20 };
+
+/* Appends a regular file to `text`, which then ends in a NUL. `flags` may be O_NOFOLLOW. */
+int git_read(int directory, const char *path, int flags, struct text *text);
 
 /* ---- index.c ---- */
 

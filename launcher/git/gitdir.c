@@ -109,6 +109,14 @@ bool git_is_same_hook(const struct git_hook *one, const struct git_hook *other)
            (!length || memcmp(one->content.bytes, other->content.bytes, length) == 0);
 }
 
+bool git_hook_may_be_expected(const struct git_template *template, const char *name)
+{
+    FOR_EACH (original, &template->hooks)
+        if (strcmp(path_last_name(original->path), name) == 0)
+            return true;
+    return false;
+}
+
 bool git_hook_is_expected(const struct git_template *template, const struct git_hook *hook)
 {
     const struct text *content = &hook->content;

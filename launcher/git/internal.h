@@ -13,20 +13,14 @@ bool git_is_same_setting(const struct git_setting *one, const struct git_setting
 
 /* ---- files.c ---- */
 
-enum { GIT_MAX_TEXT = 16 << 20 };
-
 /* Whether the file was made, written, renamed, linked or given another mode since `start`. */
 bool git_changed_since(struct timespec start, const struct stat *status);
 /* Whether what the command writes under this rule reaches the host. */
 bool git_is_writable(const struct access_rule *rule);
-/* Returns the first rule at or beneath a path, or NULL. */
-const struct access_rule *git_rule_within(const struct plan *plan, const char *path);
 
 bool git_lstat(int directory, const char *path, struct stat *status);
 /* Opens a regular file for reading, and nothing else. `flags` may be O_NOFOLLOW. */
 int git_open_file(int directory, const char *path, int flags);
-/* Appends such a file to `text`, which afterwards ends in a NUL even if this fails. */
-int git_read(int directory, const char *path, int flags, struct text *text);
 /* Returns an O_PATH descriptor of the directory that any process would find at the path. */
 int git_open_path(int directory, const char *path);
 /* The same for the path that follows `prefix` in a file, such as commondir. */
@@ -77,11 +71,7 @@ const char *git_expand_path(struct arena *arena, const char *path);
  */
 void git_config_read(struct git_config *config, int directory, const char *path, bool is_certain);
 bool git_is_include(const struct git_setting *setting);
-/* Fills in all of `hook` but its path. The caller frees the content, even if this fails. */
-bool git_read_hook(int directory, const char *name, struct git_hook *hook);
 bool git_is_same_hook(const struct git_hook *one, const struct git_hook *other);
-/* A filter for list_directory. It leaves out dot files, samples and what has been set aside. */
-bool git_may_be_hook(const struct dirent *entry);
 
 /* ---- work_tree.c ---- */
 

@@ -125,7 +125,7 @@ static bool is_own_work_tree(struct git_report *report, const char *value, bool 
         return true;
     const char *path = git_path_of(&report->arena, work_tree);
     return path && git_is_writable(plan_rule(plan, path)) &&
-           (is_trusted || !git_rule_within(plan, path));
+           (is_trusted || !plan_first_rule_within(plan, path));
 }
 
 static bool may_stay(struct repository *repository, const struct git_setting *setting,

@@ -338,7 +338,7 @@ int placeholders_create(struct placeholders *all, const struct plan *plan, struc
 {
     ARRAY(struct mount_op) ops = {0};
     FOR_EACH (op, &plan->mounts)
-        if (op->kind == MOUNT_RESERVE)
+        if (op->kind == MOUNT_RESERVE && op->placeholder)
             ARRAY_PUSH(&ops, *op);
     if (ops.count)
         qsort(ops.items, ops.count, sizeof *ops.items, compare_directories);

@@ -1,7 +1,6 @@
 /* What the files of report/ share. Only they and their tests include this. */
 #pragma once
 
-#include "launcher/report/judge.h"
 #include "launcher/report/report.h"
 
 /* ---- events.c: the stream of --events-fd, and the lines of --control-fd. ---- */

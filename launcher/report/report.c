@@ -1,5 +1,6 @@
 /* Passes each refusal to the reports that were asked for, and control lines to the bridge. */
 #include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <poll.h>
 #include <stdio.h>
@@ -7,7 +8,6 @@
 #include <unistd.h>
 
 #include "launcher/report/internal.h"
-#include "launcher/report/writes.h"
 
 enum { MAX_EARLY_CONTROL_BYTES = 4 << 20 };
 
@@ -15,12 +15,9 @@ struct report {
     struct report_options options;
     const struct loop *loop;
     struct netbridge *bridge;
-    bool watches_writes;
-    struct write_watch writes;
+    const struct plan *plan;
     struct watch events_room, control_input;
     struct control_parser control;
-
-    pthread_mutex_t lock; /* It guards the fields below, which the thread of `writes` also uses. */
     struct events events;
     struct violations violations;
     struct suggestions suggestions;
@@ -30,9 +27,7 @@ struct report {
 static void send_event(struct report *report, struct text *line, enum event_room room)
 {
     text_add(line, "}\n");
-    pthread_mutex_lock(&report->lock);
     events_send(&report->events, line, room);
-    pthread_mutex_unlock(&report->lock);
     text_free(line);
 }
 
@@ -51,26 +46,26 @@ static bool is_ignored(const struct report *report, const char *subject)
     return false;
 }
 
-static void write_refused(struct write_watch *watch, const char *call,
-                          const struct refusal *refusal)
+void report_write(struct report *report, const struct refusal *refusal)
 {
-    struct report *report = CONTAINER_OF(watch, struct report, writes);
-    if (is_ignored(report, refusal->place.path))
+    /* The host's devices are no secret, and programs try many that no host has. */
+    bool is_no_device = refusal->may_be_absent && path_is_within(refusal->path, "/dev") &&
+                        access(refusal->path, F_OK) < 0;
+    if (is_no_device || is_ignored(report, refusal->path))
         return;
-    pthread_mutex_lock(&report->lock);
     if (report->options.violations && !refusal->fails_anyway)
-        violations_add_write(&report->violations, call, refusal->place.path);
+        violations_add_write(&report->violations, refusal->call, refusal->path);
     if (report->options.suggest)
-        suggest_for_write(&report->suggestions, watch->viewpoint.plan, refusal);
-    pthread_mutex_unlock(&report->lock);
+        suggest_for_write(&report->suggestions, report->plan, refusal);
     if (refusal->fails_anyway)
         return;
 
     struct text line = {0};
     add_member(&line, "event", "deny");
     add_member(&line, "kind", "write");
-    add_member(&line, "syscall", call);
-    add_member(&line, "path", refusal->place.path);
+    add_member(&line, "syscall", refusal->call);
+    add_member(&line, "path", refusal->path);
+    add_member(&line, "rule", refusal->origin);
     send_event(report, &line, ROOM_ORDINARY);
 }
 
@@ -84,12 +79,10 @@ static void on_network_event(void *context, const struct network_event *event)
     (void)snprintf(authority, sizeof authority, "%s:%u", event->host, event->port);
     if (denied && is_ignored(report, authority))
         return;
-    pthread_mutex_lock(&report->lock);
     if (denied && report->options.violations)
         violations_add_network(&report->violations, event);
     if (denied && report->options.suggest)
         suggest_for_host(&report->suggestions, event);
-    pthread_mutex_unlock(&report->lock);
 
     struct text line = {0};
     add_member(&line, "event", names[event->verdict]);
@@ -105,9 +98,7 @@ static void events_have_room(struct watch *watch, uint32_t ready)
 {
     (void)ready;
     struct report *report = CONTAINER_OF(watch, struct report, events_room);
-    pthread_mutex_lock(&report->lock);
     events_flush(&report->events);
-    pthread_mutex_unlock(&report->lock);
 }
 
 static void on_control_rule(void *context, enum network_verdict verdict,
@@ -215,31 +206,29 @@ int report_open(struct report **report, const struct report_options *options,
     *report = allocate(sizeof **report);
     **report = (struct report){
         .options = *options,
-        .writes = {.viewpoint.plan = plan, .refused = write_refused},
+        .plan = plan,
         .events_room = {.fd = options->events_fd, .ready = events_have_room},
         .control_input = {.fd = -1, .ready = control_has_input},
         .control = {.on_rule = on_control_rule, .on_error = on_control_error, .context = *report},
-        .lock = PTHREAD_MUTEX_INITIALIZER,
         .events = events_open(options->events_fd),
-        .watches_writes = wants_refusals(options) && write_watch_is_possible(),
     };
     if (options->suggest)
         suggestions_open(&(*report)->suggestions);
     return 0;
 }
 
-bool report_needs_observer(const struct report *report)
+bool report_wants_refusals(const struct report *report)
 {
-    return report && report->watches_writes;
+    return report && wants_refusals(&report->options);
 }
 
 struct network_subscriber report_network_subscriber(struct report *report)
 {
-    bool listens = report && wants_refusals(&report->options);
-    return (struct network_subscriber){listens ? on_network_event : NULL, report};
+    return (struct network_subscriber){report_wants_refusals(report) ? on_network_event : NULL,
+                                       report};
 }
 
-int report_start(struct report *report, const struct loop *loop, pid_t init, int observer,
+int report_start(struct report *report, const struct loop *loop, pid_t init,
                  struct netbridge *bridge, struct error *error)
 {
     if (!report)
@@ -251,9 +240,7 @@ int report_start(struct report *report, const struct loop *loop, pid_t init, int
     text_printf(&line, ",\"pid\":%d", init);
     send_event(report, &line, ROOM_ORDINARY);
 
-    if (observer >= 0 && write_watch_start(&report->writes, observer, error) < 0)
-        return -1;
-    /* With EPOLLET, the other thread need not touch the loop when it leaves a backlog. */
+    /* With EPOLLET, the watch need not change as a backlog comes and goes. */
     if (watch_unless_file(loop, &report->events_room, EPOLLOUT | EPOLLET) < 0)
         return fail_errno(error, "cannot watch --events-fd");
     return start_control(report, error);
@@ -284,7 +271,6 @@ void report_finish(struct report *report, int wait_status)
 {
     if (!report)
         return;
-    write_watch_stop(&report->writes);
     send_exit(report, wait_status);
     events_close(&report->events);
 

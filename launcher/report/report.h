@@ -5,7 +5,7 @@
 #pragma once
 
 #include "conf/conf.h"
-#include "launcher/plan.h"
+#include "launcher/broker/broker.h"
 #include "netbridge/netbridge.h"
 
 /* Every function below accepts NULL, for a run with no reports. */
@@ -14,15 +14,14 @@ struct report;
 /* Checks the descriptors before anything starts. Sets *report to NULL if none was asked for. */
 int report_open(struct report **report, const struct report_options *options,
                 const struct plan *plan, struct error *error);
-bool report_needs_observer(const struct report *report);
+bool report_wants_refusals(const struct report *report);
 struct network_subscriber report_network_subscriber(struct report *report);
 
-/*
- * Call this once the sandbox is built. It takes ownership of `observer`, the seccomp listener,
- * which is -1 if there is none. `bridge` may be NULL.
- */
-int report_start(struct report *report, const struct loop *loop, pid_t init, int observer,
+/* Call this once the sandbox is built. `bridge` may be NULL. */
+int report_start(struct report *report, const struct loop *loop, pid_t init,
                  struct netbridge *bridge, struct error *error);
+/* `report` is not NULL here, since only a run that wants refusals has any. */
+void report_write(struct report *report, const struct refusal *refusal);
 void report_remask(struct report *report, const char *path);
 /* Call this once the sandbox is empty. `wait_status` is how nsbox itself will exit. */
 void report_finish(struct report *report, int wait_status);

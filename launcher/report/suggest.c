@@ -50,10 +50,9 @@ static bool host_permits(const char *path)
 static bool is_safe_to_allow(const struct plan *plan, const struct refusal *refusal,
                              const char *target)
 {
-    const char *path = refusal->place.path;
-    bool is_removal = refusal->cure < refusal->place.existing;
-    if (refusal->place.has_protected_name || plan_rule(plan, path)->denial ||
-        (is_removal && plan_is_pinned(plan, path)))
+    const char *path = refusal->path;
+    if (refusal->has_protected_name || plan_rule(plan, path)->denial ||
+        (refusal->is_removal && plan_is_pinned(plan, path)))
         return false;
     return plan_rule(plan, target)->access == ACCESS_READ_ONLY && host_permits(target);
 }
@@ -89,9 +88,9 @@ static void add_path(struct suggestions *suggestions, const char *path)
 void suggest_for_write(struct suggestions *suggestions, const struct plan *plan,
                        const struct refusal *refusal)
 {
-    char target[PATH_MAX];
-    memcpy(target, refusal->place.path, refusal->cure);
-    target[refusal->cure] = '\0';
+    char target[sizeof refusal->path];
+    memcpy(target, refusal->path, refusal->writable_length);
+    target[refusal->writable_length] = '\0';
     if (is_safe_to_allow(plan, refusal, target) && !is_too_wide(suggestions, target) &&
         can_be_quoted(target))
         add_path(suggestions, target);

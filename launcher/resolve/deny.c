@@ -25,7 +25,7 @@ static int placeholder_error(struct tree *tree, struct node *directory, const st
     return !reason && is_unreadable && !tree_list(tree, directory) ? EACCES : reason;
 }
 
-/* Keeps an absent path from being created, by reserving its first absent component. */
+/* Keeps an absent path from being created. A placeholder takes its first absent component. */
 static void reserve(struct resolver *resolver, struct node *absent, enum denial denial,
                     const char *origin)
 {
@@ -34,6 +34,12 @@ static void reserve(struct resolver *resolver, struct node *absent, enum denial 
     struct state state = state_of(directory);
     if (!node_is(directory, FILE_DIRECTORY) || !state.allow_write)
         return;
+
+    if (resolver->plan->broker.is_used) {
+        if (!state.deny_write)
+            mark_denied(absent, MARK_RESERVE, denial, origin);
+        return;
+    }
 
     /* This comes first, so that the order of the rules cannot change which files are examined. */
     int reason = placeholder_error(&resolver->tree, directory, first);

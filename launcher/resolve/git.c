@@ -95,12 +95,12 @@ void find_bare_git_directory(struct resolver *resolver, struct node *directory)
 /* Git must be able to replace .git/HEAD, so the command can corrupt it. Git then tries the work
  * tree itself as a git directory, which needs a HEAD and either a commondir or both objects and
  * refs. HEAD cannot be the name that is reserved, since that would make `git diff HEAD`
- * ambiguous. */
+ * ambiguous. The broker guards any git directory as it is made, and needs none of this. */
 void forbid_bare_layout(struct resolver *resolver, struct node *top)
 {
     static const char origin[] = "would turn the work tree into a git directory";
     const char *names[] = {"commondir", "refs", NULL, NULL};
-    if (is_exempt(resolver, top, ".git/config", ".git/config"))
+    if (resolver->plan->broker.is_used || is_exempt(resolver, top, ".git/config", ".git/config"))
         return;
     if (tree_may_have(&resolver->tree, top, "refs"))
         names[1] = "objects";
@@ -578,6 +578,47 @@ static void find_submodules(struct resolver *resolver, struct node *work_tree)
     git_config_free(&config);
 }
 
+static void raise_denial(struct resolver *resolver, struct node *directory, const char *name)
+{
+    struct node *node = tree_child(&resolver->tree, directory, name);
+    if (node->denial == DENIAL_NESTED)
+        node->denial = DENIAL_PROTECTED;
+}
+
+/* A submodule belongs to the repository above it. A linked work tree can be removed by itself. */
+static bool belongs_to_top(struct resolver *resolver, const struct git_directory *found)
+{
+    const struct node *directory = found->walk.end;
+    const struct node *owner = found->work_tree ? found->work_tree : directory;
+    if (directory->belongs_to_top || is_top(resolver, owner) || owner->is_above_writable ||
+        !writable_tree_of(owner))
+        return true;
+    for (; directory->parent; directory = directory->parent)
+        if (directory->parent->belongs_to_top)
+            return strcmp(directory->name, "worktrees") != 0;
+    return false;
+}
+
+/* The broker lets any other repository be removed or moved whole. */
+static void keep_top_repositories(struct resolver *resolver)
+{
+    static const char *const names[] = {"hooks", "config", "commondir", "config.worktree"};
+    for (bool has_changed = true; has_changed;) {
+        has_changed = false;
+        FOR_EACH (found, &resolver->git_directories) {
+            struct node *directory = found->walk.end;
+            if (!belongs_to_top(resolver, found))
+                continue;
+            has_changed |= !directory->belongs_to_top;
+            directory->belongs_to_top = directory->common_directory->belongs_to_top = true;
+            for (size_t i = 0; i < COUNT_OF(names); i++)
+                raise_denial(resolver, directory, names[i]);
+            if (found->work_tree)
+                raise_denial(resolver, found->work_tree, ".git");
+        }
+    }
+}
+
 /* This uses a work list instead of recursion, since a chain of git directories can be of any
  * length. */
 void protect_git_directories(struct resolver *resolver)
@@ -599,6 +640,7 @@ void protect_git_directories(struct resolver *resolver)
         if (is_new || is_new_work_tree)
             follow_git_config(resolver, directory, found.work_tree);
     }
+    keep_top_repositories(resolver);
     /* All origins are read before any walk is pinned, since one walk can pass another's
      * directory. */
     FOR_EACH (found, &resolver->git_directories)
@@ -612,6 +654,8 @@ void protect_git_directories(struct resolver *resolver)
 int check_work_trees(struct resolver *resolver)
 {
     struct tree *tree = &resolver->tree;
+    if (resolver->plan->broker.is_used)
+        return 0;
     FOR_EACH (found, &resolver->git_directories) {
         struct node *directory = found->walk.end;
         if (!found->work_tree || !tree_child(tree, directory, "commondir")->marks[MARK_RESERVE] ||

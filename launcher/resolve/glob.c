@@ -169,33 +169,54 @@ static const char *after_first_name(const char *path)
     return path + (*path == '/');
 }
 
-static bool matches_first_name(const char *pattern, const char *path)
+static bool matches_first_name(const char *pattern, const char *path, enum likeness likeness)
 {
     char name[NAME_MAX + 1] = "";
     size_t length = strcspn(path, "/");
-    return length <= NAME_MAX && pattern_matches(pattern, memcpy(name, path, length));
+    return length <= NAME_MAX && pattern_resembles(pattern, memcpy(name, path, length), likeness);
 }
 
-/* This is pattern_matches one level up, with names for characters and "**" for the star. */
-bool pattern_covers(const char *const *parts, const char *path)
+/* is_next[i] says that the names so far match all that comes before parts[i]. */
+static enum glob_reach take_name(const char *const *parts, bool *is_next, size_t count,
+                                 const char *path, enum likeness likeness)
 {
-    const char *const *after_stars = NULL;
-    const char *stars_end = NULL;
-    while (*parts && *path) {
-        if (is_any_depth(*parts)) {
-            after_stars = ++parts;
-            stars_end = path;
-        } else if (matches_first_name(*parts, path)) {
-            parts++;
-            path = after_first_name(path);
-        } else if (after_stars) {
-            parts = after_stars;
-            path = stars_end = after_first_name(stars_end);
-        } else {
-            return false;
+    enum glob_reach reach = GLOB_MISSES;
+    for (size_t i = 0; i < count; i++)
+        is_next[i + 1] |= is_next[i] && is_any_depth(parts[i]);
+    for (size_t i = count; i-- > 0;) {
+        if (is_next[i] && is_any_depth(parts[i])) {
+            reach = reach ? reach : GLOB_MAY_MATCH_BENEATH;
+        } else if (is_next[i]) {
+            is_next[i] = false;
+            if (matches_first_name(parts[i], path, likeness)) {
+                is_next[i + 1] = true;
+                reach = GLOB_LEADS_THROUGH;
+            }
         }
     }
-    return !*parts;
+    return is_next[count] ? GLOB_COVERS : reach;
+}
+
+enum glob_reach pattern_reach(const char *const *parts, const char *path, enum likeness likeness)
+{
+    size_t count = 0;
+    while (parts[count])
+        count++;
+    bool *is_next = allocate(count + 1);
+    enum glob_reach reach = count ? GLOB_LEADS_THROUGH : GLOB_COVERS;
+    for (is_next[0] = true; *path && reach && reach != GLOB_COVERS; path = after_first_name(path))
+        reach = take_name(parts, is_next, count, path, likeness);
+    free(is_next);
+    return reach;
+}
+
+enum glob_reach path_glob_reach(const struct path_glob *glob, const char *path,
+                                enum likeness likeness)
+{
+    if (!path_is_within(path, glob->base))
+        return path_is_within(glob->base, path) ? GLOB_LEADS_THROUGH : GLOB_MISSES;
+    const char *rest = path + strlen(glob->base);
+    return pattern_reach(glob->parts, rest + (*rest == '/'), likeness);
 }
 
 /* Symlinks can multiply the walks through even a small tree. */

@@ -71,6 +71,7 @@ struct node {
     bool is_rebuilt;  /* It becomes a tmpfs of bind mounts, to hold a mount point the host lacks. */
     bool is_settings; /* It lies where tools look for their settings. */
     bool is_git_directory, is_work_tree;
+    bool belongs_to_top;           /* It is the git directory of a top, or of a submodule of one. */
     struct node *common_directory; /* A git directory's config is kept there. */
     bool is_users_setting;         /* It is a protected name of the home directory. */
     bool needs_symlink;            /* No other placeholder would pass for an absent file. */
@@ -237,13 +238,14 @@ resolver_stage mark_system_directories, mark_shared_memory, hide_ssh_includes,
     show_system_directories, replace_system_files;                       /* system.c */
 resolver_stage find_allows, mark_allows, show_allows, show_usr_symlinks; /* allow.c */
 resolver_stage mark_deny_read, mark_deny_write, deny_past_unsearchable,
-    show_denied_names;           /* deny.c */
-resolver_stage find_exemptions;  /* names.c */
-resolver_stage mark_protected;   /* protected.c */
-resolver_stage check_work_trees; /* git.c */
-resolver_stage write_rules;      /* rules.c */
-resolver_stage write_mounts;     /* mounts.c */
-resolver_stage write_network;    /* network.c */
+    show_denied_names;                                     /* deny.c */
+resolver_stage find_exemptions;                            /* names.c */
+resolver_stage mark_protected;                             /* protected.c */
+resolver_stage check_work_trees;                           /* git.c */
+resolver_stage write_rules;                                /* rules.c */
+resolver_stage write_mounts;                               /* mounts.c */
+resolver_stage choose_broker, write_globs, hand_to_broker; /* broker.c */
+resolver_stage write_network;                              /* network.c */
 resolver_stage find_working_directory, check_working_directory, choose_temporary_directory,
     write_process; /* process.c */
 
@@ -286,6 +288,9 @@ bool is_exempt(struct resolver *resolver, const struct node *directory, const ch
 bool is_exempt_by_own_path(const struct resolver *resolver, const struct node *file);
 
 /* ---- protected.c ---- */
+
+/* Says whether a directory is the top of a writable tree, the working directory or the home. */
+bool is_top(const struct resolver *resolver, const struct node *directory);
 
 enum if_absent { SKIP_IF_ABSENT, RESERVE_IF_ABSENT, RESERVE_PERMANENTLY /* See MARK_PERMANENT. */ };
 

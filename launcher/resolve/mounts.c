@@ -81,7 +81,9 @@ static enum placeholder choose_placeholder(struct resolver *resolver, const stru
 
 static void set_placeholder(struct resolver *resolver, struct mount_op *op, const struct node *node)
 {
-    op->placeholder = choose_placeholder(resolver, node);
+    /* With the broker, the only placeholder is one that another run has made. */
+    op->placeholder = resolver->plan->broker.is_used ? node->status.placeholder
+                                                     : choose_placeholder(resolver, node);
     if (!node->marks[MARK_PERMANENT])
         op->flags |= MOUNT_NESTED;
 }
@@ -225,7 +227,8 @@ static void add_read_only(struct resolver *resolver, const struct node *node)
     struct mount_op *op =
         add_at(resolver, is_absent ? MOUNT_RESERVE : MOUNT_PROTECT, node, MOUNT_MONITORED);
     set_placeholder(resolver, op, node);
-    if (is_absent && tree_letter_case(&resolver->tree, node->parent) == CASE_UNKNOWN)
+    if (is_absent && op->placeholder &&
+        tree_letter_case(&resolver->tree, node->parent) == CASE_UNKNOWN)
         op->flags |= MOUNT_CASE_UNKNOWN;
 }
 

@@ -186,6 +186,15 @@ static bool is_protected_in_git(const char *path)
     return is_nested && strstr(path, "/hooks/");
 }
 
+const char *protected_name_in_project(const char *path)
+{
+    for (const struct protected_name *name = protected_names; name->path; name++)
+        if (name->places & (IN_ANY_DIRECTORY | IN_PROJECT) && name->path[1] == path[1] &&
+            path_is_within(path, name->path))
+            return name->path;
+    return NULL;
+}
+
 bool path_is_protected(const char *path)
 {
     for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
@@ -223,7 +232,8 @@ static void add_exempt_path(struct resolver *resolver, const char *path, bool is
             break;
         base = step_into(&resolver->tree, base, name);
     }
-    ARRAY_PUSH(&plan->exempt_paths, (struct exempt_path){plan_copy(resolver, base->path), parts});
+    ARRAY_PUSH(&plan->exempt_paths,
+               (struct path_glob){plan_copy(resolver, base->path), parts, NULL});
 }
 
 /* An item of `unprotect` counts both as a path and as a name from the table. */
@@ -248,12 +258,19 @@ bool path_is_exempt(const struct plan *plan, const char *path, const char *name)
     FOR_EACH (exempt, &plan->exempt_names)
         if (path_is_within(name, *exempt))
             return true;
-    FOR_EACH (exempt, &plan->exempt_paths) {
-        if (!path_is_within(path, exempt->base))
-            continue;
-        const char *rest = path + strlen(exempt->base);
-        if (pattern_covers(exempt->parts, rest + (*rest == '/')))
+    FOR_EACH (exempt, &plan->exempt_paths)
+        if (path_glob_reach(exempt, path, LIKE_EXACTLY) == GLOB_COVERS)
             return true;
+    return false;
+}
+
+bool path_leaves_exemption(const struct plan *plan, const char *from, const char *to)
+{
+    FOR_EACH (exempt, &plan->exempt_paths) {
+        enum glob_reach before = path_glob_reach(exempt, from, LIKE_EXACTLY);
+        enum glob_reach after = path_glob_reach(exempt, to, LIKE_EXACTLY);
+        if (before && !(before == after && after == GLOB_MAY_MATCH_BENEATH))
+            return !path_is_exempt(plan, to, "");
     }
     return false;
 }

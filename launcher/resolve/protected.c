@@ -12,7 +12,7 @@
 
 enum { FOUND_BY_THE_SCAN = IN_ANY_DIRECTORY | IN_PROJECT };
 
-static bool is_top(const struct resolver *resolver, const struct node *directory)
+bool is_top(const struct resolver *resolver, const struct node *directory)
 {
     return directory->marks[MARK_ALLOW_WRITE] || directory == resolver->working ||
            directory == resolver->home;
@@ -115,7 +115,10 @@ struct node *protect_name(struct resolver *resolver, struct node *directory, con
     walk = walk_follow(&resolver->tree, walk);
     const struct node *symlink = first_symlink(walk);
     check_reach(resolver, walk, symlink, symlink ? symlink->name : name, origin);
-    bool is_nested = if_absent == SKIP_IF_ABSENT && !symlink && strcmp(path, name) == 0;
+    /* git.c raises the denial for those git directories that belong to a top. */
+    bool is_in_git = if_absent == RESERVE_IF_ABSENT && !is_top(resolver, directory);
+    bool is_nested =
+        !symlink && (is_in_git || (if_absent == SKIP_IF_ABSENT && strcmp(path, name) == 0));
     deny_writing(resolver, walk, is_nested ? DENIAL_NESTED : DENIAL_PROTECTED, origin);
     if (if_absent == RESERVE_PERMANENTLY)
         walk_mark(walk, MARK_PERMANENT, origin);
@@ -136,13 +139,14 @@ static void protect_entry(struct resolver *resolver, struct node *directory, con
             protect_name(resolver, directory, name->path, name->path, if_absent);
 }
 
-/* Returns the absent directory that `path` leads to if the command could create it, or else
- * NULL. */
+/* Returns the absent directory that `path` leads to if a placeholder would keep the command from
+ * creating it, or else NULL. */
 static struct node *creatable_directory(struct resolver *resolver, struct node *base,
                                         const char *path)
 {
     struct path_walk walk = walk_path(&resolver->tree, base, path);
-    if (walk.outcome != WALK_ARRIVED || walk.end->presence != ABSENT)
+    if (walk.outcome != WALK_ARRIVED || walk.end->presence != ABSENT ||
+        resolver->plan->broker.is_used)
         return NULL;
     struct node *first = node_first_absent(walk.end);
     bool is_creatable = node_is(first->parent, FILE_DIRECTORY) && !first->status.placeholder &&

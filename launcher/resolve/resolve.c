@@ -17,15 +17,24 @@
 #include "launcher/resolve/internal.h"
 
 static resolver_stage *const marking_stages[] = {
-    mark_system_directories, find_allows, /* It comes early, so that a deny sees the directories to
-                                             be created. */
-    find_working_directory,               /* This may be one of those. */
-    mark_deny_read,          mark_allows, /* It needs to know what is hidden, as an untrusted
-                                             symlink must not lead there. */
-    write_network,           mark_shared_memory, mark_deny_write, /* It needs to know what is
-                                                                     writable, as names are reserved
-                                                                     only there. */
-    find_exemptions,         mark_protected,     check_work_trees, NULL,
+    choose_broker,
+    mark_system_directories,
+    find_allows,            /* It comes early, so that a deny sees the directories to
+                               be created. */
+    find_working_directory, /* This may be one of those. */
+    mark_deny_read,
+    mark_allows, /* It needs to know what is hidden, as an untrusted
+                    symlink must not lead there. */
+    write_network,
+    mark_shared_memory,
+    mark_deny_write, /* It needs to know what is
+                        writable, as names are reserved
+                        only there. */
+    write_globs,
+    find_exemptions,
+    mark_protected,
+    check_work_trees,
+    NULL,
 };
 
 static resolver_stage *const finishing_stages[] = {
@@ -43,6 +52,7 @@ static resolver_stage *const finishing_stages[] = {
 
     write_rules,
     write_mounts,
+    hand_to_broker,
     write_process,
     NULL,
 };

@@ -13,6 +13,8 @@ struct caller {
     uid_t uid;
     gid_t gid;
     int landlock_abi; /* It is 0 if Landlock is absent. */
+    bool can_have_broker;
+    const char *broker_obstacle; /* This says why not. */
 };
 
 int caller_describe(struct caller *caller, const char *start_directory, struct arena *arena,
@@ -111,6 +113,10 @@ extern const struct relocation relocations[];
 const char *relocated_path(const struct relocation *relocation, const struct protected_name *name);
 /* Says whether a canonical path is a protected name or lies in one, going by its text alone. */
 bool path_is_protected(const char *path);
+/* Returns the name that a path, relative to any directory of a project, is or lies in, or NULL. */
+const char *protected_name_in_project(const char *path);
+/* Says whether a directory would take files that `unprotect` covers to where it does not. */
+bool path_leaves_exemption(const struct plan *plan, const char *from, const char *to);
 
 /* ---- glob.c ---- */
 
@@ -127,5 +133,15 @@ bool pattern_resembles(const char *pattern, const char *name, enum likeness like
 const char *pattern_literal(struct arena *arena, const char *pattern);
 /* Returns the components and a final NULL, without any "." or any repeated or final "**". */
 const char **pattern_split(struct arena *arena, const char *pattern);
-/* Says whether the components match a relative path or one of its ancestors. */
-bool pattern_covers(const char *const *parts, const char *path);
+
+enum glob_reach {
+    GLOB_MISSES,
+    GLOB_MAY_MATCH_BENEATH, /* A "**" passes through the path. */
+    GLOB_LEADS_THROUGH,     /* Another component does, and so would follow a symlink there. */
+    GLOB_COVERS,            /* It matches the path or one of its ancestors. */
+};
+
+/* The first takes a relative path, and the second a canonical one. */
+enum glob_reach pattern_reach(const char *const *parts, const char *path, enum likeness likeness);
+enum glob_reach path_glob_reach(const struct path_glob *glob, const char *path,
+                                enum likeness likeness);

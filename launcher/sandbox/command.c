@@ -41,13 +41,15 @@ static int catch_stops(const struct sandbox *sandbox, struct error *error)
     return catch_stop(SIGTSTP, error);
 }
 
-/* The observer only reports, so the sandbox is as strict without it. */
+/* A listener that serves only the reports is no protection, so the command can run without it. */
 static int await_supervisor(const struct sandbox *sandbox, struct error *error)
 {
-    int observer = sandbox->is_observed ? filter_install_observer(error) : -1;
-    if (sandbox->is_observed && observer < 0)
+    SCOPED_FD listener = sandbox->traps ? filter_install_traps(sandbox->traps, error) : -1;
+    if (listener < 0 && sandbox->plan->broker.is_used)
+        return -1;
+    if (listener < 0 && sandbox->traps)
         print_warning("file reports are off: %s", error->text);
-    if (message_send_fd(sandbox->channel, MESSAGE_READY, 0, observer) < 0 ||
+    if (message_send_fd(sandbox->channel, MESSAGE_READY, 0, listener) < 0 ||
         message_await(sandbox->channel, MESSAGE_GO) < 0)
         return fail_errno(error, "init cannot reach nsbox");
     return 0;

@@ -10,8 +10,8 @@
  *   2. Listeners and mounts need capabilities, so they precede drop_privileges.
  *   3. The kernel allows a new procfs only while the host's is visible, and inherited descriptors
  *      are reopened through the host's root. Both therefore precede enter_root.
- *   4. Nobody can open the namespaces of a process that is not dumpable, so the mount monitor gets
- *      its descriptors before drop_privileges.
+ *   4. Nobody can open the namespaces of a process that is not dumpable, so the mount monitor
+ *      and the broker get their descriptors before drop_privileges.
  *   5. Landlock and seccomp need no_new_privs and forbid most of the earlier work, so they follow.
  *   6. Init waits for the monitor as late as it can, so that the two work in parallel.
  */
@@ -114,6 +114,8 @@ static int build_mounts(struct init *init, struct error *error)
 {
     mode_t callers_umask = umask(0);
     FOR_EACH (op, &init->plan->mounts) {
+        if (op->flags & MOUNT_BROKERED)
+            continue;
         if (op->kind == MOUNT_RESERVE && await_placeholders(init, error) < 0)
             return -1;
         /* If the very first mount fails, the host refuses the mount API as a whole. */
@@ -158,6 +160,27 @@ static int send_mounts_to_monitor(struct init *init, struct error *error)
     }
     if (message_send_fds(init->monitor, MESSAGE_BUILT, 0, fds, count) < 0)
         return fail_errno(error, "init cannot reach the mount monitor");
+    return 0;
+}
+
+static int send_view_to_supervisor(struct init *init, struct error *error)
+{
+    const char *const names[VIEW_FD_COUNT] = {
+        NULL, init->sandbox->has_user_namespace ? "ns/user" : NULL, "ns/ipc", "ns/uts",
+        init->plan->network->mode == NETWORK_HOST ? NULL : "ns/net"};
+    int fds[VIEW_FD_COUNT] = {init->tree.root};
+    size_t count = 1;
+    if (!init->sandbox->traps)
+        return 0;
+    for (size_t i = 0; i < VIEW_FD_COUNT; i++) {
+        if (!names[i])
+            continue;
+        fds[count] = openat(init->self, names[i], O_RDONLY | O_CLOEXEC);
+        if (fds[count++] < 0)
+            return fail_errno(error, "cannot open the sandbox for the broker");
+    }
+    if (message_send_fds(init->sandbox->channel, MESSAGE_VIEW, 0, fds, count) < 0)
+        return fail_errno(error, "init cannot reach nsbox");
     return 0;
 }
 
@@ -207,6 +230,7 @@ static int (*const stages[])(struct init *init, struct error *error) = {
     enter_root,
     await_placeholders,
     send_mounts_to_monitor,
+    send_view_to_supervisor,
     /* Confine. */
     drop_privileges,
     enforce_landlock,

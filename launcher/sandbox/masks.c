@@ -23,14 +23,11 @@
 
 #include "launcher/placeholder.h"
 
-/* /dev is read-only, so reading a symlink to this path gives ENOENT and writing gives EROFS. */
-#define ABSENT_TARGET "/dev/.absent"
-
 const char *mask_pinned_directory(const struct plan *plan)
 {
     char *directory = NULL;
     FOR_EACH (op, &plan->mounts) {
-        if (op->kind != MOUNT_PIN)
+        if (op->kind != MOUNT_PIN || op->flags & MOUNT_BROKERED)
             continue;
         if (!directory)
             directory = memcpy(allocate(strlen(op->path) + 1), op->path, strlen(op->path));

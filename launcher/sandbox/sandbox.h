@@ -14,6 +14,7 @@
  *     |                              |<- PLACEHOLDERS -------------|
  *     |                              | mounts, pivot_root(2)       |
  *     |                              |-- BUILT ------------------->|
+ *     |<- VIEW ----------------------|                             |
  *     |                              | confines itself             |
  *     |                              |<- MONITORING ---------------|
  *     |<- READY ---------------------| (the command's process      |
@@ -36,6 +37,7 @@ enum launch_message {
     /* Init sends these. */
     MESSAGE_NEEDS_IDS, /* It carries init's directory in /proc. */
     MESSAGE_BUILT,     /* It carries the descriptors of enum monitor_fd. */
+    MESSAGE_VIEW,      /* It carries the sandbox's root and namespaces, for the broker. */
     MESSAGE_READY,     /* It carries the seccomp listener, if there is one. */
     MESSAGE_STOPPED,   /* The value stopped the command. It carries the stop pipe; see job.c. */
     MESSAGE_RESUMED,   /* It answers each request to send SIGCONT. */
@@ -67,6 +69,9 @@ enum monitor_fd {
     MONITOR_FD_COUNT,
 };
 
+/* MESSAGE_VIEW has the root first, and then namespaces in the order in which to enter them. */
+enum { VIEW_FD_COUNT = 5 };
+
 /* The command gets its signals as the caller left them, not as nsbox has set them since. */
 struct caller_signals {
     sigset_t mask;
@@ -82,7 +87,7 @@ struct sandbox {
     int landlock_abi;
     bool shares_group; /* It stays in nsbox's process group, which may have other members. */
     bool relays_keys;  /* It takes the terminal from a script, which must still get Ctrl-C. */
-    bool is_observed;
+    unsigned traps;    /* These calls go to the broker; see seccomp/filter.h. */
 
     /* sandbox_spawn sets these two. */
     bool has_user_namespace;

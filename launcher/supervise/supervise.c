@@ -26,6 +26,7 @@ struct supervisor {
     struct sandbox sandbox;
     pid_t init;
     struct monitor monitor;
+    struct broker broker;
     struct job job;
     struct loop loop;
     struct watch signals, from_init, from_monitor;
@@ -82,7 +83,7 @@ static int fatal_signal(const struct caller_signals *callers)
 }
 
 /* The command waits for the answer, so a failure here still runs nothing. */
-static int let_command_start(struct supervisor *supervisor, int observer)
+static int let_command_start(struct supervisor *supervisor, int listener)
 {
     struct netbridge *bridge = supervisor->sandbox.bridge;
     struct loop *loop = &supervisor->loop;
@@ -99,7 +100,8 @@ static int let_command_start(struct supervisor *supervisor, int observer)
         return -1;
     if (loop_watch(loop, &supervisor->signals, EPOLLIN) < 0)
         return fail_errno(error, "cannot listen for signals");
-    if (report_start(supervisor->report, loop, supervisor->init, observer, bridge, error) < 0 ||
+    if (broker_watch(&supervisor->broker, loop, listener, error) < 0 ||
+        report_start(supervisor->report, loop, supervisor->init, bridge, error) < 0 ||
         send_go(supervisor) < 0)
         return -1;
     job_start(&supervisor->job);
@@ -121,11 +123,16 @@ static void on_failure(struct supervisor *supervisor, const struct message *mess
     supervisor->is_over = true;
 }
 
-static void handle_message(struct supervisor *supervisor, struct message *message, int *fd)
+static void handle_message(struct supervisor *supervisor, struct message *message,
+                           int fds[VIEW_FD_COUNT])
 {
     switch (message->type) {
+    case MESSAGE_VIEW:
+        for (size_t i = 0; i < VIEW_FD_COUNT; i++)
+            supervisor->broker.view[i] = take_fd(&fds[i]);
+        break;
     case MESSAGE_READY:
-        supervisor->is_over = let_command_start(supervisor, take_fd(fd)) < 0;
+        supervisor->is_over = let_command_start(supervisor, take_fd(fds)) < 0;
         break;
     case MESSAGE_ENDED:
         supervisor->wait_status = message->value;
@@ -137,7 +144,7 @@ static void handle_message(struct supervisor *supervisor, struct message *messag
         on_failure(supervisor, message);
         break;
     default:
-        job_receive_message(&supervisor->job, message, *fd);
+        job_receive_message(&supervisor->job, message, fds[0]);
         break;
     }
 }
@@ -147,9 +154,10 @@ static void on_init_message(struct watch *watch, uint32_t events)
     (void)events;
     struct supervisor *supervisor = CONTAINER_OF(watch, struct supervisor, from_init);
     struct message message;
-    SCOPED_FD fd = -1;
-    if (message_receive(watch->fd, &message, &fd, 1) == 0) {
-        handle_message(supervisor, &message, &fd);
+    int fds[VIEW_FD_COUNT];
+    if (message_receive(watch->fd, &message, fds, VIEW_FD_COUNT) == 0) {
+        handle_message(supervisor, &message, fds);
+        close_fd(&fds[0]);
         return;
     }
     if (!supervisor->error->text[0] && (!supervisor->has_started || errno != EPIPE))
@@ -179,6 +187,11 @@ static void on_monitor_message(struct watch *watch, uint32_t events)
     /* The monitor leaves after init has, unless it failed or was killed. */
     (void)loop_watch(&supervisor->loop, watch, 0);
     kill(supervisor->init, SIGKILL);
+}
+
+static void on_refusal(struct broker *broker, const struct refusal *refusal)
+{
+    report_write(CONTAINER_OF(broker, struct supervisor, broker)->report, refusal);
 }
 
 /* Signals are blocked, not handled, so that the command inherits the caller's dispositions. */
@@ -232,7 +245,10 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
     foreground_plan(foreground);
     sandbox->shares_group = foreground->shares_group;
     sandbox->relays_keys = foreground->serves_script;
-    sandbox->is_observed = report_needs_observer(supervisor->report);
+    supervisor->broker = (struct broker){
+        launch->plan, &supervisor->monitor.audit, launch->own_arguments,
+        .on_refusal = report_wants_refusals(supervisor->report) ? on_refusal : NULL};
+    sandbox->traps = broker_open(&supervisor->broker);
     supervisor->init = sandbox_spawn(sandbox, error);
     if (supervisor->init < 0)
         return -1;
@@ -268,6 +284,7 @@ static void finish(struct supervisor *supervisor)
     if (supervisor->init > 0)
         process_wait(supervisor->init);
     foreground_end(&supervisor->job.foreground);
+    broker_finish(&supervisor->broker);
     if (monitor_finish(&supervisor->monitor, supervisor->plan, &error) < 0)
         print_warning("%s", error.text);
     while (supervisor->from_monitor.events && receive_from_monitor(supervisor))
@@ -299,7 +316,8 @@ int supervise(const struct launch *launch, struct error *error)
             fail_errno(error, "cannot wait for the sandbox");
             break;
         }
-        if (!supervisor.is_over && netbridge_check(supervisor.sandbox.bridge, error) < 0) {
+        if (!supervisor.is_over && (netbridge_check(supervisor.sandbox.bridge, error) < 0 ||
+                                    broker_check(&supervisor.broker, error) < 0)) {
             supervisor.wait_status = EXIT_SETUP << 8;
             break;
         }

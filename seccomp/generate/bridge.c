@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "seccomp/file_calls.h"
 #include "seccomp/generate/rules.h"
-#include "seccomp/write_calls.h"
 
 static const struct rule bridge[] = {
     /* Memory, but no new code */

@@ -6,14 +6,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "seccomp/file_calls.h"
 #include "seccomp/generate/rules.h"
-#include "seccomp/write_calls.h"
 
 enum { API_WITH_NOTIFY = 5 };
 
 static const struct target targets[] = {
-    {"x86_64", {SCMP_ARCH_X86_64, SCMP_ARCH_X86}, 2},
-    {"aarch64", {SCMP_ARCH_AARCH64}, 1},
+    {"x86_64", {SCMP_ARCH_X86_64, SCMP_ARCH_X86}, 2, 0200000},
+    {"aarch64", {SCMP_ARCH_AARCH64}, 1, 040000},
 };
 
 static const struct target *find_target(const char *triplet)
@@ -63,33 +63,52 @@ static void print_fixed_calls(void)
     printf("\"\n");
 }
 
-/* An open for reading never leaves the kernel, nor does the futimens of each unpacked file. */
-static void print_observer(const struct target *target)
+static enum trap trap_for(const struct file_call *call)
 {
-    struct rule *rules = calloc(write_call_count, sizeof *rules);
-    if (!rules)
-        err(1, "calloc");
-    for (size_t i = 0; i < write_call_count; i++) {
-        const struct write_call *call = &write_calls[i];
-        rules[i] = (struct rule){call->name, NOTIFY, ALWAYS};
-        if (call->kind == WRITE_OPEN && call->flags)
-            rules[i].condition = (struct condition)IF_ANY_BIT(call->flags - 1U, OPEN_WRITE_FLAGS);
-        if (call->path_is_optional)
-            rules[i].condition = (struct condition)UNLESS_IN(call->target.path - 1U, MEMBER(0));
+    switch (call->kind) {
+    case CALL_OPEN_HOW:
+        return TRAP_OPENAT2;
+    case CALL_ATTRIBUTES:
+        return TRAP_ATTRIBUTES;
+    case CALL_BIND:
+        return TRAP_BIND;
+    default:
+        return TRAP_WRITES;
     }
-    print_filter("observer", &(struct table){rules, write_call_count, .otherwise = ALLOW}, target);
-    free(rules);
 }
 
-/* A row for each ABI, in the order of write_calls. */
-static void print_write_call_numbers(const struct target *target)
+/* O_PATH and O_DIRECTORY give no access to a file's content, so such an open is no read. */
+static void print_traps(const struct target *target)
 {
-    printf("static const short %s_write_call_numbers[][%zu] = {\n", target->machine,
-           write_call_count);
+    struct rule rules[128] = {{"landlock_create_ruleset", TRAP(TRAP_LANDLOCK), ALWAYS},
+                              {"landlock_restrict_self", TRAP(TRAP_LANDLOCK), ALWAYS}};
+    const uint32_t no_read = OPEN_WRITE_FLAGS | O_PATH | target->o_directory;
+    size_t count = 2;
+    if (count + 2 * file_call_count > COUNT_OF(rules))
+        errx(1, "there are too many file calls");
+    for (const struct file_call *call = file_calls; call < file_calls + file_call_count; call++) {
+        struct rule *rule = &rules[count++];
+        *rule = (struct rule){call->name, TRAP(trap_for(call)), ALWAYS};
+        if (call->path_is_optional)
+            rule->condition = (struct condition)UNLESS_IN(call->target.path - 1U, MEMBER(0));
+        if (call->kind != CALL_OPEN || !call->flags)
+            continue;
+        rule->condition = (struct condition)IF_ANY_BIT(call->flags - 1U, OPEN_WRITE_FLAGS);
+        rules[count++] =
+            (struct rule){call->name, TRAP(TRAP_READS), IF_MASKED(call->flags - 1U, no_read, 0)};
+    }
+    print_filter("traps", &(struct table){rules, count, .otherwise = ALLOW}, target);
+}
+
+/* A row for each ABI, in the order of file_calls. */
+static void print_file_call_numbers(const struct target *target)
+{
+    printf("static const short %s_file_call_numbers[][%zu] = {\n", target->machine,
+           file_call_count);
     for (size_t abi = 0; abi < target->abi_count; abi++) {
         printf("    {");
-        for (size_t i = 0; i < write_call_count; i++)
-            printf("%d, ", call_number(write_calls[i].name, target->abis[abi]));
+        for (size_t i = 0; i < file_call_count; i++)
+            printf("%d, ", call_number(file_calls[i].name, target->abis[abi]));
         printf("},\n");
     }
     printf("};\n");
@@ -114,8 +133,9 @@ int main(int argc, char **argv)
         print_exemptions(&namespaces_table, target);
         print_filter("shared_group", &shared_group_table, target);
         print_filter("bridge", &bridge_table, target);
-        print_observer(target);
-        print_write_call_numbers(target);
+        print_filter("broker", &broker_table, target);
+        print_traps(target);
+        print_file_call_numbers(target);
     }
     return fflush(stdout) != 0 || ferror(stdout);
 }

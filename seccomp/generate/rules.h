@@ -5,12 +5,13 @@
 #include <linux/filter.h>
 #include <seccomp.h>
 
-#include "base/base.h"
+#include "seccomp/filter.h"
 
 #define ALLOW SCMP_ACT_ALLOW
 #define REFUSE SCMP_ACT_ERRNO(EPERM)
 #define PRETEND_ABSENT SCMP_ACT_ERRNO(ENOSYS)
-#define NOTIFY SCMP_ACT_NOTIFY
+/* The loader replaces this by what the Plan wants for that `enum trap`. */
+#define TRAP(group) SCMP_ACT_TRACE(group)
 #define KILL SCMP_ACT_KILL_PROCESS
 
 enum test { TEST_NOTHING, TEST_IS, TEST_MASKED, TEST_ANY_BIT, TEST_NONE_OF };
@@ -35,7 +36,7 @@ struct condition {
 #define IF_REQUEST_TYPE(type) IF_MASKED(1, 0xff00, (type) << 8)
 /* clang-format on */
 
-/* A call that an ABI lacks is skipped for that ABI. Rules for one call must agree on the action. */
+/* A call that an ABI lacks is skipped for that ABI. Rules for one call must not overlap. */
 struct rule {
     const char *call;
     uint32_t action;
@@ -53,13 +54,14 @@ struct table {
 };
 
 extern const struct table sockets_table, sockets_with_unix_table, namespaces_table,
-    nested_namespaces_table, shared_group_table, bridge_table;
+    nested_namespaces_table, shared_group_table, bridge_table, broker_table;
 
 /* A machine's ABIs as AUDIT_ARCH_ values, the main one first. Any other kills the process. */
 struct target {
     const char *machine;
     uint32_t abis[2];
     size_t abi_count;
+    uint32_t o_directory; /* O_DIRECTORY differs between machines. */
 };
 
 struct program {

@@ -4,16 +4,11 @@
 SRT ?=
 
 .PHONY: bench
-bench: $(BUILD)/nsbox $(BUILD)/bench/floor | $(BUILD)/bench/answer
+bench: $(BUILD)/nsbox $(BUILD)/bench/floor
 	@printf '| Work | nsbox | Beside | Ratio |\n|---|---|---|---|\n'
 	@$(PYTHON) -B tests/bench/launch.py $^ --srt '$(SRT)'
 	@$(PYTHON) -B tests/bench/network.py $<
-	@$(PYTHON) -B tests/bench/observer.py $<
 
 $(BUILD)/bench/floor: tests/bench/floor.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(LINKAGE) -o $@ $<
-
-$(BUILD)/bench/answer: tests/bench/answer.c $(filter $(BUILD)/base/% $(BUILD)/seccomp/%,$(OBJECTS))
-	@mkdir -p $(@D)
-	$(COMPILE) $(LINKAGE) -o $@ $^

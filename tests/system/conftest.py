@@ -40,12 +40,14 @@ def tools():
 
 
 @pytest.fixture
-def world(who, tools):
+def world(who, tools, request):
     ids = os.getuid(), os.getgid()
     if who == "root" and os.getuid() != 0:
         pytest.skip("root's cases run only under `sudo make test`")
     if who == "user" and os.getuid() == 0:
         ids = ORDINARY_ID, ORDINARY_ID
     made = World(Path(tempfile.mkdtemp(prefix="nsbox-test-", dir=SCRATCH)), tools, *ids)
+    if request.node.get_closest_marker("placeholders"):
+        made.flags.append("--broker=no")
     yield made
     made.cleanups.close()

@@ -7,6 +7,8 @@ import pytest
 
 from world import PYTHON, wait_until
 
+pytestmark = pytest.mark.placeholders
+
 WRITE = "--allow-write=."
 COMMIT = "git commit -q --allow-empty -m empty"
 DEEP = "a/b/c/d/repo"  # beyond the scan at launch

@@ -373,6 +373,8 @@ def test_placeholders_of_earlier_versions_are_removed(world, repository):
 
 LOCKER = """
 import fcntl, os, struct, sys
+
+pytestmark = pytest.mark.placeholders
 for path in ".", ".git", "src", "/dev":
     whole, each = os.open(path, os.O_RDONLY), os.open(path, os.O_RDONLY)
     fcntl.flock(whole, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -95,6 +95,7 @@ class World:
         self.top, self.tools, self.uid, self.gid = top, tools, uid, gid
         self.is_root = uid == 0
         self.nsbox = tools / "nsbox"
+        self.flags: list[str] = []  # for every run of nsbox
         self.project = top / "project"
         self.home = self.mkdir(top / "home")
         self.outside = self.mkdir(top / "outside")
@@ -190,7 +191,7 @@ class World:
 
     def start(self, *words: Word, **options: Any) -> Process:
         """Start nsbox with these arguments."""
-        return self.spawn(self.nsbox, *words, **options)
+        return self.spawn(self.nsbox, *self.flags, *words, **options)
 
     def run(self, *words: Word, input: str | None = None, timeout: float = PATIENCE,
             **options: Any) -> Result:

@@ -17,8 +17,8 @@
 #include <sys/ioctl.h>
 
 #include "base/base.h"
+#include "seccomp/file_calls.h"
 #include "seccomp/programs.h"
-#include "seccomp/write_calls.h"
 
 #define ALLOWED SECCOMP_RET_ALLOW
 #define REFUSED (SECCOMP_RET_ERRNO | EPERM)
@@ -33,29 +33,29 @@ struct test_filter {
     size_t length;
 };
 
-enum { SOCKETS, WITH_UNIX, NAMESPACES, SHARED_GROUP, OBSERVER, BRIDGE, FILTER_COUNT };
+enum { SOCKETS, WITH_UNIX, NAMESPACES, SHARED_GROUP, TRAPS, BRIDGE, FILTER_COUNT };
 
 /* clang-format off */
 #define FILTER(code) {code, COUNT_OF(code)}
 #define FILTERS(machine) { \
     FILTER(machine##_sockets), FILTER(machine##_sockets_with_unix), FILTER(machine##_namespaces), \
-    FILTER(machine##_shared_group), FILTER(machine##_observer), FILTER(machine##_bridge)}
+    FILTER(machine##_shared_group), FILTER(machine##_traps), FILTER(machine##_bridge)}
 
 /* The numbers are the kernel's, written out so that they do not come from libseccomp again. */
 static const struct abi {
     uint32_t arch;
     struct test_filter filters[FILTER_COUNT];
-    const short *write_calls;
+    const short *file_calls;
     int socket, socketpair, unshare, clone, ioctl, kill, open, openat, execve;
     int refused[10]; /* setns, mount, umount2, pivot_root, keyrings, open_by_handle_at, umount */
     const struct exemption *exemptions;
 } abis[] = {
-    {AUDIT_ARCH_X86_64, FILTERS(x86_64), x86_64_write_call_numbers[0],
+    {AUDIT_ARCH_X86_64, FILTERS(x86_64), x86_64_file_call_numbers[0],
      41, 53, 272, 56, 16, 62, 2, 257, 59, {308, 165, 166, 155, 248, 249, 250, 304}, x86_64_exemptions},
-    {AUDIT_ARCH_I386, FILTERS(x86_64), x86_64_write_call_numbers[1],
+    {AUDIT_ARCH_I386, FILTERS(x86_64), x86_64_file_call_numbers[1],
      359, 360, 310, 120, 54, 37, 5, 295, 11, {346, 21, 52, 217, 286, 287, 288, 342, 22},
      x86_64_exemptions},
-    {AUDIT_ARCH_AARCH64, FILTERS(aarch64), aarch64_write_call_numbers[0],
+    {AUDIT_ARCH_AARCH64, FILTERS(aarch64), aarch64_file_call_numbers[0],
      198, 199, 97, 220, 29, 129, -1, 56, 221, {268, 40, 39, 41, 217, 218, 219, 265},
      aarch64_exemptions},
 };
@@ -166,20 +166,35 @@ static bool refuses_namespace(const struct abi *abi, const struct seccomp_data *
            is_among(call->nr, (const int[]){428, 429, 430, 431, 432, 433, 442, 467, 0});
 }
 
-static bool is_observed(const struct abi *abi, const struct seccomp_data *call)
+/* Returns the `enum trap` that the loader later turns into an action, or 0. */
+static uint32_t trap_of(const struct abi *abi, const struct seccomp_data *call)
 {
+    enum { LANDLOCK_CREATE = 444, LANDLOCK_RESTRICT = 446, I386_BIND = 361 };
+    const uint32_t o_directory = abi->arch == AUDIT_ARCH_AARCH64 ? 040000 : 0200000;
+    uint64_t flags = call->args[call->nr == abi->open ? 1 : 2];
     if (call->nr == abi->open || call->nr == abi->openat)
-        return call->args[call->nr == abi->open ? 1 : 2] & (O_ACCMODE | O_CREAT | O_TRUNC);
-    for (size_t i = 0; i < write_call_count; i++)
-        if (abi->write_calls[i] == call->nr)
-            return !write_calls[i].path_is_optional || (uint32_t)call->args[1];
-    return false;
+        return flags & OPEN_WRITE_FLAGS         ? TRAP_WRITES
+               : flags & (O_PATH | o_directory) ? 0
+                                                : TRAP_READS;
+    if (call->nr == LANDLOCK_CREATE || call->nr == LANDLOCK_RESTRICT)
+        return TRAP_LANDLOCK;
+    if (abi->arch == AUDIT_ARCH_I386 &&
+        (call->nr == I386_BIND || (call->nr == SOCKETCALL && (uint32_t)call->args[0] == SYS_BIND)))
+        return TRAP_BIND;
+    static const uint32_t traps[CALL_LINK + 1] = {[CALL_OPEN_HOW] = TRAP_OPENAT2,
+                                                  [CALL_ATTRIBUTES] = TRAP_ATTRIBUTES,
+                                                  [CALL_BIND] = TRAP_BIND};
+    for (size_t i = 0; i < file_call_count; i++)
+        if (abi->file_calls[i] == call->nr &&
+            (!file_calls[i].path_is_optional || (uint32_t)call->args[1]))
+            return traps[file_calls[i].kind] ? traps[file_calls[i].kind] : TRAP_WRITES;
+    return 0;
 }
 
 static uint32_t expected(const struct abi *abi, int filter, const struct seccomp_data *call)
 {
-    if (filter == OBSERVER)
-        return is_observed(abi, call) ? SECCOMP_RET_USER_NOTIF : ALLOWED;
+    if (filter == TRAPS)
+        return trap_of(abi, call) ? SECCOMP_RET_TRACE | trap_of(abi, call) : ALLOWED;
     if (filter == SHARED_GROUP)
         return call->nr == abi->kill && (uint32_t)call->args[0] == 0 ? REFUSED : ALLOWED;
     if (filter != NAMESPACES)
@@ -310,9 +325,9 @@ static void the_bridge_starts_nothing_and_writes_no_file(void **state)
         assert_false(bridge_may(abi, abi->ioctl, 0, TIOCSTI));
         assert_false(bridge_may(abi, abi->execve, 0, 0));
         assert_false(bridge_may(abi, abi->clone, CLONE_VM | CLONE_VFORK, 0));
-        for (size_t i = 0; i < write_call_count; i++)
-            if (abi->write_calls[i] >= 0)
-                assert_false(bridge_may(abi, abi->write_calls[i], 0, O_WRONLY));
+        for (size_t i = 0; i < file_call_count; i++)
+            if (abi->file_calls[i] >= 0 && file_calls[i].kind != CALL_BIND)
+                assert_false(bridge_may(abi, abi->file_calls[i], 0, O_WRONLY));
     }
 }
 

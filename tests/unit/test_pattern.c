@@ -36,10 +36,11 @@ static void paths(void **state)
     (void)state;
     struct arena arena = {0};
     const char **parts = pattern_split(&arena, "a/./**/**//b*/c/**");
-    assert_true(pattern_covers(parts, "a/b/c"));
-    assert_true(pattern_covers(parts, "a/b1/x/b2/c/beneath"));
-    assert_false(pattern_covers(parts, "a/b"));
-    assert_false(pattern_covers(parts, "x/a/b/c"));
+    assert_int_equal(pattern_reach(parts, "a/b/c", LIKE_EXACTLY), GLOB_COVERS);
+    assert_int_equal(pattern_reach(parts, "a/b1/x/b2/c/beneath", LIKE_EXACTLY), GLOB_COVERS);
+    assert_int_equal(pattern_reach(parts, "a/b", LIKE_EXACTLY), GLOB_LEADS_THROUGH);
+    assert_int_equal(pattern_reach(parts, "a/x", LIKE_EXACTLY), GLOB_MAY_MATCH_BENEATH);
+    assert_int_equal(pattern_reach(parts, "x/a/b/c", LIKE_EXACTLY), GLOB_MISSES);
     assert_string_equal(pattern_literal(&arena, "a\\*"), "a*");
     assert_null(pattern_literal(&arena, "a*"));
     arena_free(&arena);

@@ -1,0 +1,397 @@
+/*
+ * One call, from its notification to its answer: copy the arguments, look the paths up, judge them,
+ * and then perform the call, refuse it, or leave it to the kernel.
+ *
+ * Leaving it to the kernel (CONTINUE) is safe although the command can change the arguments by
+ * then, because Landlock lets the command write nothing that the broker guards. `may_continue`
+ * covers the two exceptions: reading a hidden file, and truncating before Landlock ABI 3.
+ *
+ * A verdict must still hold when the call is made. Most calls cannot spoil another's verdict, and
+ * share the lock `names`. A call that moves files to where rules depend on them, or that makes a
+ * git directory, holds that lock alone.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/audit.h>
+#include <linux/fs.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "launcher/broker/internal.h"
+
+enum {
+    /* decode returns this for a call that needs no answer but the kernel's own. */
+    NOT_OURS = -1,
+    KNOWN_RESOLVE_FLAGS = RESOLVE_NO_XDEV | RESOLVE_NO_MAGICLINKS | RESOLVE_NO_SYMLINKS |
+                          RESOLVE_BENEATH | RESOLVE_IN_ROOT,
+    /* Only a command that swaps a name without pause uses these up. */
+    MAX_ATTEMPTS = 1000,
+};
+
+struct outcome outcome_error(int error)
+{
+    return (struct outcome){OUTCOME_RETURN, error, -1, NULL};
+}
+
+struct outcome outcome_of(int result)
+{
+    return outcome_error(result < 0 ? errno : 0);
+}
+
+struct outcome outcome_fd(int fd)
+{
+    return fd < 0 ? outcome_error(errno) : (struct outcome){OUTCOME_RETURN_FD, 0, fd, NULL};
+}
+
+static struct outcome leave_to_kernel(const struct call *call, int otherwise)
+{
+    return call->may_continue ? (struct outcome){OUTCOME_CONTINUE, 0, -1, NULL}
+                              : outcome_error(otherwise);
+}
+
+static bool is_32_bit(const struct seccomp_data *data)
+{
+    return !(data->arch & __AUDIT_ARCH_64BIT);
+}
+
+/* Positions count from 1. Position 0 is an argument that the call lacks, and reads as 0. */
+static uint64_t argument(const struct seccomp_data *data, unsigned position)
+{
+    uint64_t value = position && position <= COUNT_OF(data->args) ? data->args[position - 1] : 0;
+    return is_32_bit(data) ? (uint32_t)value : value;
+}
+
+static unsigned open_use(unsigned flags)
+{
+    unsigned use = flags & O_NOFOLLOW ? 0 : USE_FOLLOW;
+    if ((flags & O_TMPFILE) == O_TMPFILE)
+        return use | USE_INODE | USE_DIRECTORY;
+    if (flags & O_CREAT && flags & O_EXCL)
+        return USE_CREATE | USE_NOT_DIRECTORY;
+    if ((flags & O_ACCMODE) != O_WRONLY)
+        use |= USE_READ;
+    if (flags & O_CREAT)
+        use |= USE_CREATE | USE_NOT_DIRECTORY;
+    if (flags & (O_ACCMODE | O_TRUNC))
+        use |= USE_CONTENT | USE_NOT_DIRECTORY;
+    return use | (flags & O_DIRECTORY ? USE_DIRECTORY : 0);
+}
+
+static unsigned target_use(const struct call *call)
+{
+    switch (call->kind) {
+    case CALL_OPEN:
+        return open_use(call->flags);
+    case CALL_TRUNCATE:
+        return USE_FOLLOW | USE_CONTENT | USE_NOT_DIRECTORY;
+    case CALL_ATTRIBUTES:
+        return USE_INODE | (call->flags & AT_SYMLINK_NOFOLLOW ? 0 : USE_FOLLOW);
+    case CALL_MKDIR:
+        return USE_CREATE;
+    case CALL_UNLINK:
+        return USE_REMOVE | (call->flags & AT_REMOVEDIR ? USE_DIRECTORY : USE_NOT_DIRECTORY);
+    case CALL_RENAME:
+        return (call->flags & RENAME_EXCHANGE ? 0 : USE_CREATE) |
+               (call->flags & RENAME_NOREPLACE ? 0 : USE_REMOVE);
+    default:
+        return USE_CREATE | USE_NOT_DIRECTORY;
+    }
+}
+
+static unsigned source_use(const struct call *call)
+{
+    if (call->kind == CALL_LINK)
+        return USE_LINK | (call->flags & AT_SYMLINK_FOLLOW ? USE_FOLLOW : 0);
+    return call->kind == CALL_RENAME ? USE_REMOVE : 0;
+}
+
+static int read_path(struct call *call, const struct seccomp_data *data,
+                     struct path_arguments where, struct lookup *lookup)
+{
+    bool may_be_empty =
+        call->flags & AT_EMPTY_PATH && (call->kind == CALL_ATTRIBUTES || lookup->use & USE_LINK);
+    uint64_t address = argument(data, where.path);
+    lookup->start = where.directory ? (int)argument(data, where.directory) : AT_FDCWD;
+    lookup->text[0] = '\0';
+    if ((address || !may_be_empty) && task_read_string(&call->task, address, lookup->text) < 0)
+        return errno;
+    return lookup->text[0] || may_be_empty ? 0 : ENOENT;
+}
+
+/* With an empty path, the kernel checks the flags and the mode as it would have, and then stops. */
+static int read_open_how(struct call *call, const struct seccomp_data *data)
+{
+    struct open_how how;
+    if (argument(data, call->type->flags + 1U) < sizeof how)
+        return EINVAL;
+    if (task_read(&call->task, argument(data, call->type->flags), &how, sizeof how) < 0)
+        return errno;
+    if (open_resolved(AT_FDCWD, "", how.flags | O_CLOEXEC, how.mode, how.resolve) < 0 &&
+        errno != ENOENT)
+        return errno;
+    call->kind = CALL_OPEN;
+    call->flags = (unsigned)how.flags;
+    call->values[0] = how.mode;
+    call->target.resolve = how.resolve;
+    if (!(how.flags & OPEN_WRITE_FLAGS) || how.flags & O_PATH)
+        return NOT_OURS;
+    return how.resolve & ~(uint64_t)KNOWN_RESOLVE_FLAGS || how.flags > UINT_MAX ? EINVAL : 0;
+}
+
+/* Only a Unix socket with a path makes a name in a directory. */
+static int read_socket_address(struct call *call, const struct seccomp_data *data)
+{
+    struct sockaddr_un address = {0};
+    size_t length = (uint32_t)argument(data, call->type->target.path + 1U);
+    if (length > sizeof address)
+        return NOT_OURS;
+    if (task_read(&call->task, argument(data, call->type->target.path), &address, length) < 0 ||
+        address.sun_family != AF_UNIX || !address.sun_path[0])
+        return NOT_OURS;
+    call->target.start = AT_FDCWD;
+    *(char *)mempcpy(call->target.text, address.sun_path, sizeof address.sun_path) = '\0';
+    return 0;
+}
+
+/* A 32-bit truncate has a signed length, and truncate64 has it in two halves. */
+static uint64_t length_of(const struct call *call, const struct seccomp_data *data)
+{
+    if (!is_32_bit(data))
+        return call->values[0];
+    if (strcmp(call->type->name, "truncate64") == 0)
+        return call->values[0] | call->values[1] << 32;
+    return (uint64_t)(int32_t)call->values[0];
+}
+
+static bool is_safe_to_continue(const struct call *call)
+{
+    const struct broker_plan *plan = &call->task.server->plan->broker;
+    bool opens_read_only = call->kind == CALL_OPEN && (call->flags & O_ACCMODE) == O_RDONLY;
+    bool only_truncates = call->kind == CALL_TRUNCATE || (opens_read_only && call->flags & O_TRUNC);
+    return !(plan->guards_reads && opens_read_only) && !(plan->guards_truncation && only_truncates);
+}
+
+/* Returns 0, NOT_OURS or an errno. */
+static int decode(struct call *call, const struct seccomp_data *data)
+{
+    const struct file_call *type = call->type;
+    call->kind = type->kind;
+    call->flags = (unsigned)argument(data, type->flags) | type->implied_flags;
+    call->values[0] = argument(data, type->value);
+    call->values[1] = argument(data, type->value + 1U);
+    call->target.resolve = 0;
+    call->may_continue = is_safe_to_continue(call);
+    int error = type->kind == CALL_OPEN_HOW ? read_open_how(call, data) : 0;
+    if (error)
+        return error;
+    if (call->kind == CALL_OPEN && call->flags & O_PATH)
+        return NOT_OURS;
+    if (call->kind == CALL_TRUNCATE)
+        call->values[0] = length_of(call, data);
+    call->target.use = target_use(call);
+    call->source.use = source_use(call);
+    call->source.is_exchanged = call->kind == CALL_RENAME && call->flags & RENAME_EXCHANGE;
+    call->target.is_exchanged = call->source.is_exchanged;
+    if (call->kind == CALL_BIND)
+        return read_socket_address(call, data);
+    if (call->kind == CALL_SYMLINK &&
+        task_read_string(&call->task, call->values[0], call->symlink_target) < 0)
+        return errno;
+    if (call->source.use)
+        error = read_path(call, data, type->source, &call->source);
+    return error ? error : read_path(call, data, type->target, &call->target);
+}
+
+/* An open with O_CREAT alone creates nothing if the file is there. */
+static int look_up(struct call *call, struct lookup *lookup, unsigned use)
+{
+    lookup->use = use;
+    if (!use)
+        return 0;
+    int error = lookup_run(&call->task, lookup);
+    if (error && lookup->rule)
+        report_failed_lookup(call, lookup);
+    if (lookup->exists && call->kind == CALL_OPEN && !(call->flags & O_EXCL))
+        lookup->use &= ~(unsigned)USE_CREATE;
+    return error;
+}
+
+static bool is_brokered(const struct lookup *lookup)
+{
+    return lookup->use && lookup->rule->is_brokered && !lookup->is_foreign;
+}
+
+/* Where the kernel's own error comes first, it is given, so that `mkdir -p` and `rm -f` work. */
+static struct outcome refuse(struct call *call, const struct verdict verdicts[2], bool is_ours)
+{
+    const struct lookup *paths[] = {&call->source, &call->target};
+    int error = natural_error(&call->source);
+    if (!error)
+        error = natural_error(&call->target);
+    for (size_t i = 0; i < 2; i++) {
+        bool is_secret = verdicts[i].error && paths[i]->rule->access == ACCESS_HIDDEN &&
+                         !paths[i]->exists && error == ENOENT;
+        if (verdicts[i].error && (!error || is_secret) && (is_ours || mount_refuses(paths[i])))
+            report_denial(call, paths[i], verdicts[i].origin);
+    }
+    if (!error)
+        error = verdicts[0].error ? verdicts[0].error : verdicts[1].error;
+    /* Landlock has a rule for each file that the caller handed over for writing. */
+    if (!is_ours || call->target.inherited_access & S_IWUSR)
+        return leave_to_kernel(call, error);
+    return outcome_error(error);
+}
+
+static bool moves_a_file(const struct call *call)
+{
+    return call->kind == CALL_RENAME || call->kind == CALL_LINK;
+}
+
+static bool needs_exclusion(const struct call *call)
+{
+    const struct server *server = call->task.server;
+    return call->kind == CALL_BIND || git_needs_exclusion(call) ||
+           (call->target.use & USE_CREATE && rules_is_protected_name(call->target.path)) ||
+           (moves_a_file(call) && rules_depend_on_type(server, &call->target)) ||
+           (call->source.is_exchanged && rules_depend_on_type(server, &call->source));
+}
+
+static void check_paths(const struct call *call, struct verdict verdicts[2])
+{
+    struct server *server = call->task.server;
+    if (call->source.use)
+        verdicts[0] = rules_check_path(server, &call->source);
+    verdicts[1] = rules_check_path(server, &call->target);
+}
+
+static void check_arrivals(const struct call *call, struct verdict verdicts[2])
+{
+    struct server *server = call->task.server;
+    if (moves_a_file(call) || call->kind == CALL_SYMLINK)
+        verdicts[1] =
+            rules_check_arrival(server, moves_a_file(call) ? &call->source : NULL, &call->target);
+    if (call->source.is_exchanged)
+        verdicts[0] = rules_check_arrival(server, &call->target, &call->source);
+}
+
+/* The mounts decide such a call. The rules are asked only for a report, or if it must be made. */
+static struct outcome judge_other_call(struct call *call)
+{
+    struct verdict verdicts[2] = {{0}};
+    if (call->task.server->reports || !call->may_continue)
+        check_paths(call, verdicts);
+    if (verdicts[0].error || verdicts[1].error)
+        return refuse(call, verdicts, false);
+    if (call->may_continue || !task_is_waiting(&call->task))
+        return leave_to_kernel(call, ESRCH);
+    bool is_out_of_view = call->target.is_foreign && call->target.use & USE_ANY_WRITE &&
+                          !(call->target.inherited_access & S_IWUSR);
+    return is_out_of_view ? outcome_error(EROFS) : perform(call);
+}
+
+static struct outcome judge_brokered_call(struct call *call)
+{
+    struct verdict verdicts[2] = {{0}};
+    if (!call->is_exclusive && needs_exclusion(call)) {
+        call->is_exclusive = true;
+        return (struct outcome){.kind = OUTCOME_RETRY};
+    }
+    if (!git_is_saving_config(call->task.server, call))
+        check_paths(call, verdicts);
+    if (!verdicts[0].error && !verdicts[1].error)
+        check_arrivals(call, verdicts);
+    if (verdicts[0].error || verdicts[1].error)
+        return refuse(call, verdicts, true);
+    if (!task_is_waiting(&call->task))
+        return outcome_error(ESRCH);
+    struct outcome outcome = git_perform(call);
+    if (!outcome.error && outcome.kind != OUTCOME_RETRY)
+        rules_note_success(call->task.server, call);
+    return outcome;
+}
+
+static bool is_dot(const struct lookup *lookup)
+{
+    return lookup->use && lookup->parent >= 0 && strcmp(lookup->leaf, ".") == 0;
+}
+
+static struct outcome judge(struct call *call)
+{
+    int error = look_up(call, &call->source, source_use(call));
+    if (!error)
+        error = look_up(call, &call->target, target_use(call));
+    /* After ENOENT the kernel might find the path after all, and Landlock would then refuse it. */
+    if (error)
+        return error == EACCES ? leave_to_kernel(call, error) : outcome_error(error);
+    /* The kernel has its own error for each way to create, remove or rename "." and "..". */
+    bool is_about_names =
+        call->kind != CALL_OPEN && call->kind != CALL_TRUNCATE && call->kind != CALL_ATTRIBUTES;
+    if (is_about_names && (is_dot(&call->source) || is_dot(&call->target)))
+        return leave_to_kernel(call, EINVAL);
+    if (call->source.use && call->source.is_foreign)
+        return leave_to_kernel(call, EXDEV);
+    bool is_ours =
+        call->kind != CALL_ATTRIBUTES && (is_brokered(&call->target) || is_brokered(&call->source));
+    return is_ours ? judge_brokered_call(call) : judge_other_call(call);
+}
+
+/* No rule about reading depends on anything that the command can move. */
+static struct outcome attempt(struct call *call)
+{
+    pthread_rwlock_t *names = &call->task.server->names;
+    bool needs_lock = target_use(call) & USE_ANY_WRITE;
+    if (needs_lock &&
+        (call->is_exclusive ? pthread_rwlock_wrlock(names) : pthread_rwlock_rdlock(names)) != 0)
+        return outcome_error(ENOMEM);
+    struct outcome outcome = judge(call);
+    if (needs_lock)
+        pthread_rwlock_unlock(names);
+    lookup_release(&call->source);
+    lookup_release(&call->target);
+    return outcome;
+}
+
+static struct outcome decide(struct call *call, const struct seccomp_data *data)
+{
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+    call->type = file_call_find(data->nr, is_32_bit(data));
+    call->is_exclusive = false;
+    if (!call->type) /* It is a bind through socketcall(2), which Landlock judges. */
+        return (struct outcome){.kind = OUTCOME_CONTINUE};
+    int error = decode(call, data);
+    if ((error == EPERM || error == ENOSYS) && !atomic_flag_test_and_set(&has_warned))
+        broker_warn(
+            call->task.server,
+            "cannot read the arguments of a file call (process_vm_readv: %s), so such calls "
+            "are neither brokered nor reported",
+            strerror(error));
+    if (error)
+        return leave_to_kernel(call, error);
+    for (int i = 0; i < MAX_ATTEMPTS; i++) {
+        struct outcome outcome = attempt(call);
+        if (outcome.kind != OUTCOME_RETRY)
+            return outcome;
+    }
+    return outcome_error(EAGAIN);
+}
+
+void call_answer(struct call *call, const struct seccomp_notif *notification)
+{
+    struct server *server = call->task.server;
+    call->task.id = notification->id;
+    call->task.tid = (pid_t)notification->pid;
+    if (server->open_drafts) /* The task may expect to find what it has just written. */
+        drafts_publish(server);
+    struct outcome outcome = decide(call, &notification->data);
+    if (outcome.kind == OUTCOME_REOPEN)
+        outcome = perform_reopen(call, outcome.fd);
+    if (outcome.kind == OUTCOME_CONTINUE)
+        task_continue(&call->task);
+    else if (outcome.kind == OUTCOME_RETURN_FD)
+        task_return_fd(&call->task, &outcome.fd, (int)call->flags);
+    else
+        task_return(&call->task, outcome.error);
+    if (outcome.draft)
+        draft_await_close(server, outcome.draft);
+}

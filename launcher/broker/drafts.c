@@ -1,0 +1,249 @@
+/*
+ * The broker never sees a write(2), so it cannot judge a config or a hook as it is written. The
+ * command writes a draft instead: a memfd that it takes for the file. The real file stays the
+ * broker's, which copies the text into it if that is harmless.
+ *
+ * Git and libgit2 write config.lock and rename it, and there the rename is judged. Tools such as cp
+ * and tar write the file itself. That draft is judged when its last descriptor is closed, which
+ * releases a flock(2) lock that the broker has put on it.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "launcher/broker/internal.h"
+
+struct draft {
+    LIST_ENTRY(draft) link;
+    int memory;          /* the broker's own open file of the memfd */
+    int file, directory; /* the real file, and its parent */
+    struct statx status; /* of the real file */
+    bool is_lock, has_created, is_done;
+    char *path;
+};
+
+static void free_draft(struct draft *draft)
+{
+    close_fd(&draft->memory);
+    close_fd(&draft->file);
+    close_fd(&draft->directory);
+    free(draft->path);
+    free(draft);
+}
+
+int copy_mode_and_times(int fd, const struct statx *status)
+{
+    struct timespec times[] = {{status->stx_atime.tv_sec, status->stx_atime.tv_nsec},
+                               {status->stx_mtime.tv_sec, status->stx_mtime.tv_nsec}};
+    /* FAT has no modes. */
+    if (fchmod(fd, status->stx_mode & 0777) < 0 && errno != EPERM)
+        return -1;
+    return futimens(fd, times) < 0 && errno != EPERM ? -1 : 0;
+}
+
+static int read_draft(const struct draft *draft, struct text *content)
+{
+    return lseek(draft->memory, 0, SEEK_SET) < 0 ? -1
+                                                 : read_all(draft->memory, content, GIT_MAX_TEXT);
+}
+
+static bool is_at(const struct draft *draft, int directory, const char *name)
+{
+    struct statx status;
+    return examine(directory, name, &status) == 0 && is_same_inode(&status, &draft->status);
+}
+
+static void remove_real_file(const struct draft *draft)
+{
+    const char *name = path_last_name(draft->path);
+    if (draft->has_created && is_at(draft, draft->directory, name))
+        (void)unlinkat(draft->directory, name, 0); /* It is empty, and so harmless if it stays. */
+}
+
+/* The draft starts as the file would be after this open. */
+static int fill_memory(struct draft *draft, int flags)
+{
+    struct text content = {0};
+    draft->memory = memfd_create("draft", MFD_CLOEXEC);
+    if (draft->memory < 0 || examine(draft->file, "", &draft->status) < 0)
+        return -1;
+    int result = flags & O_TRUNC ? 0 : read_all(draft->file, &content, GIT_MAX_TEXT);
+    if (result == 0)
+        result = write_all(draft->memory, content.bytes, content.length);
+    text_free(&content);
+    return result;
+}
+
+/* Returns the command's descriptor. */
+static int hand_out(const struct server *server, struct draft *draft, int flags)
+{
+    if (draft->directory < 0 || fill_memory(draft, flags) < 0)
+        return -1;
+    SCOPED_FD fd = reopen(server, draft->memory, flags & (O_ACCMODE | O_APPEND | O_NONBLOCK));
+    if (fd < 0 || fchmod(fd, draft->status.stx_mode & 0777) < 0 ||
+        (!draft->is_lock && flock(fd, LOCK_EX) < 0))
+        return -1;
+    return take_fd(&fd);
+}
+
+struct outcome draft_open(struct call *call, bool is_lock)
+{
+    struct server *server = call->task.server;
+    const struct lookup *target = &call->target;
+    struct outcome outcome =
+        target->exists
+            ? outcome_fd(openat(target->parent, target->leaf, O_RDWR | O_NOFOLLOW | O_CLOEXEC))
+            : create_file(call, O_RDWR | O_CREAT | O_EXCL);
+    if (outcome.kind != OUTCOME_RETURN_FD)
+        return outcome;
+    struct draft *draft = allocate(sizeof *draft);
+    *draft = (struct draft){.memory = -1,
+                            .file = outcome.fd,
+                            .directory = fcntl(target->parent, F_DUPFD_CLOEXEC, 0),
+                            .is_lock = is_lock,
+                            .has_created = !target->exists,
+                            .path = allocate(strlen(target->path) + 1)};
+    memcpy(draft->path, target->path, strlen(target->path));
+    outcome = outcome_fd(hand_out(server, draft, (int)call->flags));
+    if (outcome.error) {
+        remove_real_file(draft);
+        free_draft(draft);
+        return outcome;
+    }
+    pthread_mutex_lock(&server->git_lock);
+    LIST_INSERT_HEAD(&server->drafts, draft, link);
+    server->open_drafts += !is_lock;
+    pthread_mutex_unlock(&server->git_lock);
+    outcome.draft = is_lock ? NULL : draft;
+    return outcome;
+}
+
+/* ---- Lock files. The caller of the static functions holds git_lock. ---- */
+
+static struct draft *find_lock(struct server *server, const struct lookup *lock)
+{
+    struct draft *draft;
+    LIST_FOREACH (draft, &server->drafts, link)
+        if (draft->is_lock && lock->exists && is_same_inode(&draft->status, &lock->status))
+            return draft;
+    return NULL;
+}
+
+/* A reader sees a part of the new text at worst, and never a mixture with the old. */
+static int store(const struct draft *draft, const struct text *content)
+{
+    if (ftruncate(draft->file, 0) < 0 || lseek(draft->file, 0, SEEK_SET) < 0)
+        return -1;
+    return write_all(draft->file, content->bytes, content->length);
+}
+
+static struct outcome commit(struct call *call, struct draft *draft)
+{
+    struct text content = {0};
+    struct outcome outcome = outcome_of(read_draft(draft, &content));
+    if (!outcome.error &&
+        !git_accepts(call->task.server, call->target.parent, call->target.path, true, &content))
+        outcome = git_refuse(call, &call->target);
+    if (!outcome.error)
+        outcome = store(draft, &content) < 0 ? outcome_error(errno) : perform(call);
+    text_free(&content);
+    return outcome;
+}
+
+static void forget(struct draft *draft)
+{
+    LIST_REMOVE(draft, link);
+    free_draft(draft);
+}
+
+struct outcome draft_commit(struct call *call)
+{
+    struct server *server = call->task.server;
+    pthread_mutex_lock(&server->git_lock);
+    struct draft *draft = find_lock(server, &call->source);
+    struct outcome outcome = draft ? commit(call, draft) : git_refuse(call, &call->source);
+    if (draft && !outcome.error)
+        forget(draft);
+    pthread_mutex_unlock(&server->git_lock);
+    return outcome;
+}
+
+/* Any other lock is the host's, unless a crash before the launch has left it. */
+struct outcome draft_discard(struct call *call)
+{
+    struct server *server = call->task.server;
+    pthread_mutex_lock(&server->git_lock);
+    struct draft *draft = find_lock(server, &call->target);
+    bool is_stale = call->target.exists &&
+                    call->target.status.stx_ctime.tv_sec < server->audit->start.tv_sec - 1;
+    struct outcome outcome = draft || is_stale ? perform(call) : git_refuse(call, &call->target);
+    if (draft && !outcome.error)
+        forget(draft);
+    pthread_mutex_unlock(&server->git_lock);
+    return outcome;
+}
+
+/* ---- Files that are written in place ---- */
+
+static int store_with_attributes(const struct draft *draft, const struct text *content)
+{
+    struct statx written, real;
+    if (store(draft, content) < 0 || examine(draft->memory, "", &written) < 0 ||
+        examine(draft->file, "", &real) < 0)
+        return -1;
+    if (written.stx_mode == draft->status.stx_mode) /* A chmod by name has reached the real file. */
+        written.stx_mode = real.stx_mode;
+    return copy_mode_and_times(draft->file, &written);
+}
+
+static void publish(struct server *server, struct draft *draft)
+{
+    struct text content = {0};
+    if (read_draft(draft, &content) < 0 ||
+        !git_accepts(server, draft->directory, draft->path, true, &content))
+        remove_real_file(draft);
+    else if (store_with_attributes(draft, &content) < 0)
+        broker_warn(server, "cannot write %.1024s: %s", draft->path, strerror(errno));
+    text_free(&content);
+    draft->is_done = true;
+    server->open_drafts--;
+}
+
+void drafts_publish(struct server *server)
+{
+    struct draft *draft;
+    pthread_mutex_lock(&server->git_lock);
+    LIST_FOREACH (draft, &server->drafts, link)
+        if (!draft->is_lock && !draft->is_done && flock(draft->memory, LOCK_EX | LOCK_NB) == 0)
+            publish(server, draft);
+    pthread_mutex_unlock(&server->git_lock);
+}
+
+void draft_await_close(struct server *server, struct draft *draft)
+{
+    (void)flock(draft->memory, LOCK_EX); /* If that fails, the draft is judged as it is now. */
+    pthread_mutex_lock(&server->git_lock);
+    if (!draft->is_done)
+        publish(server, draft);
+    forget(draft);
+    pthread_mutex_unlock(&server->git_lock);
+}
+
+/* A lock that a killed git has left would block the host's git, and no later run could tell whose.
+ */
+void drafts_finish(struct server *server)
+{
+    struct draft *draft;
+    pthread_mutex_lock(&server->git_lock);
+    LIST_FOREACH (draft, &server->drafts, link) {
+        if (draft->is_lock)
+            remove_real_file(draft);
+        else if (!draft->is_done)
+            publish(server, draft);
+    }
+    pthread_mutex_unlock(&server->git_lock);
+}

@@ -1,0 +1,231 @@
+/*
+ * The supervisor's side of the broker. The broker is started by the command's first trapped call,
+ * so a command that writes nothing never pays for it.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "launcher/broker/internal.h"
+#include "seccomp/filter.h"
+
+/* ---- What the host must offer ---- */
+
+/* A notification names a task by its pid in nsbox's namespace, which another /proc would mistake.
+ */
+static int check_proc(struct error *error)
+{
+    char name[16];
+    unsigned long long pid;
+    ssize_t length = readlink("/proc/self", name, sizeof name);
+    if (length <= 0 || !parse_number(name, (size_t)length, INT_MAX, &pid) || (pid_t)pid != getpid())
+        return fail(error,
+                    "the broker needs a /proc of the PID namespace that nsbox was started in");
+    return 0;
+}
+
+static int check_yama(struct error *error)
+{
+    char scope = '0';
+    SCOPED_FD fd = open("/proc/sys/kernel/yama/ptrace_scope", O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 && read(fd, &scope, 1) == 1 && scope == '3')
+        return fail(error, "kernel.yama.ptrace_scope = 3 forbids reading a call's arguments");
+    return 0;
+}
+
+/* Only a seccomp filter answers these calls before the kernel has looked at their arguments. */
+static int check_calls(struct error *error)
+{
+    char byte = 0;
+    const struct iovec place = {&byte, sizeof byte};
+    if (process_vm_readv(getpid(), &place, 1, &place, 1, 0) < 0)
+        return fail_errno(error, "process_vm_readv");
+    if (setns(-1, 0) < 0 && errno != EBADF)
+        return fail_errno(error, "setns");
+    if (chroot("") < 0 && errno != ENOENT)
+        return fail_errno(error, "chroot");
+    return 0;
+}
+
+/* A process can have one listener. WSL's mirrored networking and LXD have taken it already. */
+static int check_listener(struct error *error)
+{
+    pid_t child = fork();
+    if (child == 0)
+        _exit(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ||
+                      filter_install_traps(TRAP_OPENAT2, error) < 0
+                  ? errno
+                  : 0);
+    int status = child < 0 ? -1 : process_wait(child);
+    if (status < 0)
+        return fail_errno(error, "cannot test for a seccomp listener");
+    errno = status >> 8;
+    if (errno == EBUSY)
+        return fail(error, "another program already listens to this process's system calls");
+    return status ? fail_errno(error, "cannot install a seccomp listener") : 0;
+}
+
+/* With SIGCHLD ignored, the child's status would be lost. */
+static int check_under_filter(struct error *error)
+{
+    void (*on_child)(int) = signal(SIGCHLD, SIG_DFL);
+    int result = check_calls(error) < 0 ? -1 : check_listener(error);
+    (void)signal(SIGCHLD, on_child);
+    return result;
+}
+
+static int check_listening(struct error *error)
+{
+    if (check_proc(error) < 0 || check_yama(error) < 0)
+        return -1;
+    return prctl(PR_GET_SECCOMP) == 0 ? 0 : check_under_filter(error);
+}
+
+int broker_check_host(struct error *error)
+{
+    int abi = landlock_query_abi(error);
+    if (abi < 0)
+        return -1;
+    if (abi < LANDLOCK_ABI_REFER)
+        return fail(error, "the broker needs Landlock ABI 2, which came with Linux 5.19");
+    return check_listening(error);
+}
+
+/* ---- One run ---- */
+
+/* openat2 keeps its flags in memory, so the kernel can never be left to tell a read from a write.
+ */
+static unsigned traps_for(const struct plan *plan)
+{
+    const struct broker_plan *broker = &plan->broker;
+    return TRAP_WRITES | (broker->is_used ? TRAP_LANDLOCK : 0) |
+           (broker->is_used && plan->sockets != SOCKETS_NO_UNIX ? TRAP_BIND : 0) |
+           (broker->guards_reads ? TRAP_READS : 0) |
+           (broker->guards_reads || broker->guards_truncation ? 0 : TRAP_OPENAT2);
+}
+
+unsigned broker_open(struct broker *broker)
+{
+    struct error obstacle;
+    for (size_t i = 0; i < VIEW_FD_COUNT; i++)
+        broker->view[i] = -1;
+    broker->listener.fd = broker->channel.fd = -1;
+    if (!broker->plan->broker.is_used && !broker->on_refusal)
+        return 0;
+    if (!broker->plan->broker.is_used && check_listening(&obstacle) < 0) {
+        print_warning("file reports are off: %s", obstacle.text);
+        return 0;
+    }
+    return traps_for(broker->plan) | (broker->on_refusal ? TRAP_ATTRIBUTES : 0);
+}
+
+/* The view keeps the sandbox's mounts alive. */
+static void release(struct broker *broker)
+{
+    if (broker->listener.fd >= 0)
+        (void)loop_watch(broker->loop, &broker->listener, 0);
+    close_fd(&broker->listener.fd);
+    for (size_t i = 0; i < VIEW_FD_COUNT; i++)
+        close_fd(&broker->view[i]);
+}
+
+static int start(struct broker *broker, const struct seccomp_notif *first)
+{
+    int ends[2];
+    if (message_channel(ends) < 0)
+        return -1;
+    SCOPED_FD brokers_end = ends[1];
+    broker->channel.fd = ends[0];
+    pid_t pid = fork();
+    if (pid == 0)
+        server_main(broker, brokers_end, first);
+    if (pid < 0)
+        return -1;
+    broker->pid = pid;
+    return loop_watch(broker->loop, &broker->channel, EPOLLIN);
+}
+
+/* The call is received first, since until then a signal would make it fail with EINTR. */
+static void on_first_call(struct watch *watch, uint32_t events)
+{
+    struct broker *broker = CONTAINER_OF(watch, struct broker, listener);
+    struct seccomp_notif first;
+    if (events & EPOLLIN && receive_once(watch->fd, &first) < 0) {
+        if (errno == ENOENT) /* A signal has ended the call. */
+            return;
+        fail_errno(&broker->failure, "cannot receive a call for the broker");
+    } else if (events & EPOLLIN && start(broker, &first) < 0) {
+        fail_errno(&broker->failure, "cannot start the broker");
+    }
+    release(broker);
+}
+
+static bool receive_message(struct broker *broker)
+{
+    struct message message;
+    struct refusal refusal;
+    if (message_receive(broker->channel.fd, &message, NULL, 0) < 0)
+        return false;
+    if (message.type == BROKER_FAILED)
+        message_to_error(&message, &broker->failure);
+    if (message.type == BROKER_WARNING)
+        print_warning("%s", message.payload);
+    if (message.type != BROKER_REFUSED || !broker->on_refusal ||
+        message.length <= offsetof(struct refusal, path) || message.length >= sizeof refusal)
+        return true;
+    /* The broker handles hostile input, so its strings and lengths are not taken on trust. */
+    memcpy(&refusal, message.payload, message.length + 1);
+    refusal.call[sizeof refusal.call - 1] = refusal.origin[sizeof refusal.origin - 1] = '\0';
+    if (refusal.path[0] == '/' && refusal.writable_length <= strlen(refusal.path))
+        broker->on_refusal(broker, &refusal);
+    return true;
+}
+
+static void on_message(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct broker *broker = CONTAINER_OF(watch, struct broker, channel);
+    if (receive_message(broker))
+        return;
+    (void)loop_watch(broker->loop, watch, 0);
+    if (!broker->failure.text[0])
+        fail(&broker->failure, "the broker has died");
+}
+
+int broker_watch(struct broker *broker, const struct loop *loop, int listener, struct error *error)
+{
+    broker->loop = loop;
+    broker->listener = (struct watch){.fd = listener, .ready = on_first_call};
+    broker->channel.ready = on_message;
+    if (listener >= 0 && loop_watch(loop, &broker->listener, EPOLLIN) < 0)
+        return fail_errno(error, "cannot watch the seccomp listener");
+    return 0;
+}
+
+int broker_check(const struct broker *broker, struct error *error)
+{
+    return broker->failure.text[0]
+               ? fail(error, "%s, so the sandbox was stopped", broker->failure.text)
+               : 0;
+}
+
+void broker_finish(struct broker *broker)
+{
+    if (!broker->plan)
+        return;
+    release(broker);
+    if (!broker->pid)
+        return;
+    if (shutdown(broker->channel.fd, SHUT_WR) < 0)
+        kill(broker->pid, SIGKILL);
+    while (receive_message(broker))
+        continue;
+    process_wait(broker->pid);
+}

@@ -1,0 +1,113 @@
+/*
+ * Tells nsbox of each write that the sandbox refuses and that would otherwise have worked. Creating
+ * a name that exists, or removing one that does not, fails with no sandbox too. What a hidden
+ * directory holds is never looked up on the host, since the reports would give it away.
+ */
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
+
+#include "launcher/broker/internal.h"
+#include "launcher/resolve/resolve.h"
+
+enum { MAX_WARNINGS = 20 };
+
+/* Without the broker, a placeholder stands at a reserved name. */
+static bool seems_to_exist(const struct lookup *lookup)
+{
+    return lookup->exists && !(lookup->rule->is_reserved && !lookup->rule->is_brokered &&
+                               S_ISLNK(lookup->status.stx_mode));
+}
+
+int natural_error(const struct lookup *lookup)
+{
+    unsigned use = lookup->use;
+    mode_t type = lookup_type(lookup);
+    if (!use)
+        return 0;
+    if (!seems_to_exist(lookup))
+        return use & USE_CREATE && !(lookup->has_slash && use & USE_NOT_DIRECTORY) ? 0 : ENOENT;
+    if (use & USE_CREATE && !(use & USE_REMOVE))
+        return EEXIST;
+    if (S_ISDIR(type) && use & (USE_NOT_DIRECTORY | USE_LINK))
+        return use & USE_LINK ? EPERM : EISDIR;
+    if (!S_ISDIR(type) && (use & USE_DIRECTORY || lookup->has_slash))
+        return ENOTDIR;
+    if (use & (USE_CONTENT | USE_READ) && (S_ISLNK(type) || S_ISSOCK(type)))
+        return S_ISLNK(type) ? ELOOP : ENXIO;
+    return 0;
+}
+
+/* An inherited descriptor leads to the host's own mount, where the Plan does not hold. */
+bool mount_refuses(const struct lookup *lookup)
+{
+    struct statfs mount;
+    mode_t type = lookup_type(lookup);
+    if (lookup->rule->is_reserved || lookup->use & USE_REMOVE || !lookup->exists)
+        return true;
+    SCOPED_FD named = lookup->file >= 0
+                          ? -1
+                          : openat(lookup->parent, lookup->leaf, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (fstatfs(lookup->file >= 0 ? lookup->file : named, &mount) < 0)
+        return false;
+    if (lookup->use & USE_CONTENT && (S_ISCHR(type) || S_ISBLK(type)))
+        return mount.f_flags & ST_NODEV;
+    return mount.f_flags & ST_RDONLY && !(lookup->use & USE_CONTENT && S_ISFIFO(type)) &&
+           !(lookup->inherited_access & S_IWUSR);
+}
+
+/* The message goes out before the call returns, so that nsbox has it by the time the command ends.
+ */
+static void send_refusal(const struct call *call, const struct lookup *lookup, const char *origin,
+                         bool fails_anyway)
+{
+    const struct server *server = call->task.server;
+    if (!server->reports || !(lookup->use & USE_ANY_WRITE))
+        return;
+    bool exists = seems_to_exist(lookup), is_removal = exists && lookup->use & USE_REMOVE;
+    size_t parent = path_parent_length(lookup->path);
+    struct refusal refusal = {
+        .writable_length = is_removal || exists != lookup->exists ? parent : lookup->existing,
+        .is_removal = is_removal,
+        .may_be_absent = !exists && !(lookup->use & USE_CREATE),
+        .fails_anyway = fails_anyway,
+        .has_protected_name = lookup->has_protected_name || path_is_protected(lookup->path),
+    };
+    (void)snprintf(refusal.call, sizeof refusal.call, "%s", call->type->name);
+    (void)snprintf(refusal.origin, sizeof refusal.origin, "%s", origin ? origin : "");
+    size_t length = strlen(lookup->path);
+    memcpy(refusal.path, lookup->path, length);
+    /* If nsbox has gone, the sandbox is ending too. */
+    (void)message_send_payload(server->channel, BROKER_REFUSED, 0, &refusal,
+                               offsetof(struct refusal, path) + length + 1);
+}
+
+void report_denial(const struct call *call, const struct lookup *lookup, const char *origin)
+{
+    send_refusal(call, lookup, origin, false);
+}
+
+/* A path whose directory is absent is still worth a suggestion, as ~/.cache/tool/x is. */
+void report_failed_lookup(const struct call *call, const struct lookup *lookup)
+{
+    const struct access_rule *rule = lookup->rule;
+    bool is_hidden = rule->access == ACCESS_HIDDEN;
+    if (rule->access != ACCESS_WRITABLE && (is_hidden || lookup->use & USE_CREATE))
+        send_refusal(call, lookup, rule->origin, !is_hidden);
+}
+
+void broker_warn(const struct server *server, const char *format, ...)
+{
+    static atomic_int count;
+    char text[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (length >= 0 && count < MAX_WARNINGS && count++ < MAX_WARNINGS)
+        (void)message_send_payload(server->channel, BROKER_WARNING, 0, text, strlen(text));
+}

@@ -1,0 +1,418 @@
+/*
+ * What the Plan says of a path that a call names. The access rules decide first. The broker adds
+ * what no mount can express: names that do not exist yet, globs, the files that editors and git
+ * keep beside a denied one, and protected names that the host creates during the run.
+ *
+ * A protected name below the top of a tree (DENIAL_NESTED) cannot be written or replaced. But it
+ * can be removed or moved with its directory, or no run could clean up a clone that another has
+ * made.
+ */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <search.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "launcher/broker/internal.h"
+#include "launcher/resolve/resolve.h"
+
+static const struct verdict allowed = {0};
+
+/* ---- The protected names that the command has made itself ---- */
+
+static int compare_files(const void *left, const void *right)
+{
+    return memcmp(left, right, sizeof(struct file_id));
+}
+
+/* The birth time tells a file from a later one that has been given the same inode number. */
+struct file_id file_id_of(const struct statx *status)
+{
+    struct statx_timestamp birth =
+        status->stx_mask & STATX_BTIME ? status->stx_btime : (struct statx_timestamp){0};
+    return (struct file_id){status->stx_ino, status->stx_dev_major, status->stx_dev_minor,
+                            (uint64_t)birth.tv_sec * 1000000000 + birth.tv_nsec};
+}
+
+static bool was_made_here(struct server *server, const struct statx *status)
+{
+    struct file_id id = file_id_of(status);
+    pthread_mutex_lock(&server->lock);
+    bool was_made = tfind(&id, &server->made_files, compare_files) != NULL;
+    pthread_mutex_unlock(&server->lock);
+    return was_made;
+}
+
+static void note_made(struct server *server, const struct lookup *lookup)
+{
+    struct statx status;
+    if (examine(AT_FDCWD, lookup->path, &status) < 0)
+        return;
+    pthread_mutex_lock(&server->lock);
+    struct file_id *id = arena_allocate(&server->arena, sizeof *id);
+    *id = file_id_of(&status);
+    (void)tsearch(id, &server->made_files, compare_files); /* A failure only protects the name. */
+    pthread_mutex_unlock(&server->lock);
+}
+
+/* Returns the protected name that starts at `name`, a component of a path, or NULL. */
+static const char *protected_name_at(const char *name)
+{
+    return name[0] == '.' ? protected_name_in_project(name) : NULL;
+}
+
+bool rules_is_protected_name(const char *path)
+{
+    for (const char *name = path; (name = strchr(name, '/'));) {
+        const char *protected = protected_name_at(++name);
+        if (protected && strcmp(name, protected) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_hosts_new_file(struct server *server, const char *path, size_t length)
+{
+    char prefix[LONG_PATH];
+    struct statx status;
+    *(char *)mempcpy(prefix, path, length) = '\0';
+    if (examine(AT_FDCWD, prefix, &status) < 0)
+        return false;
+    struct statx_timestamp birth =
+        status.stx_mask & STATX_BTIME ? status.stx_btime : status.stx_ctime;
+    struct timespec start = server->audit->start;
+    bool is_new =
+        birth.tv_sec != start.tv_sec ? birth.tv_sec > start.tv_sec : birth.tv_nsec >= start.tv_nsec;
+    return is_new && !was_made_here(server, &status);
+}
+
+/* Looks where the scan would have looked, had the name been there at the launch. */
+static struct verdict check_hosts_new_names(struct server *server, const struct lookup *lookup)
+{
+    const char *path = lookup->path;
+    const char *name = path + (lookup->rule->path[1] ? strlen(lookup->rule->path) : 0);
+    for (unsigned depth = server->plan->broker.search_depth; depth && *name++ == '/'; depth--) {
+        const char *protected = protected_name_at(name);
+        if (protected && !path_is_exempt(server->plan, path, protected) &&
+            is_hosts_new_file(server, path, (size_t)(name - path) + strlen(protected)))
+            return (struct verdict){EROFS, "a protected name that the host has created"};
+        if (path_is_within(name, "node_modules"))
+            break;
+        name += strcspn(name, "/");
+    }
+    return allowed;
+}
+
+/* ---- Rules and globs ---- */
+
+static bool is_lapsed(const struct server *server, const struct access_rule *rule)
+{
+    return server->is_lapsed[rule - server->plan->rules.items];
+}
+
+bool rules_allow_writing(const struct server *server, const char *path)
+{
+    const struct access_rule *rule = plan_rule(server->plan, path);
+    return rule->access == ACCESS_WRITABLE || is_lapsed(server, rule);
+}
+
+/* Returns how far the globs reach, and sets *origin to the one that reaches farthest. */
+static enum glob_reach reach_of_globs(const struct plan *plan, const char *path, int directory,
+                                      const char **origin)
+{
+    enum glob_reach farthest = GLOB_MISSES;
+    FOR_EACH (glob, &plan->broker.write_globs) {
+        enum glob_reach reach = path_glob_reach(glob, path, LIKE_IN_ANY_CASE);
+        if (reach > farthest && reach != path_glob_reach(glob, path, LIKE_EXACTLY) &&
+            directory >= 0 && !directory_may_ignore_case(directory))
+            reach = path_glob_reach(glob, path, LIKE_EXACTLY);
+        if (reach > farthest) {
+            farthest = reach;
+            *origin = glob->origin;
+        }
+    }
+    return farthest;
+}
+
+struct verdict rules_check_globs(const struct plan *plan, const char *path, int directory)
+{
+    const char *origin = NULL;
+    return reach_of_globs(plan, path, directory, &origin) == GLOB_COVERS
+               ? (struct verdict){EROFS, origin}
+               : allowed;
+}
+
+/* FAT and NTFS give a long name a second one, such as GIT~1, which no rule can know. */
+static bool has_short_name(const struct lookup *lookup)
+{
+    const char *path = lookup->path;
+    for (const char *tilde = path; (tilde = strchr(tilde + 1, '~'));) {
+        const char *name = (const char *)memrchr(path, '/', (size_t)(tilde - path)) + 1;
+        const char *end = tilde + 1 + strspn(tilde + 1, "0123456789");
+        if (tilde > name && end > tilde + 1 && end - name <= 8 && strchr("./", *end) &&
+            name > path + strlen(lookup->rule->path))
+            return lookup->parent < 0 || directory_may_ignore_case(lookup->parent);
+    }
+    return false;
+}
+
+static struct verdict check_copy(const struct plan *plan, const char *path)
+{
+    const struct access_rule *original = plan_rule_of_original(plan, path);
+    if (!original)
+        return allowed;
+    return (struct verdict){original->access == ACCESS_HIDDEN ? EACCES : EROFS, original->origin};
+}
+
+static struct verdict check_reading(const struct server *server, const struct lookup *lookup)
+{
+    if (!server->plan->broker.guards_reads || S_ISDIR(lookup_type(lookup)) ||
+        lookup->inherited_access & S_IRUSR)
+        return allowed;
+    if (lookup->rule->access == ACCESS_HIDDEN)
+        return (struct verdict){EACCES, lookup->rule->origin};
+    if (lookup->rule->is_brokered && has_short_name(lookup))
+        return (struct verdict){EACCES, "a short name"};
+    struct verdict verdict = check_copy(server->plan, lookup->path);
+    return verdict.error == EACCES ? verdict : allowed;
+}
+
+/* ---- Names that must stay where they are ---- */
+
+/* Whether the rule needs its path, and so each directory above it, to stay in place. */
+static bool anchors(const struct plan *plan, const struct access_rule *rule)
+{
+    struct statx status;
+    if (rule->access == ACCESS_WRITABLE)
+        return plan_is_pinned(plan, rule->path);
+    if (rule->denial == DENIAL_NESTED)
+        return false;
+    return !rule->is_absent || examine(AT_FDCWD, rule->path, &status) == 0 || errno != ENOENT;
+}
+
+/* A pinned path with no rule within it is a symlink that leads to a denied path. */
+static bool is_anchored(const struct plan *plan, const char *path)
+{
+    FOR_RULES_WITHIN (rule, plan, path)
+        if (anchors(plan, rule))
+            return true;
+    if (!plan_is_pinned(plan, path))
+        return false;
+    FOR_EACH (pinned, &plan->pinned_paths)
+        if (path_is_within(*pinned, path) && !plan_first_rule_within(plan, *pinned))
+            return true;
+    return false;
+}
+
+/* ---- One path of a call ---- */
+
+/* The errno is the one that the mask gives, or would give. */
+static struct verdict deny_by_rule(const struct lookup *lookup)
+{
+    const struct access_rule *rule = lookup->rule;
+    bool is_mask = lookup->exists && strcmp(lookup->path, rule->path) == 0;
+    int error = EROFS;
+    if (lookup->use & USE_LINK)
+        error = EXDEV;
+    else if (is_mask && lookup->use & USE_REMOVE)
+        error = EBUSY;
+    else if (is_mask && rule->access == ACCESS_HIDDEN && lookup->use & USE_CONTENT)
+        error = EACCES;
+    return (struct verdict){error, rule->origin};
+}
+
+static bool rule_yields(const struct server *server, const struct lookup *lookup)
+{
+    const struct access_rule *rule = lookup->rule;
+    bool only_removes = (lookup->use & USE_ANY_WRITE) == USE_REMOVE && !lookup->is_exchanged;
+    return rule->is_brokered && rule->denial == DENIAL_NESTED &&
+           (only_removes || is_lapsed(server, rule));
+}
+
+static struct verdict check_writing(struct server *server, const struct lookup *lookup)
+{
+    const struct plan *plan = server->plan;
+    const struct access_rule *rule = lookup->rule;
+    /* No hard link crosses a mount, and tools then copy. That is not worth a report. */
+    if (lookup->use & USE_LINK && !rule->denial && !rule->is_brokered)
+        return allowed;
+    if (rule->access != ACCESS_WRITABLE && !rule_yields(server, lookup))
+        return deny_by_rule(lookup);
+    if (lookup->use & USE_REMOVE && lookup->exists &&
+        (rule->is_brokered ? is_anchored(plan, lookup->path) : plan_is_pinned(plan, lookup->path)))
+        return (struct verdict){EBUSY, "it leads to a path that has a rule"};
+    if (!rule->is_brokered || rule->is_private)
+        return allowed;
+    if (has_short_name(lookup))
+        return (struct verdict){EROFS, "a short name"};
+    struct verdict verdict = check_copy(plan, lookup->path);
+    if (!verdict.error)
+        verdict = rules_check_globs(plan, lookup->path, lookup->parent);
+    if (!verdict.error && rule->access == ACCESS_WRITABLE)
+        verdict = check_hosts_new_names(server, lookup);
+    if (verdict.error && lookup->use & USE_LINK)
+        verdict.error = EXDEV;
+    return verdict;
+}
+
+struct verdict rules_check_path(struct server *server, const struct lookup *lookup)
+{
+    if (lookup->use & USE_ANY_WRITE)
+        return check_writing(server, lookup);
+    return check_reading(server, lookup);
+}
+
+/* ---- What a rename, a link or a symlink brings to a name ---- */
+
+static bool has_rules_beneath(const struct plan *plan, const char *path, int directory)
+{
+    const char *origin;
+    return plan_first_rule_within(plan, path) ||
+           reach_of_globs(plan, path, directory, &origin) != GLOB_MISSES;
+}
+
+bool rules_depend_on_type(const struct server *server, const struct lookup *name)
+{
+    return has_rules_beneath(server->plan, name->path, name->parent) ||
+           server->plan->exempt_paths.count;
+}
+
+/* Through a symlink, each denied name beneath it would lead to a file that can be written. */
+static struct verdict check_symlink(const struct server *server, const char *path, int directory)
+{
+    const char *origin = NULL;
+    FOR_RULES_WITHIN (rule, server->plan, path)
+        if (rule->access != ACCESS_WRITABLE && !is_lapsed(server, rule))
+            return (struct verdict){EROFS, rule->origin};
+    return reach_of_globs(server->plan, path, directory, &origin) >= GLOB_LEADS_THROUGH
+               ? (struct verdict){EROFS, origin}
+               : allowed;
+}
+
+/* A walk over a directory that is about to be renamed. */
+struct move {
+    const struct server *server;
+    bool is_departure; /* `path` is the old one, for which only the globs are still to be asked. */
+    char path[LONG_PATH];
+};
+
+static struct verdict check_directory(struct move *move, int parent, const char *name);
+
+static struct verdict check_entry(struct move *move, int directory, const char *name)
+{
+    const struct plan *plan = move->server->plan;
+    struct statx status;
+    if (examine(directory, name, &status) < 0)
+        return errno == ENOENT ? allowed
+                               : (struct verdict){EXDEV, "a directory that cannot be read"};
+    struct verdict verdict = rules_check_globs(plan, move->path, directory);
+    if (verdict.error)
+        return verdict;
+    if (!move->is_departure && !rules_allow_writing(move->server, move->path)) {
+        /* A name that still has its mask is the user's own, and is coming back. */
+        const struct access_rule *rule = plan_rule(plan, move->path);
+        bool has_mask = status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+        return rule->denial == DENIAL_NESTED && has_mask ? allowed
+                                                         : (struct verdict){EROFS, rule->origin};
+    }
+    if (S_ISDIR(status.stx_mode))
+        return check_directory(move, directory, name);
+    return S_ISLNK(status.stx_mode) && !move->is_departure
+               ? check_symlink(move->server, move->path, directory)
+               : allowed;
+}
+
+static bool is_any_entry(const struct dirent *entry)
+{
+    (void)entry;
+    return true;
+}
+
+/* The entries may have come from a casefold directory, so they are compared in folded form too. */
+static struct verdict check_named_entry(struct move *move, int directory, const char *name)
+{
+    size_t length = strlen(move->path);
+    if (length + 1 + strlen(name) >= PATH_MAX)
+        return (struct verdict){EXDEV, "a directory that is too deep to check"};
+    (void)snprintf(move->path + length, LONG_PATH - length, "/%s", name);
+    spell_last_as_rules(move->server, move->path, directory);
+    struct verdict verdict = check_entry(move, directory, name);
+    move->path[length] = '\0';
+    return verdict;
+}
+
+/* With EXDEV, mv(1) copies the files one by one, and each is then judged by itself. */
+static struct verdict check_directory(struct move *move, int parent, const char *name)
+{
+    if (!has_rules_beneath(move->server->plan, move->path, parent))
+        return allowed;
+    string_array names = {0};
+    struct arena arena = {0};
+    struct verdict verdict = allowed;
+    SCOPED_FD directory = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (directory < 0 || list_directory(directory, is_any_entry, &names, &arena) < 0)
+        verdict = (struct verdict){EXDEV, "a directory that cannot be read"};
+    for (size_t i = 0; i < names.count && !verdict.error; i++)
+        verdict = check_named_entry(move, directory, names.items[i]);
+    ARRAY_FREE(&names);
+    arena_free(&arena);
+    return verdict;
+}
+
+static struct verdict check_move(const struct server *server, const struct lookup *from,
+                                 const char *path, bool is_departure)
+{
+    struct move move = {server, is_departure, ""};
+    memcpy(move.path, path, strlen(path) + 1);
+    return check_directory(&move, from->parent, from->leaf);
+}
+
+/* A setting of the user's may name a file by a relative path, which a move would redirect. */
+static struct verdict check_repositories(const struct plan *plan, const char *path)
+{
+    FOR_RULES_WITHIN (rule, plan, path)
+        if (git_file_kind(path_last_name(rule->path)) == GIT_CONFIG && !git_can_move(rule->path))
+            return (struct verdict){EBUSY, rule->origin};
+    return allowed;
+}
+
+struct verdict rules_check_arrival(struct server *server, const struct lookup *from,
+                                   const struct lookup *to)
+{
+    const struct plan *plan = server->plan;
+    if (!from || S_ISLNK(lookup_type(from)))
+        return check_symlink(server, to->path, to->parent);
+    if (!S_ISDIR(lookup_type(from)) || from->use & USE_LINK)
+        return allowed;
+    if (path_leaves_exemption(plan, from->path, to->path))
+        return (struct verdict){EXDEV, "a directory that unprotect names"};
+    struct verdict verdict = check_repositories(plan, from->path);
+    if (!verdict.error && plan->broker.write_globs.count)
+        verdict = check_move(server, from, from->path, true);
+    return verdict.error ? verdict : check_move(server, from, to->path, false);
+}
+
+/* ---- After a call ---- */
+
+/* git.c guards whatever takes the place of these, so `rm -rf x && git clone URL x` can work. */
+static bool is_gits_own(const char *path)
+{
+    const char *name = path_last_name(path);
+    return strcmp(name, ".git") == 0 ||
+           (strstr(path, "/.git/") && git_file_kind(name) != GIT_OTHER);
+}
+
+void rules_note_success(struct server *server, const struct call *call)
+{
+    const struct plan *plan = server->plan;
+    const struct lookup *gone = call->kind == CALL_RENAME ? &call->source : &call->target;
+    if (gone->use & USE_REMOVE && S_ISDIR(lookup_type(gone)))
+        FOR_RULES_WITHIN (rule, plan, gone->path)
+            if (rule->denial == DENIAL_NESTED && is_gits_own(rule->path) &&
+                strcmp(rule->path, gone->path) != 0)
+                server->is_lapsed[rule - plan->rules.items] = true;
+    if (call->target.use & USE_CREATE && rules_is_protected_name(call->target.path))
+        note_made(server, &call->target);
+}

@@ -1,0 +1,249 @@
+/*
+ * The broker's process: its confinement, and the threads that receive calls.
+ *
+ * It lives outside the sandbox's PID namespace, where the command cannot signal or trace it. It
+ * enters the user namespace and changes its root to the sandbox's, so it sees the same mounts and
+ * masks as the command, and can write only where they allow. It stays out of the sandbox's mount
+ * namespace, because the kernel would there refuse to rename a new config over its mask.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "launcher/broker/internal.h"
+#include "seccomp/filter.h"
+
+/* From Linux 6.6, a task and the thread that answers it can take turns on one processor. */
+#define NOTIF_SET_FLAGS SECCOMP_IOW(4, uint64_t)
+#define SYNC_WAKE_UP 1UL
+
+enum {
+    /* A signal fails a call with EINTR until it is received, so a thread must always be waiting. */
+    MIN_IDLE_THREADS = 1,
+    MAX_IDLE_THREADS = 4,
+    STACK_SIZE = 1 << 20, /* A renamed directory is walked by recursion, down to PATH_MAX. */
+    BLOCKED_CALLS_MS = 10,
+    ENDING_S = 2,
+};
+
+struct setup {
+    struct server *server;
+    const struct broker *broker;
+};
+
+static void ignore_signal(int number)
+{
+    (void)number;
+}
+
+/* It keeps nsbox's session for /dev/tty, but leaves its process group, to outlive a kill -9. */
+static int detach(struct setup *setup, struct error *error)
+{
+    struct server *server = setup->server;
+    const int *view = setup->broker->view;
+    const int kept[] = {server->listener, server->channel, view[0], view[1],
+                        view[2],          view[3],         view[4]};
+    sigset_t all;
+    sigfillset(&all);
+    process_rename(setup->broker->own_arguments, "broker");
+    raise_fd_limit();
+    umask(server->umask);
+    /* With no SA_RESTART, SIGUSR1 ends an open that waits for a FIFO's other end. */
+    if (sigprocmask(SIG_SETMASK, &all, NULL) < 0 ||
+        sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore_signal}, NULL) < 0 ||
+        setpgid(0, 0) < 0 || close_other_fds(0, kept, COUNT_OF(kept)) < 0)
+        return fail_errno(error, "cannot detach the broker");
+    server->proc = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    server->has_blocked_calls = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (server->proc < 0 || server->has_blocked_calls < 0)
+        return fail_errno(error, "cannot prepare the broker");
+    (void)syscall(SYS_ioctl, server->listener, NOTIF_SET_FLAGS, SYNC_WAKE_UP);
+    return 0;
+}
+
+/* Files such as /proc/sys/net and /proc/sysvipc show the namespaces of whoever opens them. */
+static int enter_namespaces(struct setup *setup, struct error *error)
+{
+    for (size_t i = 1; i < VIEW_FD_COUNT; i++) {
+        SCOPED_FD namespace = setup->broker->view[i];
+        if (namespace >= 0 && setns(namespace, 0) < 0)
+            return fail_errno(error, "the broker cannot enter the sandbox's namespaces");
+    }
+    return 0;
+}
+
+static bool has_nested_directory(const struct plan *plan, const char *path)
+{
+    FOR_RULES_WITHIN (rule, plan, path)
+        if (rule->denial == DENIAL_NESTED && rule->is_directory && rule->is_brokered)
+            return true;
+    return false;
+}
+
+/* open_tree(2) clones only mounts of a namespace in which the caller is privileged. */
+static int clone_unmasked_trees(struct setup *setup, struct error *error)
+{
+    struct server *server = setup->server;
+    FOR_EACH (op, &server->plan->mounts) {
+        if (op->kind != MOUNT_BIND || op->flags & MOUNT_READ_ONLY ||
+            !has_nested_directory(server->plan, op->path))
+            continue;
+        if (!server->unmasked_trees.count && (unshare(CLONE_NEWNS) < 0 || root_make_slave() < 0))
+            return fail_errno(error, "the broker cannot copy the host's mounts");
+        SCOPED_FD root = open("/", O_PATH | O_CLOEXEC);
+        int tree = mount_copy_path(root, op->host_path, MOUNT_NOSUID_NODEV);
+        if (tree < 0)
+            return fail_errno(error, "the broker cannot open %s", op->path);
+        ARRAY_PUSH(&server->unmasked_trees, (struct unmasked_tree){op->path, tree});
+    }
+    return 0;
+}
+
+static int enter_root(struct setup *setup, struct error *error)
+{
+    SCOPED_FD root = setup->broker->view[0];
+    if (fchdir(root) < 0 || chroot(".") < 0)
+        return fail_errno(error, "the broker cannot enter the sandbox's root");
+    return 0;
+}
+
+static int confine(struct setup *setup, struct error *error)
+{
+    (void)setup;
+    if (capabilities_drop_all_except(CAPABILITY_BIT(CAP_SYS_PTRACE)) < 0 ||
+        capability_set_effective(CAP_SYS_PTRACE, false) < 0 ||
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
+        return fail_errno(error, "cannot drop the broker's privileges");
+    return filter_install(FILTER_BROKER, error);
+}
+
+static int (*const stages[])(struct setup *setup, struct error *error) = {
+    detach, enter_namespaces, clone_unmasked_trees, enter_root, confine,
+};
+
+/* ---- Threads ---- */
+
+struct worker {
+    struct call call;
+    struct seccomp_notif notification;
+    bool has_notification;
+};
+
+static void *work(void *context);
+
+/* The thread counts as idle from now on, so that one busy moment does not start many. */
+static bool start_worker(struct server *server, const struct seccomp_notif *first)
+{
+    pthread_attr_t attributes;
+    pthread_t thread;
+    struct worker *worker = allocate(sizeof *worker);
+    struct call *call = &worker->call;
+    call->task = (struct task){server, .directory = -1, .status = -1};
+    call->source.parent = call->source.file = call->target.parent = call->target.file = -1;
+    worker->has_notification = first != NULL;
+    if (first)
+        worker->notification = *first;
+    server->idle_threads++;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    errno = pthread_create(&thread, &attributes, work, worker);
+    pthread_attr_destroy(&attributes);
+    if (errno == 0)
+        return true;
+    server->idle_threads--;
+    free(worker);
+    return false;
+}
+
+/* If no thread can be started, the others go on, and a slow call may then delay the next. */
+static void *work(void *context)
+{
+    struct worker *worker = context;
+    struct server *server = worker->call.task.server;
+    while (worker->has_notification ||
+           receive_notification(server->listener, &worker->notification)) {
+        worker->has_notification = false;
+        if (--server->idle_threads < MIN_IDLE_THREADS)
+            (void)start_worker(server, NULL);
+        call_answer(&worker->call, &worker->notification);
+        if (server->idle_threads >= MAX_IDLE_THREADS)
+            break;
+        server->idle_threads++;
+    }
+    close_fd(&worker->call.task.directory);
+    close_fd(&worker->call.task.status);
+    free(worker);
+    return NULL;
+}
+
+/* Returns when the supervisor has closed the channel or died. */
+static void watch_blocked_calls(struct server *server)
+{
+    struct pollfd events[] = {{server->channel, POLLIN, 0}, {server->has_blocked_calls, POLLIN, 0}};
+    for (bool has_any = false; !events[0].revents;) {
+        eventfd_t count;
+        int ready = poll(events, has_any ? 1 : 2, has_any ? BLOCKED_CALLS_MS : -1);
+        if (ready < 0 && errno != EINTR)
+            _exit(EXIT_SETUP);
+        (void)eventfd_read(server->has_blocked_calls, &count);
+        has_any = !has_any || interrupt_blocked_calls(server);
+    }
+}
+
+/* If nsbox was killed, the kernel is still killing the sandbox. The listener says when it is empty.
+ */
+static void finish(struct server *server)
+{
+    struct timespec deadline;
+    (void)poll(&(struct pollfd){server->listener, 0, 0}, 1, ENDING_S * 1000);
+    (void)clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += ENDING_S;
+    (void)pthread_rwlock_timedwrlock(&server->names, &deadline); /* A dead mount may hold it. */
+    git_finish(server);
+}
+
+static int serve(struct setup *setup, const struct seccomp_notif *first, struct error *error)
+{
+    struct server *server = setup->server;
+    for (size_t i = 0; i < COUNT_OF(stages); i++)
+        if (stages[i](setup, error) < 0)
+            return -1;
+    server->is_lapsed = allocate(server->plan->rules.count * sizeof *server->is_lapsed);
+    spellings_collect(server);
+    if (!start_worker(server, NULL) || !start_worker(server, first))
+        return fail_errno(error, "cannot start the broker's threads");
+    watch_blocked_calls(server);
+    finish(server);
+    return 0;
+}
+
+_Noreturn void server_main(const struct broker *broker, int channel,
+                           const struct seccomp_notif *first)
+{
+    struct error error;
+    struct server server = {
+        .plan = broker->plan,
+        .audit = broker->audit,
+        .listener = broker->listener.fd,
+        .channel = channel,
+        .reports = broker->on_refusal != NULL,
+        .names = PTHREAD_RWLOCK_INITIALIZER,
+        .umask_lock = PTHREAD_RWLOCK_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .git_lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    if (serve(&(struct setup){&server, broker}, first, &error) == 0)
+        _exit(0);
+    (void)message_send_error(channel, BROKER_FAILED, 0, &error);
+    _exit(EXIT_SETUP);
+}

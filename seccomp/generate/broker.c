@@ -1,0 +1,89 @@
+/* All that the broker may do. It runs no program, makes no socket, and changes no other process. */
+#include <sched.h>
+#include <sys/mman.h>
+
+#include "seccomp/generate/rules.h"
+
+enum { SECCOMP_REQUESTS = '!' };
+
+static const struct rule broker[] = {
+    /* Memory, but no new code */
+    {"mmap", ALLOW, IF_MASKED(2, PROT_EXEC, 0)},
+    {"mprotect", ALLOW, IF_MASKED(2, PROT_EXEC, 0)},
+    {"brk", ALLOW, ALWAYS},
+    {"mremap", ALLOW, ALWAYS},
+    {"munmap", ALLOW, ALWAYS},
+    {"madvise", ALLOW, ALWAYS},
+
+    /* Threads, and no other kind of process */
+    {"clone", ALLOW, IF_ANY_BIT(0, CLONE_THREAD)},
+    {"clone3", PRETEND_ABSENT, ALWAYS},
+    {"futex", ALLOW, ALWAYS},
+    {"set_robust_list", ALLOW, ALWAYS},
+    {"rseq", ALLOW, ALWAYS},
+    {"sched_getaffinity", ALLOW, ALWAYS},
+    {"getpid", ALLOW, ALWAYS},
+    {"gettid", ALLOW, ALWAYS},
+    {"exit", ALLOW, ALWAYS},
+    {"exit_group", ALLOW, ALWAYS},
+    {"tkill", ALLOW, ALWAYS},
+    {"tgkill", ALLOW, ALWAYS},
+    {"rt_sigaction", ALLOW, ALWAYS},
+    {"rt_sigprocmask", ALLOW, ALWAYS},
+    {"rt_sigreturn", ALLOW, ALWAYS},
+    {"restart_syscall", ALLOW, ALWAYS},
+    {"clock_gettime", ALLOW, ALWAYS},
+    {"poll", ALLOW, ALWAYS},
+    {"ppoll", ALLOW, ALWAYS},
+    {"getrandom", ALLOW, ALWAYS},
+
+    /* The task that has made a call */
+    {"ioctl", ALLOW, IF_REQUEST_TYPE(SECCOMP_REQUESTS)},
+    {"prlimit64", ALLOW, IF_IS(2, 0)},
+    {"process_vm_readv", ALLOW, ALWAYS},
+    {"pidfd_open", ALLOW, ALWAYS},
+    {"pidfd_getfd", ALLOW, ALWAYS},
+    {"capget", ALLOW, ALWAYS},
+    {"capset", ALLOW, ALWAYS},
+    {"geteuid", ALLOW, ALWAYS},
+    {"getsid", ALLOW, ALWAYS},
+
+    /* Files */
+    {"ioctl", ALLOW, IF_REQUEST('f', 1)}, /* FS_IOC_GETFLAGS */
+    {"open", ALLOW, ALWAYS},
+    {"openat", ALLOW, ALWAYS},
+    {"openat2", ALLOW, ALWAYS},
+    {"close", ALLOW, ALWAYS},
+    {"fcntl", ALLOW, ALWAYS},
+    {"read", ALLOW, ALWAYS},
+    {"pread64", ALLOW, ALWAYS},
+    {"write", ALLOW, ALWAYS},
+    {"lseek", ALLOW, ALWAYS},
+    {"getdents64", ALLOW, ALWAYS},
+    {"flock", ALLOW, ALWAYS},
+    {"memfd_create", ALLOW, ALWAYS},
+    {"statx", ALLOW, ALWAYS},
+    {"fstat", ALLOW, ALWAYS},
+    {"newfstatat", ALLOW, ALWAYS},
+    {"fstatfs", ALLOW, ALWAYS},
+    {"readlinkat", ALLOW, ALWAYS},
+    {"access", ALLOW, ALWAYS},
+    {"faccessat", ALLOW, ALWAYS},
+    {"faccessat2", ALLOW, ALWAYS},
+    {"umask", ALLOW, ALWAYS},
+    {"fchdir", ALLOW, ALWAYS},
+    {"ftruncate", ALLOW, ALWAYS},
+    {"fchmod", ALLOW, ALWAYS},
+    {"utimensat", ALLOW, ALWAYS},
+    {"mkdirat", ALLOW, ALWAYS},
+    {"mknodat", ALLOW, ALWAYS},
+    {"symlinkat", ALLOW, ALWAYS},
+    {"linkat", ALLOW, ALWAYS},
+    {"unlinkat", ALLOW, ALWAYS},
+    {"renameat2", ALLOW, ALWAYS},
+    {"bind", ALLOW, ALWAYS},
+    {"sendmsg", ALLOW, ALWAYS},
+};
+
+const struct table broker_table = {broker, COUNT_OF(broker), .otherwise = REFUSE,
+                                   .main_abi_only = true};
