@@ -162,7 +162,8 @@ static void set_blocked(struct call *call, bool is_blocked)
     pthread_mutex_lock(&server->lock);
     if (is_blocked) {
         call->thread = pthread_self();
-        call->seen_interruption = call->interruption = 0;
+        call->seen_interruption = 0;
+        call->interruption = 0;
         if (LIST_EMPTY(&server->blocked_calls))
             (void)eventfd_write(server->has_blocked_calls, 1);
         LIST_INSERT_HEAD(&server->blocked_calls, call, link);

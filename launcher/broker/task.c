@@ -189,7 +189,7 @@ static int open_in_directory(struct task *task, const char *name, int flags)
 
 int task_duplicate(struct task *task, int fd)
 {
-    uint64_t process;
+    uint64_t process = 0;
     if (task_status(task, "Tgid", 0, 10, &process) < 0)
         return -1;
     SCOPED_FD pidfd = (int)syscall(SYS_pidfd_open, (pid_t)process, 0);
@@ -266,8 +266,8 @@ static int parse_field(const char *status, const char *field, int column, int ba
 int task_status(struct task *task, const char *field, int column, int base, uint64_t *number)
 {
     struct text status = {0};
-    int result = read_status(task, &status);
-    if (result == 0)
+    int result = -1;
+    if (read_status(task, &status) == 0)
         result = parse_field(status.bytes, field, column, base, number);
     text_free(&status);
     return result;
