@@ -14,6 +14,8 @@
 
 /* Linux 5.19: once the broker has received a call, only a fatal signal interrupts it. */
 #define WAIT_KILLABLE_RECV (1UL << 5)
+/* Linux 7.4: a call that a signal interrupts before that is restarted, even without SA_RESTART. */
+#define RESTART_BEFORE_RECV (1UL << 6)
 
 #define PROGRAM(name) FOR_TARGET(name), COUNT_OF(FOR_TARGET(name))
 
@@ -112,7 +114,9 @@ int filter_install_traps(unsigned traps, struct error *error)
         if (at->code == (BPF_RET | BPF_K) && (at->k & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_TRACE)
             at->k = action_for(at->k & SECCOMP_RET_DATA, traps);
     const struct named_filter filter = {"broker's", code, COUNT_OF(code)};
-    int listener = install(&filter, flags | WAIT_KILLABLE_RECV, error);
+    int listener = install(&filter, flags | WAIT_KILLABLE_RECV | RESTART_BEFORE_RECV, error);
+    if (listener < 0 && errno == EINVAL)
+        listener = install(&filter, flags | WAIT_KILLABLE_RECV, error);
     if (listener < 0 && errno == EINVAL && !(traps & TRAP_LANDLOCK))
         listener = install(&filter, flags, error);
     if (listener < 0 && errno == EBUSY)
