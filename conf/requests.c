@@ -144,8 +144,8 @@ int read_secret(struct draft *draft, const struct item *item, struct error *erro
     while (*rest) {
         if (host_pattern_parse(&rule.pattern, take_word(&rest, arena), error) < 0)
             return -1;
-        if (rule.pattern.kind == PATTERN_ANY)
-            return fail(error, "* would give the secret to any host; name its hosts");
+        if (rule.pattern.kind != PATTERN_EXACT && rule.pattern.kind != PATTERN_SUBDOMAINS)
+            return fail(error, "* or a range would give the secret to any host; name its hosts");
         ARRAY_PUSH(&draft->policy->network.inspection.secrets, rule);
     }
     return 0;

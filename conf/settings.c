@@ -293,6 +293,83 @@ static int read_no_proxy(struct settings *settings, const struct setting *row,
     return 0;
 }
 
+/*
+ * An entry is HOST[/PATH]. It covers all beneath it, unless it is a glob in an allow list. In srt's
+ * deny lists a * matches slashes too, and a * inside a segment has no such equal here.
+ */
+static int add_request(struct settings *settings, const struct setting *row,
+                       const struct json *entry, const struct json *reason)
+{
+    bool is_deny = strcmp(row->key, "denied_requests") == 0;
+    const char *path = strchrnul(entry->text, '/');
+    struct text rule = {0};
+    if (expect(settings, entry, JSON_STRING) < 0 ||
+        (reason && expect(settings, reason, JSON_STRING) < 0))
+        return -1;
+    if (strpbrk(entry->text, BLANKS))
+        return refuse(settings, entry, "write a blank in a path as %20");
+    for (const char *star = path; is_deny && (star = strchr(star, '*')); star++)
+        if (!strchr("/*", star[-1]) || !strchr("/*", star[1]))
+            return refuse(settings, entry,
+                          "nsbox cannot enforce a * inside a segment here; use denied_requests");
+    text_printf(&rule, "%s%.*s", row->text, (int)(path - entry->text), entry->text);
+    for (const char *at = path; *at && strcmp(at, "/") != 0; at++)
+        text_printf(&rule, "%c%s", *at,
+                    is_deny && *at == '*' && at[-1] == '/' && at[1] != '*' ? "/**" : "");
+    text_add(&rule, is_deny || !strchr(path, '*') ? "/**" : "");
+    int result = add(settings, entry, row->key, rule.bytes);
+    text_free(&rule);
+    request_rules *denied = &settings->draft->policy->network.inspection.denied;
+    if (result == 0 && reason)
+        denied->items[denied->count - 1].reason = arena_copy(settings->arena, reason->text);
+    return result;
+}
+
+/* An entry of a deny list may also be an object, with one path or several and a reason. */
+static int read_requests(struct settings *settings, const struct setting *row,
+                         const struct json *list)
+{
+    FOR_EACH_JSON (entry, list) {
+        const struct json *paths = row->members ? json_member(entry, "path") : NULL;
+        const struct json *reason = paths ? json_member(entry, "reason") : NULL;
+        if (paths && read_members(settings, row->members, entry) < 0)
+            return -1;
+        if (!paths || paths->type != JSON_ARRAY) {
+            if (add_request(settings, row, paths ? paths : entry, reason) < 0)
+                return -1;
+            continue;
+        }
+        FOR_EACH_JSON (path, paths)
+            if (add_request(settings, row, path, reason) < 0)
+                return -1;
+    }
+    return 0;
+}
+
+/* With no injectHosts, a masked variable goes to each of the allowedDomains. */
+static int add_secret(struct settings *settings, const struct json *entry, const struct json *name)
+{
+    static const char *const partial[] = {"extract", "decode", "maskClaims"};
+    const struct json *hosts = json_member(entry, "injectHosts");
+    const struct json *network = json_member(entry->parent->parent->parent, "network");
+    for (size_t i = 0; i < COUNT_OF(partial); i++)
+        if (json_member(entry, partial[i]))
+            return refuse(settings, json_member(entry, partial[i]),
+                          "nsbox masks only a whole value");
+    if (!hosts && network)
+        hosts = json_member(network, "allowedDomains");
+    if (hosts && expect(settings, hosts, JSON_ARRAY) < 0)
+        return -1;
+    if (!hosts || !hosts->first)
+        return add(settings, name, "unset_env", name->text);
+    FOR_EACH_JSON (host, hosts)
+        if (expect(settings, host, JSON_STRING) < 0 ||
+            add(settings, name, "secret_env",
+                arena_printf(settings->arena, "%s %s", name->text, host->text)) < 0)
+            return -1;
+    return 0;
+}
+
 /* The first row of an entry's table is the file's path or the variable's name. */
 static int read_credentials(struct settings *settings, const struct setting *row,
                             const struct json *list)
@@ -307,7 +384,12 @@ static int read_credentials(struct settings *settings, const struct setting *row
         }
         struct item item = {.key = key_find(row->key), .text = subject->text};
         bool is_path = item.key->type == VALUE_DENIED_PATHS;
-        if ((is_path ? add_path : add_item)(settings, subject, item) < 0)
+        const struct json *mode = json_member(entry, "mode");
+        bool is_secret = !is_path && strcmp(mode->text, "mask") == 0;
+        if (!is_secret && read_unsupported(settings, &(struct setting){.text = "deny"}, mode) < 0)
+            return -1;
+        if ((is_secret ? add_secret(settings, entry, subject)
+                       : (is_path ? add_path : add_item)(settings, subject, item)) < 0)
             return -1;
     }
     return 0;
@@ -383,6 +465,22 @@ static const struct setting parent_proxy_settings[] = {
     {0},
 };
 
+static const struct setting request_entry[] = {
+    {"path", .type = JSON_ANY}, {"reason", .type = JSON_STRING}, {"unless", REFUSED},
+    {"when", REFUSED},          {"yesLasts", REFUSED},           {0},
+};
+
+/* nsbox terminates TLS for exactly the hosts that need it, with a CA and limits of its own. */
+static const struct setting tls_settings[] = {
+    {"caCertPath", REFUSED},
+    {"caKeyPath", REFUSED},
+    {"excludeDomains", REFUSED},
+    {"extraCaCertPaths", REFUSED},
+    {"maxTunnels", REFUSED},
+    {"handshakeTimeoutMs", REFUSED},
+    {0},
+};
+
 static const struct setting network_settings[] = {
     {"allowedDomains", LIST("allowed_domains")},
     {"deniedDomains", JSON_ARRAY, read_denied_domains, .key = "denied_domains"},
@@ -396,11 +494,11 @@ static const struct setting network_settings[] = {
     {"default", REFUSED_UNLESS("deny")},
     {"mitmProxy", REFUSED},
     /* These look inside requests. */
-    {"tlsTerminate", REFUSED},
-    {"allowRead", REFUSED},
-    {"allowWrite", REFUSED},
-    {"denyRead", REFUSED},
-    {"denyWrite", REFUSED},
+    {"tlsTerminate", OBJECT(tls_settings)},
+    {"allowRead", JSON_ARRAY, read_requests, "allowed_requests", "GET|HEAD ", NULL},
+    {"allowWrite", JSON_ARRAY, read_requests, "allowed_requests", "", NULL},
+    {"denyRead", JSON_ARRAY, read_requests, "denied_requests", "", request_entry},
+    {"denyWrite", JSON_ARRAY, read_requests, "denied_requests", "!GET|HEAD ", request_entry},
     {"askRead", REFUSED},
     {"askWrite", REFUSED},
     {"stripResponseHeaders", REFUSED},
@@ -421,9 +519,9 @@ static const struct setting network_settings[] = {
 };
 
 /* The keys after "mode" only matter when it is "mask". */
-#define CREDENTIAL_SETTINGS                                                           \
-    {"mode", REFUSED_UNLESS("deny")}, {"injectHosts", IGNORED}, {"extract", IGNORED}, \
-        {"onExtractNoMatch", IGNORED}, {"decode", IGNORED}, {"maskClaims", IGNORED},  \
+#define CREDENTIAL_SETTINGS                                                          \
+    {"mode", .type = JSON_STRING}, {"injectHosts", IGNORED}, {"extract", IGNORED},   \
+        {"onExtractNoMatch", IGNORED}, {"decode", IGNORED}, {"maskClaims", IGNORED}, \
         {"maskDuplicates", IGNORED},
 
 static const struct setting file_credential[] = {{"path", .type = JSON_STRING},

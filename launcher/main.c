@@ -16,6 +16,7 @@
 #include "launcher/supervise/supervise.h"
 #include "netbridge/netbridge.h"
 #include "netbridge/socat/socat.h"
+#include "netbridge/tls/tls.h"
 
 struct run {
     char **arguments;
@@ -42,7 +43,9 @@ static int make_plan(struct run *run, struct error *error)
     if (caller_describe(&run->caller, invocation->start_directory, &run->plan.arena, error) < 0)
         return -1;
     look_for_broker(&run->caller, &invocation->policy, &run->plan.arena);
-    if (resolve(&run->plan, &invocation->policy, &run->caller, &host_view, error) < 0)
+    bool runs = invocation->action == ACTION_RUN;
+    if (tls_prepare(invocation, run->arguments, run->caller.own_binary, runs, error) < 0 ||
+        resolve(&run->plan, &invocation->policy, &run->caller, &host_view, error) < 0)
         return -1;
     run->plan.command = invocation->command;
     FOR_EACH (warning, &invocation->policy.warnings)
@@ -60,6 +63,7 @@ static int run_command(struct run *run, struct error *error)
     struct launch launch = {&run->plan, run->invocation.reports, run->caller.landlock_abi,
                             run->arguments};
     int wait_status = supervise(&launch, error);
+    tls_stop(run->invocation.policy.network.inspection.process);
     diagnosis_append(error);
     if (error->text[0])
         print_warning("%s", error->text);
@@ -146,6 +150,7 @@ int main(int argc, char **argv)
     if (fill_closed_streams(&error) < 0 ||
         invocation_parse(&run.invocation, argc, argv, environ, &error) < 0 ||
         actions[run.invocation.action](&run, &error) < 0 || print(&run.output, &error) < 0) {
+        tls_stop(run.invocation.policy.network.inspection.process);
         print_warning("%s", error.text);
         return EXIT_SETUP;
     }

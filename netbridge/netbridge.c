@@ -363,6 +363,7 @@ int netbridge_close(struct netbridge *bridge, int64_t deadline)
     ARRAY_FREE(&bridge->listeners);
     ARRAY_FREE(&bridge->updates);
     arena_free(&bridge->arena);
+    close_fd(&bridge->tls);
     close_fd(&bridge->outer_end);
     close_fd(&bridge->inner_end);
     free(bridge->activations);

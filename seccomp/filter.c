@@ -30,6 +30,7 @@ static const struct named_filter {
     [FILTER_NESTED_NAMESPACES] = {"namespaces", PROGRAM(nested_namespaces)},
     [FILTER_SHARED_GROUP] = {"process group", PROGRAM(shared_group)},
     [FILTER_BRIDGE] = {"bridge", PROGRAM(bridge)},
+    [FILTER_TLS] = {"nsbox-tls", PROGRAM(tls)},
     [FILTER_BROKER] = {"broker", PROGRAM(broker)},
 };
 

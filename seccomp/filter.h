@@ -15,6 +15,7 @@ enum filter {
     FILTER_NESTED_NAMESPACES, /* It replaces that if user namespaces are allowed. */
     FILTER_SHARED_GROUP,      /* It refuses kill(0) where Landlock cannot scope signals. */
     FILTER_BRIDGE,            /* It is the allow list of the network bridge. */
+    FILTER_TLS,               /* It is the allow list of nsbox-tls. */
     FILTER_BROKER,            /* It is the allow list of the broker. */
 };
 

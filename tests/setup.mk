@@ -1,7 +1,7 @@
 # `make deps demo` and `make deps test` are the whole set-up on a new Debian or Ubuntu machine.
 
 # What building and the demo need. Beside any goal but those, and alone, `deps` installs everything.
-PACKAGES := gcc libc6-dev libcap-dev libinih-dev libseccomp-dev curl
+PACKAGES := gcc libc6-dev libcap-dev libinih-dev libseccomp-dev libssl-dev curl
 ifneq ($(filter-out all demo deb install%,$(or $(filter-out deps,$(MAKECMDGOALS)),test)),)
 PACKAGES += $(file < tests/packages.txt)
 endif

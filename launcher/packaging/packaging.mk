@@ -39,6 +39,7 @@ remove_file = rm -f "$(DESTDIR)$(3)"
 
 install: all
 	$(call each_installed_file,install_file)
+	$(if $(WITH_TLS),$(call install_file,755,$(BUILD)/nsbox-tls,$(BINDIR)/nsbox-tls))
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/doc/nsbox" README.md
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/doc/nsbox/docs" docs/*.md
 	install -D -m 644 -t "$(DESTDIR)$(DATADIR)/doc/nsbox/conf/examples" conf/examples/*
@@ -46,7 +47,7 @@ install: all
 	sed -i 's|@BINDIR@|$(BINDIR)|; s|@BWRAP@|$(BWRAP)|' "$(APPARMOR_PROFILE)"
 
 install-strip: install
-	$(STRIP) "$(DESTDIR)$(BINDIR)/nsbox" "$(DESTDIR)$(BWRAP)"
+	$(STRIP) $(if $(WITH_TLS),"$(DESTDIR)$(BINDIR)/nsbox-tls") "$(DESTDIR)$(BINDIR)/nsbox" "$(DESTDIR)$(BWRAP)"
 
 # Only symlinks to nsbox's own programs are removed, so a real bwrap or socat is never replaced.
 remove_compat_links = for link in "$(DESTDIR)$(BINDIR)/bwrap" "$(DESTDIR)$(BINDIR)/socat"; do \
@@ -63,6 +64,7 @@ install-apparmor: install
 
 uninstall:
 	$(call each_installed_file,remove_file)
+	$(call remove_file,,,$(BINDIR)/nsbox-tls)
 	$(remove_compat_links)
 	! cmp -s "$(APPARMOR_PROFILE)" "$(DESTDIR)/etc/apparmor.d/nsbox" || \
 		rm "$(DESTDIR)/etc/apparmor.d/nsbox"

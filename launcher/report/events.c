@@ -125,6 +125,18 @@ void events_close(struct events *events)
     events->fd = -1;
 }
 
+/* A request rule has a path. An address range has a slash too, but starts with an address. */
+static bool is_request_rule(const char *text)
+{
+    struct host host;
+    text += strspn(text, " \t");
+    const char *slash = strchr(text, '/');
+    if (!slash || strstr(text, "://"))
+        return false;
+    return slash[1 + strspn(slash + 1, "0123456789 \t")] ||
+           !host_parse(&host, text, (size_t)(slash - text)) || !host.is_address;
+}
+
 static int parse_line(struct control_parser *parser, struct error *error)
 {
     static const char blanks[] = " \t\r";
@@ -138,17 +150,21 @@ static int parse_line(struct control_parser *parser, struct error *error)
     const char *verb = strtok_r(parser->line, blanks, &rest);
     if (!verb)
         return 0;
-    const char *text = strtok_r(NULL, blanks, &rest);
+    char *text = strtok_r(NULL, "\r", &rest);
     bool allows = strcmp(verb, "allow") == 0 || strcmp(verb, "allow-once") == 0;
     bool denies = strcmp(verb, "deny") == 0 || strcmp(verb, "deny-once") == 0;
-    if ((!allows && !denies) || !text || strtok_r(NULL, blanks, &rest))
+    enum network_verdict verdict = allows ? VERDICT_ALLOW : VERDICT_DENY;
+    bool is_once = strchr(verb, '-');
+    bool is_whole = (allows || denies) && text && !strtok_r(NULL, blanks, &rest);
+    if (is_whole && parser->on_request && is_request_rule(text))
+        return parser->on_request(parser->context, verdict, text, is_once, error);
+    if (!is_whole || !(text = strtok_r(text, blanks, &rest)) || strtok_r(NULL, blanks, &rest))
         return fail(error, "expected allow, deny, allow-once or deny-once, and then a host");
 
     struct host_pattern pattern;
     if (host_pattern_parse(&pattern, text, error) < 0)
         return -1;
-    parser->on_rule(parser->context, allows ? VERDICT_ALLOW : VERDICT_DENY, &pattern,
-                    strchr(verb, '-'));
+    parser->on_rule(parser->context, verdict, &pattern, is_once);
     return 0;
 }
 

@@ -33,6 +33,9 @@ enum { MAX_CONTROL_LINE = 1024 };
 struct control_parser {
     void (*on_rule)(void *context, enum network_verdict verdict, const struct host_pattern *pattern,
                     bool is_once);
+    /* It takes the text of a request rule. Without it, such a line is an error. */
+    int (*on_request)(void *context, enum network_verdict verdict, const char *rule, bool is_once,
+                      struct error *error);
     void (*on_error)(void *context, const struct error *error);
     void *context;
 

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <poll.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -69,6 +70,15 @@ void report_write(struct report *report, const struct refusal *refusal)
     send_event(report, &line, ROOM_ORDINARY);
 }
 
+static void add_request(struct text *line, const char *request)
+{
+    struct text method = {0};
+    text_add_bytes(&method, request, strcspn(request, " "));
+    add_member(line, "method", method.bytes);
+    add_member(line, "path", request + method.length + (request[method.length] == ' '));
+    text_free(&method);
+}
+
 static void on_network_event(void *context, const struct network_event *event)
 {
     static const char *const names[] = {
@@ -89,6 +99,8 @@ static void on_network_event(void *context, const struct network_event *event)
     add_member(&line, "kind", "network");
     add_member(&line, "host", event->host);
     text_printf(&line, ",\"port\":%u", event->port);
+    if (event->request)
+        add_request(&line, event->request);
     if (denied)
         add_member(&line, "reason", event->reason);
     send_event(report, &line, event->verdict == VERDICT_ASK ? ROOM_ASK : ROOM_ORDINARY);
@@ -111,6 +123,15 @@ static void on_control_rule(void *context, enum network_verdict verdict,
         netbridge_add_rule(report->bridge, verdict, pattern);
     else
         print_warning("--control-fd: a line is ignored: domain lists need mode = filtered");
+}
+
+static int on_control_request(void *context, enum network_verdict verdict, const char *rule,
+                              bool is_once, struct error *error)
+{
+    struct report *report = context;
+    if (!report->bridge)
+        return fail(error, "request rules need mode = filtered");
+    return netbridge_add_request(report->bridge, verdict, rule, is_once, error);
 }
 
 static void on_control_error(void *context, const struct error *error)
@@ -209,7 +230,10 @@ int report_open(struct report **report, const struct report_options *options,
         .plan = plan,
         .events_room = {.fd = options->events_fd, .ready = events_have_room},
         .control_input = {.fd = -1, .ready = control_has_input},
-        .control = {.on_rule = on_control_rule, .on_error = on_control_error, .context = *report},
+        .control = {.on_rule = on_control_rule,
+                    .on_request = on_control_request,
+                    .on_error = on_control_error,
+                    .context = *report},
         .events = events_open(options->events_fd),
     };
     if (options->suggest)

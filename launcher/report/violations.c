@@ -57,6 +57,10 @@ void violations_add_network(struct violations *violations, const struct network_
         text_add(&line, "]");
     if (event->port)
         text_printf(&line, ":%u", event->port);
+    if (event->request) {
+        text_add(&line, " ");
+        add_name(&line, event->request);
+    }
     text_add(&line, " (");
     add_name(&line, event->reason);
     text_add(&line, ")");

@@ -379,6 +379,22 @@ static void protect_own_file(struct resolver *resolver, const char *path, const 
     walk_mark(walk, MARK_PERMANENT, origin);
 }
 
+/* A later run would start it outside the sandbox, so it is reserved too where it is absent. */
+static void protect_tls_program(struct resolver *resolver)
+{
+    struct path_walk own =
+        walk_path(&resolver->tree, resolver->tree.root, resolver->caller->own_binary);
+    if (own.end->presence != PRESENT || !own.end->parent ||
+        is_exempt_by_own_path(resolver, own.end))
+        return;
+    struct path_walk walk = walk_path(&resolver->tree, own.end->parent, "nsbox-tls");
+    if (is_exempt_by_own_path(resolver, walk.end))
+        return;
+    deny_writing(resolver, walk, DENIAL_PROTECTED, "nsbox's own binary");
+    if (walk.end->presence == PRESENT)
+        walk_mark(walk, MARK_PERMANENT, "nsbox's own binary");
+}
+
 static struct node *find_home(struct resolver *resolver)
 {
     const char *path = callers_variable(resolver, "HOME");
@@ -404,7 +420,9 @@ int mark_protected(struct resolver *resolver)
 
     FOR_EACH (file, &files->policy_files)
         protect_own_file(resolver, file->path, "a policy file");
-    if (resolver->caller->own_binary)
+    if (resolver->caller->own_binary) {
         protect_own_file(resolver, resolver->caller->own_binary, "nsbox's own binary");
+        protect_tls_program(resolver);
+    }
     return 0;
 }

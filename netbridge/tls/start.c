@@ -12,8 +12,8 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/param.h>
 #include <sys/random.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -99,14 +99,19 @@ static int send_pattern(int channel, enum tls_message type, const struct host_pa
     return sent(message_send_payload(channel, (int)type, 0, pattern, sizeof *pattern), error);
 }
 
-/* In a file, the bytes need no copy on nsbox's stack, which its children would inherit. */
-static int send_file(int channel, enum tls_message type, const char *bytes, size_t length,
+/*
+ * In a file, the bytes need no copy on nsbox's stack, which its children would inherit. `other` is
+ * a second descriptor to send, or -1.
+ */
+static int send_file(int channel, enum tls_message type, struct span content, int other,
                      struct error *error)
 {
     SCOPED_FD file = memfd_create(TLS_PROGRAM, MFD_CLOEXEC);
-    if (file < 0 || write_all(file, bytes, length) < 0 || lseek(file, 0, SEEK_SET) < 0)
+    if (file < 0 || write_all(file, content.bytes, content.length) < 0 ||
+        lseek(file, 0, SEEK_SET) < 0)
         return fail_errno(error, "cannot pass a file to " TLS_PROGRAM);
-    return sent(message_send_fd(channel, (int)type, 0, file), error);
+    return sent(message_send_fds(channel, (int)type, 0, (int[]){file, other}, other < 0 ? 1 : 2),
+                error);
 }
 
 static int send_names(int channel, const struct inspection *rules, struct error *error)
@@ -195,7 +200,7 @@ static int choose_placeholder(struct policy *policy, struct secret_rule *rule, s
                         "own environment",
                         rule->origin, rule->name);
     if (!value || !*value) {
-        if (is_first)
+        if (is_first && policy->network.inspection.process)
             print_warning("%s: the secret %s is not set", rule->origin, rule->name);
         return 0;
     }
@@ -213,7 +218,7 @@ static int choose_placeholder(struct policy *policy, struct secret_rule *rule, s
 static int send_secret(int channel, const struct inspection *rules, const char *value,
                        const char *placeholder, struct error *error)
 {
-    if (send_file(channel, TLS_SECRET, value, strlen(value), error) < 0 ||
+    if (send_file(channel, TLS_SECRET, (struct span){value, strlen(value)}, -1, error) < 0 ||
         sent(message_send_payload(channel, TLS_PLACEHOLDER, 0, placeholder, strlen(placeholder)),
              error) < 0)
         return -1;
@@ -298,12 +303,18 @@ static void protect_roots(struct invocation *invocation, const char *path)
                       arena_printf(&policy->arena, "%s%s%s", base, *base ? "/" : "", path));
 }
 
-/* Returns the path of the system's bundle. */
-static const char *read_roots(struct invocation *invocation, struct text *pem)
+/* Returns its descriptor and gives its path, or returns -1. */
+static int open_system_bundle(const char **path)
 {
-    const char *system = "", *file = getenv("SSL_CERT_FILE"), *list = getenv("SSL_CERT_DIR");
-    for (size_t i = 0; i < COUNT_OF(system_bundles) && !pem->length; i++)
-        add_certificates(pem, AT_FDCWD, system = system_bundles[i]);
+    int fd = -1;
+    for (size_t i = 0; i < COUNT_OF(system_bundles) && fd < 0; i++)
+        fd = open(*path = system_bundles[i], O_RDONLY | O_CLOEXEC);
+    return fd;
+}
+
+static void read_callers_roots(struct invocation *invocation, struct text *pem, const char *system)
+{
+    const char *file = getenv("SSL_CERT_FILE"), *list = getenv("SSL_CERT_DIR");
     if (file && strcmp(file, system) != 0) {
         add_certificates(pem, AT_FDCWD, file);
         protect_roots(invocation, file);
@@ -314,7 +325,6 @@ static const char *read_roots(struct invocation *invocation, struct text *pem)
             add_hashed_directory(pem, path);
         protect_roots(invocation, path);
     }
-    return system;
 }
 
 /* A tool's own roots stay good for the hosts that are not inspected. */
@@ -359,7 +369,7 @@ static void remove_stale_directories(const char *path)
         closedir(parent);
 }
 
-static int create_trust_files(struct tls_process *process, const struct text *contents,
+static int create_trust_files(struct tls_process *process, int system, const struct text *contents,
                               struct arena *arena, struct error *error)
 {
     for (size_t i = 0; i < COUNT_OF(scratch_directories) && !process->path; i++) {
@@ -375,7 +385,10 @@ static int create_trust_files(struct tls_process *process, const struct text *co
     for (size_t i = 0; i < TRUST_FILE_COUNT; i++) {
         process->files[i] = openat(process->directory, trust_files[i],
                                    O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
+        bool has_system = i == TRUST_BUNDLE && system >= 0;
         if (process->files[i] < 0 ||
+            (has_system && (sendfile(process->files[i], system, &(off_t){0}, MAX_PEM_SIZE) < 0 ||
+                            write_all(process->files[i], "\n", 1) < 0)) ||
             write_all(process->files[i], contents[i].bytes, contents[i].length) < 0)
             return fail_errno(error, "cannot write %s/%s", process->path, trust_files[i]);
     }
@@ -405,12 +418,16 @@ static int set_up_trust(struct invocation *invocation, struct error *error)
     struct tls_process *process = policy->network.inspection.process;
     struct text contents[TRUST_FILE_COUNT] = {0};
     struct text *bundle = &contents[TRUST_BUNDLE];
-    const char *system = read_roots(invocation, bundle);
-    int result = send_file(process->channel, TLS_ROOTS, bundle->bytes, bundle->length, error);
-    add_roots_of_tools(bundle, system);
+    const char *path;
+    SCOPED_FD system = open_system_bundle(&path);
+    protect_roots(invocation, path);
+    read_callers_roots(invocation, bundle, path);
+    int result = send_file(process->channel, TLS_ROOTS,
+                           (struct span){bundle->bytes, bundle->length}, system, error);
+    add_roots_of_tools(bundle, path);
     add_certificates(&contents[TRUST_EXTRA], AT_FDCWD, getenv(extra_variable));
     if (result == 0)
-        result = create_trust_files(process, contents, &policy->arena, error);
+        result = create_trust_files(process, system, contents, &policy->arena, error);
     if (result == 0)
         show_trust_files(policy, process->path);
     for (size_t i = 0; i < TRUST_FILE_COUNT; i++)
@@ -451,7 +468,7 @@ int tls_await(struct tls_process *process, struct error *error)
             if (write_all(process->files[i], message.payload, message.length) < 0)
                 return fail_errno(error, "cannot write %s/%s", process->path, trust_files[i]);
     } while (message.length);
-    return process->channel;
+    return take_fd(&process->channel);
 }
 
 void tls_stop(struct tls_process *process)

@@ -21,7 +21,7 @@ enum tls_message {
     TLS_SECRET,      /* The descriptor is a file that holds the value. */
     TLS_PLACEHOLDER, /* The payload stands for that value. */
     TLS_SECRET_HOST, /* The payload is a host_pattern that gets that value. */
-    TLS_ROOTS,       /* The descriptor is a file of the certificates that servers must chain to. */
+    TLS_ROOTS,       /* The descriptors are files of the roots that servers must chain to. */
     /* The answers to TLS_ROOTS. */
     TLS_CA,     /* The payload is the next part of the CA's certificate. An empty one ends it. */
     TLS_FAILED, /* The payload is an error. */
@@ -40,6 +40,8 @@ enum tls_message {
     TLS_MISPLACED, /* The payload is a placeholder that was sent on as it is. */
     TLS_DELIVERED, /* The client has closed its side, and all that it sent has been passed on. */
 };
+
+enum { ROOT_FILE_COUNT = 2 }; /* the caller's own, and the system's if there is one */
 
 struct tls_target {
     struct host host;
@@ -69,7 +71,7 @@ int tls_prepare(struct invocation *invocation, char **arguments, const char *own
                 bool starts, struct error *error);
 /*
  * Waits for the CA, which was made while the sandbox was built, and writes the files that the
- * command trusts. Returns the channel for TLS_CLIENT messages, which stays the process's own.
+ * command trusts. Returns the channel for TLS_CLIENT messages. Closing it ends nsbox-tls.
  */
 int tls_await(struct tls_process *process, struct error *error);
 /* Ends nsbox-tls and removes those files. It takes NULL too. */

@@ -1,4 +1,7 @@
-/* All that the bridge process may do. It runs no program and opens no file for writing. */
+/*
+ * All that the bridge process and nsbox-tls may do. The bridge runs no program and opens no file
+ * for writing. nsbox-tls opens nothing at all, and uses only the descriptors that it is given.
+ */
 #include <fcntl.h>
 #include <linux/sockios.h>
 #include <sched.h>
@@ -9,32 +12,36 @@
 #include "seccomp/file_calls.h"
 #include "seccomp/generate/rules.h"
 
+/* What any program with threads needs. */
+/* clang-format off */
+#define RUNTIME_RULES \
+    /* Memory, but no new code */ \
+    {"brk", ALLOW, ALWAYS}, \
+    {"mmap", ALLOW, IF_MASKED(2, PROT_EXEC, 0)}, \
+    {"mremap", ALLOW, ALWAYS}, \
+    {"munmap", ALLOW, ALWAYS}, \
+    {"mprotect", ALLOW, IF_MASKED(2, PROT_EXEC, 0)}, \
+    {"madvise", ALLOW, ALWAYS}, \
+    /* Threads, and no other kind of process */ \
+    {"futex", ALLOW, ALWAYS}, \
+    {"set_robust_list", ALLOW, ALWAYS}, \
+    {"rseq", ALLOW, ALWAYS}, \
+    {"sched_getaffinity", ALLOW, ALWAYS}, \
+    {"getpid", ALLOW, ALWAYS}, \
+    {"gettid", ALLOW, ALWAYS}, \
+    {"exit", ALLOW, ALWAYS}, \
+    {"exit_group", ALLOW, ALWAYS}, \
+    {"clone", ALLOW, IF_ANY_BIT(0, CLONE_THREAD)}, \
+    {"clone3", PRETEND_ABSENT, ALWAYS}, \
+    /* Signals and time */ \
+    {"rt_sigprocmask", ALLOW, ALWAYS}, \
+    {"restart_syscall", ALLOW, ALWAYS}, \
+    {"clock_gettime", ALLOW, ALWAYS}, \
+    {"gettimeofday", ALLOW, ALWAYS}
+/* clang-format on */
+
 static const struct rule bridge[] = {
-    /* Memory, but no new code */
-    {"brk", ALLOW, ALWAYS},
-    {"mmap", ALLOW, IF_MASKED(2, PROT_EXEC, 0)},
-    {"mremap", ALLOW, ALWAYS},
-    {"munmap", ALLOW, ALWAYS},
-    {"mprotect", ALLOW, IF_MASKED(2, PROT_EXEC, 0)},
-    {"madvise", ALLOW, ALWAYS},
-
-    /* Threads, and no other kind of process */
-    {"futex", ALLOW, ALWAYS},
-    {"set_robust_list", ALLOW, ALWAYS},
-    {"rseq", ALLOW, ALWAYS},
-    {"sched_getaffinity", ALLOW, ALWAYS},
-    {"getpid", ALLOW, ALWAYS},
-    {"gettid", ALLOW, ALWAYS},
-    {"exit", ALLOW, ALWAYS},
-    {"exit_group", ALLOW, ALWAYS},
-    {"clone", ALLOW, IF_ANY_BIT(0, CLONE_THREAD)},
-    {"clone3", PRETEND_ABSENT, ALWAYS},
-
-    /* Signals and time */
-    {"rt_sigprocmask", ALLOW, ALWAYS},
-    {"restart_syscall", ALLOW, ALWAYS},
-    {"clock_gettime", ALLOW, ALWAYS},
-    {"gettimeofday", ALLOW, ALWAYS},
+    RUNTIME_RULES,
 
     /* Waiting */
     {"epoll_ctl", ALLOW, ALWAYS},
@@ -67,6 +74,7 @@ static const struct rule bridge[] = {
     {"recvfrom", ALLOW, ALWAYS},
     {"recvmsg", ALLOW, ALWAYS},
     {"ioctl", ALLOW, IF_IS(1, SIOCOUTQNSD)}, /* to see that an upload still moves */
+    {"socketpair", ALLOW, IF_MASKED(1, 0xf, SOCK_SEQPACKET)}, /* a channel to nsbox-tls */
     {"socket", ALLOW, IF_IS(0, AF_INET)},
     {"socket", ALLOW, IF_IS(0, AF_INET6)},
     {"socket", ALLOW, IF_IS(0, AF_UNIX)},
@@ -88,3 +96,22 @@ static const struct rule bridge[] = {
 
 const struct table bridge_table = {bridge, COUNT_OF(bridge), .otherwise = REFUSE,
                                    .main_abi_only = true};
+
+static const struct rule tls[] = {
+    RUNTIME_RULES,
+    {"rt_sigaction", ALLOW, ALWAYS}, /* glibc calls it before its first thread. */
+    {"time", ALLOW, ALWAYS},
+    {"getrandom", ALLOW, ALWAYS},
+    {"poll", ALLOW, ALWAYS},
+    {"ppoll", ALLOW, ALWAYS},
+    {"read", ALLOW, ALWAYS},
+    {"write", ALLOW, ALWAYS},
+    {"close", ALLOW, ALWAYS},
+    {"recvfrom", ALLOW, ALWAYS},
+    {"recvmsg", ALLOW, ALWAYS},
+    {"sendmsg", ALLOW, IF_MASKED(2, MSG_FASTOPEN, 0)}, /* That flag would connect. */
+    {"shutdown", ALLOW, ALWAYS},
+    {"setsockopt", ALLOW, IF_IS(2, SO_LINGER)},
+};
+
+const struct table tls_table = {tls, COUNT_OF(tls), .otherwise = REFUSE, .main_abi_only = true};

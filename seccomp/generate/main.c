@@ -133,6 +133,7 @@ int main(int argc, char **argv)
         print_exemptions(&namespaces_table, target);
         print_filter("shared_group", &shared_group_table, target);
         print_filter("bridge", &bridge_table, target);
+        print_filter("tls", &tls_table, target);
         print_filter("broker", &broker_table, target);
         print_traps(target);
         print_file_call_numbers(target);

@@ -33,8 +33,11 @@ def tools():
     """A directory that anyone can read, with a copy of the program under test."""
     directory = Path(tempfile.mkdtemp(prefix="nsbox-tools-", dir=SCRATCH))
     directory.chmod(0o755)
-    shutil.copyfile(os.environ.get("NSBOX_TESTED", CHECKOUT / "build/nsbox"), directory / "nsbox")
-    (directory / "nsbox").chmod(0o755)
+    tested = Path(os.environ.get("NSBOX_TESTED", CHECKOUT / "build/nsbox"))
+    for name, source in ("nsbox", tested), ("nsbox-tls", tested.with_name("nsbox-tls")):
+        if name == "nsbox" or source.exists():
+            shutil.copyfile(source, directory / name)
+            (directory / name).chmod(0o755)
     yield directory
     remove_tree(directory)
 

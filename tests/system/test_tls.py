@@ -1,0 +1,377 @@
+"""Request rules and secret_env, with real clients against the servers of the lab."""
+
+import base64
+import hashlib
+import json
+import os
+import shutil
+import signal
+import socket
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from lab import HERE, allow
+from world import PYTHON, read_line, wait_until
+
+pytest_plugins = ["lab"]
+
+TOKEN = "tok_0123456789abcdefghijklmnop"
+MOCK = "https://good.test:8443"
+SECRET = [*allow("good.test", "bad.test"), "--secret-env=TOKEN good.test"]
+STATUS = "status() { curl -s -o /dev/null -w '%{http_code} ' \"$@\" || :; }\n"
+NOT_LISTED = "request is not on the allow list"
+CONNECT = """
+import os, ssl
+TOKEN = os.environ.get("TOKEN")
+def connect():
+    context = ssl.create_default_context()
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
+    return context.wrap_socket(tunnel("good.test:8443"), server_hostname="good.test")
+"""
+
+
+@pytest.fixture(scope="session")
+def mock(lab, servers):
+    far = lab.enter(lab.far_pid)
+    process = lab.start(*far, PYTHON, "-ISc", (HERE / "tls_mock.py").read_text(), TOKEN)
+    assert process.stdout.readline() == b"ready\n"
+    made = lab.start(*far, "sh", "-ec", "for name in app other; do "
+                     "git clone -q --bare work git/$name.git; done")
+    assert made.wait() == 0
+
+
+@pytest.fixture
+def tls(net, mock, servers):
+    assert (net.tools / "nsbox-tls").exists(), "nsbox-tls was not built; install libssl-dev"
+    net.env |= {"SSL_CERT_FILE": str(servers / "ca.pem"), "TOKEN": TOKEN}
+    return net
+
+
+def arrived(tls):
+    return [head.split(" HTTP/")[0] for head in tls.lab.log("tls").split("\n\n") if head]
+
+
+def client(tls, code, *flags, **options):
+    return tls.client(CONNECT + textwrap.dedent(code), *flags, **options)
+
+
+def process_of(nsbox):
+    children = Path(f"/proc/{nsbox.pid}/task/{nsbox.pid}/children").read_text().split()
+    return next(int(pid) for pid in children
+                if Path("/proc", pid, "comm").read_text() == "nsbox-tls\n")
+
+
+@pytest.mark.parametrize("way", ["", "--noproxy '*'", "-x socks5h://127.0.0.1:1080", "-p"])
+def test_rules_hold_on_every_way_out(tls, way):
+    script = "".join(f"""
+        status {way} {site}/open/a?x=/admin; status {way} -d x {site}/open/a
+        status {way} {site}/other; status {way} {site}/open/admin/a
+    """ for site in (MOCK, "http://good.test:8080"))
+    flags = [f"--allowed-requests=GET|HEAD good.test:{port}/open/**" for port in (8443, 8080)]
+    result = tls.sh(STATUS + script, *flags, "--denied-requests=good.test/**/admin/**")
+    assert result.ok() == "200 403 403 403 " * 2
+    assert arrived(tls) == ["GET /open/a?x=/admin"] and tls.lab.log("http").count("HTTP/1.1") == 1
+
+
+def test_no_other_spelling_passes_a_deny_rule(tls):
+    paths = "x/../admin %61dmin /admin admin%2f ADMIN admin/ 'admin;x' 'x/..;/admin' %2561dmin"
+    result = tls.sh(STATUS + f"""
+        for path in {paths}; do status --path-as-is -d x {MOCK}/$path; done
+        status -X post {MOCK}/admin; status -H 'X-HTTP-Method-Override: POST' {MOCK}/admin
+        status -H 'Host: bad.test' {MOCK}/admin; status -X GET -d x {MOCK}/
+    """, *allow("good.test"), "--denied-requests=POST good.test/admin")
+    assert result.ok() == "403 " * 11 + "200 200 "
+    assert arrived(tls) == ["GET /admin", "GET /"]
+    first, second = tls.lab.log("tls").split("\n\n")[:2]
+    assert "Host: good.test:8443" in first and "bad.test" not in first
+    assert "Connection: close" in second, "a body that the server may ignore must come last"
+
+
+def test_what_cannot_be_inspected_is_refused_only_under_rules(tls):
+    code = """
+        import contextlib
+        for port, words in (7000, b"SSH-2.0-x\\r\\n"), (7000, b"\\0"):
+            with contextlib.suppress(ConnectionResetError):
+                (connection := tunnel(f"good.test:{port}")).sendall(words)
+                print(connection.recv(99) == words)
+    """
+    result = client(tls, code, *SECRET, "--denied-requests=good.test/x", "--violations")
+    assert (result.code, result.out) == (0, "") and "takes only HTTP and HTTPS" in result.err
+    greeting = "    print(tunnel('good.test:5432').recv(9))"
+    assert client(tls, code + greeting, *SECRET).ok() == "True\nTrue\nb'far\\n'\n"
+
+
+def test_the_server_is_verified_under_the_decided_name(tls):
+    script = 'curl -sk -H "Authorization: $TOKEN" https://{}:8443/'
+    flags = *allow("*.good.test"), "--secret-env=TOKEN *.good.test", *SECRET
+    assert "hostname mismatch" in tls.sh(script.format("api.good.test"), *flags).ok()
+    result = tls.sh(script.format("good.test"), *flags, "--violations", env={"SSL_CERT_FILE": ""})
+    assert "unable to get local issuer" in result.out and "local issuer" in result.err
+    assert not arrived(tls)
+    tls.sh(script.format("good.test"), *flags).ok()
+    assert TOKEN in tls.lab.log("tls")
+
+
+def test_the_ca_is_limited_and_other_hosts_keep_their_certificate(tls):
+    out = tls.sh("""
+        for host in good.test bad.test; do curl -sv https://$host/page 2>&1 | grep issuer:; done
+        openssl x509 -in $NODE_EXTRA_CA_CERTS -noout -ext nameConstraints
+        if grep PRIVATE $SSL_CERT_FILE || chmod u+w $SSL_CERT_FILE 2>/dev/null; then exit 1; fi
+        echo $SSL_CERT_FILE""", *SECRET).ok().splitlines()
+    assert "nsbox" in out[0] and "CN=lab" in out[1]
+    assert [line.strip() for line in out if "DNS:" in line] == ["DNS:nsbox.invalid", "DNS:good.test"]
+    assert not Path(out[-1]).parent.exists()
+
+
+def test_the_value_is_nowhere_that_can_be_read(tls):
+    tls.env["COPY"] = f"https://me:{TOKEN}@good.test"
+    run = tls.start(*SECRET, f"--set-env=MORE={TOKEN}", "--keep-env=COPY", "--", "sh", "-c",
+                    'echo "$TOKEN $COPY $MORE $0"; read _', TOKEN)
+    line = run.line()
+    placeholder = line.split()[0]
+    assert line.count(placeholder) == 4 and len(placeholder) == len(TOKEN) and TOKEN not in line
+    for name in "environ", "cmdline":
+        assert TOKEN not in Path(f"/proc/{run.pid}/{name}").read_text()
+    status = Path(f"/proc/{process_of(run)}/status")
+    assert "Seccomp:\t2" in status.read_text() and status.stat().st_uid == 0
+    run.finish("\n").ok()
+    plan = tls.run(*SECRET, f"--set-env=MORE={TOKEN}", "--plan").ok()
+    assert "secret TOKEN for good.test" in plan and TOKEN not in plan
+    assert tls.sh("echo $TOKEN", *SECRET).ok().strip() != placeholder
+
+
+@pytest.mark.parametrize("value", [TOKEN, 'a/b+c="odd" value', "hunter2"])
+def test_every_echo_gives_the_placeholder_back(tls, value):
+    hows = "plain", "chunks", "until-close", "redirect", "decoded", "json"
+    out = tls.sh(f"""
+        echo $TOKEN
+        for how in {" ".join(hows)}; do
+            curl -siS --compressed -r 3-9 -H "Authorization: $TOKEN" "{MOCK}/echo?$how&t=$TOKEN"
+            echo; echo ====
+        done
+        curl -sS -0 -u "me:$TOKEN" {MOCK}/echo""", *SECRET, env={"TOKEN": value}).ok()
+    placeholder, _, out = out.partition("\n")
+    *echoes, basic = out.split("====")
+    assert value not in out and "odd" not in out and all(placeholder in echo for echo in echoes)
+    assert base64.b64encode(f"me:{placeholder}".encode()).decode() in basic
+    log = tls.lab.log("tls")
+    assert log.count(f"Authorization: {value}") == len(hows) and "Range" not in log
+    assert base64.b64encode(f"me:{value}".encode()).decode() in log and placeholder not in log
+
+
+def test_echoes_that_are_encoded_or_cut(tls):
+    out = tls.sh(f"""
+        fetch() {{ curl -s -H "Authorization: $TOKEN" "{MOCK}/$1" || echo failed; echo; }}
+        fetch echo?base64 | base64 -d; echo; fetch echo?gzip; fetch echo?cut
+        fetch "echo?decoded&%$TOKEN"; fetch "echo/$TOKEN" | head -1
+        curl -s -d $TOKEN {MOCK}/; printf %s $TOKEN | sha256sum""", *SECRET).ok()
+    assert TOKEN[3:12] not in out and "compressed its response" in out and "\nfailed" in out
+    assert out.count(out.split()[-2]) == 2, "a body is sent as it is"
+    assert not [request for request in arrived(tls) if TOKEN in request]
+
+
+def test_a_placeholder_sent_elsewhere_is_reported(tls):
+    result = tls.sh("""
+        for url in https://bad.test:8443/ http://good.test/ http://api.good.test/; do
+            curl -sSo /dev/null -u "me:$TOKEN" $url
+        done""", *SECRET, *allow("api.good.test"), "--denied-requests=bad.test/x", "--violations")
+    assert result.code == 0 and result.err.count("the placeholder of TOKEN was not swapped") == 3
+    real = base64.b64encode(f"me:{TOKEN}".encode()).decode()
+    assert arrived(tls) == ["GET /"] and real not in tls.lab.log("tls") + tls.lab.log("http")
+
+
+def test_git_clones_and_pushes_with_a_token_that_it_cannot_read(tls):
+    result = tls.sh("""
+        url=https://git:$TOKEN@good.test:8443/git
+        git clone -q $url/app.git; cd app; cat file
+        head -c 3000000 /dev/urandom > big; git add big; git commit -qm big
+        commit=$(git rev-parse HEAD)
+        git push -q origin HEAD:refs/heads/at-$commit; git ls-remote | grep -c $commit
+        for name in other third; do git push -q $url/$name.git HEAD:refs/heads/new || echo no; done
+    """, "--allow-write=.", "--secret-env=TOKEN good.test", "--violations",
+        "--allowed-requests=good.test/git/app.git/**", "--allowed-requests=good.test/git/other.git/**",
+        '--denied-requests=POST good.test/git/other.git/git-receive-pack "No pushing here"')
+    assert (result.code, result.out) == (0, "cloned\n1\nno\nno\n"), result
+    assert "good.test:8443 POST /git/other.git/git-receive-pack (No pushing here)" in result.err
+    assert f"remote: Connection blocked by network allowlist: {NOT_LISTED}" in result.err
+    assert TOKEN not in tls.read("app/.git/config")
+
+
+CLIENTS = {
+    "python3": f"""python3 -c 'import urllib.request as r; r.urlopen("{MOCK}/python3")'""",
+    "node": f"""node -e 'require("https").get("{MOCK}/node", r => r.resume())'""",
+    "go": "GOPROXY=https://good.test:8443/go GOFLAGS=-mod=mod GOPATH=$PWD go list -m a.test/b@v1 || :",
+    "cargo": f"""CARGO_HOME=$PWD cargo search --index sparse+{MOCK}/cargo/ x ||
+                 CARGO_HOME=$PWD cargo search --index {MOCK}/cargo/ x || :""",
+}
+
+
+@pytest.mark.only_as("user")
+@pytest.mark.parametrize("program", CLIENTS)
+def test_tools_trust_the_ca_with_no_set_up(tls, program):
+    if not shutil.which(program, path=tls.env["PATH"]):
+        pytest.skip(f"{program} is not installed")
+    result = tls.sh(CLIENTS[program], "--allow-write=.", "--allowed-requests=GET good.test:8443/**")
+    assert result.code == 0 and arrived(tls)[0].startswith(f"GET /{program}"), result
+
+
+@pytest.mark.parametrize("flags", [SECRET, ["--allowed-requests=good.test/**"]])
+def test_streams_pass_as_they_come(tls, flags):
+    size = 5_000_000
+    result = client(tls, f"""
+        connection = connect()
+        connection.sendall(request("GET /zeros/{size}") + request("HEAD /") + request("GET /last"))
+        assert response(connection) == (200, "\\0" * {size})
+        assert (status(connection), response(connection)[0]) == (200, 200)
+
+        connection.sendall(request("PUT /", "Expect: 100-continue\\r\\nContent-Length: {size}\\r\\n"))
+        assert status(connection) == 100
+        connection.sendall(bytes({size}))
+        print(response(connection)[1], end="")
+
+        connection.sendall(request("POST /events", "Transfer-Encoding: chunked\\r\\n"))
+        assert status(connection) == 200 and b"data: first\\n\\n" in read(connection, 18)
+        connection.sendall(b"2;odd\\r\\nup\\r\\n")
+        assert b"data: up\\n\\n" in read(connection, 15)
+        connection.sendall(b"0\\r\\n\\r\\n")
+        assert read(connection, 5) == b"0\\r\\n\\r\\n"
+
+        connection.sendall(request("GET /socket", f"Upgrade: websocket\\r\\nAuthorization: {{TOKEN}}\\r\\n"))
+        assert status(connection) == 101
+        frames = [(start, read(connection, size)) for start, size in (read(connection, 2) for _ in "abc")]
+        assert [start for start, _ in frames] == [0x01, 0x89, 0x80]
+        assert frames[0][1] + frames[2][1] == frames[1][1] == TOKEN.encode()
+        connection.sendall(b"\\x81\\x82\\0\\0\\0\\0hi")
+        assert read(connection, 4) == b"\\x81\\x02hi"
+    """, *flags)
+    assert result.ok() == f"{size} {hashlib.sha256(bytes(size)).hexdigest()}\n"
+
+
+def test_bad_input_ends_only_its_own_connection(tls):
+    result = client(tls, """
+        good = connect()
+        (broken := tunnel("good.test:8443")).sendall(b"\\x16\\x03\\x01\\0\\4junk")
+        rest(broken)
+        for junk in (b"PRI * HTTP/2.0\\r\\n\\r\\n", b"GET / HTTP/1.1\\n\\n", request("CONNECT bad.test:80"),
+                     request("POST /", "Content-Length: 1\\r\\nTransfer-Encoding: chunked\\r\\n"),
+                     request("GET /", "X: " + "x" * 70000 + "\\r\\n"), request("GET /" + "x" * 5000),
+                     request("GET /socket", "Upgrade: h2\\r\\n")):
+            (connection := connect()).sendall(junk)
+            print(status(connection), end=" ")
+        good.sendall(request("GET /good"))
+        print(response(good)[0])
+    """, "--allowed-requests=good.test/**")
+    assert result.ok() == "400 400 400 400 431 403 502 200\n"
+    assert arrived(tls) == ["GET /socket", "GET /good"]
+
+
+def test_the_address_guard_and_a_parent_proxy_apply(tls):
+    out = tls.sh("curl -s https://loop.test:8443/", "--allowed-requests=loop.test/**").ok()
+    assert "blocked" in out and "loopback" in out
+    parent = "--parent-proxy=socks5h://10.99.0.2:1081"
+    assert tls.sh(STATUS + f"status {MOCK}/", *SECRET, parent).ok() == "200 "
+    assert tls.lab.log("socks") == "good.test:8443\n"
+
+
+def test_if_nsbox_tls_dies_its_hosts_stay_closed(tls):
+    run = tls.start(*SECRET, "--", "sh", "-c", STATUS + f"""for _ in 1 2; do
+        status {MOCK}/; status http://good.test/; status https://bad.test/page; echo; read _; done""")
+    assert run.line() == "200 200 200 "
+    os.kill(pid := process_of(run), signal.SIGKILL)
+    wait_until(lambda: not os.listdir(f"/proc/{pid}/task")[1:]
+               and "zombie" in Path(f"/proc/{pid}/status").read_text(), "it has died")
+    assert run.finish("\n\n").out == "000 403 200 \n"
+
+
+def test_the_next_run_removes_what_a_killed_one_left(tls):
+    run = tls.start(*SECRET, "--", "sh", "-c", "echo $SSL_CERT_FILE; read _")
+    bundle, process = Path(run.line()), Path(f"/proc/{process_of(run)}/status")
+    tls.sh("true", *SECRET).ok()
+    assert bundle.exists()
+    run.kill()
+    run.finish()
+    wait_until(lambda: tls.sh("true", *SECRET).code == 0 and not bundle.parent.exists(), "it is gone")
+    assert not process.exists() or "zombie" in process.read_text()
+
+
+def test_asking_about_requests(tls):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        fd = theirs.fileno()
+        run = tls.start("--ask", f"--events-fd={fd}", f"--control-fd={fd}",
+                        "--allowed-requests=GET good.test/**", "--", "sh", "-c", STATUS + f"""
+            for path in a?q a b b c; do status -d x {MOCK}/$path; done; status -d x http://good.test/d""",
+                        pass_fds=[fd])
+        for path, answer in [("/a", "allow POST good.test/a"), ("/b", "allow-once good.test/b"),
+                             ("/b", "deny-once good.test"), ("/c", "deny good.test/c"),
+                             ("/d", "allow bad.test/d\nallow good.test/d")]:
+            while (event := json.loads(read_line(ours.fileno())))["event"] != "ask":
+                pass
+            assert (event["host"], event["method"], event["path"]) == ("good.test", "POST", path)
+            ours.sendall(f"{answer}\n".encode())
+        result = run.finish()
+    assert result.out == "200 200 200 403 403 200 " and "must name one host" in result.err
+
+
+def test_the_settings_of_srt(tls):
+    settings = {"network": {"allowedDomains": ["good.test"], "tlsTerminate": {},
+                            "allowRead": ["good.test/read"], "allowWrite": ["good.test/write"],
+                            "denyWrite": [{"path": ["good.test/write/*/x"], "reason": "Not x"}]},
+                "credentials": {"envVars": [{"name": "TOKEN", "mode": "mask"}]}}
+    out = tls.sh(STATUS + f"""
+        status -H "X: $TOKEN" {MOCK}/read/a; status -d x {MOCK}/read/a; status -d x {MOCK}/write/a
+        status {MOCK}/write/a/b/x; curl -sd x {MOCK}/write/a/b/x/y; echo $TOKEN
+    """, tls.policy(json.dumps(settings), "srt.json")).ok()
+    assert out.startswith("200 403 200 200 ") and "Not x" in out and TOKEN not in out
+    assert f"X: {TOKEN}" in tls.lab.log("tls")
+    for name, text in {
+        "unless": '{"network": {"denyRead": [{"path": "a.test", "unless": ["a.test/b"]}]}}',
+        "caKeyPath": '{"network": {"tlsTerminate": {"caKeyPath": "key"}}}',
+        "decode": '{"credentials": {"envVars": [{"name": "A", "mode": "mask", "decode": "jwt"}]}}',
+        "mode": '{"credentials": {"files": [{"path": "a", "mode": "mask"}]}}',
+    }.items():
+        tls.sh("true", tls.policy(text, "srt.json")).refused(name)
+
+
+def test_explaining_a_url(world):
+    policy = world.policy("""
+        [network]
+        allowed_domains = example.com
+        allowed_requests = GET|HEAD api.test/repos/**, git.test:8443/app.git/**
+        denied_requests = POST git.test/**/git-receive-pack "No, not here"
+    """)
+    for question, answer in {
+        "https://api.test/repos/a?x=/..": "allow GET|HEAD api.test/repos/**  (",
+        "DELETE https://api.test/repos/a": f"deny {NOT_LISTED}\n",
+        "https://api.test/repos/../x": "deny the path has a dot segment",
+        "POST https://git.test:8443/app.git/git-receive-pack": "deny No, not here: POST git.test/",
+        "https://git.test/app.git/": "deny host is not on the allow list",
+        "http://example.com": "allow example.com  (",
+        "api.test:443": "allow api.test, but request rules apply",
+    }.items():
+        assert world.run(policy, f"--explain-host={question}").ok().startswith(answer)
+
+
+def test_refusals_at_launch(world):
+    world.env["TOKEN"] = TOKEN
+    secret = "--secret-env=TOKEN good.test"
+    world.sh("true", secret, env={"TOKEN": TOKEN + "\n"}).refused("must be one line")
+    world.sh("true", secret, "--set-env=TOKEN=x").refused("set_env must not set")
+    world.sh("true", secret, "--mode=host").refused("needs mode = filtered")
+    assert "TOKEN is not set" in world.sh("true", secret, env={"TOKEN": ""}).err
+    assert world.sh("echo $TOKEN", secret, "--mode=none").ok().startswith("nsbox")
+
+
+def test_nsbox_tls_is_taken_from_beside_nsbox_and_is_protected(world):
+    secret, env = "--secret-env=TOKEN good.test", {"TOKEN": TOKEN}
+    world.nsbox = world.write("bin/nsbox", world.nsbox.read_bytes(), 0o755)
+    world.sh("true", secret, env=env).refused("bin/nsbox-tls, which is missing", "make install")
+    attempt = "cd bin; touch other; ! (cp /bin/true nsbox-tls || rm nsbox-tls) 2>/dev/null"
+    world.sh(attempt, "--allow-write=.").ok()
+    assert not world.path("bin/nsbox-tls").exists()
+    program = (world.tools / "nsbox-tls").read_bytes()
+    world.write("bin/nsbox-tls", program, 0o755)
+    world.sh(attempt, "--allow-write=.", secret, env=env).ok()
+    assert world.path("bin/nsbox-tls").read_bytes() == program

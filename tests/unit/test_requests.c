@@ -1,0 +1,124 @@
+/* Request rules as text and as decisions, and what the scrubber holds back. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "netbridge/tls/tls.h"
+
+/* cmocka.h needs the headers above, and has a macro with the name of base.h's fail. */
+#include <cmocka.h>
+
+static bool matches(const char *text, bool is_deny, const char *line)
+{
+    struct arena arena = {0};
+    struct error error;
+    struct request_rule rule = {0};
+    struct request_summary summary = {0};
+    struct inspection rules = {0};
+    assert_int_equal(request_rule_parse(&rule, text, &arena, &error), 0);
+    *(is_deny ? &rules.denied : &rules.allowed) = (request_rules){&rule, 1, 1};
+    (void)snprintf(summary.line, sizeof summary.line, "%s", line);
+    bool is_match = request_decide(&rules, &(struct host){.name = "a.test"}, 443, &summary).rule;
+    arena_free(&arena);
+    return is_match;
+}
+
+static void a_deny_rule_covers_more_spellings_than_an_allow_rule(void **state)
+{
+    static const struct {
+        const char *rule, *line;
+        bool allows, denies;
+    } cases[] = {
+        {"a.test", "PUT /any/thing", true, true},
+        {"a.test/", "GET /", true, true},
+        {"a.test/", "GET /a", false, false},
+        {"a.test:80/**", "GET /", false, false},
+        {"*.test/a/**", "GET /a", true, true},
+        {"*.a.test/**", "GET /", false, false},
+        {"a.test/a/**", "GET /ab", false, false},
+        {"a.test/a/*", "GET /a/b/c", false, false},
+        {"a.test/**/b/*.git", "GET /b/x/b/y.git.git", true, true},
+        {"a.test/caf%C3%A9", "GET /%63af\xc3\xa9", true, true},
+        {"get|head a.test", "HEAD /", true, true},
+        {"GET a.test", "GETS /", false, false},
+        {"GET a.test", "get /", false, true},
+        {"!GET|HEAD a.test", "GET /", false, false},
+        {"!GET|HEAD a.test", "get /", false, true},
+        {"!GET|HEAD a.test", "PUT /", true, true},
+        {"a.test/admin", "GET /Admin", false, true},
+        {"a.test/admin", "GET /admin/", false, true},
+        {"a.test/admin/", "GET /admin", false, true},
+        {"a.test/admin/x", "GET /admin;a=b/x.", false, true},
+    };
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        if (matches(cases[i].rule, false, cases[i].line) != cases[i].allows ||
+            matches(cases[i].rule, true, cases[i].line) != cases[i].denies)
+            fail_msg("%s and %s", cases[i].rule, cases[i].line);
+}
+
+static void ambiguous_paths_match_nothing(void **state)
+{
+    static const char *const lines[] = {"GET /a/..",  "GET /./a",   "GET /%2e%2E/", "GET //a",
+                                        "GET /a%2Fb", "GET /a\\b",  "GET /a%5c",    "GET /%00",
+                                        "GET /%252f", "GET /..;/a", "GET /%c0%af",  "GET /%",
+                                        "GET /%4g",   "OPTIONS *"};
+    (void)state;
+    assert_true(matches("a.test", false, "GET /.a/b../100%25/"));
+    for (size_t i = 0; i < COUNT_OF(lines); i++)
+        if (matches("a.test", false, lines[i]))
+            fail_msg("%s", lines[i]);
+}
+
+static void a_mistyped_rule_names_its_mistake(void **state)
+{
+    static const char *const cases[][2] = {{"GET", "expected methods"},
+                                           {"GET POST a.test/", "expected methods"},
+                                           {"a.test/a b.test/b", "put a comma"},
+                                           {"https://a.test/", "leave out the scheme"},
+                                           {"a.test/a?b=c", "query"},
+                                           {"a.test/**.json", "whole segments"},
+                                           {"a.test/{a}", "wildcards"},
+                                           {"a.test/a/../b", "dot segment"},
+                                           {"/a/**", "expected name"},
+                                           {"", "expected methods"}};
+    struct arena arena = {0};
+    struct error error;
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        if (request_rule_parse(&(struct request_rule){0}, cases[i][0], &arena, &error) == 0 ||
+            !strstr(error.text, cases[i][1]))
+            fail_msg("%s: %s", cases[i][0], error.text);
+    arena_free(&arena);
+}
+
+static size_t passed_at_once(const char *piece)
+{
+    struct scrubber scrubber = {0};
+    struct text out = {0};
+    scrubber_add(&scrubber, &(struct secret){"nsboxaaaabbbbccc", "token_0123456789"});
+    scrub(&scrubber, (struct span){piece, strlen(piece)}, false, &out);
+    size_t length = out.length;
+    text_free(&out);
+    scrubber_free(&scrubber);
+    return length;
+}
+
+static void what_is_held_back_does_not_confirm_a_guess(void **state)
+{
+    (void)state;
+    assert_int_equal(passed_at_once("is token_01"), passed_at_once("is xoken_99"));
+    assert_int_equal(passed_at_once("data: token_01\n\n"), 16);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_deny_rule_covers_more_spellings_than_an_allow_rule),
+        cmocka_unit_test(ambiguous_paths_match_nothing),
+        cmocka_unit_test(a_mistyped_rule_names_its_mistake),
+        cmocka_unit_test(what_is_held_back_does_not_confirm_a_guess),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
