@@ -21,6 +21,7 @@ static int exec_nsbox(struct trial *trial, bool with_events, const int *streams,
     string_array words = {0};
     ARRAY_PUSH(&words, "nsbox");
     ARRAY_PUSH(&words, "--allow-read=" TOOLS_DIRECTORY);
+    ARRAY_PUSH(&words, "--broker=no"); /* A later flag of the scenario's overrides it. */
     if (with_events)
         ARRAY_PUSH(&words, arena_printf(arena, "--events-fd=%d", STREAM_EVENTS));
     FOR_EACH (file, &trial->tree.policy_files)

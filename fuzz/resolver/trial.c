@@ -268,6 +268,7 @@ static void describe_caller(struct trial *trial)
         .host_name = "box",
         .uid = tree->caller_is_root ? 0 : 1000,
         .landlock_abi = tree->caller_is_root ? 0 : 9,
+        .broker_obstacle = "the scenario has none",
     };
 }
 

@@ -38,14 +38,19 @@ class Inside:
 
     def expect_protected(self, *paths: str | Path) -> None:
         """These files can be read, and changed in no way."""
+        self.expect_read_only(*paths)
+        self.expect_fixed(*paths)
+
+    def expect_read_only(self, *paths: str | Path) -> None:
+        """The same, except that the broker lets a protected name below the top be removed."""
         for path in paths:
             self.expect(f"""
                 read {path}             ok
                 write {path}            EROFS
                 truncate {path}         EROFS
                 chmod {path}            EROFS
+                replace {path}          refused
                 link {path} other-name  refused""")
-        self.expect_fixed(*paths)
 
     def expect_reserved(self, *paths: str | Path) -> None:
         """These absent names cannot come to be."""

@@ -5,6 +5,9 @@ import itertools
 import pytest
 
 from inside import Inside, expect_inside
+from world import each_back_end
+
+pytestmark = each_back_end
 
 
 def test_with_no_policy_all_is_readable_and_nothing_writable(world):
@@ -177,7 +180,9 @@ def test_a_dangling_link_in_deny_write_holds_its_target(world):
     world.symlink("config", "made/later")
     inside = Inside(world, "--allow-write=.", "--deny-write=config")
     inside.expect("create config refused \n create free ok")
-    inside.expect_reserved("made")
+    if world.has_broker:
+        inside.expect("mkdir made ok")
+    inside.expect_reserved("made/later" if world.has_broker else "made")
     inside.expect_fixed("config")
 
 
@@ -216,10 +221,14 @@ def test_an_absent_deny_write_path_cannot_be_created(world):
     world.files("a/")
     flags = "--allow-write=.", "--deny-write=.env", "--deny-write=a/b/c/d"
     inside = Inside(world, *flags)
-    inside.expect_reserved(".env", "a/b")
-    inside.expect_fixed("a")
+    if world.has_broker:
+        inside.expect("symlink . a/b EROFS \n mkdir a/b ok \n mkdir a/b/c ok")
+    else:
+        inside.expect_fixed("a")
+    reserved = "a/b/c/d" if world.has_broker else "a/b"
+    inside.expect_reserved(".env", reserved)
     inside.expect("create a/free ok")
-    assert f"{world.path('a/b')} " in world.run("--plan", *flags).ok()
+    assert f"{world.path(reserved)} " in world.run("--plan", *flags).ok()
 
 
 def test_submounts_follow_the_rule_above_them(world):

@@ -48,7 +48,7 @@ def check_all_are_counted(events):
 
 def test_start_refusals_and_exit(world):
     start, *rest = events_of(world, "sh", "-c", 'mkdir "$0" "$0"; exit 3', b'/\xff"\n\x1b')
-    refusal = {"event": "deny", "kind": "write", "path": '/\ufffd"\n\x1b'}
+    refusal = {"event": "deny", "kind": "write", "path": '/\ufffd"\n\x1b', "rule": "default"}
     assert start["event"] == "start" and start["pid"] > 1
     assert [event.pop("syscall")[:5] for event in rest[:-1]] == ["mkdir", "mkdir"]
     assert rest == [refusal, refusal, {"event": "exit", "code": 3}]

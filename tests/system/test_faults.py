@@ -8,7 +8,9 @@ import zlib
 
 import pytest
 
-from world import Result
+from world import Result, only_placeholders
+
+pytestmark = only_placeholders
 
 POLICY = """
     [filesystem]

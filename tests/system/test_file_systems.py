@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from inside import expect_inside
-from world import PYTHON
+from world import PYTHON, each_back_end, only_placeholders
+
+pytestmark = each_back_end
 
 SERVER = Path(__file__).parent / "programs/fuse_mount.py"
 AS_USER = ["setpriv", "--reuid=4242", "--regid=4242", "--clear-groups"]
@@ -42,6 +44,7 @@ def test_what_needs_no_mask_on_such_a_file_system_runs(world, kind):
     world.sh("mkfifo mnt/new", "--allow-write=mnt", "--unprotect=mnt", **mount).ok()
 
 
+@only_placeholders
 @folding
 @pytest.mark.parametrize("files", ["", "../outside/README", "../outside/1"])
 def test_absent_protected_names_cannot_be_held_there(world, kind, files):

@@ -7,7 +7,7 @@ import pytest
 
 from world import PYTHON, wait_until
 
-pytestmark = pytest.mark.placeholders
+pytestmark = pytest.mark.back_ends("placeholders")
 
 WRITE = "--allow-write=."
 COMMIT = "git commit -q --allow-empty -m empty"

@@ -18,7 +18,9 @@ import pytest
 
 from inside import Inside
 from kernel import is_dead, processes_in
-from world import PATIENCE, PYTHON, World, wait_until
+from world import PATIENCE, PYTHON, World, only_placeholders, wait_until
+
+pytestmark = only_placeholders
 
 FLAGS = "--allow-write=.", "--deny-write=.env", "--deny-write=src/generated/x"
 GIT_AT_WORK = """
@@ -59,11 +61,11 @@ def btrfs(mounts):
 
 
 @pytest.fixture(params=["scratch", "btrfs"])
-def world(world, who, request):
+def world(world, who, back_end, request):
     if request.param == "scratch":
         return world
     top = Path(tempfile.mkdtemp(dir=request.getfixturevalue("btrfs")))
-    made = World(top, world.tools, world.uid, world.gid)
+    made = World(top, world.tools, world.uid, world.gid, back_end)
     world.cleanups.enter_context(made.cleanups)
     return made
 
@@ -373,8 +375,6 @@ def test_placeholders_of_earlier_versions_are_removed(world, repository):
 
 LOCKER = """
 import fcntl, os, struct, sys
-
-pytestmark = pytest.mark.placeholders
 for path in ".", ".git", "src", "/dev":
     whole, each = os.open(path, os.O_RDONLY), os.open(path, os.O_RDONLY)
     fcntl.flock(whole, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -5,6 +5,9 @@ import shutil
 import pytest
 
 from inside import expect_inside
+from world import each_back_end
+
+pytestmark = each_back_end
 
 
 def test_the_plan_names_each_rule_and_changes_nothing(world):
@@ -18,7 +21,8 @@ def test_the_plan_names_each_rule_and_changes_nothing(world):
     lines = [" ".join(line.split()) for line in world.run(policy, "--plan").ok().splitlines()]
     for word, name, line in ("create", "new", 2), ("hide", "secret", 3), ("absent", "gone", 3):
         assert f"{word} {world.path(name)} ({world.top}/policy.ini:{line})" in lines
-    assert f"hold {world.path('.claude')} (protected name .claude/commands)" in lines
+    held = world.path(".claude/commands" if world.has_broker else ".claude")
+    assert f"hold {held} (protected name .claude/commands)" in lines
     assert world.snapshot() == before
 
 

@@ -5,7 +5,9 @@ import os
 import pytest
 
 from inside import Inside, expect_inside
-from world import wait_until
+from world import each_back_end, only_placeholders, wait_until
+
+pytestmark = each_back_end
 
 FILES = """.bashrc .bash_profile .zshrc .zprofile .profile .gitconfig .gitmodules .ripgreprc
     .mcp.json .claude/settings.json .claude/settings.local.json""".split()
@@ -21,8 +23,10 @@ def test_existing_names_are_protected_down_to_the_search_depth(world, directory)
     world.write(".gitignore", "*")
     world.host(f"git init -q {directory}").ok()
     inside = Inside(world, "--allow-write=.")
-    inside.expect_protected(*files, f"{directory}/.git/config")
-    inside.expect_fixed(f"{directory}/.git", f"{directory}/.claude", f"{directory}/.git/hooks")
+    inside.expect_read_only(*files, f"{directory}/.git/config")
+    if directory == "." or not world.has_broker:
+        inside.expect_fixed(*files, *(f"{directory}/{name}" for name in
+                                      (".git", ".git/config", ".git/hooks", ".claude")))
     inside.expect(f"""
         create {directory}/.vscode/new             EROFS
         create {directory}/.git/hooks/pre-commit   EROFS
@@ -104,7 +108,10 @@ def test_absent_names_are_held_at_the_top_in_the_working_directory_and_at_home(w
     world.files("elsewhere/")
     inside = Inside(world, "--allow-write", world.top)
     for directory in "..", ".", "~":
-        inside.expect_reserved(*(f"{directory}/{name}" for name in AT_THE_TOP))
+        if world.has_broker:
+            inside.expect(f"symlink . {directory}/.claude EROFS \n mkdir {directory}/.claude ok")
+        names = FILES + DIRECTORIES if world.has_broker else AT_THE_TOP
+        inside.expect_reserved(*(f"{directory}/{name}" for name in names))
     inside.expect("create elsewhere/.bashrc ok")
 
 
@@ -222,7 +229,8 @@ def test_a_planted_commondir_link_gives_no_hidden_text_away(world):
     world.write("~/token", "secret")
     flags = "--allow-write=.", "--deny-read=~/token"
     world.sh("mkdir -p a/.git && ln -s ~/token a/.git/commondir", *flags).ok()
-    assert world.sh("ls a/.git", *flags).ok().split() == ["commondir", "config", "hooks"]
+    placeholders = [] if world.has_broker else ["config", "hooks"]
+    assert world.sh("ls a/.git", *flags).ok().split() == ["commondir", *placeholders]
 
 
 def test_a_link_in_a_read_only_home_protects_its_target(world):
@@ -242,12 +250,18 @@ def test_a_file_that_the_host_puts_in_place_of_a_link_gets_its_mask(world, name,
     inside.leave()
 
 
+def wait_for_placeholder(world, inside, name):
+    if not world.has_broker:
+        wait_until(lambda: inside.attempt(f"rename {name} x") == "EBUSY", "the name is held")
+
+
+@only_placeholders
 def test_a_protected_link_that_the_host_removes_is_held(world):
     world.files("rc")
     world.symlink(".bashrc", "rc")
     inside = Inside(world, "--allow-write=.")
     world.path(".bashrc").unlink()
-    wait_until(lambda: inside.attempt("rename .bashrc x") == "EBUSY", "the name is held")
+    wait_for_placeholder(world, inside, ".bashrc")
     inside.expect_reserved(".bashrc")
     inside.leave()
 
@@ -257,11 +271,12 @@ def test_the_host_can_make_a_scanned_directory_anew(world):
     world.host("git init -q vendor/lib").ok()
     inside = Inside(world, "--allow-write=.", "--deny-write=last")
     world.host("rm -rf vendor examples last").ok()
-    wait_until(lambda: inside.attempt("rename last x") == "EBUSY", "the last name is held")
+    wait_for_placeholder(world, inside, "last")
     world.host("mkdir vendor examples").ok()
     inside.leave()
 
 
+@only_placeholders
 def test_a_repository_whose_work_tree_is_elsewhere_needs_unprotect(world):
     world.host("git init -q . && git config core.worktree ~").ok()
     world.sh("true", "--allow-write=.").refused(".git/commondir", "core.worktree", "unprotect")
@@ -303,7 +318,7 @@ def test_the_parents_of_reserved_names_stay_usable(world):
              (".config/tool/a", ".config/git/ignore", ".local/bin/a", ".local/share/tool/a",
               ".ssh/known_hosts")] + [".github/workflows/ci.yml"]
     assert written(world, names, "--allow-write=~", "--allow-write=.") == names
-    assert world.path("~/.ssh").stat().st_mode & 0o777 == 0o700
+    assert world.has_broker or world.path("~/.ssh").stat().st_mode & 0o777 == 0o700
     assert sorted(os.listdir(world.home)) == [".config", ".local", ".ssh"]
 
 
@@ -336,6 +351,7 @@ def test_the_settings_of_agents_are_reserved_only_at_the_top_of_a_project(world)
     assert written(world, beside, "--allow-write=.", "--allow-write=../outside") == []
 
 
+@only_placeholders
 @pytest.mark.parametrize("script, aside", [
     ("mkdir -p .github/skills/a", ".github/skills.nsbox-aside/a"),
     ("mkdir -p .github/skills/a; chmod 0 .github", ".github.nsbox-aside"),
@@ -405,8 +421,8 @@ def test_submodules_beyond_the_search_depth_are_protected(world):
         {add} update --init --recursive
         git init -q a/b/c/own; (cd a/b/c/own; {COMMIT}); {add} add ./a/b/c/own a/b/c/own""").ok()
     inside = Inside(world, "--allow-write=.")
-    inside.expect_protected("a/b/c/outer/.git", "a/b/c/outer/.gitmodules",
-                            "a/b/c/outer/d/e/f/inner/.git", "a/b/c/own/.git/config")
+    inside.expect_protected("a/b/c/outer/.git", "a/b/c/outer/d/e/f/inner/.git")
+    inside.expect_read_only("a/b/c/outer/.gitmodules", "a/b/c/own/.git/config")
     inside.expect("create a/b/c/outer/d/e/f/inner/file ok")
 
 

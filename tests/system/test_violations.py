@@ -7,6 +7,9 @@ import pytest
 import calls
 from calls import HERE, each_abi
 from kernel import without
+from world import each_back_end
+
+pytestmark = each_back_end
 
 FLAGS = ("--allow-write=.", "--violations")
 WRITE, CREATE = os.O_WRONLY, os.O_WRONLY | os.O_CREAT
@@ -161,6 +164,8 @@ def test_masks(world):
     """
     flags = "--deny-write=.env", "--deny-write=absent", "--deny-read=secret", "--deny-read=token"
     names = [".env", "secret/key", "token", "absent", ".vscode", "sub", ".env", ".env"]
+    if world.has_broker:
+        names.remove("sub")
     assert refused_paths(world, script, *flags) == [f"project/{name}" for name in names]
 
 

@@ -17,9 +17,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, Sequence, TypeVar
 
+import pytest
+
 PYTHON = "/usr/bin/python3"
 PATIENCE = int(os.environ.get("PATIENCE", "30"))  # seconds; only a failing test waits so long
 CHECKOUT = Path(__file__).resolve().parents[2]
+
+# The ways in which nsbox can enforce a policy, and the flags that choose each.
+BACK_ENDS: dict[str, list[str]] = {"broker": [], "placeholders": ["--broker=no"]}
+# A test with no `back_ends` mark runs once, with what nsbox chooses. The closest mark counts.
+each_back_end = pytest.mark.back_ends("broker", "placeholders")
+only_broker = pytest.mark.back_ends("broker")
+only_placeholders = pytest.mark.back_ends("placeholders")
 
 Word = str | bytes | int | Path
 T = TypeVar("T")
@@ -91,11 +100,12 @@ def read_line(fd: int) -> str:
 
 
 class World:
-    def __init__(self, top: Path, tools: Path, uid: int, gid: int) -> None:
+    def __init__(self, top: Path, tools: Path, uid: int, gid: int, back_end: str) -> None:
         self.top, self.tools, self.uid, self.gid = top, tools, uid, gid
         self.is_root = uid == 0
         self.nsbox = tools / "nsbox"
-        self.flags: list[str] = []  # for every run of nsbox
+        self.back_end, self.has_broker = back_end, back_end == "broker"
+        self.flags = list(BACK_ENDS[back_end])  # for every run of nsbox
         self.project = top / "project"
         self.home = self.mkdir(top / "home")
         self.outside = self.mkdir(top / "outside")
@@ -103,7 +113,7 @@ class World:
         self.own(top).chmod(0o755)
         self.env = {
             "HOME": str(self.home),
-            "PATH": f"{tools}:/usr/bin:/bin:/usr/sbin:/sbin",
+            "PATH": f"{tools / back_end}:{tools}:/usr/bin:/bin:/usr/sbin:/sbin",
             "LC_ALL": "C.UTF-8",
             "GIT_CONFIG_NOSYSTEM": "1",
             **{f"GIT_{role}_NAME": "test" for role in ("AUTHOR", "COMMITTER")},
