@@ -12,6 +12,7 @@
 #include <sys/statvfs.h>
 
 #include "launcher/broker/internal.h"
+#include "launcher/placeholder.h"
 #include "launcher/resolve/resolve.h"
 
 enum { MAX_WARNINGS = 20 };
@@ -19,8 +20,11 @@ enum { MAX_WARNINGS = 20 };
 /* Without the broker, a placeholder stands at a reserved name. */
 static bool seems_to_exist(const struct lookup *lookup)
 {
-    return lookup->exists && !(lookup->rule->is_reserved && !lookup->rule->is_brokered &&
-                               S_ISLNK(lookup->status.stx_mode));
+    mode_t mode = lookup->status.stx_mode;
+    bool is_placeholder =
+        S_ISLNK(mode) || (mode == PLACEHOLDER_COMMONDIR_MODE && lookup->use & USE_CREATE);
+    return lookup->exists &&
+           !(lookup->rule->is_reserved && !lookup->rule->is_brokered && is_placeholder);
 }
 
 int natural_error(const struct lookup *lookup)
@@ -47,8 +51,10 @@ bool mount_refuses(const struct lookup *lookup)
 {
     struct statfs mount;
     mode_t type = lookup_type(lookup);
-    if (lookup->rule->is_reserved || lookup->use & USE_REMOVE || !lookup->exists)
+    if (lookup->rule->is_reserved || lookup->use & USE_REMOVE)
         return true;
+    if (!lookup->exists)
+        return fstatfs(lookup->parent, &mount) < 0 || mount.f_flags & ST_RDONLY;
     SCOPED_FD named = lookup->file >= 0
                           ? -1
                           : openat(lookup->parent, lookup->leaf, O_PATH | O_NOFOLLOW | O_CLOEXEC);
