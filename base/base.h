@@ -250,6 +250,8 @@ int message_send(int channel, int type, int value);
 int message_send_fd(int channel, int type, int value, int fd);
 int message_send_fds(int channel, int type, int value, const int *fds, size_t count);
 int message_send_payload(int channel, int type, int value, const void *payload, size_t length);
+int message_send_with_fd(int channel, int type, int value, const void *payload, size_t length,
+                         int fd);
 int message_send_error(int channel, int type, int value, const struct error *error);
 /* Does the same with write(2), which a foreign seccomp filter is likelier to allow than sendmsg. */
 int message_write(int channel, int type, int value, const struct error *error);

@@ -107,6 +107,12 @@ int message_send_payload(int channel, int type, int value, const void *payload, 
     return send_packet(channel, type, value, payload, length, NULL, 0);
 }
 
+int message_send_with_fd(int channel, int type, int value, const void *payload, size_t length,
+                         int fd)
+{
+    return send_packet(channel, type, value, payload, length, &fd, 1);
+}
+
 int message_send_error(int channel, int type, int value, const struct error *error)
 {
     return send_packet(channel, type, value, error, error_size(error), NULL, 0);

@@ -39,11 +39,10 @@ enum connection_state target_enter(struct connection *connection)
 /* ---- The domain lists ---- */
 
 /* A rule that names an address exempts it from the guard, so only harmless ones are proposed. */
-static bool is_worth_allowing(const struct connection *connection)
+bool is_worth_allowing(const struct bridge *bridge, const struct host *host, uint16_t port)
 {
-    const struct host *host = &connection->host;
     return !host->is_address || host_is_loopback(host) ||
-           !guard_objection(&connection->bridge->guard, host, &host->address, connection->port);
+           !guard_objection(&bridge->guard, host, &host->address, port);
 }
 
 enum connection_state decide_enter(struct connection *connection)
@@ -55,7 +54,8 @@ enum connection_state decide_enter(struct connection *connection)
     if (decision.verdict == VERDICT_ALLOW)
         return STATE_INSPECT;
     return reply_denied(connection, decision.reason,
-                        !decision.rule && is_worth_allowing(connection));
+                        !decision.rule && is_worth_allowing(connection->bridge, &connection->host,
+                                                            connection->port));
 }
 
 static const char *asked_request(const struct connection *connection)
@@ -102,7 +102,7 @@ enum connection_state ask_expired(struct connection *connection)
         return reply_denied(
             connection, "request is not on the allow list, and the ask was not answered", false);
     return reply_denied(connection, "host is not on the allow list, and the ask was not answered",
-                        is_worth_allowing(connection));
+                        is_worth_allowing(connection->bridge, &connection->host, connection->port));
 }
 
 /* ---- The address guard ---- */
@@ -182,6 +182,28 @@ static void start_dial(struct connection *connection, struct dial_order order)
     connection->dial = dial_start(&bridge->reactor, &bridge->lookups, &order);
 }
 
+static int refuse_socket(void *context, int family)
+{
+    (void)context;
+    (void)family;
+    errno = ECONNREFUSED;
+    return -1;
+}
+
+/* On a loopback that neighbours share, only a server that the command has opened is dialled. */
+static void aim_at_own_server(const struct loopback *loopback, struct dial_order *order)
+{
+    struct host *host = &order->target.host;
+    struct address address = host->is_address ? host->address : loopback_ipv4;
+    bool is_found = loopback_find_server(loopback, &address, order->target.port);
+    if (!is_found && !host->is_address) {
+        address = loopback_ipv6;
+        is_found = loopback_find_server(loopback, &address, order->target.port);
+    }
+    host_from_address(host, &address);
+    order->open_socket = is_found ? NULL : refuse_socket;
+}
+
 /* The sockets are of the sandbox's own namespace, so this reaches only what the command could. */
 static void start_dial_inside(struct connection *connection, const struct host *host)
 {
@@ -189,6 +211,8 @@ static void start_dial_inside(struct connection *connection, const struct host *
                                .open_socket = open_socket_inside};
     if (host)
         order.target.host = *host;
+    if (connection->bridge->loopback)
+        aim_at_own_server(connection->bridge->loopback, &order);
     start_dial(connection, order);
 }
 

@@ -30,6 +30,9 @@ enum bridge_message {
     BRIDGE_EVENT,        /* The value is a verdict, and the payload a bridge_report. */
     BRIDGE_UPLOAD_CUT,   /* The payload is a bridge_report. */
     BRIDGE_FAILED,       /* The payload is the error that kept the bridge from starting. */
+    /* With no namespace, the broker sends these two. Each has a port and an address. */
+    BRIDGE_MAY_CONNECT, /* It brings a channel for the answer, whose value is an errno or 0. */
+    BRIDGE_CLIENT,      /* It brings the accepted socket. */
 };
 
 enum { HURRY_MS = 1000 };
@@ -129,6 +132,7 @@ struct service {
         SERVICE_DIRECT,    /* The client wants `host` and `port`, and the rules decide. */
         SERVICE_BRIDGED,   /* The client is led to `target`; `port` is the one that it dialled. */
         SERVICE_PUBLISHED, /* The client is on the host, and is led to `port` inside. */
+        SERVICE_HANDOVER,  /* This is no listener, but the channel on which the broker sends. */
     } kind;
     const struct host *host;
     uint16_t port;
@@ -150,11 +154,12 @@ typedef ARRAY(struct listener_spec) listener_specs;
 struct bridge {
     const struct network_plan *plan;
     listener_specs listeners;
-    struct watch control; /* the channel to nsbox */
-    int inside;           /* the channel to init */
-    int tls;              /* the channel to nsbox-tls, or -1 */
-    bool reports;         /* nsbox wants events. */
-    uint32_t restarts;    /* how many bridge processes came before this one */
+    struct watch control;            /* the channel to nsbox */
+    int inside;                      /* the channel to init */
+    const struct loopback *loopback; /* It is NULL unless the sandbox has no namespace. */
+    int tls;                         /* the channel to nsbox-tls, or -1 */
+    bool reports;                    /* nsbox wants events. */
+    uint32_t restarts;               /* how many bridge processes came before this one */
 
     struct rules rules;
     struct address_guard guard;
@@ -258,9 +263,14 @@ typedef enum connection_state state_handler(struct connection *connection);
 typedef enum connection_state event_handler(struct connection *connection,
                                             struct relay_events events);
 
+/* ---- loopback.c ---- */
+
+/* Unlike address_classify, this does not count the NAT64 and 6to4 forms. */
+bool address_is_loopback(const struct address *address);
+
 /* ---- listeners.c ---- */
 
-enum { MAX_LISTENERS = 512 };
+enum { MAX_LISTENERS = 512, DNS_PORT = 53 };
 
 /* Every address in it is local inside. `lo` has the first, and the stub resolver the rest. */
 extern const struct address_range synthetic_range;
@@ -272,7 +282,11 @@ struct bridge_listener {
 };
 
 /* In nsbox: lists the listeners that the command needs at its start, and opens those outside. */
-int listeners_plan(listener_specs *specs, const struct network_plan *plan, struct error *error);
+int listeners_plan(listener_specs *specs, const struct network_plan *plan,
+                   const struct loopback *loopback, struct error *error);
+/* Returns the listener inside that has this TCP port, or NULL. */
+const struct listener_spec *listeners_find(const listener_specs *specs,
+                                           const struct address *address, uint16_t port);
 /* In init: opens the rest, and passes them out. */
 int listeners_send(int channel, listener_specs *specs, struct error *error);
 /* In nsbox: fills in their descriptors. */
@@ -315,7 +329,7 @@ event_handler linger_ready;
 
 /* ---- stub.c ---- */
 
-/* Serves the UDP socket, and keeps at most `max_listeners` open for names. */
+/* Serves the UDP socket, if there is one, and keeps at most `max_listeners` open for names. */
 struct stub *stub_open(struct bridge *bridge, int fd, size_t max_listeners);
 /* Returns the name that `host` stands for if it is a synthetic address, and otherwise `host`. */
 const struct host *stub_real_host(const struct stub *stub, const struct host *host);
@@ -338,6 +352,8 @@ struct request_decision decide_request(const struct connection *connection);
 state_handler target_enter, decide_enter, ask_enter, ask_expired, allowed_enter;
 state_handler dial_inside_enter, resolve_enter, dial_fixed_enter, dial_parent_enter, dial_enter;
 event_handler ask_ready, dial_inside_ready, resolve_ready, dial_ready;
+/* Whether a report may propose to allow the host. */
+bool is_worth_allowing(const struct bridge *bridge, const struct host *host, uint16_t port);
 /* Returns another connection that waits for an answer about the same host and port, or NULL. */
 struct connection *ask_twin(const struct connection *connection);
 
@@ -371,6 +387,10 @@ void connections_answer_once(struct bridge *bridge, enum network_verdict verdict
                              const struct request_rule *rule);
 /* Closes each connection that has nothing left to deliver or has stalled, or else all of them. */
 void connections_drain(struct bridge *bridge, bool is_out_of_time);
+
+/* ---- handover.c ---- */
+
+void handover_start(struct bridge *bridge, const struct listener_spec *spec);
 
 /* ---- process.c ---- */
 

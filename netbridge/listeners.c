@@ -4,22 +4,22 @@
  * out, and the bridge accepts on them while it dials from the host's network. For listeners that
  * are needed later, init hands out unbound sockets, which takes no capability. The bridge can bind
  * them, also below port 1024, because its user owns the sandbox's user namespace.
+ *
+ * With no namespace, the listeners inside are never opened. Their list tells handover.c what the
+ * command should find at each address.
  */
 #include "netbridge/internal.h"
 
 #include <errno.h>
 #include <string.h>
 
-enum { DNS_PORT = 53 };
-
 /* 198.18.0.0/15 is set aside for benchmarks (RFC 2544), so no real host has such an address. */
 const struct address_range synthetic_range = {{{[10] = 0xff, 0xff, 198, 18, 0, 1}}, 96 + 15};
 
 /* ---- Which listeners a plan needs ---- */
 
-/* Returns the listener inside that has this TCP port, or NULL. */
-static const struct listener_spec *find(const listener_specs *specs, const struct address *address,
-                                        uint16_t port)
+const struct listener_spec *listeners_find(const listener_specs *specs,
+                                           const struct address *address, uint16_t port)
 {
     FOR_EACH (spec, specs)
         if (spec->port == port && spec->service.kind != SERVICE_DNS_UDP &&
@@ -41,7 +41,8 @@ static bool add(listener_specs *specs, struct listener_spec spec, const struct a
 {
     spec.address = *address;
     spec.fd = -1;
-    if (spec.service.kind == SERVICE_DIRECT && !spec.range && find(specs, address, spec.port))
+    if (spec.service.kind == SERVICE_DIRECT && !spec.range &&
+        listeners_find(specs, address, spec.port))
         return true;
     if (specs->count == MAX_LISTENERS)
         return false;
@@ -153,9 +154,10 @@ static int plan_published(listener_specs *specs, const struct network_plan *plan
                           struct error *error)
 {
     FOR_EACH (rule, &plan->published) {
-        const struct listener_spec *holder = find(specs, &loopback_ipv4, rule->inside_port);
+        const struct listener_spec *holder =
+            listeners_find(specs, &loopback_ipv4, rule->inside_port);
         if (!holder)
-            holder = find(specs, &loopback_ipv6, rule->inside_port);
+            holder = listeners_find(specs, &loopback_ipv6, rule->inside_port);
         if (holder)
             return fail(error, "%s: cannot publish port %u, which %s holds inside", rule->origin,
                         rule->inside_port, holder->origin);
@@ -237,20 +239,35 @@ static int bind_listener(struct listener_spec *spec, int fd, struct error *error
                       spec->service.kind == SERVICE_PUBLISHED ? "on the host" : "inside");
 }
 
-int listeners_plan(listener_specs *specs, const struct network_plan *plan, struct error *error)
+/* The command's server must be able to have the same port on loopback; see bind_beside_bridge. */
+static int open_published(struct listener_spec *spec, bool shares_port, struct error *error)
 {
+    if (bind_listener(spec, socket_for(spec), error) < 0)
+        return -1;
+    if (shares_port && address_equals(&spec->address, &any_ipv4) &&
+        socket_set(spec->fd, SOL_SOCKET, SO_REUSEPORT, 1) < 0)
+        return fail_errno(error, "%s: cannot share port %u", spec->origin, spec->port);
+    return 0;
+}
+
+int listeners_plan(listener_specs *specs, const struct network_plan *plan,
+                   const struct loopback *loopback, struct error *error)
+{
+    if (loopback)
+        ARRAY_PUSH(specs, (struct listener_spec){.service.kind = SERVICE_HANDOVER,
+                                                 .fd = loopback->channel[1]});
     add_own(specs, SERVICE_PROXY, HTTP_PROXY_PORT);
     add_own(specs, SERVICE_PROXY, SOCKS_PROXY_PORT);
     add_own(specs, SERVICE_DNS_UDP, DNS_PORT);
     if (plan_bridged(specs, plan, error) < 0 || plan_published(specs, plan, error) < 0)
         return -1;
     /* A rule that wants this port has it. No answer is so long that a client needs TCP. */
-    if (!find(specs, &loopback_ipv4, DNS_PORT) && !is_published(specs, DNS_PORT))
+    if (!listeners_find(specs, &loopback_ipv4, DNS_PORT) && !is_published(specs, DNS_PORT))
         add_own(specs, SERVICE_DNS, DNS_PORT);
-    plan_addresses(specs, plan);
+    if (!loopback)
+        plan_addresses(specs, plan);
     FOR_EACH (spec, specs)
-        if (spec->service.kind == SERVICE_PUBLISHED &&
-            bind_listener(spec, socket_for(spec), error) < 0)
+        if (spec->service.kind == SERVICE_PUBLISHED && open_published(spec, loopback, error) < 0)
             return -1;
     return 0;
 }
@@ -377,6 +394,11 @@ void bridge_listen_for_rule(struct bridge *bridge, const struct domain_rule *rul
 {
     listener_specs *specs = &bridge->listeners;
     size_t first = specs->count;
+    if (bridge->loopback) {
+        if (names_loopback_port(&rule->pattern))
+            add_direct(specs, rule, rule->pattern.port);
+        return;
+    }
     add_for_rule(specs, rule, &bridge->rules);
     SCOPED_FD routing = first < specs->count ? bridge_socket_inside(bridge, AF_NETLINK) : -1;
     for (size_t i = first; i < specs->count; i++) {

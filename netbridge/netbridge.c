@@ -25,6 +25,7 @@ struct activation_watch {
 
 struct netbridge {
     const struct network_plan *plan;
+    const struct loopback *loopback; /* It is NULL unless the sandbox has no namespace. */
     listener_specs listeners;
     int outer_end, inner_end; /* of the channel to init */
     int tls;                  /* the channel to nsbox-tls, or -1 */
@@ -57,15 +58,28 @@ static int open_channel(struct netbridge *bridge, struct error *error)
     return 0;
 }
 
-struct netbridge *netbridge_open(const struct network_plan *plan, struct error *error)
+static struct netbridge *open_bridge(const struct network_plan *plan,
+                                     const struct loopback *loopback, struct error *error)
 {
     struct netbridge *bridge = allocate(sizeof *bridge);
     bridge->outer_end = bridge->inner_end = bridge->control.fd = bridge->tls = -1;
     bridge->plan = plan;
-    if (listeners_plan(&bridge->listeners, plan, error) == 0 && open_channel(bridge, error) == 0)
+    bridge->loopback = loopback;
+    if (listeners_plan(&bridge->listeners, plan, loopback, error) == 0 &&
+        (loopback || open_channel(bridge, error) == 0))
         return bridge;
     netbridge_close(bridge, 0);
     return NULL;
+}
+
+struct netbridge *netbridge_open(const struct network_plan *plan, struct error *error)
+{
+    return open_bridge(plan, NULL, error);
+}
+
+struct netbridge *netbridge_open_shared(const struct loopback *loopback, struct error *error)
+{
+    return open_bridge(loopback->plan, loopback, error);
 }
 
 int netbridge_enter(struct netbridge *bridge, struct error *error)
@@ -112,6 +126,7 @@ static int fork_bridge(struct netbridge *bridge)
                              .listeners = bridge->listeners,
                              .control.fd = its_end,
                              .inside = bridge->outer_end,
+                             .loopback = bridge->loopback,
                              .tls = bridge->tls,
                              .reports = bridge->subscriber.notify,
                              .restarts = bridge->deaths};
@@ -222,7 +237,7 @@ int netbridge_watch(struct netbridge *bridge, const struct loop *loop,
                     struct network_subscriber subscriber, struct error *error)
 {
     close_fd(&bridge->inner_end);
-    if (listeners_receive(bridge->outer_end, &bridge->listeners, error) < 0)
+    if (!bridge->loopback && listeners_receive(bridge->outer_end, &bridge->listeners, error) < 0)
         return -1;
     struct tls_process *tls = bridge->plan->inspection.process;
     if (tls && (bridge->tls = tls_await(tls, error)) < 0)

@@ -1,8 +1,11 @@
 /*
  * The only way out of the sandbox's network namespace, as the launcher sees it. Init opens the
  * listeners inside and passes them out. A confined process outside, the bridge, serves them.
+ * With no namespace, the broker brings the bridge its clients instead.
  */
 #pragma once
+
+#include <pthread.h>
 
 #include "base/base.h"
 #include "conf/conf.h"
@@ -49,6 +52,41 @@ int netbridge_explain(struct text *text, const struct network_plan *plan, const 
 /* Appends the network's part of --plan. */
 void netbridge_describe(struct text *text, const struct network_plan *plan);
 
+/* ---- loopback.c: TCP with no network namespace, in filtered mode and with mode = none ---- */
+
+struct loopback {
+    const struct network_plan *plan;
+    int servers, listing; /* an epoll set of the command's listeners, and its file in fdinfo */
+    int channel[2];       /* The broker has the first end, and the bridge the second. */
+    int entrance;         /* This is the broker's own listener, once it needs one. */
+    pthread_mutex_t lock; /* It guards the entrance. */
+};
+
+/* The broker's copy of a socket of the command's. */
+struct loopback_socket {
+    int fd, family;
+    bool is_bound;
+    uint16_t port, aliases;
+};
+
+/* In nsbox, before the broker and the bridge exist. */
+int loopback_open(struct loopback *loopback, const struct network_plan *plan, struct error *error);
+/*
+ * Looks for a server of the command's that answers at this address and port. Replaces the address
+ * with the one to dial, which is also done for 0.0.0.0 and :: if there is no server.
+ */
+bool loopback_find_server(const struct loopback *loopback, struct address *address, uint16_t port);
+/* These four return what the command's own call should, with errno. */
+int loopback_bind(const struct loopback *loopback, struct loopback_socket *socket,
+                  const struct address *wanted, uint16_t port);
+int loopback_listen(const struct loopback *loopback, struct loopback_socket *socket, int backlog);
+/* Connects to a server that loopback_find_server has found. */
+int loopback_connect(const struct loopback_socket *socket, const struct address *address,
+                     uint16_t port);
+/* Connects to the bridge, if that serves the address. */
+int loopback_hand_over(struct loopback *loopback, const struct loopback_socket *socket,
+                       const struct address *address, uint16_t port);
+
 /* ---- A run in filtered mode, in the order of the calls ---- */
 
 struct netbridge;
@@ -58,6 +96,8 @@ struct netbridge;
  * The plan must outlive the result.
  */
 struct netbridge *netbridge_open(const struct network_plan *plan, struct error *error);
+/* Does the same for a sandbox with no network namespace, whose init then has nothing to do. */
+struct netbridge *netbridge_open_shared(const struct loopback *loopback, struct error *error);
 
 /*
  * In init, once `lo` is up. It opens the listeners and passes them out. Returns the channel on

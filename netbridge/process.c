@@ -37,8 +37,12 @@ static int plug_standard_streams(void)
 static int detach(const struct bridge *bridge, pid_t parent, struct error *error)
 {
     sigset_t all;
-    int keep[MAX_LISTENERS + 3] = {bridge->control.fd, bridge->inside, bridge->tls};
+    int keep[MAX_LISTENERS + 5] = {bridge->control.fd, bridge->inside, bridge->tls};
     size_t count = 3;
+    if (bridge->loopback) {
+        keep[count++] = bridge->loopback->servers;
+        keep[count++] = bridge->loopback->listing;
+    }
     FOR_EACH (spec, &bridge->listeners)
         keep[count++] = spec->fd;
     if (sigfillset(&all) < 0 || sigprocmask(SIG_SETMASK, &all, NULL) < 0 || setsid() < 0 ||
@@ -222,6 +226,8 @@ static int bridge_open(struct bridge *bridge, struct error *error)
             (void)socket_set(spec->fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, 1);
         if (spec->service.kind == SERVICE_DNS_UDP)
             bridge->stub = stub_open(bridge, spec->fd, (size_t)for_names);
+        else if (spec->service.kind == SERVICE_HANDOVER)
+            handover_start(bridge, spec);
         else if (spec->fd >= 0)
             bridge_listen(bridge, spec);
     }

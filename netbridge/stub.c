@@ -136,7 +136,8 @@ static const struct address *address_for(struct stub *stub, const struct host *n
 {
     struct mapping *mapping = mapping_for(stub, name);
     list_remove(&mapping->node);
-    open_listeners(stub, mapping);
+    if (!stub->bridge->loopback)
+        open_listeners(stub, mapping);
     list_append(&stub->mappings, &mapping->node);
     return &mapping->address;
 }
@@ -250,6 +251,6 @@ struct stub *stub_open(struct bridge *bridge, int fd, size_t max_listeners)
                           .addresses_given = bridge->restarts * ADDRESSES_PER_RESTART,
                           .listener_room = max_listeners};
     list_init(&stub->mappings);
-    reactor_watch(&bridge->reactor, &stub->watch, EPOLLIN);
+    reactor_watch(&bridge->reactor, &stub->watch, fd < 0 ? 0 : EPOLLIN);
     return stub;
 }

@@ -84,6 +84,8 @@ void acceptor_open(struct acceptor *acceptor, struct reactor *reactor, long desc
 /* Call this once for each accepted client, when its connection has ended. */
 void acceptor_release(struct acceptor *acceptor);
 void listener_start(struct listener *listener, struct acceptor *acceptor, int fd);
+/* Stops watching it until a connection has ended. */
+void listener_pause(struct listener *listener);
 void listener_close(struct listener *listener);
 
 /* A signalfd for those of HUP, INT, QUIT and TERM that are not ignored. It blocks them. */

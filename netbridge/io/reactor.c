@@ -146,7 +146,7 @@ void acceptor_release(struct acceptor *acceptor)
     resume_listeners(acceptor);
 }
 
-static void pause_listener(struct listener *listener)
+void listener_pause(struct listener *listener)
 {
     reactor_watch(listener->acceptor->reactor, &listener->watch, 0);
     list_append(&listener->acceptor->paused, &listener->node);
@@ -158,7 +158,7 @@ static void client_waits(struct watch *watch, uint32_t events)
     struct listener *listener = CONTAINER_OF(watch, struct listener, watch);
     struct acceptor *acceptor = listener->acceptor;
     if (acceptor->room <= 0) {
-        pause_listener(listener);
+        listener_pause(listener);
         return;
     }
     int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
@@ -166,7 +166,7 @@ static void client_waits(struct watch *watch, uint32_t events)
         acceptor->room--;
         acceptor->accepted(listener, fd);
     } else if (errno != EAGAIN && errno != ECONNABORTED) { /* Descriptors or memory ran out. */
-        pause_listener(listener);
+        listener_pause(listener);
         timer_start(acceptor->reactor, &acceptor->retry, DELAY_RETRY, retry);
     }
 }

@@ -1,0 +1,85 @@
+/*
+ * The bridge's side of loopback.c. With no network namespace it has no listeners inside. The broker
+ * asks it about each address that the command dials, and then passes it the accepted socket.
+ */
+#include "netbridge/internal.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* Whichever name server /etc/resolv.conf names, the stub resolver answers in its place. */
+static bool is_for_stub(const struct bridge *bridge, const struct host *host, uint16_t port)
+{
+    const struct domain_rule *rule = rule_matching(&bridge->rules.allowed, host, port);
+    return port == DNS_PORT && host->is_address && !(rule && rule->pattern.port);
+}
+
+/* Returns false if nothing would listen there. `dialled` must outlive the service. */
+static bool find_service(const struct bridge *bridge, const struct host *dialled, uint16_t port,
+                         struct service *service)
+{
+    const struct address *address = &dialled->address;
+    const struct host *host = stub_real_host(bridge->stub, dialled);
+    const struct listener_spec *spec = listeners_find(&bridge->listeners, address, port);
+    *service = spec ? spec->service : (struct service){SERVICE_DIRECT, host, port, NULL};
+    if (!service->host)
+        service->host = dialled;
+    if (spec)
+        return true;
+    if (is_for_stub(bridge, host, port)) {
+        service->kind = SERVICE_DNS;
+        return true;
+    }
+    bool is_forgotten = host == dialled && address_in_range(address, &synthetic_range) &&
+                        !rule_naming(&bridge->rules.allowed, host, port);
+    return !address_is_loopback(address) && !is_forgotten;
+}
+
+/* Returns the errno of the command's connect(2). An allowed connection is decided again later. */
+static int answer_for(const struct bridge *bridge, const struct service *service)
+{
+    const struct host *host = service->host;
+    if (service->kind != SERVICE_DIRECT)
+        return 0;
+    struct decision decision = rules_decide(&bridge->rules, host, service->port);
+    if (decision.verdict != VERDICT_DENY)
+        return 0;
+    bool can_be_allowed = !decision.rule && is_worth_allowing(bridge, host, service->port);
+    bridge_report(bridge, &(struct network_event){VERDICT_DENY, host->name, service->port,
+                                                  decision.reason, can_be_allowed, NULL});
+    return host->is_address ? ENETUNREACH : ECONNREFUSED;
+}
+
+static void message_came(struct watch *watch, uint32_t events)
+{
+    (void)events;
+    struct listener *listener = CONTAINER_OF(watch, struct listener, watch);
+    struct bridge *bridge = CONTAINER_OF(listener->acceptor, struct bridge, acceptor);
+    struct message message;
+    struct address address;
+    struct host dialled;
+    struct service service;
+    SCOPED_FD fd = -1;
+    if (bridge->acceptor.room <= 0) {
+        listener_pause(listener);
+        return;
+    }
+    if (message_receive(watch->fd, &message, &fd, 1) < 0 || fd < 0 ||
+        message.length != sizeof address)
+        return;
+    memcpy(&address, message.payload, sizeof address);
+    host_from_address(&dialled, &address);
+    bool is_served = find_service(bridge, &dialled, (uint16_t)message.value, &service);
+    if (message.type == BRIDGE_MAY_CONNECT) {
+        (void)message_send(fd, BRIDGE_MAY_CONNECT,
+                           is_served ? answer_for(bridge, &service) : ECONNREFUSED);
+    } else if (is_served) {
+        bridge->acceptor.room--;
+        connection_open(bridge, take_fd(&fd), &service);
+    }
+}
+
+void handover_start(struct bridge *bridge, const struct listener_spec *spec)
+{
+    bridge_listen(bridge, spec)->listener.watch.ready = message_came;
+}
