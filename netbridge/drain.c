@@ -95,9 +95,12 @@ static int check_request(struct connection *connection)
 /* nsbox-tls does the delivering, and closes the channel or sends word when it is done. */
 static int check_inspected(struct connection *connection)
 {
+    int flags = connection->request ? connection->request->flags : 0;
     if (connection->state == STATE_ASK || connection->drain.is_delivered)
         return 0;
-    return connection->state == STATE_INSPECTED ? STALL_LIMIT_MS : REQUEST_LIMIT_MS;
+    if (!(flags & REQUEST_NEEDS_SERVER))
+        return STALL_LIMIT_MS;
+    return flags & REQUEST_HAS_BODY ? DIAL_LIMIT_MS : REQUEST_LIMIT_MS;
 }
 
 static int check(struct connection *connection, int64_t now)
@@ -122,9 +125,11 @@ enum connection_state drain_check(struct connection *connection, bool is_out_of_
     if (!limit)
         return is_whole(connection) ? STATE_CLOSED : STATE_ABORTED;
     bool is_stalled = now - connection->drain.moved_at > limit;
-    if (connection->state == STATE_INSPECTED && !is_out_of_time && !is_stalled)
-        return STATE_SAME;
-    connection->drain.is_owed |= connection->state == STATE_INSPECTED;
+    if (connection->protocol == PROTOCOL_INSPECTED) {
+        if (!is_out_of_time && !is_stalled)
+            return STATE_SAME;
+        connection->drain.is_owed = is_stalled && limit != REQUEST_LIMIT_MS;
+    }
     if (is_out_of_time) {
         report_cut(connection, "nsbox had to end");
         return STATE_ABORTED;

@@ -139,6 +139,8 @@ enum connection_state inspected_ready(struct connection *connection, struct rela
         report_refusal(connection, message.payload, false);
     else if (message.type == TLS_MISPLACED)
         report_placeholders(connection, message.payload);
+    else if (message.type == TLS_CONNECTED && connection->request)
+        connection->request->flags &= ~REQUEST_NEEDS_SERVER;
     else
         connection->drain.is_delivered = true;
     return STATE_SAME;

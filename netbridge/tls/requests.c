@@ -73,6 +73,7 @@ void request_summarize(struct request_summary *summary, const struct http_reques
         snprintf(summary->line, sizeof summary->line, "%.*s %.*s", (int)request->method.length,
                  request->method.bytes, (int)path.length, path.bytes);
     summary->flags = (size_t)length < sizeof summary->line ? 0 : REQUEST_IS_TOO_LONG;
+    summary->flags |= request->head.body.state == BODY_COMPLETE ? 0 : REQUEST_HAS_BODY;
     struct http_field field;
     for (struct span rest = request->head.fields; http_take_field(&rest, &field);)
         if (is_override(field.name))

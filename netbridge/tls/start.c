@@ -182,15 +182,21 @@ static void conceal(struct invocation *invocation, char **arguments, char *value
     memcpy(value, placeholder, strlen(value)); // NOLINT(bugprone-not-null-terminated-result)
 }
 
+static char *value_of(const struct secret_rule *rule)
+{
+    char *value = getenv(rule->name);
+    return value ? value : "";
+}
+
 /* Gives the rule its placeholder, unless the variable is unset. An earlier rule may have it. */
 static int choose_placeholder(struct policy *policy, struct secret_rule *rule, struct error *error)
 {
-    const char *value = getenv(rule->name);
+    const char *value = value_of(rule);
     bool is_first = true;
     for (struct secret_rule *other = policy->network.inspection.secrets.items; other < rule;
          other++) {
         is_first &= strcmp(other->name, rule->name) != 0;
-        if (other->placeholder && value && strcmp(getenv(other->name), value) == 0)
+        if (other->placeholder && strcmp(value_of(other), value) == 0)
             rule->placeholder = other->placeholder;
     }
     FOR_EACH (variable, &policy->process.set_env)
@@ -199,7 +205,7 @@ static int choose_placeholder(struct policy *policy, struct secret_rule *rule, s
                         "%s: set_env must not set the secret %s; put its value in nsbox's "
                         "own environment",
                         rule->origin, rule->name);
-    if (!value || !*value) {
+    if (!*value) {
         if (is_first && policy->network.inspection.process)
             print_warning("%s: the secret %s is not set", rule->origin, rule->name);
         return 0;
@@ -242,13 +248,13 @@ static int hide_secrets(struct invocation *invocation, char **arguments, struct 
         while (first->placeholder != rule->placeholder)
             first++;
         if (rule->placeholder && rule == first && rules->process &&
-            send_secret(rules->process->channel, rules, getenv(rule->name), rule->placeholder,
-                        error) < 0)
+            send_secret(rules->process->channel, rules, value_of(rule), rule->placeholder, error) <
+                0)
             return -1;
     }
     FOR_EACH (rule, &rules->secrets)
         if (rule->placeholder)
-            conceal(invocation, arguments, getenv(rule->name), rule->placeholder);
+            conceal(invocation, arguments, value_of(rule), rule->placeholder);
     FOR_EACH (rule, &rules->secrets)
         if (rule->placeholder)
             ARRAY_PUSH(&policy->process.set_env,

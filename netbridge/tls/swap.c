@@ -18,6 +18,8 @@
 
 /* The base64 of a shorter secret would turn up in any long download by chance. */
 enum { MIN_BASE64_SECRET = 8 };
+/* A part this long can be neither guessed nor taken for an ordinary word. */
+enum { MIN_PART = 12 };
 
 /* These ask for a response in another encoding (RFC 9110, section 12.5; RFC 7692). */
 static const char *const encoding_fields[] = {
@@ -41,16 +43,32 @@ static const char *find(struct span haystack, const char *needle)
 
 /* ---- The spellings of a secret ---- */
 
-enum encoding { AS_IT_IS, PERCENT, PERCENT_LOWER, JSON, JSON_SLASHES, ENCODING_COUNT };
+enum encoding {
+    AS_IT_IS,
+    PERCENT,
+    PERCENT_LOWER,
+    JSON,
+    JSON_SLASHES,
+    LOWER_CASE,
+    UPPER_CASE,
+    ENCODING_COUNT
+};
+
+static bool is_unreserved(char byte)
+{
+    return isalnum((uint8_t)byte) || (byte && strchr("-._~", byte));
+}
 
 static void add_encoded(struct text *text, const char *value, enum encoding encoding)
 {
     for (; *value; value++) {
-        bool is_unreserved = isalnum((uint8_t)*value) || strchr("-._~", *value);
-        if (encoding == PERCENT && !is_unreserved)
+        if (encoding == PERCENT && !is_unreserved(*value))
             text_printf(text, "%%%02X", (uint8_t)*value);
-        else if (encoding == PERCENT_LOWER && !is_unreserved)
+        else if (encoding == PERCENT_LOWER && !is_unreserved(*value))
             text_printf(text, "%%%02x", (uint8_t)*value);
+        else if (encoding >= LOWER_CASE)
+            text_add_bytes(text,
+                           &(char){(char)(encoding == LOWER_CASE ? tolower : toupper)(*value)}, 1);
         else if (encoding >= JSON && strchr(encoding == JSON ? "\"\\" : "\"\\/", *value))
             text_printf(text, "\\%c", *value);
         else
@@ -60,7 +78,7 @@ static void add_encoded(struct text *text, const char *value, enum encoding enco
 
 static bool is_usual_in_tokens(char byte)
 {
-    return isalnum((uint8_t)byte) || (byte && strchr("-._~+/=%\\", byte));
+    return is_unreserved(byte) || (byte && strchr("+/=%\\", byte));
 }
 
 static void add_spelling(struct scrubber *scrubber, struct span secret, struct span replacement)
@@ -90,10 +108,26 @@ static struct span base64_inside(struct text *digits, const char *string, int of
     return (struct span){digits->bytes + first, end - first};
 }
 
+/* However a server escapes the punctuation, in HTML for one, it leaves what lies between. */
+static void add_parts(struct scrubber *scrubber, const struct secret *secret)
+{
+    size_t length = MIN(strlen(secret->value), strlen(secret->placeholder));
+    for (size_t start = 0, end = 0; end <= length; end++) {
+        if (is_unreserved(secret->value[end]))
+            continue;
+        if (end - start >= MIN_PART)
+            add_spelling(scrubber, (struct span){secret->value + start, end - start},
+                         (struct span){secret->placeholder + start, end - start});
+        start = end + 1;
+    }
+}
+
 void scrubber_add(struct scrubber *scrubber, const struct secret *secret)
 {
     struct text value = {0}, placeholder = {0};
-    for (enum encoding encoding = AS_IT_IS; encoding < ENCODING_COUNT; encoding++) {
+    bool is_long = strlen(secret->value) >= MIN_PART;
+    for (enum encoding encoding = AS_IT_IS; encoding < (is_long ? ENCODING_COUNT : LOWER_CASE);
+         encoding++) {
         text_cut(&value, 0);
         add_encoded(&value, secret->value, encoding);
         add_spelling(scrubber, span_of_text(&value), span_of(secret->placeholder));
@@ -101,6 +135,7 @@ void scrubber_add(struct scrubber *scrubber, const struct secret *secret)
     for (int offset = 0; offset < 3 && strlen(secret->value) >= MIN_BASE64_SECRET; offset++)
         add_spelling(scrubber, base64_inside(&value, secret->value, offset),
                      base64_inside(&placeholder, secret->placeholder, offset));
+    add_parts(scrubber, secret);
     text_free(&value);
     text_free(&placeholder);
 }

@@ -38,6 +38,7 @@ enum tls_message {
     TLS_REQUEST,   /* The payload is "METHOD PATH", and the value a set of request_flags. */
     TLS_REFUSED,   /* The payload is a reason to report, and the value 1 if for that request. */
     TLS_MISPLACED, /* The payload is a placeholder that was sent on as it is. */
+    TLS_CONNECTED, /* The server that TLS_ALLOWED brought is ready for the request. */
     TLS_DELIVERED, /* The client has closed its side, and all that it sent has been passed on. */
 };
 
@@ -55,6 +56,7 @@ enum request_flags {
     REQUEST_HAS_OVERRIDE =
         1 << 2, /* A field such as X-HTTP-Method-Override belies its first line. */
     REQUEST_IS_TOO_LONG = 1 << 3,
+    REQUEST_HAS_BODY = 1 << 4,
 };
 
 /* ---- start.c: nsbox's side ---- */

@@ -4,6 +4,7 @@
  * and a server sees no odd chunk that it might read differently. Trailers are dropped.
  */
 #include <string.h>
+#include <strings.h>
 #include <sys/param.h>
 
 #include "netbridge/tls/tls.h"
@@ -188,6 +189,24 @@ void transfer_free(struct transfer *transfer)
 
 /* ---- The head of a response ---- */
 
+/* Some servers answer in any character set that Accept names, such as UTF-16 or EBCDIC. */
+static bool is_like_ascii(struct span type)
+{
+    static const char *const families[] = {
+        "utf-8",       "utf8",      "us-ascii", "ascii", "iso-8859", "iso8859", "latin",
+        "windows-125", "shift_jis", "euc-",     "gb",    "big5",     "koi8",    "binary"};
+    struct text text = {0};
+    text_add_bytes(&text, type.bytes, type.length);
+    const char *name = strcasestr(text.bytes, "charset=");
+    bool is_known = !name;
+    if (name)
+        name += strlen("charset=") + strspn(name + strlen("charset="), "\" ");
+    for (size_t i = 0; i < COUNT_OF(families) && !is_known; i++)
+        is_known = strncasecmp(name, families[i], strlen(families[i])) == 0;
+    text_free(&text);
+    return is_known;
+}
+
 static bool is_encoded(const struct http_response *response, bool is_scrubbed)
 {
     struct http_field field;
@@ -198,6 +217,8 @@ static bool is_encoded(const struct http_response *response, bool is_scrubbed)
             return true;
         if (is_scrubbed && span_is_word(field.name, "content-encoding") && field.value.length &&
             !span_is_word(field.value, "identity"))
+            return true;
+        if (is_scrubbed && span_is_word(field.name, "content-type") && !is_like_ascii(field.value))
             return true;
     }
     return false;
@@ -223,7 +244,7 @@ const char *transfer_response(struct transfer *transfer, const struct http_reque
     transfer->body = http_method_is(request, "HEAD") ? (struct body){0} : response->head.body;
     transfer->framing = transfer->body.state == BODY_CHUNKED ? FRAMING_CHUNKED : FRAMING_NONE;
     if (transfer->body.state != BODY_COMPLETE && is_encoded(response, scrubber))
-        return "the server compressed its response unasked, so nsbox cannot inspect it";
+        return "the response is compressed or encoded in a way that nsbox cannot inspect";
     if (response->status == HTTP_SWITCHING) {
         if (!request->head.upgrades)
             return "the server switched to a protocol that nsbox cannot inspect";

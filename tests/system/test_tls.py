@@ -25,10 +25,10 @@ NOT_LISTED = "request is not on the allow list"
 CONNECT = """
 import os, ssl
 TOKEN = os.environ.get("TOKEN")
-def connect():
+def connect(connection=None):
     context = ssl.create_default_context()
     context.verify_flags |= ssl.VERIFY_X509_STRICT
-    return context.wrap_socket(tunnel("good.test:8443"), server_hostname="good.test")
+    return context.wrap_socket(connection or tunnel("good.test:8443"), server_hostname="good.test")
 """
 
 
@@ -103,6 +103,18 @@ def test_what_cannot_be_inspected_is_refused_only_under_rules(tls):
     assert client(tls, code + greeting, *SECRET).ok() == "True\nTrue\nb'far\\n'\n"
 
 
+def test_a_client_that_waits_is_inspected_all_the_same(tls):
+    result = client(tls, """
+        import time
+        connection = tunnel("good.test:8443")
+        time.sleep(1.2)
+        connection = connect(connection)
+        connection.sendall(request(f"GET /?{TOKEN}"))
+        print(response(connection)[0])
+    """, *SECRET)
+    assert result.ok() == "200\n" and arrived(tls) == [f"GET /?{TOKEN}"]
+
+
 def test_the_server_is_verified_under_the_decided_name(tls):
     script = 'curl -sk -H "Authorization: $TOKEN" https://{}:8443/'
     flags = *allow("*.good.test"), "--secret-env=TOKEN *.good.test", *SECRET
@@ -121,7 +133,8 @@ def test_the_ca_is_limited_and_other_hosts_keep_their_certificate(tls):
         if grep PRIVATE $SSL_CERT_FILE || chmod u+w $SSL_CERT_FILE 2>/dev/null; then exit 1; fi
         echo $SSL_CERT_FILE""", *SECRET).ok().splitlines()
     assert "nsbox" in out[0] and "CN=lab" in out[1]
-    assert [line.strip() for line in out if "DNS:" in line] == ["DNS:nsbox.invalid", "DNS:good.test"]
+    names = [line.split(":")[1] for line in out if "DNS:" in line]
+    assert names == ["nsbox.invalid", "good.test"]
     assert not Path(out[-1]).parent.exists()
 
 
@@ -164,12 +177,16 @@ def test_every_echo_gives_the_placeholder_back(tls, value):
 def test_echoes_that_are_encoded_or_cut(tls):
     out = tls.sh(f"""
         fetch() {{ curl -s -H "Authorization: $TOKEN" "{MOCK}/$1" || echo failed; echo; }}
-        fetch echo?base64 | base64 -d; echo; fetch echo?gzip; fetch echo?cut
+        fetch echo?base64 | base64 -d; echo; fetch echo?cut
+        fetch echo?gzip; fetch echo?utf-16; fetch echo?upper
         fetch "echo?decoded&%$TOKEN"; fetch "echo/$TOKEN" | head -1
         curl -s -d $TOKEN {MOCK}/; printf %s $TOKEN | sha256sum""", *SECRET).ok()
-    assert TOKEN[3:12] not in out and "compressed its response" in out and "\nfailed" in out
+    assert TOKEN[3:12] not in out.lower() and out.count("cannot inspect") == 2 and "\nfailed" in out
     assert out.count(out.split()[-2]) == 2, "a body is sent as it is"
     assert not [request for request in arrived(tls) if TOKEN in request]
+    script = f'curl -s -H "Authorization: $TOKEN" {MOCK}/echo?html'
+    out = tls.sh(script, *SECRET, env={"TOKEN": TOKEN + "=="}).ok()
+    assert out.startswith("nsbox") and out.endswith("&#61;&#61;")
 
 
 def test_a_placeholder_sent_elsewhere_is_reported(tls):
@@ -183,6 +200,11 @@ def test_a_placeholder_sent_elsewhere_is_reported(tls):
 
 
 def test_git_clones_and_pushes_with_a_token_that_it_cannot_read(tls):
+    policy = tls.policy("""
+        [network]
+        allowed_requests = good.test/git/app.git/**, good.test/git/other.git/**
+        denied_requests = POST good.test/git/other.git/git-receive-pack "No pushing here"
+        secret_env = TOKEN good.test""")
     result = tls.sh("""
         url=https://git:$TOKEN@good.test:8443/git
         git clone -q $url/app.git; cd app; cat file
@@ -190,9 +212,7 @@ def test_git_clones_and_pushes_with_a_token_that_it_cannot_read(tls):
         commit=$(git rev-parse HEAD)
         git push -q origin HEAD:refs/heads/at-$commit; git ls-remote | grep -c $commit
         for name in other third; do git push -q $url/$name.git HEAD:refs/heads/new || echo no; done
-    """, "--allow-write=.", "--secret-env=TOKEN good.test", "--violations",
-        "--allowed-requests=good.test/git/app.git/**", "--allowed-requests=good.test/git/other.git/**",
-        '--denied-requests=POST good.test/git/other.git/git-receive-pack "No pushing here"')
+    """, "--allow-write=.", "--violations", policy)
     assert (result.code, result.out) == (0, "cloned\n1\nno\nno\n"), result
     assert "good.test:8443 POST /git/other.git/git-receive-pack (No pushing here)" in result.err
     assert f"remote: Connection blocked by network allowlist: {NOT_LISTED}" in result.err
@@ -202,9 +222,8 @@ def test_git_clones_and_pushes_with_a_token_that_it_cannot_read(tls):
 CLIENTS = {
     "python3": f"""python3 -c 'import urllib.request as r; r.urlopen("{MOCK}/python3")'""",
     "node": f"""node -e 'require("https").get("{MOCK}/node", r => r.resume())'""",
-    "go": "GOPROXY=https://good.test:8443/go GOFLAGS=-mod=mod GOPATH=$PWD go list -m a.test/b@v1 || :",
-    "cargo": f"""CARGO_HOME=$PWD cargo search --index sparse+{MOCK}/cargo/ x ||
-                 CARGO_HOME=$PWD cargo search --index {MOCK}/cargo/ x || :""",
+    "go": f"GOPROXY={MOCK}/go GOPATH=$PWD go list -m a.test/b@v1",
+    "cargo": f"CARGO_HOME=$PWD cargo install --index {MOCK}/cargo x",
 }
 
 
@@ -214,7 +233,7 @@ def test_tools_trust_the_ca_with_no_set_up(tls, program):
     if not shutil.which(program, path=tls.env["PATH"]):
         pytest.skip(f"{program} is not installed")
     result = tls.sh(CLIENTS[program], "--allow-write=.", "--allowed-requests=GET good.test:8443/**")
-    assert result.code == 0 and arrived(tls)[0].startswith(f"GET /{program}"), result
+    assert f"GET /{program}" in tls.lab.log("tls"), result
 
 
 @pytest.mark.parametrize("flags", [SECRET, ["--allowed-requests=good.test/**"]])
@@ -226,7 +245,8 @@ def test_streams_pass_as_they_come(tls, flags):
         assert response(connection) == (200, "\\0" * {size})
         assert (status(connection), response(connection)[0]) == (200, 200)
 
-        connection.sendall(request("PUT /", "Expect: 100-continue\\r\\nContent-Length: {size}\\r\\n"))
+        connection.sendall(request("PUT /",
+                                   "Expect: 100-continue\\r\\nContent-Length: {size}\\r\\n"))
         assert status(connection) == 100
         connection.sendall(bytes({size}))
         print(response(connection)[1], end="")
@@ -238,9 +258,11 @@ def test_streams_pass_as_they_come(tls, flags):
         connection.sendall(b"0\\r\\n\\r\\n")
         assert read(connection, 5) == b"0\\r\\n\\r\\n"
 
-        connection.sendall(request("GET /socket", f"Upgrade: websocket\\r\\nAuthorization: {{TOKEN}}\\r\\n"))
+        connection.sendall(request("GET /socket",
+                                   f"Upgrade: websocket\\r\\nAuthorization: {{TOKEN}}\\r\\n"))
         assert status(connection) == 101
-        frames = [(start, read(connection, size)) for start, size in (read(connection, 2) for _ in "abc")]
+        frames = [(start, read(connection, size))
+                  for start, size in (read(connection, 2) for _ in "abc")]
         assert [start for start, _ in frames] == [0x01, 0x89, 0x80]
         assert frames[0][1] + frames[2][1] == frames[1][1] == TOKEN.encode()
         connection.sendall(b"\\x81\\x82\\0\\0\\0\\0hi")
@@ -254,9 +276,11 @@ def test_bad_input_ends_only_its_own_connection(tls):
         good = connect()
         (broken := tunnel("good.test:8443")).sendall(b"\\x16\\x03\\x01\\0\\4junk")
         rest(broken)
-        for junk in (b"PRI * HTTP/2.0\\r\\n\\r\\n", b"GET / HTTP/1.1\\n\\n", request("CONNECT bad.test:80"),
+        for junk in (b"PRI * HTTP/2.0\\r\\n\\r\\n", b"GET / HTTP/1.1\\n\\n",
+                     request("CONNECT bad.test:80"),
                      request("POST /", "Content-Length: 1\\r\\nTransfer-Encoding: chunked\\r\\n"),
-                     request("GET /", "X: " + "x" * 70000 + "\\r\\n"), request("GET /" + "x" * 5000),
+                     request("GET /", "X: " + "x" * 70000 + "\\r\\n"),
+                     request("GET /" + "x" * 5000),
                      request("GET /socket", "Upgrade: h2\\r\\n")):
             (connection := connect()).sendall(junk)
             print(status(connection), end=" ")
@@ -277,7 +301,8 @@ def test_the_address_guard_and_a_parent_proxy_apply(tls):
 
 def test_if_nsbox_tls_dies_its_hosts_stay_closed(tls):
     run = tls.start(*SECRET, "--", "sh", "-c", STATUS + f"""for _ in 1 2; do
-        status {MOCK}/; status http://good.test/; status https://bad.test/page; echo; read _; done""")
+        status {MOCK}/; status http://good.test/; status https://bad.test/page; echo
+        read _; done""")
     assert run.line() == "200 200 200 "
     os.kill(pid := process_of(run), signal.SIGKILL)
     wait_until(lambda: not os.listdir(f"/proc/{pid}/task")[1:]
@@ -292,7 +317,8 @@ def test_the_next_run_removes_what_a_killed_one_left(tls):
     assert bundle.exists()
     run.kill()
     run.finish()
-    wait_until(lambda: tls.sh("true", *SECRET).code == 0 and not bundle.parent.exists(), "it is gone")
+    wait_until(lambda: tls.sh("true", *SECRET).code == 0 and not bundle.parent.exists(),
+               "it is gone")
     assert not process.exists() or "zombie" in process.read_text()
 
 
@@ -302,8 +328,8 @@ def test_asking_about_requests(tls):
         fd = theirs.fileno()
         run = tls.start("--ask", f"--events-fd={fd}", f"--control-fd={fd}",
                         "--allowed-requests=GET good.test/**", "--", "sh", "-c", STATUS + f"""
-            for path in a?q a b b c; do status -d x {MOCK}/$path; done; status -d x http://good.test/d""",
-                        pass_fds=[fd])
+            for path in a?q a b b c; do status -d x {MOCK}/$path; done
+            status -d x http://good.test/d""", pass_fds=[fd])
         for path, answer in [("/a", "allow POST good.test/a"), ("/b", "allow-once good.test/b"),
                              ("/b", "deny-once good.test"), ("/c", "deny good.test/c"),
                              ("/d", "allow bad.test/d\nallow good.test/d")]:

@@ -55,8 +55,8 @@ class Https(socketserver.StreamRequestHandler):
                 return
 
     def answer(self, body, fields=b"", status=b"200 OK"):
-        self.wfile.write(b"HTTP/1.1 %s\r\n%sContent-Length: %d\r\n\r\n" % (status, fields, len(body))
-                         + (b"" if self.method == "HEAD" else body))
+        head = b"HTTP/1.1 %s\r\n%sContent-Length: %d\r\n\r\n" % (status, fields, len(body))
+        self.wfile.write(head + (b"" if self.method == "HEAD" else body))
 
     def start_chunks(self):
         self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
@@ -84,11 +84,15 @@ class Https(socketserver.StreamRequestHandler):
             self.request.shutdown(2)
         elif how == "gzip" or "gzip" in self.fields.get("accept-encoding", ""):
             self.answer(gzip.compress(head), b"Content-Encoding: gzip\r\n")
+        elif how == "utf-16":
+            self.answer(head.decode().encode(how), b"Content-Type: text/plain; charset=UTF-16\r\n")
         elif how == "redirect":
             self.wfile.write(b"HTTP/1.1 103 %s\r\n\r\n" % credentials)
             self.answer(b"", b"Location: /next?%s\r\n" % self.query.encode(), b"302 " + credentials)
         else:
             self.answer({"base64": base64.b64encode(b"x" + credentials),
+                         "upper": credentials.upper(),
+                         "html": credentials.replace(b"=", b"&#61;"),
                          "decoded": unquote(self.query).encode(),
                          "json": credentials.replace(b'"', b'\\"').replace(b"/", b"\\/")}
                         .get(how, head))

@@ -252,8 +252,10 @@ static bool obtain_server(struct session *session, struct exchange *exchange,
     peer_open(server, take_fd(&fd));
     if (!session->client.tls ||
         peer_start_tls(server, tls_for_server(session->settings->authority, &session->target.host),
-                       now_ms() + PEER_MS))
+                       now_ms() + PEER_MS)) {
+        send_to_bridge(session, TLS_CONNECTED, 0, "");
         return true;
+    }
     struct error error;
     fail(&error, "TLS with the server failed: %s", tls_failure(server->tls));
     return refuse_server(session, exchange, error.text);
@@ -359,32 +361,54 @@ static void serve_requests(struct session *session)
 }
 
 /* The bridge allows this only to a host that has a secret and no request rule, as for SSH. */
+static bool connect_for_stream(struct session *session)
+{
+    struct request_summary summary = {.flags = REQUEST_IS_OPAQUE};
+    return obtain_server(session, &(struct exchange){0}, &summary) || abort_client(session);
+}
+
 static void serve_stream(struct session *session)
 {
     struct exchange exchange = {.up.body.state = BODY_UNTIL_CLOSE,
                                 .down.body.state = BODY_UNTIL_CLOSE,
                                 .is_answered = true};
-    if (obtain_server(session, &exchange, &(struct request_summary){.flags = REQUEST_IS_OPAQUE}))
+    if (session->server.fd >= 0 || connect_for_stream(session))
         relay(session, &exchange);
-    else
-        abort_client(session);
 }
 
 /* ---- The first bytes ---- */
 
 enum protocol { SPEAKS_NOTHING, SPEAKS_TLS, SPEAKS_HTTP, SPEAKS_OTHER };
 
-/* Where the client is silent, the server may be meant to speak first, as in SMTP. */
+/*
+ * Where the client is silent, the server may be meant to speak first, as in SMTP. Only a server
+ * that does so gets a stream, or a client could keep its TLS uninspected just by waiting.
+ */
+static bool server_speaks_first(struct session *session)
+{
+    const struct tls_target *target = &session->target;
+    struct pollfd peers[] = {{session->client.fd, POLLIN, 0}, {-1, POLLIN, 0}};
+    if (target->port == HTTPS_PORT || target->port == HTTP_PORT ||
+        poll(peers, 1, target->has_rules ? PEER_MS : SILENCE_MS) != 0 ||
+        !connect_for_stream(session))
+        return false;
+    peers[1].fd = session->server.fd;
+    if (poll(peers, COUNT_OF(peers), -1) > 0 && !peers[0].revents)
+        return true;
+    peer_close(&session->server);
+    return false;
+}
+
 static enum protocol detect_protocol(struct session *session)
 {
     struct peer *client = &session->client;
-    bool may_be_silent = !session->target.has_rules && session->target.port != HTTPS_PORT &&
-                         session->target.port != HTTP_PORT;
-    int64_t deadline = now_ms() + (may_be_silent ? SILENCE_MS : PEER_MS);
+    if (server_speaks_first(session))
+        return SPEAKS_OTHER;
+    int64_t deadline = now_ms() + PEER_MS;
     char first;
     client->is_drained = true;
-    if (!peer_await_input(client, deadline))
-        return SPEAKS_OTHER;
+    if (client->fd < 0 || !peer_await_input(client, deadline))
+        return SPEAKS_NOTHING;
     if (recv(client->fd, &first, 1, MSG_PEEK) != 1)
         return SPEAKS_NOTHING;
     if (first == TLS_HANDSHAKE_RECORD)
