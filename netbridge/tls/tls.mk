@@ -9,7 +9,7 @@ WITH_TLS := $(filter yes,$(WITH_TLS))
 TLS_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(sort $(wildcard netbridge/tls/openssl/*.c)))
 
 ifeq ($(WITH_TLS),yes)
-all test-system bench: $(BUILD)/nsbox-tls
+all test-system bench: | $(BUILD)/nsbox-tls
 endif
 
 # From an archive, the linker takes only those of nsbox's files that nsbox-tls calls.

@@ -1,4 +1,4 @@
-# `make bench` prints the table of docs/performance.md. It needs bubblewrap, socat and ripgrep.
+# `make bench` prints the table of docs/performance.md. It needs bubblewrap, socat, ripgrep and nginx.
 
 # The command that starts srt, if that is to be measured too.
 SRT ?=
@@ -8,6 +8,7 @@ bench: $(BUILD)/nsbox $(BUILD)/bench/floor
 	@printf '| Work | nsbox | Beside | Ratio |\n|---|---|---|---|\n'
 	@$(PYTHON) -B tests/bench/launch.py $^ --srt '$(SRT)'
 	@$(PYTHON) -B tests/bench/network.py $<
+	$(if $(WITH_TLS),@$(PYTHON) -B tests/bench/tls.py $< '$(SRT)')
 
 $(BUILD)/bench/floor: tests/bench/floor.c
 	@mkdir -p $(@D)
