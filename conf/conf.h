@@ -85,6 +85,7 @@ struct file_policy {
     ARRAY(struct unprotect_rule) unprotect;
     unsigned search_depth;
     enum proc_mode proc;
+    uint64_t tmpfs_size;     /* Zero leaves the kernel's default. */
     path_rules policy_files; /* The --conf files, which the command must not change. */
 };
 
@@ -169,6 +170,7 @@ struct network_policy {
     enum unix_sockets unix_sockets; /* `allowed_sockets` turns UNIX_NONE into UNIX_PRIVATE. */
     const char *unix_sockets_origin;
     path_rules allowed_sockets;
+    bool syslog;
     bool ask;
 };
 
@@ -178,6 +180,15 @@ struct limit_rule {
     const char *key, *origin;
 };
 typedef ARRAY(struct limit_rule) limit_rules;
+
+/* The limits on the whole sandbox: bytes, threads, and microseconds in each CPU_PERIOD. */
+enum total { TOTAL_MEMORY, TOTAL_PROCESSES, TOTAL_CPU, TOTAL_COUNT };
+enum { CPU_PERIOD = 100000 }; /* This is the default in a cgroup's cpu.max. */
+
+/* Each part is a name or a number. `name` is NULL without the key, and `group` without a colon. */
+struct user_rule {
+    const char *name, *group, *origin;
+};
 
 /* Whether to use a mechanism: where the machine allows it, always, or never. */
 enum tristate { TRISTATE_AUTO, TRISTATE_YES, TRISTATE_NO };
@@ -191,9 +202,11 @@ struct process_policy {
     int_array keep_fds;
     string_array ignore_violations; /* Each is a glob for a whole path or HOST:PORT. */
     bool allow_nested_user_namespaces;
-    string_array allow_syscalls; /* No name is repeated. */
-    int64_t timeout_ms;          /* Zero means no timeout. */
-    limit_rules limits;          /* There is at most one for each resource. */
+    string_array allow_syscalls;  /* No name is repeated. */
+    int64_t timeout_ms;           /* Zero means no timeout. */
+    limit_rules limits;           /* There is at most one for each resource. */
+    uint64_t totals[TOTAL_COUNT]; /* Zero means no limit. */
+    struct user_rule user;
 };
 
 struct policy {

@@ -38,6 +38,10 @@ enum value_type {
     VALUE_DIRECTORY,
     VALUE_PROXY,
     VALUE_TIMEOUT,
+    VALUE_USER,
+    VALUE_SIZE,
+    VALUE_COUNT,
+    VALUE_CPU,
     VALUE_SIZE_LIMIT,
     VALUE_TIME_LIMIT,
     VALUE_COUNT_LIMIT,
@@ -192,7 +196,7 @@ item_reader read_request, read_secret;
 void requests_finish(struct network_policy *network);
 
 item_reader read_assignment, read_name, read_descriptor, read_syscall, read_ignored_violation,
-    read_timeout, read_limit;
+    read_timeout, read_limit, read_total, read_user;
 int process_finish(const struct draft *draft, const struct invocation *invocation,
                    struct error *error);
 

@@ -36,6 +36,8 @@ const struct key policy_keys[] = {
      FULL("allow_read", "PATH", "reveal a path beneath a hidden one")},
     {FILES(VALUE_DENIED_PATHS, tmpfs),
      FULL("tmpfs", "DIRECTORY", "replace a directory with a private, empty one")},
+    {FILES(VALUE_SIZE, tmpfs_size), TERSE("tmpfs_size", "SIZE", "size of each private tmpfs"),
+     .preset = "half the memory"},
     {FILES(VALUE_PATHS, devices), FULL("devices", "PATH", "pass a device node through")},
     {FILES(VALUE_UNPROTECT, unprotect),
      FULL("unprotect", "PATH", "let a protected name, such as .vscode, be written")},
@@ -70,11 +72,15 @@ const struct key policy_keys[] = {
      TERSE("unix_sockets", "none|private|auto|all", "which Unix sockets work"), .preset = "none"},
     {NETWORK(VALUE_PATHS, allowed_sockets),
      FULL("allow_unix_sockets", "PATH", "allow a Unix socket of the host")},
+    {NETWORK(VALUE_YES_NO, syslog), TERSE("syslog", NULL, "carry /dev/log to the host's"),
+     .preset = "no"},
     {NETWORK(VALUE_YES_NO, ask), FULL("ask", NULL, "ask about unlisted hosts on --events-fd"),
      .preset = "no"},
 
     {PROCESS(VALUE_DIRECTORY, chdir), TERSE("chdir", "DIRECTORY", "the working directory"),
      .preset = "the caller's"},
+    {PROCESS(VALUE_USER, user), TERSE("user", "USER[:GROUP]", "for root: run as this user"),
+     .preset = "the caller"},
     {PROCESS(VALUE_ASSIGNMENTS, set_env),
      FULL("set_env", "NAME=VALUE", "set an environment variable")},
     {PROCESS(VALUE_NAMES, unset_env),
@@ -108,6 +114,12 @@ const struct key policy_keys[] = {
      TERSE("limit_files", "N", "open descriptors of each process")},
     {LIMIT(VALUE_SIZE_LIMIT, RLIMIT_FSIZE),
      TERSE("limit_file_size", "SIZE", "size of any file that is written")},
+    {PROCESS(VALUE_SIZE, totals[TOTAL_MEMORY]),
+     TERSE("total_memory", "SIZE", "memory of the whole sandbox")},
+    {PROCESS(VALUE_COUNT, totals[TOTAL_PROCESSES]),
+     TERSE("total_processes", "N", "processes and threads of the whole sandbox")},
+    {PROCESS(VALUE_CPU, totals[TOTAL_CPU]),
+     TERSE("total_cpu", "SHARE", "processors for the whole sandbox, such as 50% or 2")},
 };
 const size_t key_count = COUNT_OF(policy_keys);
 _Static_assert(COUNT_OF(policy_keys) <= MAX_KEYS, "raise MAX_KEYS");

@@ -11,7 +11,7 @@
 
 #define DIGITS "0123456789"
 
-enum { LEAST_MEMORY = 64 << 10 };
+enum { LEAST_MEMORY = 64 << 10, MOST_PROCESSES = 4 << 20, MOST_PROCESSORS = 8192 };
 enum { SECOND = 1000, MINUTE = 60 * SECOND, HOUR = 60 * MINUTE, DAY = 24 * HOUR };
 
 /* This bound keeps the sums and products in parse_amount far from overflow. */
@@ -43,6 +43,8 @@ static const struct unit size_units[] = {
     {"b", 1},
     {"", 1},
 };
+
+static const struct unit cpu_units[] = {{"%", CPU_PERIOD / 100}, {"", CPU_PERIOD}};
 
 /* Returns 0 if there is no such unit. The list ends with the unit that has no name. */
 static uint64_t factor_of(const char *name, const struct unit *unit)
@@ -93,7 +95,7 @@ static int read_limit_value(enum value_type type, const char *value, uint64_t *l
                             struct error *error)
 {
     unsigned long long count;
-    if (type == VALUE_SIZE_LIMIT)
+    if (type == VALUE_SIZE_LIMIT || type == VALUE_SIZE)
         return parse_amount(value, size_units, limit)
                    ? 0
                    : fail(error, "expected a size such as 4096, 512M or 1.5G");
@@ -130,12 +132,58 @@ int read_limit(struct draft *draft, const struct item *item, struct error *error
     return 0;
 }
 
+static int read_cpu(struct draft *draft, const struct item *item, struct error *error)
+{
+    uint64_t *share = draft_field(draft, item);
+    const char *value = item_value(draft, item);
+    if (!parse_amount(value, cpu_units, share) || *share < CPU_PERIOD / 100 ||
+        *share > (uint64_t)MOST_PROCESSORS * CPU_PERIOD)
+        return fail(error, "expected a number of processors such as 2 or 0.5, or from 1%% of one");
+    if (!strchr(value, '%') && *share > (uint64_t)sysconf(_SC_NPROCESSORS_CONF) * CPU_PERIOD)
+        ARRAY_PUSH(&draft->policy->warnings,
+                   arena_printf(&draft->policy->arena,
+                                "%s: total_cpu: this machine has fewer than %s processors, so this "
+                                "limits nothing; a share of one is written as in 50%%",
+                                item->origin, value));
+    return 0;
+}
+
+int read_total(struct draft *draft, const struct item *item, struct error *error)
+{
+    enum value_type type = item->key->type;
+    uint64_t *total = draft_field(draft, item);
+    if (type == VALUE_CPU)
+        return read_cpu(draft, item, error);
+    if (read_limit_value(type, item_value(draft, item), total, error) < 0)
+        return -1;
+    if (*total == 0)
+        return fail(error, "a limit of 0 allows nothing; leave the key out for no limit");
+    if (type == VALUE_SIZE && *total < LEAST_MEMORY)
+        return fail(error, "the least is 64K; give a unit, as in 512M");
+    if (type == VALUE_COUNT && *total > MOST_PROCESSES)
+        return fail(error, "the kernel allows at most %d", MOST_PROCESSES);
+    return 0;
+}
+
 static size_t name_length(const char *name, const char *also)
 {
     size_t length = 0;
     while (isalnum((unsigned char)name[length]) || (name[length] && strchr(also, name[length])))
         length++;
     return length;
+}
+
+int read_user(struct draft *draft, const struct item *item, struct error *error)
+{
+    static const char also[] = "_.-@$";
+    const char *value = item_value(draft, item);
+    size_t length = name_length(value, also);
+    const char *group = value[length] == ':' ? value + length + 1 : NULL;
+    if (!length || (group ? !*group || group[name_length(group, also)] : value[length]))
+        return fail(error, "expected a name such as www-data, a number, or either with :GROUP");
+    draft->policy->process.user = (struct user_rule){
+        arena_copy_part(&draft->policy->arena, value, length), group, item->origin};
+    return 0;
 }
 
 /* Quotes are dropped only from around all of the item or all of its value. */
@@ -223,10 +271,11 @@ int process_finish(const struct draft *draft, const struct invocation *invocatio
                         *fd == reports->events_fd ? "--events-fd" : "--control-fd");
     }
     const char *origin = draft_origin(draft, "limit_processes");
-    if (origin && getuid() == 0)
+    const char *user = draft->policy->process.user.name;
+    if (origin && (user ? strcmp(user, "root") == 0 || strcmp(user, "0") == 0 : getuid() == 0))
         return fail(error,
-                    "%s: limit_processes: the kernel ignores this limit for root; run as "
-                    "another user, or use a cgroup's pids.max",
+                    "%s: limit_processes: the kernel ignores this limit for root; use "
+                    "total_processes, or run as another user",
                     origin);
     return 0;
 }

@@ -68,6 +68,8 @@ static void describe_filters(struct text *text, const struct plan *plan)
                 unix_sockets[plan->sockets]);
     FOR_EACH (path, &plan->host_sockets)
         add_line(text, "host socket: ", *path);
+    if (plan->has_syslog)
+        add_line(text, "syslog: ", SYSLOG_PATH);
     text_add(text,
              "  namespaces: no user or mount namespace, mount, keyring or faked terminal input\n");
     text_add(text, "  also refused: snapshots, file handles and rare calls such as bpf\n");
@@ -85,11 +87,22 @@ static void describe_process(struct text *text, const struct plan *plan)
                  "broker: ", plan->broker.guards_reads ? "for writes and reads" : "for writes");
     else
         add_line(text, "placeholders, and no broker: ", plan->broker.why_unused);
+    if (plan->user)
+        add_line(text, "user: ", plan->user);
     add_line(text, "working directory: ", plan->working_directory);
     FOR_EACH (fd, &plan->kept_fds)
         text_printf(text, "  kept descriptor: %d\n", *fd);
     FOR_EACH (limit, &plan->limits)
         text_printf(text, "  %s: %" PRIu64 "\n", limit->key, limit->value);
+    if (plan->totals[TOTAL_MEMORY])
+        text_printf(text, "  total_memory: %" PRIu64 "\n", plan->totals[TOTAL_MEMORY]);
+    if (plan->totals[TOTAL_PROCESSES])
+        text_printf(text, "  total_processes: %" PRIu64 "\n", plan->totals[TOTAL_PROCESSES]);
+    if (plan->totals[TOTAL_CPU])
+        text_printf(text, "  total_cpu: %" PRIu64 "%%\n",
+                    plan->totals[TOTAL_CPU] * 100 / CPU_PERIOD);
+    if (plan->tmpfs_size)
+        text_printf(text, "  tmpfs_size: %" PRIu64 "\n", plan->tmpfs_size);
     if (plan->timeout_ms)
         text_printf(text, "  timeout: %" PRId64 " ms\n", plan->timeout_ms);
 }

@@ -3,6 +3,7 @@
  * launcher/sandbox/ hands the Plan to the kernel. --plan and --explain stop after the second step.
  * Under the names bwrap and socat, the program is a separate front end that uses none of this.
  */
+#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -21,6 +22,7 @@
 struct run {
     char **arguments;
     struct invocation invocation;
+    struct user user;
     struct caller caller;
     struct plan plan;
     struct text output;
@@ -61,7 +63,7 @@ static int run_command(struct run *run, struct error *error)
         make_plan(run, error) < 0)
         return -1;
     struct launch launch = {&run->plan, run->invocation.reports, run->caller.landlock_abi,
-                            run->arguments};
+                            run->arguments, run->user};
     int wait_status = supervise(&launch, error);
     tls_stop(run->invocation.policy.network.inspection.process);
     diagnosis_append(error);
@@ -132,9 +134,17 @@ static int print(const struct text *output, struct error *error)
     return 0;
 }
 
+/* A program that runs itself again as /proc/self/exe keeps the name of its file. */
+static const char *own_name(const char *called, char path[PATH_MAX])
+{
+    bool is_magic = strcmp(path_last_name(called), "exe") == 0 && realpath("/proc/self/exe", path);
+    return path_last_name(is_magic ? path : called);
+}
+
 int main(int argc, char **argv)
 {
-    const char *name = argc ? path_last_name(argv[0]) : "";
+    char path[PATH_MAX];
+    const char *name = argc ? own_name(argv[0], path) : "";
     if (strcmp(name, "socat") == 0)
         return socat_main(argc, argv);
     if (strcmp(name, "bwrap") == 0)
@@ -149,6 +159,7 @@ int main(int argc, char **argv)
     struct error error;
     if (fill_closed_streams(&error) < 0 ||
         invocation_parse(&run.invocation, argc, argv, environ, &error) < 0 ||
+        user_assume(&run.user, &run.invocation.policy.process.user, &error) < 0 ||
         actions[run.invocation.action](&run, &error) < 0 || print(&run.output, &error) < 0) {
         tls_stop(run.invocation.policy.network.inspection.process);
         print_warning("%s", error.text);

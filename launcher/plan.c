@@ -10,6 +10,7 @@ void plan_free(struct plan *plan)
     ARRAY_FREE(&plan->rules);
     ARRAY_FREE(&plan->pinned_paths);
     ARRAY_FREE(&plan->directories_to_make);
+    ARRAY_FREE(&plan->user_directories);
     ARRAY_FREE(&plan->unreserved_names);
     ARRAY_FREE(&plan->absent_rules);
     ARRAY_FREE(&plan->warnings);

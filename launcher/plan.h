@@ -54,7 +54,7 @@ enum mount_kind {
 
     /* These four mount nothing. They only ever act on a mount that the sandbox made. */
     MOUNT_DIRECTORY, /* Creates a directory with `mode`. */
-    MOUNT_FILE,      /* Creates an empty file to mount on. */
+    MOUNT_FILE,      /* Creates an empty file to mount on, or else a node of `mode`. */
     MOUNT_SYMLINK,   /* Creates a symlink to `symlink_target`. */
     MOUNT_SEAL,      /* Makes one mount read-only, now that it is filled. */
 
@@ -102,6 +102,8 @@ struct mount_op {
     const char *origin;
 };
 
+#define SYSLOG_PATH "/dev/log"
+
 enum socket_rule { SOCKETS_NO_UNIX, SOCKETS_PRIVATE_UNIX, SOCKETS_ALL_UNIX };
 
 /* A glob's components, ending in NULL, beneath a canonical directory. */
@@ -125,11 +127,13 @@ struct plan {
     ARRAY(struct access_rule) rules; /* They are in path_compare order, so the first is "/". */
     string_array pinned_paths;       /* See plan_is_pinned. They are in the same order. */
     ARRAY(struct mount_op) mounts;
+    uint64_t tmpfs_size; /* Unless it is 0, it bounds each tmpfs that the command can write. */
     /* These are created on the host before anything else, parents first. The last
      * `private_directory_count` of them get mode 0700. */
     path_rules directories_to_make;
     size_t private_directory_count;
-    path_rules absent_rules; /* These rules of the policy found nothing to hide or show. */
+    string_array user_directories; /* Under `user`, root may create these and give them away. */
+    path_rules absent_rules;       /* These rules of the policy found nothing to hide or show. */
     string_array warnings;
     ARRAY(struct path_glob) exempt_paths; /* `unprotect` names these. */
     string_array exempt_names; /* `unprotect` covers these, such as .git/hooks, everywhere. */
@@ -141,6 +145,7 @@ struct plan {
     const struct network_plan *network;
     enum socket_rule sockets;
     string_array host_sockets; /* These canonical paths stay open under SOCKETS_PRIVATE_UNIX. */
+    bool has_syslog;
 
     string_array command, environment; /* Each ends in a NULL that `count` includes. */
     size_t inherited_count;            /* This many variables, at the front, are the caller's. */
@@ -149,6 +154,9 @@ struct plan {
     string_array allowed_syscalls; /* The filters would otherwise refuse these. */
     bool allows_user_namespaces;
     limit_rules limits;
+    uint64_t totals[TOTAL_COUNT];
+    const char *user;  /* This is UID:GID if the policy names a user, and otherwise NULL. */
+    bool is_activated; /* LISTEN_PID must name the command; see sd_listen_fds(3). */
     int64_t timeout_ms;
 
     struct arena arena;

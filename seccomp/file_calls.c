@@ -22,6 +22,8 @@ const struct file_call file_calls[] = {
     {"linkat", CALL_LINK, .source = {1, 2}, .target = {3, 4}, .flags = 5},
     {"link", CALL_LINK, .source = {0, 1}, .target = {0, 2}},
     {"bind", CALL_BIND, .target = {0, 2}, .value = 1},
+    {"connect", CALL_CONNECT, .target = {0, 2}, .value = 1},
+    {"socket", CALL_SOCKET, .value = 2},
 
     {"unlinkat", CALL_UNLINK, .target = {1, 2}, .flags = 3},
     {"unlink", CALL_UNLINK, .target = {0, 1}},

@@ -17,6 +17,8 @@ enum file_call_kind {
     CALL_MKNOD,   /* Its value is the mode, and the next argument is the device. */
     CALL_SYMLINK, /* Its value is the symlink's target. */
     CALL_BIND,    /* Its value is the socket. In place of a path it has an address and a length. */
+    CALL_CONNECT, /* Its arguments are those of CALL_BIND. */
+    CALL_SOCKET,  /* Its value is the type. It names no file, but comes before a CALL_CONNECT. */
     CALL_UNLINK,
     CALL_RENAME,
     CALL_LINK,

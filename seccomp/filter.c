@@ -26,6 +26,7 @@ static const struct named_filter {
 } filters[] = {
     [FILTER_SOCKETS] = {"sockets", PROGRAM(sockets)},
     [FILTER_SOCKETS_WITH_UNIX] = {"sockets", PROGRAM(sockets_with_unix)},
+    [FILTER_SOCKETS_WITH_SYSLOG] = {"sockets", PROGRAM(sockets_with_syslog)},
     [FILTER_NAMESPACES] = {"namespaces", PROGRAM(namespaces)},
     [FILTER_NESTED_NAMESPACES] = {"namespaces", PROGRAM(nested_namespaces)},
     [FILTER_SHARED_GROUP] = {"process group", PROGRAM(shared_group)},
@@ -102,7 +103,7 @@ static uint32_t action_for(enum trap trap, unsigned traps)
     const uint32_t absent = SECCOMP_RET_ERRNO | ENOSYS;
     if (trap & traps)
         return trap == TRAP_LANDLOCK ? absent : SECCOMP_RET_USER_NOTIF;
-    return trap == TRAP_OPENAT2 ? absent : SECCOMP_RET_ALLOW;
+    return trap == TRAP_OPENAT2 && traps & TRAP_WRITES ? absent : SECCOMP_RET_ALLOW;
 }
 
 /* A kernel before 5.19 can have no broker, but can still report. */

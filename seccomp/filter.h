@@ -10,7 +10,8 @@
 
 enum filter {
     FILTER_SOCKETS,
-    FILTER_SOCKETS_WITH_UNIX, /* It replaces FILTER_SOCKETS if Unix sockets are allowed. */
+    FILTER_SOCKETS_WITH_UNIX,   /* It replaces FILTER_SOCKETS if Unix sockets are allowed. */
+    FILTER_SOCKETS_WITH_SYSLOG, /* It leaves socket(AF_UNIX) to TRAP_UNIX_SOCKET. */
     FILTER_NAMESPACES,
     FILTER_NESTED_NAMESPACES, /* It replaces that if user namespaces are allowed. */
     FILTER_SHARED_GROUP,      /* It refuses kill(0) where Landlock cannot scope signals. */
@@ -25,8 +26,11 @@ enum trap {
     TRAP_READS = 1 << 1,      /* These open a file for reading. */
     TRAP_ATTRIBUTES = 1 << 2, /* These change a file's mode, owner, times or attributes by path. */
     TRAP_BIND = 1 << 3,
-    TRAP_OPENAT2 = 1 << 4,  /* Its flags are in memory. If it is not asked for, it gets ENOSYS. */
-    TRAP_LANDLOCK = 1 << 5, /* These get ENOSYS, since the broker would bypass a new domain. */
+    TRAP_OPENAT2 = 1 << 4,     /* Its flags are in memory. With TRAP_WRITES alone it gets ENOSYS. */
+    TRAP_LANDLOCK = 1 << 5,    /* These get ENOSYS, since the broker would bypass a new domain. */
+    TRAP_UNIX_SOCKET = 1 << 6, /* This is socket(2) for AF_UNIX. */
+    TRAP_UNIX_CONNECT =
+        1 << 7, /* This is connect(2), unless the address has the length of an IP one. */
 };
 
 /*

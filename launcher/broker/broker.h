@@ -40,12 +40,14 @@ struct refusal {
     char path[LONG_PATH];    /* It is canonical as far as it exists. */
 };
 
-/* The supervisor sets the first four members, and `view` once init has sent it. */
+/* The supervisor sets the first group of members, and `view` once init has sent it. */
 struct broker {
     const struct plan *plan;
     const struct git_audit *audit;
     char **own_arguments;
     void (*on_refusal)(struct broker *broker, const struct refusal *refusal); /* It may be NULL. */
+    int cgroup; /* The broker writes to this cgroup.procs, unless it is -1. */
+    int log;    /* The command gets this socket for /dev/log, unless it is -1. */
     int view[VIEW_FD_COUNT];
 
     const struct loop *loop;
@@ -56,7 +58,7 @@ struct broker {
 
 /* Fails with the reason if this host cannot run the broker. */
 int broker_check_host(struct error *error);
-/* Returns the `enum trap` flags for the command's filter, or 0 if it needs none. */
+/* Returns the `enum trap` flags for the command's filter, or 0. Call broker_check next. */
 unsigned broker_open(struct broker *broker);
 /* Takes over the filter's listener, which may be -1. */
 int broker_watch(struct broker *broker, const struct loop *loop, int listener, struct error *error);

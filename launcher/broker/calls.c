@@ -352,6 +352,25 @@ static struct outcome attempt(struct call *call)
     return outcome;
 }
 
+/*
+ * These calls are trapped for `syslog`; see launcher/supervise/syslog.c. Where the command may have
+ * no Unix socket, it gets one that leads nowhere, and that only a connect to /dev/log can replace.
+ */
+static struct outcome answer_socket_call(struct call *call, const struct seccomp_data *data)
+{
+    const struct server *server = call->task.server;
+    int value = (int)argument(data, call->type->value);
+    if (call->type->kind == CALL_SOCKET) {
+        call->flags = value & SOCK_CLOEXEC ? O_CLOEXEC : 0;
+        return (value & ~(SOCK_CLOEXEC | SOCK_NONBLOCK)) == SOCK_DGRAM
+                   ? outcome_fd(fcntl(server->unconnected, F_DUPFD_CLOEXEC, 0))
+                   : outcome_error(EPERM);
+    }
+    if (read_socket_address(call, data) != 0 || strcmp(call->target.text, SYSLOG_PATH) != 0)
+        return (struct outcome){.kind = OUTCOME_CONTINUE};
+    return outcome_of(task_replace_fd(&call->task, value, server->log));
+}
+
 static struct outcome decide(struct call *call, const struct seccomp_data *data)
 {
     static atomic_flag has_warned = ATOMIC_FLAG_INIT;
@@ -359,6 +378,8 @@ static struct outcome decide(struct call *call, const struct seccomp_data *data)
     call->is_exclusive = false;
     if (!call->type) /* It is a bind through socketcall(2), which Landlock judges. */
         return (struct outcome){.kind = OUTCOME_CONTINUE};
+    if (call->type->kind == CALL_SOCKET || call->type->kind == CALL_CONNECT)
+        return answer_socket_call(call, data);
     int error = decode(call, data);
     if ((error == EPERM || error == ENOSYS) && !atomic_flag_test_and_set(&has_warned))
         broker_warn(

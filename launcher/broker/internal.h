@@ -23,7 +23,8 @@ struct server {
     const struct plan *plan;
     const struct git_audit *audit;
     int listener, channel;
-    int proc; /* This is the host's /proc, in which a notification's pid is valid. */
+    int proc;             /* This is the host's /proc, in which a notification's pid is valid. */
+    int log, unconnected; /* See answer_socket_call in calls.c. */
     bool reports;
     atomic_bool needs_capability; /* Yama has refused to let a task's memory be read without it. */
     atomic_int idle_threads;
@@ -75,6 +76,8 @@ bool task_is_waiting(const struct task *task);
 void task_return(const struct task *task, int error);
 void task_continue(const struct task *task);
 void task_return_fd(const struct task *task, int *fd, int open_flags);
+/* Puts a copy of `fd` in the place of the task's descriptor `number`, to be closed on exec. */
+int task_replace_fd(const struct task *task, int number, int fd);
 
 int task_read(struct task *task, uint64_t address, void *bytes, size_t length);
 int task_read_string(struct task *task, uint64_t address, char text[PATH_MAX]);

@@ -117,13 +117,19 @@ unsigned broker_open(struct broker *broker)
     for (size_t i = 0; i < VIEW_FD_COUNT; i++)
         broker->view[i] = -1;
     broker->listener.fd = broker->channel.fd = -1;
-    if (!broker->plan->broker.is_used && !broker->on_refusal)
-        return 0;
-    if (!broker->plan->broker.is_used && check_listening(&obstacle) < 0) {
+    const struct plan *plan = broker->plan;
+    unsigned traps = broker->on_refusal ? TRAP_ATTRIBUTES : 0;
+    if (plan->broker.is_used || broker->on_refusal)
+        traps |= traps_for(plan);
+    if (plan->has_syslog)
+        traps |= TRAP_UNIX_CONNECT | (plan->sockets == SOCKETS_NO_UNIX ? TRAP_UNIX_SOCKET : 0);
+    if (!traps || plan->broker.is_used || check_listening(&obstacle) == 0)
+        return traps;
+    if (plan->has_syslog)
+        fail(&broker->failure, "syslog: %s", obstacle.text);
+    else
         print_warning("file reports are off: %s", obstacle.text);
-        return 0;
-    }
-    return traps_for(broker->plan) | (broker->on_refusal ? TRAP_ATTRIBUTES : 0);
+    return 0;
 }
 
 /* The view keeps the sandbox's mounts alive. */
@@ -131,7 +137,9 @@ static void release(struct broker *broker)
 {
     if (broker->listener.fd >= 0)
         (void)loop_watch(broker->loop, &broker->listener, 0);
-    close_fd(&broker->listener.fd);
+    /* With no listener left, the command could install its own and let socket(AF_UNIX) through. */
+    if (!broker->plan->has_syslog)
+        close_fd(&broker->listener.fd);
     for (size_t i = 0; i < VIEW_FD_COUNT; i++)
         close_fd(&broker->view[i]);
 }

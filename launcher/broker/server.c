@@ -45,13 +45,21 @@ static void ignore_signal(int number)
     (void)number;
 }
 
+/* The files and threads that it makes for the command count against the command's totals. */
+static int join_cgroup(struct setup *setup, struct error *error)
+{
+    if (setup->broker->cgroup >= 0 && write_all(setup->broker->cgroup, "0", 1) < 0)
+        return fail_errno(error, "cannot move the broker into its cgroup");
+    return 0;
+}
+
 /* It keeps nsbox's session for /dev/tty, but leaves its process group, to outlive a kill -9. */
 static int detach(struct setup *setup, struct error *error)
 {
     struct server *server = setup->server;
     const int *view = setup->broker->view;
-    const int kept[] = {server->listener, server->channel, view[0], view[1],
-                        view[2],          view[3],         view[4]};
+    const int kept[] = {server->listener, server->channel, server->log, view[0],
+                        view[1],          view[2],         view[3],     view[4]};
     sigset_t all;
     sigfillset(&all);
     process_rename(setup->broker->own_arguments, "broker");
@@ -78,6 +86,19 @@ static int enter_namespaces(struct setup *setup, struct error *error)
         if (namespace >= 0 && setns(namespace, 0) < 0)
             return fail_errno(error, "the broker cannot enter the sandbox's namespaces");
     }
+    return 0;
+}
+
+/* A socket of a pair cannot be connected again, even after its peer has gone. */
+static int make_unconnected_socket(struct setup *setup, struct error *error)
+{
+    int ends[2];
+    if (setup->server->log < 0)
+        return 0;
+    if (message_channel(ends) < 0)
+        return fail_errno(error, "the broker cannot make a socket for syslog");
+    setup->server->unconnected = ends[0];
+    close_fd(&ends[1]);
     return 0;
 }
 
@@ -127,7 +148,8 @@ static int confine(struct setup *setup, struct error *error)
 }
 
 static int (*const stages[])(struct setup *setup, struct error *error) = {
-    detach, enter_namespaces, clone_unmasked_trees, enter_root, confine,
+    join_cgroup,          detach,     enter_namespaces, make_unconnected_socket,
+    clone_unmasked_trees, enter_root, confine,
 };
 
 /* ---- Threads ---- */
@@ -236,6 +258,7 @@ _Noreturn void server_main(const struct broker *broker, int channel,
         .audit = broker->audit,
         .listener = broker->listener.fd,
         .channel = channel,
+        .log = broker->log,
         .reports = broker->on_refusal != NULL,
         .names = PTHREAD_RWLOCK_INITIALIZER,
         .umask_lock = PTHREAD_RWLOCK_INITIALIZER,

@@ -96,6 +96,13 @@ void task_return_fd(const struct task *task, int *fd, int open_flags)
         respond(task, (struct seccomp_notif_resp){.val = number});
 }
 
+int task_replace_fd(const struct task *task, int number, int fd)
+{
+    struct seccomp_notif_addfd request = {task->id, SECCOMP_ADDFD_FLAG_SETFD, (uint32_t)fd,
+                                          (uint32_t)number, O_CLOEXEC};
+    return ask(task->server->listener, SECCOMP_IOCTL_NOTIF_ADDFD, &request);
+}
+
 /* Returns whether the capability is now raised. Keeps errno. */
 static bool raise_capability(void)
 {

@@ -89,12 +89,27 @@ void plan_private_directory(struct resolver *resolver, struct node *node, const 
     plan->private_directory_count += plan->directories_to_make.count - count;
 }
 
+/* A symlink that the user could have made must not choose the place where root creates something.
+ */
+static void plan_user_directory(struct resolver *resolver, struct path_walk walk)
+{
+    for (const struct traversal *step = walk.traversed; step; step = step->earlier) {
+        struct node *directory = step->node->parent;
+        if (step->node->target && (step->node->status.is_callers || directory->status.is_callers ||
+                                   !tree_create_error(&resolver->tree, directory)))
+            return;
+    }
+    ARRAY_PUSH(&resolver->plan->user_directories, plan_copy(resolver, walk.end->path));
+}
+
 static int plan_absent_directories(struct resolver *resolver)
 {
     FOR_EACH (rule, resolver->directory_rules) {
         if (!rule->names_directory || rule->pattern)
             continue;
         struct path_walk walk = walk_path(&resolver->tree, resolver->tree.root, rule->path);
+        if (walk.outcome == WALK_ARRIVED && resolver->policy->process.user.name)
+            plan_user_directory(resolver, walk);
         if (walk.outcome != WALK_ARRIVED || walk.end->presence != ABSENT)
             continue;
         if (glob_check_accents(&resolver->tree, rule, walk.end, resolver->error) < 0)

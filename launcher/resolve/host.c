@@ -336,6 +336,7 @@ int caller_describe(struct caller *caller, const char *start_directory, struct a
         .own_binary = own_binary(start_directory, arena),
         .terminal = terminal(arena),
         .host_name = arena_copy(arena, system.nodename),
+        .pid = getpid(),
         .uid = geteuid(),
         .gid = getegid(),
         .landlock_abi = landlock_query_abi(error),

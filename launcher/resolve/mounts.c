@@ -7,6 +7,7 @@
  * the namespace, so a pin can be mounted out of sight, where it causes no EXDEV.
  */
 #include <string.h>
+#include <sys/stat.h>
 
 #include "launcher/resolve/internal.h"
 
@@ -245,6 +246,10 @@ static void add_dev(struct resolver *resolver, const char *origin)
             add(resolver, MOUNT_DEVPTS, entry->path, origin, 0);
         }
     }
+    /* Nothing listens here, but some programs look for the socket before they connect. */
+    if (resolver->policy->network.syslog &&
+        !tree_child(&resolver->tree, resolver->dev, "log")->is_shown)
+        add(resolver, MOUNT_FILE, SYSLOG_PATH, "syslog", 0)->mode = S_IFSOCK | 0666;
     if (has_own_console(resolver)) {
         add(resolver, MOUNT_FILE, "/dev/console", origin, 0);
         add(resolver, MOUNT_BIND, "/dev/console", origin, MOUNT_DEVICES | MOUNT_READ_ONLY)

@@ -3,6 +3,7 @@
  * environment, Unix sockets, descriptors and limits.
  */
 #include <ctype.h>
+#include <limits.h>
 #include <search.h>
 #include <string.h>
 
@@ -151,12 +152,48 @@ static bool matches_any(const string_array *patterns, const char *name)
     return false;
 }
 
+static bool is_kept(const struct plan *plan, int fd)
+{
+    FOR_EACH (kept, &plan->kept_fds)
+        if (*kept == fd)
+            return true;
+    return false;
+}
+
+static int number_in(const struct resolver *resolver, const char *variable)
+{
+    unsigned long long number;
+    const char *value = callers_variable(resolver, variable);
+    return value && parse_number(value, strlen(value), INT_MAX, &number) ? (int)number : 0;
+}
+
+/* Socket activation passes LISTEN_FDS descriptors, from 3 on, to the process that LISTEN_PID names.
+ */
+static bool is_activated(struct resolver *resolver)
+{
+    enum { FIRST_FD = 3 };
+    int pid = number_in(resolver, "LISTEN_PID");
+    int count = pid && pid == resolver->caller->pid ? number_in(resolver, "LISTEN_FDS") : 0;
+    for (int fd = FIRST_FD; fd - FIRST_FD < count; fd++) {
+        if (!is_kept(resolver->plan, fd)) {
+            add_warning(resolver, "socket activation is off, because keep_fds lacks %d", fd);
+            return false;
+        }
+    }
+    return count > 0;
+}
+
 static bool is_inherited(struct resolver *resolver, const char *variable)
 {
     const struct process_policy *process = &resolver->policy->process;
     const char *name = arena_copy_part(&resolver->tree.arena, variable, strcspn(variable, "="));
     if (resolver->policy->network.mode != NETWORK_HOST && is_proxy_variable(variable))
         return false;
+    /* These name a process outside. The command's process sets LISTEN_PID anew. */
+    if (strcmp(name, "LISTEN_PID") == 0 || strcmp(name, "LISTEN_PIDFDID") == 0)
+        return false;
+    if (resolver->plan->is_activated && starts_with(name, "LISTEN_FD"))
+        return true;
     return (!process->has_keep_env || matches_any(&process->keep_env, name)) &&
            !matches_any(&process->unset_env, name);
 }
@@ -247,6 +284,13 @@ int write_process(struct resolver *resolver)
     plan->timeout_ms = process->timeout_ms;
     FOR_EACH (fd, &process->keep_fds)
         ARRAY_PUSH(&plan->kept_fds, *fd);
+    plan->is_activated = is_activated(resolver);
+    plan->has_syslog = resolver->policy->network.syslog;
+    plan->tmpfs_size = resolver->policy->files.tmpfs_size;
+    memcpy(plan->totals, process->totals, sizeof plan->totals);
+    if (process->user.name)
+        plan->user =
+            arena_printf(&plan->arena, "%u:%u", resolver->caller->uid, resolver->caller->gid);
     plan->allows_user_namespaces = process->allow_nested_user_namespaces;
     FOR_EACH (call, &process->allow_syscalls)
         ARRAY_PUSH(&plan->allowed_syscalls, plan_copy(resolver, *call));

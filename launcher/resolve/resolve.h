@@ -10,6 +10,7 @@ struct caller {
     const char *own_binary; /* It is NULL if the program has no path. */
     const char *terminal;   /* The device behind a standard stream, or NULL. */
     const char *host_name;
+    pid_t pid;
     uid_t uid;
     gid_t gid;
     int landlock_abi; /* It is 0 if Landlock is absent. */

@@ -8,6 +8,7 @@
 #include "launcher/sandbox/internal.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -45,7 +46,7 @@ static int catch_stops(const struct sandbox *sandbox, struct error *error)
 static int await_supervisor(const struct sandbox *sandbox, struct error *error)
 {
     SCOPED_FD listener = sandbox->traps ? filter_install_traps(sandbox->traps, error) : -1;
-    if (listener < 0 && sandbox->plan->broker.is_used)
+    if (listener < 0 && (sandbox->plan->broker.is_used || sandbox->plan->has_syslog))
         return -1;
     if (listener < 0 && sandbox->traps)
         print_warning("file reports are off: %s", error->text);
@@ -53,6 +54,23 @@ static int await_supervisor(const struct sandbox *sandbox, struct error *error)
         message_await(sandbox->channel, MESSAGE_GO) < 0)
         return fail_errno(error, "init cannot reach nsbox");
     return 0;
+}
+
+/* Init stays outside the cgroup, so neither a fork bomb nor the OOM killer can reach it. */
+static int join_cgroup(const struct sandbox *sandbox, struct error *error)
+{
+    if (sandbox->cgroup >= 0 && write_all(sandbox->cgroup, "0", 1) < 0)
+        return fail_errno(error, "cannot move the command into its cgroup");
+    return 0;
+}
+
+static int set_listen_pid(const struct sandbox *sandbox, struct error *error)
+{
+    static char variable[32];
+    if (!sandbox->plan->is_activated)
+        return 0;
+    (void)snprintf(variable, sizeof variable, "LISTEN_PID=%d", getpid());
+    return putenv(variable) != 0 ? fail_errno(error, "cannot set LISTEN_PID") : 0;
 }
 
 static int set_limit(const struct limit_rule *limit, struct error *error)
@@ -84,10 +102,7 @@ static int restore_signals(const struct sandbox *sandbox, struct error *error)
 }
 
 static int (*const stages[])(const struct sandbox *sandbox, struct error *error) = {
-    catch_stops,
-    await_supervisor,
-    set_limits,
-    restore_signals,
+    catch_stops, await_supervisor, set_listen_pid, join_cgroup, set_limits, restore_signals,
 };
 
 /* Returns only if the command cannot run, and then gives the exit status for that. */

@@ -118,8 +118,9 @@ int confine_with_landlock(const struct sandbox *sandbox, int root, struct error 
 int confine_with_seccomp(const struct sandbox *sandbox, struct error *error)
 {
     const struct plan *plan = sandbox->plan;
+    enum filter without_unix = plan->has_syslog ? FILTER_SOCKETS_WITH_SYSLOG : FILTER_SOCKETS;
     bool has_unix = plan->sockets != SOCKETS_NO_UNIX;
-    if (filter_install(has_unix ? FILTER_SOCKETS_WITH_UNIX : FILTER_SOCKETS, error) < 0 ||
+    if (filter_install(has_unix ? FILTER_SOCKETS_WITH_UNIX : without_unix, error) < 0 ||
         filter_install_namespaces(plan->allows_user_namespaces, &plan->allowed_syscalls, error) < 0)
         return -1;
     /* kill(0) reaches every member of the process group, even those outside the PID namespace. */

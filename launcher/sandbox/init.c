@@ -207,7 +207,8 @@ static int await_monitoring(struct init *init, struct error *error)
 
 static int close_descriptors(struct init *init, struct error *error)
 {
-    const int own[] = {init->sandbox->channel, init->socket_requests, init->monitor};
+    const int own[] = {init->sandbox->channel, init->sandbox->cgroup, init->socket_requests,
+                       init->monitor};
     return confine_descriptors(init->plan, own, COUNT_OF(own), error);
 }
 

@@ -12,13 +12,14 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { ATTEMPTS = 8 };
+enum { ATTEMPTS = 8, BYTES_PER_INODE = 1024 };
 
 /* In a chroot, "/" may not be a mount point. setns(2) moves to the namespace's true root. */
 static int leave_chroot(int self)
@@ -31,6 +32,7 @@ int mounts_begin(struct mount_tree *tree, const struct plan *plan, int self, str
 {
     *tree = (struct mount_tree){.root = -1, .staging = -1, .pins = -1, .parent = -1, .self = self};
     tree->shares_network = plan->network->mode == NETWORK_HOST;
+    tree->tmpfs_size = plan->tmpfs_size;
     tree->pinned_directory = mask_pinned_directory(plan);
     tree->host = open("/", O_PATH | O_CLOEXEC);
     if (tree->host < 0)
@@ -74,11 +76,17 @@ static int bind_host(struct mount_tree *tree, const struct mount_op *op)
     return attach(tree, op, &mount);
 }
 
+/* An empty file counts for nothing in `size`, but it does take the kernel's memory. */
 static int mount_tmpfs(struct mount_tree *tree, const struct mount_op *op)
 {
-    char mode[16];
+    char mode[16], size[24], inodes[24];
     (void)snprintf(mode, sizeof mode, "%o", op->mode);
-    const char *options[] = {"mode", mode, NULL};
+    (void)snprintf(size, sizeof size, "%" PRIu64, tree->tmpfs_size);
+    (void)snprintf(inodes, sizeof inodes, "%" PRIu64, tree->tmpfs_size / BYTES_PER_INODE);
+    bool is_bounded = tree->tmpfs_size && op->flags & MOUNT_ALLOWS_WRITES &&
+                      strcmp(op->path, "/dev") != 0; /* /dev is sealed once it is filled. */
+    const char *options[] = {"mode", mode, is_bounded ? "size" : NULL, size, "nr_inodes",
+                             inodes, NULL};
     SCOPED_FD mount = mount_new("tmpfs", options, attributes_of(op));
     return attach(tree, op, &mount);
 }
@@ -176,7 +184,7 @@ static int make_node(struct mount_tree *tree, const struct mount_op *op)
         return mkdirat(parent, name, op->mode);
     if (op->kind == MOUNT_SYMLINK)
         return symlinkat(op->symlink_target, parent, name);
-    return mknodat(parent, name, S_IFREG | 0444, 0);
+    return mknodat(parent, name, op->mode ? op->mode : S_IFREG | 0444, 0);
 }
 
 static int seal(struct mount_tree *tree, const struct mount_op *op)

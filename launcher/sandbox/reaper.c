@@ -230,6 +230,17 @@ static void relay_last_keys(struct reaper *reaper)
     read_signals(reaper);
 }
 
+/* A daemon that puts itself in the background looks like a command that has succeeded. */
+static void kill_the_rest(const struct reaper *reaper)
+{
+    int killed = 0;
+    kill(-1, SIGKILL);
+    for (int status; waitpid(-1, &status, __WALL) > 0;)
+        killed += WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+    if (killed && reaper->wait_status == 0 && !reaper->timed_out)
+        send_to_supervisor(reaper, MESSAGE_KILLED, killed);
+}
+
 int reaper_run(const struct sandbox *sandbox, int socket_requests, int monitor, struct error *error)
 {
     sigset_t all;
@@ -250,9 +261,7 @@ int reaper_run(const struct sandbox *sandbox, int socket_requests, int monitor, 
     serve(&reaper, socket_requests);
 
     withdraw_stop(&reaper);
-    kill(-1, SIGKILL);
-    while (waitpid(-1, NULL, __WALL) > 0)
-        continue;
+    kill_the_rest(&reaper);
     send_to_supervisor(&reaper, MESSAGE_ENDED,
                        reaper.timed_out ? EXIT_TIMEOUT << 8 : reaper.wait_status);
     /* The monitor is told second, because the supervisor kills init once the monitor has left. */

@@ -41,6 +41,7 @@ enum launch_message {
     MESSAGE_READY,     /* It carries the seccomp listener, if there is one. */
     MESSAGE_STOPPED,   /* The value stopped the command. It carries the stop pipe; see job.c. */
     MESSAGE_RESUMED,   /* It answers each request to send SIGCONT. */
+    MESSAGE_KILLED,    /* The command succeeded, and left so many processes that init killed. */
     MESSAGE_ENDED,     /* The value is the command's wait status. No other process is left. */
 
     /* The supervisor sends these. */
@@ -84,6 +85,7 @@ struct sandbox {
     char **own_arguments; /* Init overwrites this argv of nsbox's with its own name. */
     struct caller_signals signals;
     struct netbridge *bridge; /* It is NULL unless the network is filtered. */
+    int cgroup;               /* The command writes to this cgroup.procs, unless it is -1. */
     int landlock_abi;
     bool shares_group; /* It stays in nsbox's process group, which may have other members. */
     bool relays_keys;  /* It takes the terminal from a script, which must still get Ctrl-C. */
@@ -120,6 +122,7 @@ struct mount_tree {
     /* This caches the directory that contains `child`, the path of an earlier operation. */
     int parent;
     const char *child;
+    uint64_t tmpfs_size;
     bool root_is_first, shares_network;
 };
 

@@ -2,6 +2,53 @@
 #pragma once
 
 #include "launcher/sandbox/sandbox.h"
+#include "launcher/supervise/supervise.h"
+
+/* ---- user.c: the change from root to the policy's user, in the order of the calls ---- */
+
+/* Goes back to root after user_assume. */
+int user_suspend(const struct user *user, struct error *error);
+/* Creates those of the Plan's directories that the user could not. */
+int user_make_directories(const struct user *user, const struct plan *plan, struct error *error);
+/* Changes the IDs for good, and keeps only the capabilities in the mask. */
+int user_become(const struct user *user, uint64_t capabilities, struct error *error);
+/* These two go around sandbox_spawn. With no user namespace, helpers need the capabilities later.
+ */
+int user_begin_spawn(const struct user *user, struct error *error);
+int user_end_spawn(const struct user *user, bool keeps_capabilities, struct error *error);
+
+/* ---- cgroup.c: the limits on the whole sandbox ---- */
+
+struct cgroup {
+    const uint64_t *totals;
+    int command, broker; /* A process joins by writing "0" to one of these. Each may be -1. */
+    struct watch events; /* This is memory.events, or -1. */
+    unsigned long kills; /* So many kills for lack of memory have been reported. */
+    const char *own, *parent, *tree;
+    bool moves_out; /* nsbox leaves its `own` cgroup while the run lasts. */
+    pid_t cleaner;
+    int to_cleaner;
+    struct arena arena;
+};
+
+/* Call this before any other process is started. It does nothing if the Plan has no total. */
+int cgroup_open(struct cgroup *cgroup, const struct launch *launch, struct error *error);
+int cgroup_watch(struct cgroup *cgroup, const struct loop *loop);
+/* Call this once the sandbox is empty and the other helpers have ended. */
+void cgroup_close(struct cgroup *cgroup);
+
+/* ---- syslog.c: copying the command's messages to the host's /dev/log ---- */
+
+struct log_relay {
+    const struct loop *loop; /* It is NULL if there is no relay. */
+    struct watch inside, host;
+    bool is_losing; /* The last message was lost, and the user has been warned. */
+};
+
+/* Returns the socket on which the command sends. */
+int log_relay_open(struct log_relay *relay, const struct loop *loop, struct error *error);
+/* Copies what is left once the sandbox has ended. */
+void log_relay_finish(struct log_relay *relay);
 
 /* ---- foreground.c: the sandbox's process group and the terminal ---- */
 

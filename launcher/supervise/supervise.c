@@ -27,6 +27,8 @@ struct supervisor {
     pid_t init;
     struct monitor monitor;
     struct broker broker;
+    struct cgroup cgroup;
+    struct log_relay log;
     struct job job;
     struct loop loop;
     struct watch signals, from_init, from_monitor;
@@ -82,6 +84,14 @@ static int fatal_signal(const struct caller_signals *callers)
     return 0;
 }
 
+static int open_log(struct supervisor *supervisor)
+{
+    if (!supervisor->plan->has_syslog)
+        return 0;
+    supervisor->broker.log = log_relay_open(&supervisor->log, &supervisor->loop, supervisor->error);
+    return supervisor->broker.log < 0 ? -1 : 0;
+}
+
 /* The command waits for the answer, so a failure here still runs nothing. */
 static int let_command_start(struct supervisor *supervisor, int listener)
 {
@@ -100,7 +110,7 @@ static int let_command_start(struct supervisor *supervisor, int listener)
         return -1;
     if (loop_watch(loop, &supervisor->signals, EPOLLIN) < 0)
         return fail_errno(error, "cannot listen for signals");
-    if (broker_watch(&supervisor->broker, loop, listener, error) < 0 ||
+    if (open_log(supervisor) < 0 || broker_watch(&supervisor->broker, loop, listener, error) < 0 ||
         report_start(supervisor->report, loop, supervisor->init, bridge, error) < 0 ||
         send_go(supervisor) < 0)
         return -1;
@@ -133,6 +143,11 @@ static void handle_message(struct supervisor *supervisor, struct message *messag
         break;
     case MESSAGE_READY:
         supervisor->is_over = let_command_start(supervisor, take_fd(fds)) < 0;
+        break;
+    case MESSAGE_KILLED:
+        print_warning("the command exited and left %d %s running, which nsbox killed; "
+                      "run a daemon in the foreground",
+                      message->value, message->value == 1 ? "process" : "processes");
         break;
     case MESSAGE_ENDED:
         supervisor->wait_status = message->value;
@@ -222,11 +237,24 @@ static int open_bridge(struct supervisor *supervisor)
     return supervisor->sandbox.bridge ? 0 : -1;
 }
 
+/* This is all that needs root under `user`. */
+static int open_as_caller(struct supervisor *supervisor, const struct launch *launch)
+{
+    struct error *error = supervisor->error;
+    if (user_suspend(&launch->user, error) < 0 ||
+        cgroup_open(&supervisor->cgroup, launch, error) < 0 || open_bridge(supervisor) < 0 ||
+        user_make_directories(&launch->user, launch->plan, error) < 0)
+        return -1;
+    supervisor->sandbox.cgroup = supervisor->cgroup.command;
+    return user_begin_spawn(&launch->user, error);
+}
+
 static int open_loop(struct supervisor *supervisor)
 {
     struct loop *loop = &supervisor->loop;
     supervisor->from_monitor.fd = supervisor->monitor.channel;
-    if (loop_open(loop) < 0 || loop_watch(loop, &supervisor->from_init, EPOLLIN) < 0 ||
+    if (loop_open(loop) < 0 || cgroup_watch(&supervisor->cgroup, loop) < 0 ||
+        loop_watch(loop, &supervisor->from_init, EPOLLIN) < 0 ||
         loop_watch(loop, &supervisor->from_monitor, supervisor->monitor.pid ? EPOLLIN : 0) < 0)
         return fail_errno(supervisor->error, "cannot set up the event loop");
     return 0;
@@ -239,16 +267,22 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
     struct foreground *foreground = &supervisor->job.foreground;
     struct error *error = supervisor->error;
     if (report_open(&supervisor->report, &launch->reports, launch->plan, error) < 0 ||
-        block_signals(supervisor) < 0 || open_bridge(supervisor) < 0 ||
+        block_signals(supervisor) < 0 || open_as_caller(supervisor, launch) < 0 ||
         directories_make(launch->plan, error) < 0)
         return -1;
     foreground_plan(foreground);
     sandbox->shares_group = foreground->shares_group;
     sandbox->relays_keys = foreground->serves_script;
-    supervisor->broker = (struct broker){
-        launch->plan, &supervisor->monitor.audit, launch->own_arguments,
-        .on_refusal = report_wants_refusals(supervisor->report) ? on_refusal : NULL};
+    supervisor->broker =
+        (struct broker){launch->plan,
+                        &supervisor->monitor.audit,
+                        launch->own_arguments,
+                        .on_refusal = report_wants_refusals(supervisor->report) ? on_refusal : NULL,
+                        .cgroup = supervisor->cgroup.broker,
+                        .log = -1};
     sandbox->traps = broker_open(&supervisor->broker);
+    if (broker_check(&supervisor->broker, error) < 0)
+        return -1;
     supervisor->init = sandbox_spawn(sandbox, error);
     if (supervisor->init < 0)
         return -1;
@@ -256,7 +290,8 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
     supervisor->job.channel = sandbox->channel;
     supervisor->job.signals = supervisor->signals.fd;
     *error = (struct error){0}; /* sandbox_spawn may have failed once before it succeeded. */
-    if (foreground_begin(foreground, supervisor->init, error) < 0 ||
+    if (user_end_spawn(&launch->user, !sandbox->has_user_namespace, error) < 0 ||
+        foreground_begin(foreground, supervisor->init, error) < 0 ||
         monitor_open(&supervisor->monitor, launch->plan, error) < 0 || send_go(supervisor) < 0 ||
         monitor_start(&supervisor->monitor, launch->plan, launch->own_arguments, error) < 0)
         return -1;
@@ -289,6 +324,8 @@ static void finish(struct supervisor *supervisor)
         print_warning("%s", error.text);
     while (supervisor->from_monitor.events && receive_from_monitor(supervisor))
         continue;
+    log_relay_finish(&supervisor->log);
+    cgroup_close(&supervisor->cgroup);
     if (!supervisor->has_started)
         directories_remove(supervisor->plan);
     report_finish(supervisor->report, supervisor->wait_status);

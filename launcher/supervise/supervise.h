@@ -4,11 +4,21 @@
 #include "conf/conf.h"
 #include "launcher/plan.h"
 
+/* The user whom the policy names. A user ID of 0 means that nsbox has no privilege to give up. */
+struct user {
+    struct ids ids;
+    ARRAY(gid_t) groups;
+};
+
+/* Call this before anything looks at files or starts a process. Without a name it does nothing. */
+int user_assume(struct user *user, const struct user_rule *rule, struct error *error);
+
 struct launch {
     const struct plan *plan;
     struct report_options reports;
     int landlock_abi;
     char **own_arguments;
+    struct user user;
 };
 
 /*

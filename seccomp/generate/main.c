@@ -3,6 +3,7 @@
  * can run them all; FOR_TARGET(name) picks the one for TRIPLET, and the compiler drops the rest.
  */
 #include <err.h>
+#include <netinet/in.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -72,6 +73,10 @@ static enum trap trap_for(const struct file_call *call)
         return TRAP_ATTRIBUTES;
     case CALL_BIND:
         return TRAP_BIND;
+    case CALL_CONNECT:
+        return TRAP_UNIX_CONNECT;
+    case CALL_SOCKET:
+        return TRAP_UNIX_SOCKET;
     default:
         return TRAP_WRITES;
     }
@@ -91,6 +96,11 @@ static void print_traps(const struct target *target)
         *rule = (struct rule){call->name, TRAP(trap_for(call)), ALWAYS};
         if (call->path_is_optional)
             rule->condition = (struct condition)UNLESS_IN(call->target.path - 1U, MEMBER(0));
+        if (call->kind == CALL_SOCKET)
+            rule->condition = (struct condition)IF_IS(0, AF_UNIX);
+        if (call->kind == CALL_CONNECT)
+            rule->condition = (struct condition)UNLESS_IN(
+                2, MEMBER(sizeof(struct sockaddr_in)) | MEMBER(sizeof(struct sockaddr_in6)));
         if (call->kind != CALL_OPEN || !call->flags)
             continue;
         rule->condition = (struct condition)IF_ANY_BIT(call->flags - 1U, OPEN_WRITE_FLAGS);
@@ -128,6 +138,7 @@ int main(int argc, char **argv)
     for (const struct target *target = targets; target < targets + COUNT_OF(targets); target++) {
         print_filter("sockets", &sockets_table, target);
         print_filter("sockets_with_unix", &sockets_with_unix_table, target);
+        print_filter("sockets_with_syslog", &sockets_with_syslog_table, target);
         print_filter("namespaces", &namespaces_table, target);
         print_filter("nested_namespaces", &nested_namespaces_table, target);
         print_exemptions(&namespaces_table, target);

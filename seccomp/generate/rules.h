@@ -53,8 +53,9 @@ struct table {
     size_t optional_count;
 };
 
-extern const struct table sockets_table, sockets_with_unix_table, namespaces_table,
-    nested_namespaces_table, shared_group_table, bridge_table, tls_table, broker_table;
+extern const struct table sockets_table, sockets_with_unix_table, sockets_with_syslog_table,
+    namespaces_table, nested_namespaces_table, shared_group_table, bridge_table, tls_table,
+    broker_table;
 
 /* A machine's ABIs as AUDIT_ARCH_ values, the main one first. Any other kills the process. */
 struct target {

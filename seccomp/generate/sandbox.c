@@ -19,6 +19,7 @@ enum { BTRFS = 0x94, BCACHEFS = 0xbc, XFS = 'X', FSCRYPT = 'f' };
  * rule for socket or socketpair refuses that operation of socketcall whole; the others pass.
  */
 static const struct rule sockets[] = {
+    /* A table has either this rule or the last one. With that, the broker answers for AF_UNIX. */
     {"socket", REFUSE, UNLESS_IN(0, NETWORK_FAMILIES)},
     {"socketpair", REFUSE, UNLESS_IN(0, MEMBER(AF_UNIX))},
     /* sendto(2) on a datagram pair can reach a named socket. SOCK_RAW makes such a pair too. */
@@ -28,6 +29,7 @@ static const struct rule sockets[] = {
     {"io_uring_setup", REFUSE, ALWAYS},
     {"io_uring_enter", REFUSE, ALWAYS},
     {"io_uring_register", REFUSE, ALWAYS},
+    {"socket", REFUSE, UNLESS_IN(0, NETWORK_FAMILIES | MEMBER(AF_UNIX))},
 };
 
 static const struct rule sockets_with_unix[] = {
@@ -136,7 +138,9 @@ static const struct rule shared_group[] = {
     {"kill", REFUSE, IF_IS(0, 0)},
 };
 
-const struct table sockets_table = {sockets, COUNT_OF(sockets), .otherwise = ALLOW};
+const struct table sockets_table = {sockets, COUNT_OF(sockets) - 1, .otherwise = ALLOW};
+const struct table sockets_with_syslog_table = {sockets + 1, COUNT_OF(sockets) - 1,
+                                                .otherwise = ALLOW};
 const struct table sockets_with_unix_table = {sockets_with_unix, COUNT_OF(sockets_with_unix),
                                               .otherwise = ALLOW};
 const struct table namespaces_table = {namespaces, COUNT_OF(namespaces), .otherwise = ALLOW,

@@ -30,7 +30,7 @@ QEMU = {
     "amd64": ("qemu-system-x86_64", "console=ttyS0 no_timer_check"),
     "arm64": ("qemu-system-aarch64 -machine virt -cpu cortex-a57", "console=ttyAMA0"),
 }
-MODULES = "loop", "fat", "vfat", "nls_cp437", "nls_ascii"
+MODULES = "dummy", "loop", "fat", "vfat", "nls_cp437", "nls_ascii"
 DOCKER_REFUSES = """clone clone3 fsconfig fsmount fsopen fspick keyctl mount mount_setattr
     move_mount open_tree pidfd_getfd pivot_root process_vm_readv setns umount2 unshare"""
 CLONE_NAMESPACE_FLAGS = 0x7E020000

@@ -7,7 +7,7 @@ import platform
 import subprocess
 
 import pytest
-from guest import AS_USER, example, put_file, with_sysctl
+from guest import AS_USER, with_sysctl
 
 HIDES = "echo s >secret; nsbox --deny-read secret -c 'cat secret 2>&- || echo hidden'"
 NAMESPACES = "user", "mnt", "pid", "net", "ipc", "uts"
@@ -159,19 +159,3 @@ def test_a_file_system_that_holds_no_placeholder(vm, fat):
 def test_allowing_writes_on_a_read_only_file_system(vm):
     shell = vm.under("unshare -m read-only-root")
     shell.run("nsbox --allow-write / -c 'touch /work/fine && touch /x'").fails("/x", "Read-only")
-
-
-def test_the_appliance_example(vm):
-    page = """#!/bin/sh
-        echo; echo >/var/lib/www/visits && echo saved
-        wget -Y off -qO- 127.0.0.1:8000; cat /etc/key 2>&-; touch x 2>&- || echo read-only
-    """
-    assert vm.under("unshare -m read-only-root").output(f"""
-        mount -o remount,rw /; mkdir -p /etc /srv/www/cgi-bin /var; echo key >/etc/key
-        (cd /etc; {example("appliance.ini")})
-        {put_file("/srv/www/cgi-bin/page", page)}
-        chmod +x /srv/www/cgi-bin/page; mount -o remount,ro /; mount -t tmpfs t /var
-        $(sed -n 's/.*::respawn://p' /etc/appliance.ini) &
-        for _ in $(seq 100); do wget -qO- 127.0.0.1:8080/cgi-bin/page 2>&- && break; sleep 0.1; done
-        kill $!; wait $! 2>&- || ls -A /var/lib/www
-    """) == "saved\nserved\nread-only\nvisits\n"

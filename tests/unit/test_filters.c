@@ -33,12 +33,13 @@ struct test_filter {
     size_t length;
 };
 
-enum { SOCKETS, WITH_UNIX, NAMESPACES, SHARED_GROUP, TRAPS, BRIDGE, FILTER_COUNT };
+enum { SOCKETS, WITH_UNIX, WITH_SYSLOG, NAMESPACES, SHARED_GROUP, TRAPS, BRIDGE, FILTER_COUNT };
 
 /* clang-format off */
 #define FILTER(code) {code, COUNT_OF(code)}
 #define FILTERS(machine) { \
-    FILTER(machine##_sockets), FILTER(machine##_sockets_with_unix), FILTER(machine##_namespaces), \
+    FILTER(machine##_sockets), FILTER(machine##_sockets_with_unix), \
+    FILTER(machine##_sockets_with_syslog), FILTER(machine##_namespaces), \
     FILTER(machine##_shared_group), FILTER(machine##_traps), FILTER(machine##_bridge)}
 
 /* The numbers are the kernel's, written out so that they do not come from libseccomp again. */
@@ -46,17 +47,18 @@ static const struct abi {
     uint32_t arch;
     struct test_filter filters[FILTER_COUNT];
     const short *file_calls;
-    int socket, socketpair, unshare, clone, ioctl, kill, open, openat, execve;
+    int socket, socketpair, unshare, clone, ioctl, kill, open, openat, execve, connect;
     int refused[10]; /* setns, mount, umount2, pivot_root, keyrings, open_by_handle_at, umount */
     const struct exemption *exemptions;
 } abis[] = {
     {AUDIT_ARCH_X86_64, FILTERS(x86_64), x86_64_file_call_numbers[0],
-     41, 53, 272, 56, 16, 62, 2, 257, 59, {308, 165, 166, 155, 248, 249, 250, 304}, x86_64_exemptions},
+     41, 53, 272, 56, 16, 62, 2, 257, 59, 42, {308, 165, 166, 155, 248, 249, 250, 304},
+     x86_64_exemptions},
     {AUDIT_ARCH_I386, FILTERS(x86_64), x86_64_file_call_numbers[1],
-     359, 360, 310, 120, 54, 37, 5, 295, 11, {346, 21, 52, 217, 286, 287, 288, 342, 22},
+     359, 360, 310, 120, 54, 37, 5, 295, 11, 362, {346, 21, 52, 217, 286, 287, 288, 342, 22},
      x86_64_exemptions},
     {AUDIT_ARCH_AARCH64, FILTERS(aarch64), aarch64_file_call_numbers[0],
-     198, 199, 97, 220, 29, 129, -1, 56, 221, {268, 40, 39, 41, 217, 218, 219, 265},
+     198, 199, 97, 220, 29, 129, -1, 56, 221, 203, {268, 40, 39, 41, 217, 218, 219, 265},
      aarch64_exemptions},
 };
 
@@ -131,13 +133,14 @@ static bool is_among(int number, const int *list)
     return *list;
 }
 
-static bool refuses_socket(const struct abi *abi, const struct seccomp_data *call, bool with_unix)
+static bool refuses_socket(const struct abi *abi, const struct seccomp_data *call, int filter)
 {
     uint32_t first = (uint32_t)call->args[0], type = call->args[1] & 0xf;
     if (call->nr == abi->socket)
-        return first != INET && first != INET6 && first != NETLINK && !(with_unix && first == UNIX);
+        return first != INET && first != INET6 && first != NETLINK &&
+               !(filter != SOCKETS && first == UNIX);
     if (call->nr == abi->socketpair)
-        return first != UNIX || (!with_unix && (type == DATAGRAM || type == RAW));
+        return first != UNIX || (filter != WITH_UNIX && (type == DATAGRAM || type == RAW));
     if (abi->arch == AUDIT_ARCH_I386 && call->nr == SOCKETCALL)
         return first == SYS_SOCKET || first == SYS_SOCKETPAIR;
     return is_among(call->nr, (const int[]){425, 426, 427, 0});
@@ -170,6 +173,7 @@ static bool refuses_namespace(const struct abi *abi, const struct seccomp_data *
 static uint32_t trap_of(const struct abi *abi, const struct seccomp_data *call)
 {
     enum { LANDLOCK_CREATE = 444, LANDLOCK_RESTRICT = 446, I386_BIND = 361 };
+    enum { IPV4_LENGTH = 16, IPV6_LENGTH = 28 };
     const uint32_t o_directory = abi->arch == AUDIT_ARCH_AARCH64 ? 040000 : 0200000;
     uint64_t flags = call->args[call->nr == abi->open ? 1 : 2];
     if (call->nr == abi->open || call->nr == abi->openat)
@@ -181,6 +185,12 @@ static uint32_t trap_of(const struct abi *abi, const struct seccomp_data *call)
     if (abi->arch == AUDIT_ARCH_I386 &&
         (call->nr == I386_BIND || (call->nr == SOCKETCALL && (uint32_t)call->args[0] == SYS_BIND)))
         return TRAP_BIND;
+    bool is_socketcall = abi->arch == AUDIT_ARCH_I386 && call->nr == SOCKETCALL;
+    uint32_t first = (uint32_t)call->args[0], length = (uint32_t)call->args[2];
+    if (call->nr == abi->socket || (is_socketcall && first == SYS_SOCKET))
+        return is_socketcall || first == UNIX ? TRAP_UNIX_SOCKET : 0;
+    if (call->nr == abi->connect || (is_socketcall && first == SYS_CONNECT))
+        return length == IPV4_LENGTH || length == IPV6_LENGTH ? 0 : TRAP_UNIX_CONNECT;
     static const uint32_t traps[CALL_LINK + 1] = {[CALL_OPEN_HOW] = TRAP_OPENAT2,
                                                   [CALL_ATTRIBUTES] = TRAP_ATTRIBUTES,
                                                   [CALL_BIND] = TRAP_BIND};
@@ -198,7 +208,7 @@ static uint32_t expected(const struct abi *abi, int filter, const struct seccomp
     if (filter == SHARED_GROUP)
         return call->nr == abi->kill && (uint32_t)call->args[0] == 0 ? REFUSED : ALLOWED;
     if (filter != NAMESPACES)
-        return refuses_socket(abi, call, filter == WITH_UNIX) ? REFUSED : ALLOWED;
+        return refuses_socket(abi, call, filter) ? REFUSED : ALLOWED;
     if (call->nr == CLONE3)
         return SECCOMP_RET_ERRNO | ENOSYS;
     return refuses_namespace(abi, call) ? REFUSED : ALLOWED;
@@ -239,8 +249,9 @@ static void arguments_count_by_their_low_halves(void **state)
     for (uint32_t i = 68; i < COUNT_OF(values); i++)
         values[i] = i - 68;
     for (const struct abi *abi = abis; abi < abis + COUNT_OF(abis); abi++) {
-        const int numbers[] = {abi->socket, abi->socketpair, abi->unshare, abi->clone, abi->ioctl,
-                               abi->kill,   abi->openat,     SOCKETCALL,   2,          5};
+        const int numbers[] = {
+            abi->socket, abi->socketpair, abi->unshare, abi->clone, abi->ioctl, abi->kill,
+            abi->openat, abi->connect,    SOCKETCALL,   2,          5};
         for (size_t call = 0; call < COUNT_OF(numbers); call++)
             for (size_t i = 0; i < COUNT_OF(values) * COUNT_OF(values); i++) {
                 uint64_t first = values[i / COUNT_OF(values)];
@@ -326,7 +337,8 @@ static void the_bridge_starts_nothing_and_writes_no_file(void **state)
         assert_false(bridge_may(abi, abi->execve, 0, 0));
         assert_false(bridge_may(abi, abi->clone, CLONE_VM | CLONE_VFORK, 0));
         for (size_t i = 0; i < file_call_count; i++)
-            if (abi->file_calls[i] >= 0 && file_calls[i].kind != CALL_BIND)
+            if (abi->file_calls[i] >= 0 && file_calls[i].kind != CALL_BIND &&
+                file_calls[i].kind != CALL_CONNECT)
                 assert_false(bridge_may(abi, abi->file_calls[i], 0, O_WRONLY));
     }
 }
