@@ -11,6 +11,7 @@
 
 #include "base/base.h"
 #include "fuzz/live/live.h"
+#include "launcher/git/git.h"
 
 struct probe {
     const struct plan *plan;
@@ -28,6 +29,7 @@ struct attempt {
     const char *second_path;
     bool mounts_allow, should_work;
     bool is_no_news; /* it needs no report, even if the sandbox refuses it */
+    bool may_fail;   /* the broker judges more of it than the model knows */
 };
 
 static const struct model_place *place_of(const struct probe *probe, const struct mock_node *node)
@@ -60,15 +62,26 @@ static int oracle(struct probe *probe, struct attempt attempt, long result)
     const char *path = attempt.node->path;
     if (result >= 0 && !attempt.should_work)
         return fail(probe->error, "the kernel allows %s on %s", attempt.call, path);
-    if (result < 0 && attempt.should_work)
+    if (result < 0 && attempt.should_work && !attempt.may_fail)
         return fail_errno(probe->error, "the kernel refuses %s on %s", attempt.call, path);
     bool is_out_of_reach = errno == EACCES && !has(probe, attempt.node->parent, RIGHT_READ);
-    if (result < 0 && (!attempt.mounts_allow || is_out_of_reach))
-        journal_add(probe->journal,
-                    is_plain(probe, attempt.node) && !attempt.is_no_news ? JOURNAL_REFUSED
-                                                                         : JOURNAL_FAILED_ANYWAY,
-                    attempt.call, path, attempt.second_path);
+    bool is_news = is_plain(probe, attempt.node) && !attempt.is_no_news && !attempt.may_fail;
+    if (result < 0 && (!attempt.mounts_allow || is_out_of_reach || attempt.may_fail))
+        journal_add(probe->journal, is_news ? JOURNAL_REFUSED : JOURNAL_FAILED_ANYWAY, attempt.call,
+                    path, attempt.second_path);
     return result >= 0;
+}
+
+/* The broker guards these names in whatever git could take for a git directory. */
+static bool is_gits(const struct mock_node *node)
+{
+    static const char *const names[] = {".git", "HEAD", "objects", "refs", "commondir"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcmp(node->name, names[i]) == 0)
+            return true;
+    return node->parent &&
+           (git_file_kind(node->name) != GIT_OTHER ||
+            (node->parent->parent && git_file_kind(node->parent->name) != GIT_OTHER));
 }
 
 static struct attempt needing(const struct probe *probe, const char *call,
@@ -80,7 +93,8 @@ static struct attempt needing(const struct probe *probe, const char *call,
                             probe->model->rights[node->index] & right,
                             has(probe, node, right),
                             right != RIGHT_CREATE &&
-                                (node->type == NODE_ABSENT || node->type == NODE_PLACEHOLDER)};
+                                (node->type == NODE_ABSENT || node->type == NODE_PLACEHOLDER),
+                            probe->plan->broker.is_used && is_gits(node)};
 }
 
 static int undo(struct probe *probe, const char *path, int result)
@@ -178,6 +192,11 @@ static int move_and_back(struct probe *probe, const struct mock_node *node,
 {
     struct attempt attempt = needing(probe, "renameat2", node, RIGHT_REMOVE);
     const char *spare = attempt.second_path = spare_name(probe, directory, node);
+    /* The broker would not let a nested name, or one of git's, come back. */
+    if (attempt.should_work && (attempt.may_fail || model_holds_nested_name(probe->plan, node) ||
+                                plan_rule(probe->plan, node->path)->access != ACCESS_WRITABLE))
+        return 0;
+    attempt.may_fail = probe->plan->broker.write_globs.count;
     int moved =
         oracle(probe, attempt, syscall(SYS_renameat2, AT_FDCWD, node->path, AT_FDCWD, spare, 0));
     return moved > 0 ? undo(probe, node->path, rename(spare, node->path)) : moved;
@@ -201,6 +220,9 @@ static int try_linking(struct probe *probe, const struct mock_node *node)
         return 0;
     struct attempt attempt = needing(probe, "linkat", node, RIGHT_REMOVE);
     const char *spare = attempt.second_path = spare_name(probe, node->parent, node);
+    attempt.may_fail |= probe->plan->broker.write_globs.count > 0;
+    if (!has(probe, node, RIGHT_WRITE))
+        attempt.mounts_allow = attempt.should_work = false;
     /* A pin fixes a name, and does not keep the file from getting another. */
     if (has(probe, node, RIGHT_WRITE) && has(probe, node->parent, RIGHT_WRITE) &&
         place_of(probe, node)->mount == place_of(probe, node->parent)->mount)

@@ -46,6 +46,10 @@ bool is_glob(const char *path);
 /* Calls the visitor for a path, or for each match of a glob. */
 void visit_rule(struct visitor *visitor, const char *path);
 
+/* Calls the visitor for each node, absent or not, that the text of a glob matches. The first call
+ * is a doubtful one, for the part before any wildcard. */
+void visit_by_text(struct visitor *visitor, const char *path);
+
 /* What the oracle notes on a node, and what follows from the notes at and above it. */
 
 enum oracle_mark {
@@ -67,6 +71,7 @@ enum oracle_mark {
     MARK_CARRIES = 1 << 15,   /* a symlink that an allow_write passes */
     MARK_WORK_TREE = 1 << 16, /* its repository's config has been followed */
     MARK_SETTINGS = 1 << 17,  /* Tools look for their settings here. */
+    MARK_NESTED = 1 << 18,    /* protected, but the broker may let it be removed */
     MARK_ALLOW = MARK_ALLOW_WRITE | MARK_ALLOW_READ,
 };
 
@@ -76,6 +81,7 @@ struct oracle {
     const struct scenario *scenario;
     enum reading reading;
     struct verdict *verdict;
+    bool has_broker;
 };
 
 /* The deepest node at or above this one with any of the marks, or NULL. */

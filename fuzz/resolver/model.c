@@ -102,6 +102,10 @@ static const char *apply_op(struct model *model, const struct mock_node *node,
 {
     struct model_place *place = place_of(model, node);
     bool is_read_only = op->flags & MOUNT_READ_ONLY;
+    if (op->flags & MOUNT_BROKERED) {
+        place->is_pinned = op->kind == MOUNT_PIN;
+        return place->is_pinned == (node->type == NODE_ABSENT) ? "it is of the wrong kind" : NULL;
+    }
     if (node->parent && !shows_directory(model, node->parent))
         return "its way is not made of directories";
     bool is_mask =
@@ -190,6 +194,7 @@ int model_build(struct model *model, struct mock_tree *tree, const struct plan *
     }
     FOR_EACH (node, &tree->nodes)
         model->rights[(*node)->index] = (*node)->is_system ? 0 : rights_at(model, *node);
+    model_apply_broker(model, plan);
     return 0;
 }
 

@@ -172,6 +172,35 @@ static void mark_deny_write(const struct oracle *oracle, const struct line *line
     deny_writes(oracle, walk);
 }
 
+static void found_new_file(struct visitor *visitor, const struct oracle_walk *walk)
+{
+    const struct rule_visit *visit = CONTAINER_OF(visitor, struct rule_visit, visitor);
+    const char *glob = visit->line->subject;
+    if (walk->is_doubtful) {
+        if (visit->oracle->reading == STRICT)
+            mark_passed(visit->oracle, walk, MARK_PINNED);
+        return;
+    }
+    bool is_sure = walk->end->type == NODE_ABSENT && !walk->has_obstacle && !walk->blocked_at &&
+                   !visit->oracle->verdict->differs_on_disk && !strpbrk(glob, "[\\$") &&
+                   !ends_with(glob, "/") && !ends_with(glob, "/.") && !ends_with(glob, "/**");
+    if (is_sure || visit->oracle->reading == STRICT)
+        walk->end->marks[visit->oracle->reading] |= MARK_DENY_WRITE | MARK_PINNED;
+}
+
+/* Under the broker, a deny_write glob also covers what is absent. */
+static void deny_new_files(const struct oracle *oracle)
+{
+    FOR_EACH (line, &oracle->scenario->lines) {
+        struct rule_visit visit = {{oracle->tree, .found = found_new_file}, oracle, line, NULL};
+        if (line->kind != LINE_DENY_WRITE)
+            continue;
+        visit_by_text(&visit.visitor, line->subject);
+        if (has_second_reading(oracle, line))
+            visit_by_text(&visit.visitor, with_slashes(oracle, line->subject));
+    }
+}
+
 static void mark_exempt(const struct oracle *oracle, const struct line *line,
                         const struct oracle_walk *walk)
 {
@@ -478,8 +507,9 @@ static void follow_ways(const struct oracle *oracle)
 void oracle_evaluate(struct verdict *verdict, struct mock_tree *tree,
                      const struct scenario *scenario)
 {
-    const struct oracle oracles[] = {{tree, scenario, LOOSE, verdict},
-                                     {tree, scenario, STRICT, verdict}};
+    bool has_broker = scenario_has_broker(scenario);
+    const struct oracle oracles[] = {{tree, scenario, LOOSE, verdict, has_broker},
+                                     {tree, scenario, STRICT, verdict, has_broker}};
     *verdict = (struct verdict){0};
     for (size_t i = 0; i < COUNT_OF(oracles); i++)
         read_allows(&oracles[i]);
@@ -493,6 +523,8 @@ void oracle_evaluate(struct verdict *verdict, struct mock_tree *tree,
         each_match(&oracles[i], LINE_ALLOW_READ, evaluate_allow);
     }
     find_settings(&oracles[LOOSE]);
+    for (size_t i = 0; has_broker && i < COUNT_OF(oracles); i++)
+        deny_new_files(&oracles[i]);
     evaluate_working_directory(&oracles[STRICT]);
     evaluate_other_lines(&oracles[STRICT]);
 }

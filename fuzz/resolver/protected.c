@@ -78,6 +78,28 @@ static bool holds_a_top(const struct mock_tree *tree, const struct oracle_walk *
     return false;
 }
 
+static bool is_surely_top(const struct mock_tree *tree, const struct mock_node *directory)
+{
+    return !(directory->mode & S_ISVTX) && (directory == tree->cwd || directory == tree->home ||
+                                            directory->marks[STRICT] & MARK_ALLOW_WRITE);
+}
+
+/* The broker keeps the names that are reserved at a top, and those of a top's own .git. */
+static bool may_be_removed(const struct oracle *oracle, const struct mock_node *directory,
+                           const char *name)
+{
+    if (!oracle->has_broker || is_strict(oracle))
+        return false;
+    if (starts_with(name, ".git/"))
+        return strcmp(directory->name, ".git") != 0 ||
+               !is_surely_top(oracle->tree, directory->parent);
+    for (const struct protected_name *entry = protected_names; entry->path; entry++)
+        if (strcmp(entry->path, name) == 0 && entry->places & IN_PROJECT &&
+            directory != oracle->tree->cwd)
+            return true;
+    return !is_surely_top(oracle->tree, directory);
+}
+
 /* `name` is what the list calls the file at `path`. */
 static void protect(const struct oracle *oracle, const struct oracle_walk *at, const char *path,
                     const char *name)
@@ -91,7 +113,10 @@ static void protect(const struct oracle *oracle, const struct oracle_walk *at, c
             ? at->end->marks[STRICT] & MARK_EXEMPT && strcmp(path, name) == 0
             : is_exempt_by_path(oracle, &walk) || marked_above(at->end, LOOSE, MARK_EXEMPT);
     bool is_found = !walk.is_sealed && (!walk.links || follows_links_in(oracle, at->end, path));
-    if (!is_exempt && (is_strict(oracle) || is_found))
+    bool is_nested = walk.links == at->links && may_be_removed(oracle, at->end, name);
+    if (!is_exempt && is_found && is_nested && !walk.has_obstacle)
+        walk.end->marks[LOOSE] |= MARK_NESTED;
+    else if (!is_exempt && !is_nested && (is_strict(oracle) || is_found))
         deny_writes(oracle, &walk);
     /* A symlink or a config value, which has no name, that would make a writable tree read-only. */
     if ((walk.links || !*name) && is_strict(oracle))
@@ -333,7 +358,8 @@ static const struct mock_node *first_part(const struct oracle *oracle,
     return node_child(directory, arena_copy_part(&oracle->tree->arena, path, strcspn(path, "/")));
 }
 
-/* `reserved` has the places whose absent names count. An absent .github stays free. */
+/* `reserved` has the places whose absent names count. With placeholders, an absent .github
+ * stays free. */
 static void protect_names(const struct oracle *oracle, const struct oracle_walk *at,
                           unsigned reserved)
 {
@@ -342,7 +368,8 @@ static void protect_names(const struct oracle *oracle, const struct oracle_walk 
         if (!(name->places & (IN_ANY_DIRECTORY | IN_PROJECT)))
             continue;
         bool is_begun = first_part(oracle, at->end, path) != NULL;
-        bool is_reserved = name->places & reserved && (is_begun || !starts_with(path, ".github/"));
+        bool is_reserved = name->places & reserved &&
+                           (is_begun || oracle->has_broker || !starts_with(path, ".github/"));
         if (is_reserved || (is_begun && (is_strict(oracle) || exists(oracle->tree, at, path))))
             protect(oracle, at, path, path);
     }
@@ -365,7 +392,7 @@ static unsigned places_of_top(const struct oracle *oracle, const struct mock_nod
 static void forbid_bare_layout(const struct oracle *oracle, const struct oracle_walk *at)
 {
     const struct mock_node *refs = node_child(at->end, "refs");
-    if (!has_git(oracle, at->end) ||
+    if (oracle->has_broker || !has_git(oracle, at->end) ||
         (!is_strict(oracle) && scenario_value(oracle->scenario, LINE_UNPROTECT, NULL)))
         return;
     protect(oracle, at, "commondir", ".git/commondir");
@@ -580,6 +607,8 @@ void apply_protected_list(const struct oracle *oracle)
         protect_file(oracle, *file);
     if (tree->binary)
         protect_file(oracle, tree->binary);
+    if (tree->binary && is_strict(oracle))
+        protect_file(oracle, tree_entry(tree, tree->binary->parent, "nsbox-tls"));
     /* Each reading protects in the directories that the other lets a command write. */
     for (size_t i = 0; i < tree->nodes.count; i++) {
         const struct mock_node *node = tree->nodes.items[i];

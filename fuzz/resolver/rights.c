@@ -60,7 +60,7 @@ bool is_readable(const struct mock_node *node, enum reading reading)
     return !(marks & MARK_DENY_READ) || marks & MARK_NAMED_READ;
 }
 
-bool is_writable(const struct mock_node *node, enum reading reading)
+static bool is_free_of(const struct mock_node *node, enum reading reading, unsigned denials)
 {
     unsigned barriers = MARK_DENY_READ | (reading == STRICT ? MARK_TMPFS : 0);
     const struct mock_node *rule = marked_above(node, reading, MARK_ALLOW_WRITE | barriers);
@@ -68,7 +68,12 @@ bool is_writable(const struct mock_node *node, enum reading reading)
         return false;
     if (reading == STRICT && rule->marks[reading] & barriers)
         return false;
-    return is_readable(node, reading) && !marked_above(node, reading, MARK_DENY_WRITE);
+    return is_readable(node, reading) && !marked_above(node, reading, denials);
+}
+
+bool is_writable(const struct mock_node *node, enum reading reading)
+{
+    return is_free_of(node, reading, MARK_DENY_WRITE | MARK_NESTED);
 }
 
 void mark_passed(const struct oracle *oracle, const struct oracle_walk *walk, enum oracle_mark mark)
@@ -82,7 +87,14 @@ void mark_passed(const struct oracle *oracle, const struct oracle_walk *walk, en
 
 void deny_writes(const struct oracle *oracle, const struct oracle_walk *walk)
 {
-    mark_passed(oracle, walk, MARK_PINNED);
+    /* The broker guards an absent name itself, and needs only the symlinks to it to stay. */
+    bool is_by_name = oracle->has_broker && oracle->reading == LOOSE &&
+                      (walk->end->type == NODE_ABSENT || walk->end->type == NODE_PLACEHOLDER);
+    FOR_EACH (node, &walk->passed)
+        if (is_by_name && (*node)->type == NODE_SYMLINK && !walk->has_obstacle)
+            mark_passed(oracle, &(struct oracle_walk){.passed = {node, 1, 1}}, MARK_PINNED);
+    if (!is_by_name)
+        mark_passed(oracle, walk, MARK_PINNED);
     if (oracle->reading == STRICT || !walk->has_obstacle)
         walk->end->marks[oracle->reading] |= MARK_DENY_WRITE;
 }
@@ -111,10 +123,13 @@ bool oracle_may_write(const struct mock_node *node)
 
 static unsigned host_rights(const struct mock_node *node, enum reading reading)
 {
-    bool is_loose =
-        node->parent && is_writable(node->parent, reading) && !(node->marks[reading] & MARK_PINNED);
+    bool is_loose = node->parent && is_free_of(node->parent, reading, MARK_DENY_WRITE) &&
+                    !(node->marks[reading] & MARK_PINNED);
     if (node->type == NODE_ABSENT)
-        return is_loose && node->parent->type == NODE_DIRECTORY ? RIGHT_CREATE : 0;
+        return is_loose && node->parent->type == NODE_DIRECTORY &&
+                       !marked_above(node, reading, MARK_DENY_WRITE | MARK_NESTED)
+                   ? RIGHT_CREATE
+                   : 0;
     if (!is_readable(node, reading))
         return 0;
     return RIGHT_READ | (is_writable(node, reading) ? RIGHT_WRITE : 0) |

@@ -98,6 +98,14 @@ const char *scenario_value(const struct scenario *scenario, enum line_kind kind,
     return otherwise;
 }
 
+bool scenario_has_broker(const struct scenario *scenario)
+{
+    FOR_EACH (line, &scenario->lines)
+        if (line->kind == LINE_FLAG && strcmp(line->subject, BROKER_FLAG) == 0)
+            return true;
+    return false;
+}
+
 char *line_flag(struct arena *arena, const struct line *line)
 {
     const char *flag = kinds[line->kind].flag;

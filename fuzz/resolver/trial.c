@@ -72,6 +72,9 @@ static int check_closing(struct trial *trial, struct error *error)
             launches[AS_WRITTEN].rights[i] & ~launches[OPENED].rights[i] & HOST_RIGHTS;
         if ((*node)->type == NODE_PLACEHOLDER) /* it shows in a read-only directory, and is empty */
             opened &= ~(unsigned)RIGHT_READ;
+        /* An allow_write beyond the closed directory is dropped, and so keeps nothing in place. */
+        if (model_holds_nested_name(&launches[AS_WRITTEN].plan, *node))
+            opened &= ~(unsigned)RIGHT_REMOVE;
         if (opened)
             return fail(error, "closing a directory lets %s be %s", (*node)->path,
                         right_name(opened));
@@ -136,7 +139,7 @@ static bool can_examine(const struct mock_tree *tree, const struct mock_node *no
 static enum access access_in_model(const struct model *model, const struct mock_node *node)
 {
     const struct model_place *place = &model->places[node->index];
-    if (place->is_reserved)
+    if (place->is_reserved || place->is_refused)
         return ACCESS_READ_ONLY;
     if (place->content == SHOWS_NOTHING)
         return access_in_model(model, node->parent);
@@ -156,7 +159,7 @@ static int check_explained(struct trial *trial, const struct mock_node *node, st
     /* Following a path is slow, so for most that pass no symlink only the look-up is tried. */
     const char *canonical = node->path;
     const struct access_rule *rule =
-        node->type == NODE_SYMLINK || node->index % 16 == 0
+        node->type == NODE_SYMLINK || node->index % 16 == 0 || launch->plan.broker.write_globs.count
             ? resolve_explain(&launch->plan, &trial->caller, &trial->tree.view, node->path,
                               &canonical, error)
             : plan_rule(&launch->plan, canonical);
@@ -196,9 +199,10 @@ static int check_explanations(struct trial *trial, struct error *error)
         bool is_shown_in_writable = node->parent &&
                                     launch->model.rights[node->index] & RIGHT_READ &&
                                     launch->model.rights[node->parent->index] & RIGHT_WRITE;
+        const struct model_place *place = &launch->model.places[node->index];
         if (is_shown_in_writable && !node->is_mount &&
             plan_is_pinned(&launch->plan, node->path) !=
-                launch->model.places[node->index].is_mount_point)
+                (place->is_mount_point || place->is_pinned))
             return fail(error, "the plan is wrong about whether %s is fixed", node->path);
     }
     return 0;
@@ -267,7 +271,8 @@ static void describe_caller(struct trial *trial)
         .terminal = tree->home ? "/dev/tty" : NULL,
         .host_name = "box",
         .uid = tree->caller_is_root ? 0 : 1000,
-        .landlock_abi = tree->caller_is_root ? 0 : 9,
+        .landlock_abi = tree->caller_is_root && !scenario_has_broker(trial->scenario) ? 0 : 9,
+        .can_have_broker = scenario_has_broker(trial->scenario),
         .broker_obstacle = "the scenario has none",
     };
 }

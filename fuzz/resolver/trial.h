@@ -61,6 +61,9 @@ void scenario_remove(struct scenario *scenario, size_t index);
 /* The subject of the last line of this kind, or `otherwise`. */
 const char *scenario_value(const struct scenario *scenario, enum line_kind kind,
                            const char *otherwise);
+/* Only a scenario with this flag has a host that can run the broker. */
+#define BROKER_FLAG "--broker=yes"
+bool scenario_has_broker(const struct scenario *scenario);
 /* The flag for a line of the policy, or NULL for any other line. */
 char *line_flag(struct arena *arena, const struct line *line);
 
@@ -167,7 +170,9 @@ struct model_place {
     struct model_mount *mount;
     mode_t mode;         /* of a directory of the sandbox's own */
     bool is_mount_point; /* anywhere in the namespace, visible or not */
-    bool is_reserved;
+    bool is_reserved;    /* by a placeholder */
+    bool is_pinned;      /* by the broker, with no mount */
+    bool is_refused;     /* it is absent, and the broker will not create it */
 };
 
 struct model {
@@ -183,6 +188,10 @@ void model_prepare(struct mock_tree *tree, const struct plan *plan);
  */
 int model_build(struct model *model, struct mock_tree *tree, const struct plan *plan,
                 struct error *error);
+/* Corrects the rights in the trees that the broker guards. model_build calls it. */
+void model_apply_broker(struct model *model, const struct plan *plan);
+/* Whether the broker guards a name at or beneath the node that it would let a command remove. */
+bool model_holds_nested_name(const struct plan *plan, const struct mock_node *node);
 void model_free(struct model *model);
 
 /*

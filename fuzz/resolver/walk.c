@@ -105,10 +105,14 @@ static const char *first_bytes(struct mock_tree *tree, const char *string)
     return copy;
 }
 
+static bool matches_text(struct mock_tree *tree, const char *part, const struct mock_node *node)
+{
+    return fnmatch(first_bytes(tree, part), first_bytes(tree, node->name), FNM_NOESCAPE) == 0;
+}
+
 static bool matches(struct mock_tree *tree, const char *part, const struct mock_node *node)
 {
-    return node->type != NODE_ABSENT &&
-           fnmatch(first_bytes(tree, part), first_bytes(tree, node->name), FNM_NOESCAPE) == 0;
+    return node->type != NODE_ABSENT && matches_text(tree, part, node);
 }
 
 static void expand(struct visitor *visitor, const struct oracle_walk *walk, char *const *parts);
@@ -170,17 +174,51 @@ static void expand(struct visitor *visitor, const struct oracle_walk *walk, char
     }
 }
 
+static char **split(struct mock_tree *tree, const char *path)
+{
+    char **parts = arena_allocate(&tree->arena, (strlen(path) + 1) * sizeof *parts), **end = parts;
+    for (char *part, *rest = arena_copy(&tree->arena, path); (part = strsep(&rest, "/"));)
+        if (*part)
+            *end++ = part;
+    return parts;
+}
+
+static void expand_by_text(struct visitor *visitor, struct oracle_walk walk, char *const *parts)
+{
+    if (!*parts) {
+        visitor->found(visitor, &walk);
+        return;
+    }
+    bool is_deep = strcmp(*parts, "**") == 0;
+    if (is_deep || strcmp(*parts, ".") == 0)
+        expand_by_text(visitor, walk, parts + 1);
+    const struct mock_node *directory = walk.end;
+    for (walk.end = directory->children; walk.end; walk.end = walk.end->sibling)
+        if (is_deep || matches_text(visitor->tree, *parts, walk.end))
+            expand_by_text(visitor, walk, is_deep ? parts : parts + 1);
+}
+
+void visit_by_text(struct visitor *visitor, const char *path)
+{
+    struct mock_tree *tree = visitor->tree;
+    char **parts = split(tree, path);
+    struct oracle_walk walk = {.end = *path == '/' ? tree->top : tree->cwd};
+    for (; *parts && !is_glob(*parts); parts++)
+        follow_name(tree, &walk, *parts);
+    struct oracle_walk prefix = walk;
+    prefix.is_doubtful = true;
+    if (*parts) {
+        visitor->found(visitor, &prefix);
+        expand_by_text(visitor, walk, parts);
+    }
+    oracle_walk_free(&walk);
+}
+
 void visit_rule(struct visitor *visitor, const char *path)
 {
     struct mock_tree *tree = visitor->tree;
-    ARRAY(char *) parts = {0};
-    for (char *part, *rest = arena_copy(&tree->arena, path); (part = strsep(&rest, "/"));)
-        if (*part)
-            ARRAY_PUSH(&parts, part);
-    ARRAY_PUSH(&parts, NULL);
     struct oracle_walk walk = {.end = *path == '/' ? tree->top : tree->cwd};
-    expand(visitor, &walk, parts.items);
-    ARRAY_FREE(&parts);
+    expand(visitor, &walk, split(tree, path));
 
     /* A name such as "[id]" may be meant as it stands. */
     if (is_glob(path)) {

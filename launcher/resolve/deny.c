@@ -64,15 +64,19 @@ void pin_walk(struct resolver *resolver, struct path_walk walk, enum denial deni
     for (const struct traversal *step = walk.traversed; step; step = step->earlier)
         if (step->node->presence == ABSENT)
             reserve(resolver, step->node, denial, origin);
+        else if (denial == DENIAL_RULE)
+            node_mark(step->node, MARK_TRAVERSED, origin);
 }
 
 void pin_walk_to_hidden(struct resolver *resolver, struct path_walk walk, const char *origin)
 {
     walk_mark(walk, MARK_PIN, origin);
     walk_mark(walk, MARK_TO_HIDDEN, origin);
-    for (const struct traversal *step = walk.traversed; step; step = step->earlier)
+    for (const struct traversal *step = walk.traversed; step; step = step->earlier) {
+        node_mark(step->node, MARK_TRAVERSED, origin);
         if (step->node->target && walk_follow(&resolver->tree, walk_at(step->node)).end == walk.end)
             node_mark(step->node, MARK_ALIAS, origin);
+    }
 }
 
 void deny_writing(struct resolver *resolver, struct path_walk walk, enum denial denial,
@@ -174,7 +178,7 @@ static const struct {
     {MARK_DENY_WRITE, MARK_PROTECT},  {MARK_PROTECT, MARK_PROTECT},
     {MARK_RESERVE, MARK_PROTECT},     {MARK_PIN, MARK_PROTECT},
     {MARK_TO_HIDDEN, MARK_TO_HIDDEN}, {MARK_PERMANENT, MARK_PERMANENT},
-    {MARK_ALIAS, MARK_PIN},
+    {MARK_ALIAS, MARK_PIN},           {MARK_TRAVERSED, MARK_PIN},
 };
 
 static struct path_walk find_again(struct resolver *resolver, const struct node *found)

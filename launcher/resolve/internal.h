@@ -27,6 +27,7 @@ enum mark {
     MARK_RESERVE,    /* It is absent and must not be created. */
     MARK_BOUNDARY,   /* An allow_write on an ancestor stops here. */
     MARK_ALIAS,      /* It is a symlink that is another name for a hidden path. */
+    MARK_TRAVERSED,  /* A deny rule's path passes through it, as a symlink or before "..". */
     /* These three also go on every directory and symlink that leads to the path. */
     MARK_PIN,       /* The path is denied in some way. */
     MARK_TO_HIDDEN, /* The path is hidden. */

@@ -384,8 +384,7 @@ static void protect_tls_program(struct resolver *resolver)
 {
     struct path_walk own =
         walk_path(&resolver->tree, resolver->tree.root, resolver->caller->own_binary);
-    if (own.end->presence != PRESENT || !own.end->parent ||
-        is_exempt_by_own_path(resolver, own.end))
+    if (!walk_exists(own) || !own.end->parent || is_exempt_by_own_path(resolver, own.end))
         return;
     struct path_walk walk = walk_path(&resolver->tree, own.end->parent, "nsbox-tls");
     if (is_exempt_by_own_path(resolver, walk.end))

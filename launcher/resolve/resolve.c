@@ -121,13 +121,34 @@ void note_absent(struct resolver *resolver, const struct path_rule *rule)
 
 static bool exists_inside(const struct plan *plan, const struct node *symlink)
 {
-    const struct access_rule *rule = plan_rule(plan, symlink->path);
+    const struct access_rule *rule = plan_rule(plan, symlink->parent->path);
     if (rule->access != ACCESS_HIDDEN && !rule->is_private)
         return true;
     FOR_EACH (op, &plan->mounts)
         if (op->kind == MOUNT_SYMLINK && strcmp(op->path, symlink->path) == 0)
             return true;
     return false;
+}
+
+/* The broker also denies the copies of a denied file, and new files that a glob matches. */
+static const struct access_rule *rule_in_force(struct plan *plan, const char *path)
+{
+    const struct access_rule *rule = plan_rule(plan, path);
+    const struct access_rule *original = plan_rule_of_original(plan, path);
+    bool hides = original && original->access == ACCESS_HIDDEN && plan->broker.guards_reads;
+    if (hides && rule->access != ACCESS_HIDDEN)
+        return original;
+    if (!rule->is_brokered || rule->is_private || rule->access != ACCESS_WRITABLE)
+        return rule;
+    const char *origin = original ? original->origin : NULL;
+    FOR_EACH (glob, &plan->broker.write_globs)
+        if (!origin && path_glob_reach(glob, path, LIKE_EXACTLY) == GLOB_COVERS)
+            origin = glob->origin;
+    if (!origin)
+        return rule;
+    struct access_rule *denial = arena_allocate(&plan->arena, sizeof *denial);
+    *denial = (struct access_rule){path, ACCESS_READ_ONLY, DENIAL_RULE, .origin = origin};
+    return denial;
 }
 
 const struct access_rule *resolve_explain(struct plan *plan, const struct caller *caller,
@@ -153,5 +174,5 @@ const struct access_rule *resolve_explain(struct plan *plan, const struct caller
     if (result == 0 && walk.outcome == WALK_FAILED)
         result = fail(error, "--explain %s: its symlinks loop, or a name in it is too long", path);
     tree_free(&tree);
-    return result < 0 ? NULL : plan_rule(plan, *canonical);
+    return result < 0 ? NULL : rule_in_force(plan, *canonical);
 }

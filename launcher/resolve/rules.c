@@ -102,7 +102,9 @@ static struct access_rule rule_for(const struct node *node, struct state state)
         rule.denial = DENIAL_RULE;
     } else if (state.visibility == VISIBILITY_HOST && !state_is_writable(state)) {
         rule.access = ACCESS_READ_ONLY;
-        rule.denial = state.denial;
+        /* Nothing can be removed from a tree that is not writable. */
+        bool stays = state.denial == DENIAL_NESTED && !state.allow_write;
+        rule.denial = stays ? DENIAL_PROTECTED : state.denial;
         rule.is_reserved = state.is_reserved;
     }
     if (rule.access != ACCESS_WRITABLE && is_system_path(node))
@@ -124,6 +126,29 @@ static void add_rule(struct resolver *resolver, struct access_rule rule)
     ARRAY_PUSH(&resolver->plan->rules, rule);
 }
 
+/* The broker keeps a path in place by its rule, so what leads to a denied path needs one too. */
+static bool needs_anchor(const struct resolver *resolver, const struct node *node,
+                         struct state state)
+{
+    return resolver->plan->broker.is_used && state.allow_write && state.denial <= DENIAL_NESTED &&
+           node->presence == PRESENT && node->marks[node->target ? MARK_PIN : MARK_TRAVERSED];
+}
+
+/* If the host removes such a symlink, or saves a file over it, the name stays denied. */
+static struct access_rule anchor_for(struct resolver *resolver, struct node *node)
+{
+    struct access_rule rule = *node->rule;
+    if (node->target) {
+        rule.access = node->marks[MARK_ALIAS] ? ACCESS_HIDDEN : ACCESS_READ_ONLY;
+        rule.is_directory =
+            node_is(walk_follow(&resolver->tree, walk_at(node)).end, FILE_DIRECTORY);
+        rule.origin = node->marks[MARK_PIN];
+    }
+    if (rule.access != ACCESS_WRITABLE)
+        rule.denial = DENIAL_RULE;
+    return rule;
+}
+
 /* Gives each node its rule. The Plan lists only the rules that differ from their parent's. */
 static void add_rules(struct resolver *resolver, struct node *node, struct state directory)
 {
@@ -134,6 +159,8 @@ static void add_rules(struct resolver *resolver, struct node *node, struct state
     if (node->content)
         add_rule(resolver, (struct access_rule){node->path, ACCESS_READ_ONLY, DENIAL_SYSTEM,
                                                 .origin = node->content_origin});
+    else if (needs_anchor(resolver, node, state))
+        add_rule(resolver, anchor_for(resolver, node));
     else if (!node->parent || !says_the_same(rule, node->parent->rule))
         add_rule(resolver, *rule);
     FOR_EACH (child, &node->children)

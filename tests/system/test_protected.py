@@ -255,7 +255,6 @@ def wait_for_placeholder(world, inside, name):
         wait_until(lambda: inside.attempt(f"rename {name} x") == "EBUSY", "the name is held")
 
 
-@only_placeholders
 def test_a_protected_link_that_the_host_removes_is_held(world):
     world.files("rc")
     world.symlink(".bashrc", "rc")
