@@ -375,7 +375,21 @@ static void remove_stale_directories(const char *path)
         closedir(parent);
 }
 
-static int create_trust_files(struct tls_process *process, int system, const struct text *contents,
+/* What a trust file starts with. */
+struct trust_content {
+    int system; /* The system's bundle is public, and is copied as it is. This is it, or -1. */
+    struct text others;
+};
+
+static int write_content(int file, const struct trust_content *content)
+{
+    if (content->system >= 0 && (sendfile(file, content->system, &(off_t){0}, MAX_PEM_SIZE) < 0 ||
+                                 write_all(file, "\n", 1) < 0))
+        return -1;
+    return write_all(file, content->others.bytes, content->others.length);
+}
+
+static int create_trust_files(struct tls_process *process, const struct trust_content *contents,
                               struct arena *arena, struct error *error)
 {
     for (size_t i = 0; i < COUNT_OF(scratch_directories) && !process->path; i++) {
@@ -391,11 +405,7 @@ static int create_trust_files(struct tls_process *process, int system, const str
     for (size_t i = 0; i < TRUST_FILE_COUNT; i++) {
         process->files[i] = openat(process->directory, trust_files[i],
                                    O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0444);
-        bool has_system = i == TRUST_BUNDLE && system >= 0;
-        if (process->files[i] < 0 ||
-            (has_system && (sendfile(process->files[i], system, &(off_t){0}, MAX_PEM_SIZE) < 0 ||
-                            write_all(process->files[i], "\n", 1) < 0)) ||
-            write_all(process->files[i], contents[i].bytes, contents[i].length) < 0)
+        if (process->files[i] < 0 || write_content(process->files[i], &contents[i]) < 0)
             return fail_errno(error, "cannot write %s/%s", process->path, trust_files[i]);
     }
     return 0;
@@ -422,22 +432,25 @@ static int set_up_trust(struct invocation *invocation, struct error *error)
 {
     struct policy *policy = &invocation->policy;
     struct tls_process *process = policy->network.inspection.process;
-    struct text contents[TRUST_FILE_COUNT] = {0};
-    struct text *bundle = &contents[TRUST_BUNDLE];
-    const char *path;
+    const char *path, *extra = getenv(extra_variable);
     SCOPED_FD system = open_system_bundle(&path);
+    struct trust_content contents[] = {[TRUST_BUNDLE].system = system, [TRUST_EXTRA].system = -1};
+    struct text *bundle = &contents[TRUST_BUNDLE].others;
     protect_roots(invocation, path);
     read_callers_roots(invocation, bundle, path);
     int result = send_file(process->channel, TLS_ROOTS,
                            (struct span){bundle->bytes, bundle->length}, system, error);
     add_roots_of_tools(bundle, path);
-    add_certificates(&contents[TRUST_EXTRA], AT_FDCWD, getenv(extra_variable));
+    if (extra && strcmp(extra, path) == 0)
+        contents[TRUST_EXTRA].system = system;
+    else
+        add_certificates(&contents[TRUST_EXTRA].others, AT_FDCWD, extra);
     if (result == 0)
-        result = create_trust_files(process, system, contents, &policy->arena, error);
+        result = create_trust_files(process, contents, &policy->arena, error);
     if (result == 0)
         show_trust_files(policy, process->path);
     for (size_t i = 0; i < TRUST_FILE_COUNT; i++)
-        text_free(&contents[i]);
+        text_free(&contents[i].others);
     return result;
 }
 
