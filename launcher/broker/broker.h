@@ -12,7 +12,7 @@
  *   calls.c     one call, from its notification to its answer; start reading here
  *   task.c      the calling thread: its memory and its state
  *   lookup.c    path resolution, with spelling.c for file systems that ignore case
- *   rules.c     the verdict, with git.c and drafts.c for git directories
+ *   rules.c     the verdict, with git/ for what git would run
  *   perform.c   making the call
  *   refusals.c  reports
  *
@@ -43,7 +43,7 @@ struct refusal {
 /* The supervisor sets the first group of members, and `view` once init has sent it. */
 struct broker {
     const struct plan *plan;
-    const struct git_audit *audit;
+    struct git_audit *audit;
     char **own_arguments;
     void (*on_refusal)(struct broker *broker, const struct refusal *refusal); /* It may be NULL. */
     int cgroup; /* The broker writes to this cgroup.procs, unless it is -1. */

@@ -251,7 +251,7 @@ static bool moves_a_file(const struct call *call)
 static bool needs_exclusion(const struct call *call)
 {
     const struct server *server = call->task.server;
-    return call->kind == CALL_BIND || git_needs_exclusion(call) ||
+    return call->kind == CALL_BIND ||
            (call->target.use & USE_CREATE && rules_is_protected_name(call->target.path)) ||
            (moves_a_file(call) && rules_depend_on_type(server, &call->target)) ||
            (call->source.is_exchanged && rules_depend_on_type(server, &call->source));
@@ -297,7 +297,7 @@ static struct outcome judge_brokered_call(struct call *call)
         call->is_exclusive = true;
         return (struct outcome){.kind = OUTCOME_RETRY};
     }
-    if (!git_is_saving_config(call->task.server, call))
+    if (!git_is_saving_config(call))
         check_paths(call, verdicts);
     if (!verdicts[0].error && !verdicts[1].error)
         check_arrivals(call, verdicts);
@@ -402,8 +402,7 @@ void call_answer(struct call *call, const struct seccomp_notif *notification)
     struct server *server = call->task.server;
     call->task.id = notification->id;
     call->task.tid = (pid_t)notification->pid;
-    if (server->open_drafts) /* The task may expect to find what it has just written. */
-        drafts_publish(server);
+    drafts_publish(server); /* The task may expect to find what it has just written. */
     struct outcome outcome = decide(call, &notification->data);
     if (outcome.kind == OUTCOME_REOPEN)
         outcome = perform_reopen(call, outcome.fd);

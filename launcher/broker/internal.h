@@ -42,12 +42,8 @@ struct server {
     void *made_files;       /* See rules.c. */
     atomic_bool *is_lapsed; /* There is one for each access rule. */
 
-    pthread_mutex_t git_lock; /* It guards the rest, and comes before `lock`. */
-    LIST_HEAD(, repository) repositories;
-    LIST_HEAD(, draft) drafts;
-    atomic_int open_drafts; /* So many drafts are published when they are closed. */
-    struct git_template template;
-    bool has_template;
+    struct git_guard *git;
+    int lease_breaks; /* This is a signalfd for SIGIO; see git/drafts.c. */
 };
 
 enum broker_message { BROKER_REFUSED, BROKER_WARNING, BROKER_FAILED };
@@ -172,6 +168,7 @@ struct call {
     struct lookup target, source;
     bool may_continue; /* The kernel would enforce the policy, whatever the arguments become. */
     bool is_exclusive; /* It holds server->names for writing. */
+    struct git_ancestors *git_ancestors; /* The thread keeps them from one call to the next. */
 
     /* These belong to a call that waits for the other end of a FIFO. */
     LIST_ENTRY(call) link;
@@ -225,6 +222,8 @@ bool rules_depend_on_type(const struct server *server, const struct lookup *name
 /* Checks a new symlink, or all that a rename or link would bring to `to`. `from` may be NULL. */
 struct verdict rules_check_arrival(struct server *server, const struct lookup *from,
                                    const struct lookup *to);
+/* A filter for list_directory, which leaves out only "." and "..". */
+bool is_any_entry(const struct dirent *entry);
 /* Takes note of a call that has succeeded. */
 void rules_note_success(struct server *server, const struct call *call);
 
@@ -238,32 +237,19 @@ struct outcome perform_reopen(struct call *call, int fd);
 /* Ends the waits of calls whose tasks have a signal or have died. Returns whether any are left. */
 bool interrupt_blocked_calls(struct server *server);
 
-/* ---- git.c and drafts.c: git directories ---- */
+/* ---- git/: what git would run; see git/internal.h ---- */
 
-/* Whether the call can change which directories are git directories. */
-bool git_needs_exclusion(const struct call *call);
+int git_start(struct server *server);
 /* Whether the call saves a config the way git does, which a protected name does not forbid. */
-bool git_is_saving_config(struct server *server, const struct call *call);
+bool git_is_saving_config(struct call *call);
 /* Performs or refuses a call that the rules allow. */
 struct outcome git_perform(struct call *call);
-/* Once the sandbox has ended, publishes the drafts and checks the todo lists that it wrote. */
+void git_forget_ancestors(struct git_ancestors **cache);
+/* Once the sandbox has ended, publishes the drafts and names the rebases that it wrote to. */
 void git_finish(struct server *server);
-/* Whether a config or a hook may get this content. The caller holds git_lock. */
-bool git_accepts(struct server *server, int directory, const char *path, bool replaces,
-                 const struct text *content);
-/* Whether the repository with this config means the same wherever it lies. */
-bool git_can_move(const char *config_path);
-struct outcome git_refuse(const struct call *call, const struct lookup *lookup);
-
-struct outcome draft_open(struct call *call, bool is_lock);
-/* These two end the draft of a lock file. */
-struct outcome draft_commit(struct call *call);
-struct outcome draft_discard(struct call *call);
-/* Publishes each draft that the command has closed. */
+/* Publishes each draft that the command has closed. The caller of these two holds no lock. */
 void drafts_publish(struct server *server);
 void draft_await_close(struct server *server, struct draft *draft);
-void drafts_finish(struct server *server);
-int copy_mode_and_times(int fd, const struct statx *status);
 
 /* ---- refusals.c: reports ---- */
 

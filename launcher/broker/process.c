@@ -157,6 +157,8 @@ static int start(struct broker *broker, const struct seccomp_notif *first)
     if (pid < 0)
         return -1;
     broker->pid = pid;
+    if (broker->plan->broker.is_used) /* The monitor must see it close if the broker dies. */
+        close_fd(&broker->audit->channel[0]);
     return loop_watch(broker->loop, &broker->channel, EPOLLIN);
 }
 

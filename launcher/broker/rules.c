@@ -324,10 +324,9 @@ static struct verdict check_entry(struct move *move, int directory, const char *
                : allowed;
 }
 
-static bool is_any_entry(const struct dirent *entry)
+bool is_any_entry(const struct dirent *entry)
 {
-    (void)entry;
-    return true;
+    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 }
 
 /* The entries may have come from a casefold directory, so they are compared in folded form too. */
@@ -369,15 +368,6 @@ static struct verdict check_move(const struct server *server, const struct looku
     return check_directory(&move, from->parent, from->leaf);
 }
 
-/* A setting of the user's may name a file by a relative path, which a move would redirect. */
-static struct verdict check_repositories(const struct plan *plan, const char *path)
-{
-    FOR_RULES_WITHIN (rule, plan, path)
-        if (git_file_kind(path_last_name(rule->path)) == GIT_CONFIG && !git_can_move(rule->path))
-            return (struct verdict){EBUSY, rule->origin};
-    return allowed;
-}
-
 struct verdict rules_check_arrival(struct server *server, const struct lookup *from,
                                    const struct lookup *to)
 {
@@ -388,15 +378,16 @@ struct verdict rules_check_arrival(struct server *server, const struct lookup *f
         return allowed;
     if (path_leaves_exemption(plan, from->path, to->path))
         return (struct verdict){EXDEV, "a directory that unprotect names"};
-    struct verdict verdict = check_repositories(plan, from->path);
-    if (!verdict.error && plan->broker.write_globs.count)
+    struct verdict verdict = allowed;
+    if (plan->broker.write_globs.count)
         verdict = check_move(server, from, from->path, true);
     return verdict.error ? verdict : check_move(server, from, to->path, false);
 }
 
 /* ---- After a call ---- */
 
-/* git.c guards whatever takes the place of these, so `rm -rf x && git clone URL x` can work. */
+/* The git guard watches whatever takes the place of these, so `rm -rf x && git clone URL x` can
+ * work. */
 static bool is_gits_own(const char *path)
 {
     const char *name = path_last_name(path);

@@ -14,6 +14,7 @@
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -58,8 +59,9 @@ static int detach(struct setup *setup, struct error *error)
 {
     struct server *server = setup->server;
     const int *view = setup->broker->view;
-    const int kept[] = {server->listener, server->channel, server->log, view[0],
-                        view[1],          view[2],         view[3],     view[4]};
+    const int monitor = server->plan->broker.is_used ? server->audit->channel[0] : -1;
+    const int kept[] = {monitor, server->listener, server->channel, server->log, view[0],
+                        view[1], view[2],          view[3],         view[4]};
     sigset_t all;
     sigfillset(&all);
     process_rename(setup->broker->own_arguments, "broker");
@@ -72,7 +74,12 @@ static int detach(struct setup *setup, struct error *error)
         return fail_errno(error, "cannot detach the broker");
     server->proc = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
     server->has_blocked_calls = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (server->proc < 0 || server->has_blocked_calls < 0)
+    sigset_t lease_break;
+    sigemptyset(&lease_break);
+    sigaddset(&lease_break, SIGIO);
+    server->lease_breaks = signalfd(-1, &lease_break, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (server->proc < 0 || server->has_blocked_calls < 0 || server->lease_breaks < 0 ||
+        git_start(server) < 0)
         return fail_errno(error, "cannot prepare the broker");
     (void)syscall(SYS_ioctl, server->listener, NOTIF_SET_FLAGS, SYNC_WAKE_UP);
     return 0;
@@ -204,6 +211,7 @@ static void *work(void *context)
     }
     close_fd(&worker->call.task.directory);
     close_fd(&worker->call.task.status);
+    git_forget_ancestors(&worker->call.git_ancestors);
     free(worker);
     return NULL;
 }
@@ -211,12 +219,17 @@ static void *work(void *context)
 /* Returns when the supervisor has closed the channel or died. */
 static void watch_blocked_calls(struct server *server)
 {
-    struct pollfd events[] = {{server->channel, POLLIN, 0}, {server->has_blocked_calls, POLLIN, 0}};
+    struct pollfd events[] = {{server->channel, POLLIN, 0},
+                              {server->lease_breaks, POLLIN, 0},
+                              {server->has_blocked_calls, POLLIN, 0}};
     for (bool has_any = false; !events[0].revents;) {
         eventfd_t count;
-        int ready = poll(events, has_any ? 1 : 2, has_any ? BLOCKED_CALLS_MS : -1);
+        int ready = poll(events, has_any ? 2 : 3, has_any ? BLOCKED_CALLS_MS : -1);
         if (ready < 0 && errno != EINTR)
             _exit(EXIT_SETUP);
+        struct signalfd_siginfo signal;
+        if (events[1].revents && read(server->lease_breaks, &signal, sizeof signal) > 0)
+            drafts_publish(server);
         (void)eventfd_read(server->has_blocked_calls, &count);
         has_any = !has_any || interrupt_blocked_calls(server);
     }
@@ -263,7 +276,6 @@ _Noreturn void server_main(const struct broker *broker, int channel,
         .names = PTHREAD_RWLOCK_INITIALIZER,
         .umask_lock = PTHREAD_RWLOCK_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .git_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     if (serve(&(struct setup){&server, broker}, first, &error) == 0)
         _exit(0);

@@ -1,6 +1,7 @@
 /*
- * A mount cannot protect a repository that does not exist yet, so those that the command makes are
- * made harmless after the run. This file finds them; repository.c and work_tree.c deal with each.
+ * A mount cannot protect a repository that does not exist yet. So where there is no broker, or it
+ * has died, those that the command makes are made harmless after the run. This file finds them;
+ * repository.c and work_tree.c deal with each.
  *
  * A change leaves no trace in the directories above it, and fanotify(7) lets only root watch a
  * whole mount, so every directory of the writable trees has to be visited. Every run's exit waits
@@ -17,6 +18,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
+#include <poll.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -335,7 +337,7 @@ bool git_audit_is_needed(const struct plan *plan)
     FOR_EACH (rule, &plan->rules)
         if (git_is_writable(rule) && !path_is_within(rule->path, "/dev"))
             return true;
-    return false;
+    return plan->broker.is_used;
 }
 
 /*
@@ -346,10 +348,12 @@ bool git_audit_is_needed(const struct plan *plan)
 int git_audit_open(struct git_audit *audit, struct error *error)
 {
     struct stat status;
+    audit->channel[0] = audit->channel[1] = -1;
     audit->notices = memfd_create("notices", MFD_CLOEXEC);
-    if (audit->notices < 0 || fcntl(audit->notices, F_SETFL, O_APPEND) < 0 ||
-        fstat(audit->notices, &status) < 0 || futimens(audit->notices, NULL) < 0 ||
-        fstat(audit->notices, &status) < 0)
+    if (audit->notices < 0 ||
+        (audit->plan->broker.is_used && message_channel(audit->channel) < 0) ||
+        fcntl(audit->notices, F_SETFL, O_APPEND) < 0 || fstat(audit->notices, &status) < 0 ||
+        futimens(audit->notices, NULL) < 0 || fstat(audit->notices, &status) < 0)
         return fail_errno(error, "cannot prepare the check of new git repositories");
     audit->start = status.st_ctim;
     return 0;
@@ -378,12 +382,49 @@ int git_audit_prepare(struct git_audit *audit, struct error *error)
             return fail_errno(error, "cannot open %s", rule->path);
     }
     git_open_indexes(audit);
+    if (audit->channel[1] >= 0) /* If nsbox has gone, so will the sandbox. */
+        (void)message_send(audit->channel[1], GIT_MONITOR_PREPARED, 0);
     return 0;
+}
+
+int git_audit_send(const struct git_audit *audit, enum git_broker_message type, const char *path)
+{
+    return message_send_payload(audit->channel[0], (int)type, 0, path, strlen(path));
+}
+
+/*
+ * Returns whether the broker has guarded the whole run. It sends its first message before it makes
+ * any call, so with none there, the command has written nothing.
+ */
+static bool check_after_broker(const struct git_audit *audit)
+{
+    struct pollfd channel = {audit->channel[1], POLLIN, 0};
+    struct message message;
+    bool has_started = false, is_complete = true;
+    if (channel.fd < 0)
+        return false;
+    if (poll(&channel, 1, 0) == 0)
+        return true;
+    while (message_receive(channel.fd, &message, NULL, 0) == 0) {
+        has_started = true;
+        if (message.type == GIT_BROKER_FINISHED)
+            return is_complete;
+        if (message.type == GIT_BROKER_WROTE)
+            is_complete &=
+                *message.payload == '/' && git_check_sequencer(audit, message.payload) == 0;
+    }
+    return !has_started;
+}
+
+void git_audit_await_broker(struct git_audit *audit)
+{
+    audit->was_guarded = check_after_broker(audit);
 }
 
 void git_audit_run(const struct git_audit *audit)
 {
-    walk_trees(audit);
+    if (!audit->was_guarded)
+        walk_trees(audit);
     git_check_unreserved_names(audit);
     FOR_EACH (work_tree, &audit->work_trees)
         git_report_stale_files(audit, work_tree);
@@ -406,6 +447,7 @@ void git_audit_close(struct git_audit *audit)
 {
     print_notices(audit->notices);
     close_fd(&audit->notices);
+    close_fd(&audit->channel[0]);
     FOR_EACH (tree, &audit->trees)
         close_fd(&tree->fd);
     FOR_EACH (work_tree, &audit->work_trees) {

@@ -92,19 +92,31 @@ int git_open_path(int directory, const char *path)
                          RESOLVE_NO_MAGICLINKS);
 }
 
+const char *git_read_symlink(int directory, const char *name, char text[PATH_MAX])
+{
+    ssize_t length = readlinkat(directory, name, text, PATH_MAX - 1);
+    if (length < 0)
+        return NULL;
+    text[length] = '\0';
+    return text;
+}
+
+const char *git_pointer_value(struct text *text, const char *prefix)
+{
+    size_t end = text->length;
+    while (end > 0 && (text->bytes[end - 1] == '\n' || text->bytes[end - 1] == '\r'))
+        end--;
+    text_cut(text, end);
+    errno = EINVAL;
+    return end && starts_with(text->bytes, prefix) ? text->bytes + strlen(prefix) : NULL;
+}
+
 int git_follow_pointer(int directory, const char *name, const char *prefix, int flags)
 {
     struct text text = {0};
-    int target = -1;
-    if (git_read(directory, name, flags, &text) == 0) {
-        size_t end = text.length;
-        while (end > 0 && (text.bytes[end - 1] == '\n' || text.bytes[end - 1] == '\r'))
-            end--;
-        text_cut(&text, end);
-        errno = EINVAL;
-        if (starts_with(text.bytes, prefix))
-            target = git_open_path(directory, text.bytes + strlen(prefix));
-    }
+    const char *path =
+        git_read(directory, name, flags, &text) == 0 ? git_pointer_value(&text, prefix) : NULL;
+    int target = path ? git_open_path(directory, path) : -1;
     text_free(&text);
     return target;
 }

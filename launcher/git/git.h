@@ -3,11 +3,12 @@
  *
  * Git runs programs that a repository's own files name, so a command that can write to a repository
  * could run code the next time that the user types `git status`. Mounts protect the repositories
- * that the launch finds. This module says what is harmless in all others, and checks them after the
- * run.
+ * that the launch finds. This module says what is harmless in all others. The broker asks it as
+ * files are written; without the broker, it checks the repositories after the run.
  */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/stat.h>
@@ -53,6 +54,9 @@ int git_boolean(const char *value);
 
 /* Whether the setting is on the allow list. core.worktree is not: it depends on where it leads. */
 bool git_setting_is_harmless(const struct git_setting *setting);
+
+/* Whether it is an include, core.hooksPath or a core.fsmonitor that names a program. */
+bool git_setting_has_target(const struct git_setting *setting);
 
 /* The replacement of one config or config.worktree file. */
 struct git_change {
@@ -122,12 +126,27 @@ void git_template_read(struct git_template *template, struct timespec start);
 void git_template_free(struct git_template *template);
 /* Whether a fresh clone has this very hook, from the template or from Git LFS. Does no I/O. */
 bool git_hook_is_expected(const struct git_template *template, const struct git_hook *hook);
-/* Whether the template has a hook of this name. */
+/* Whether the template or Git LFS has a hook of this name. */
 bool git_hook_may_be_expected(const struct git_template *template, const char *name);
 /* Fills in all of `hook` but its path. The caller frees the content, even if this fails. */
 bool git_read_hook(int directory, const char *name, struct git_hook *hook);
 /* A filter for list_directory. It leaves out dot files, samples and what has been set aside. */
 bool git_may_be_hook(const struct dirent *entry);
+bool git_may_serve_hooks(const char *name); /* the same, for a name */
+/* Whether git opens files for writing in this subdirectory of a git directory. */
+bool git_writes_in(const char *name);
+
+/* Expands "~/" as git does. */
+const char *git_expand_path(struct arena *arena, const char *path);
+/*
+ * Appends a config file and all that it includes. Each include's value becomes a path from
+ * `directory`. With `is_certain`, includeIf is passed over; otherwise each condition counts as met.
+ */
+void git_config_read(struct git_config *config, int directory, const char *path, bool is_certain);
+bool git_is_include(const struct git_setting *setting);
+bool git_is_same_hook(const struct git_hook *one, const struct git_hook *other);
+/* Does that for the system's config and the user's. */
+void git_config_read_global(struct git_config *config, bool is_certain);
 
 /* ---- files.c ---- */
 
@@ -135,6 +154,10 @@ enum { GIT_MAX_TEXT = 16 << 20 };
 
 /* Appends a regular file to `text`, which then ends in a NUL. `flags` may be O_NOFOLLOW. */
 int git_read(int directory, const char *path, int flags, struct text *text);
+/* Returns `text`, filled with the symlink's target, or NULL. */
+const char *git_read_symlink(int directory, const char *name, char text[PATH_MAX]);
+/* Returns the path in the text of a .git file or a commondir, or NULL. It trims the text. */
+const char *git_pointer_value(struct text *text, const char *prefix);
 
 /* ---- index.c ---- */
 
@@ -179,17 +202,31 @@ struct git_audit {
     const struct plan *plan;
     struct timespec start; /* nothing that the command changes has an earlier ctime */
     int notices;           /* a memfd of lines for the user */
+    int channel[2];        /* The broker sends on the first, and the monitor receives. */
+    bool was_guarded;      /* The broker has lasted to the end, so no walk is needed. */
     ARRAY(struct git_tree) trees;
     ARRAY(struct git_work_tree) work_trees;
     struct arena arena;
 };
 
+/* Under the broker, only the rebases that the command has written to are left to check. */
+enum git_broker_message {
+    GIT_MONITOR_PREPARED,
+    GIT_BROKER_STARTED,
+    GIT_BROKER_WROTE,
+    GIT_BROKER_FINISHED
+};
+
+int git_audit_send(const struct git_audit *audit, enum git_broker_message type, const char *path);
 bool git_audit_is_needed(const struct plan *plan);
-/* Sets `start` and `notices`. A process that is forked afterwards can do the next two steps. */
+/* Sets `start`, `notices` and `channel`. A process that is forked afterwards can do the next two
+ * steps. */
 int git_audit_open(struct git_audit *audit, struct error *error);
 /* Opens the trees and indexes, before the command can rename them or make them unsearchable. */
 int git_audit_prepare(struct git_audit *audit, struct error *error);
-/* Call this only when no process of the sandbox is left. */
+/* Call these two only when no process of the sandbox is left. The broker needs the sandbox's mounts
+ * until the first has returned. */
+void git_audit_await_broker(struct git_audit *audit);
 void git_audit_run(const struct git_audit *audit);
 /* Adds a line for the user. */
 void git_notice(const struct git_audit *audit, const char *format, ...) PRINTF_LIKE(2);

@@ -37,6 +37,20 @@ enum git_file_kind git_file_kind(const char *path)
     return file->kind;
 }
 
+/*
+ * Git writes COMMIT_EDITMSG, the reflogs and many more in place, and with text that the repository
+ * supplies. Through a symlink, the user's next commit could put that text in ~/.bashrc.
+ */
+bool git_writes_in(const char *name)
+{
+    static const char *const names[] = {"logs",         "refs",         "info",     "rr-cache",
+                                        "rebase-apply", "rebase-merge", "sequencer"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcasecmp(name, names[i]) == 0)
+            return true;
+    return false;
+}
+
 /* No other command of a todo list starts with "x" or "ex". */
 static bool is_exec_line(const char *line, const char *end)
 {
@@ -111,6 +125,10 @@ bool git_is_same_hook(const struct git_hook *one, const struct git_hook *other)
 
 bool git_hook_may_be_expected(const struct git_template *template, const char *name)
 {
+    static const char *const of_lfs[] = {"pre-push", "post-checkout", "post-commit", "post-merge"};
+    for (size_t i = 0; i < COUNT_OF(of_lfs); i++)
+        if (strcmp(name, of_lfs[i]) == 0)
+            return true;
     FOR_EACH (original, &template->hooks)
         if (strcmp(path_last_name(original->path), name) == 0)
             return true;
@@ -182,17 +200,23 @@ void git_config_read(struct git_config *config, int directory, const char *path,
     }
 }
 
-static int open_template(void)
+void git_config_read_global(struct git_config *config, bool is_certain)
 {
-    struct git_config config = {0};
-    struct arena *arena = &config.arena;
+    struct arena *arena = &config->arena;
     const char *files[] = {
         variable("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
         arena_printf(arena, "%s/git/config", variable("XDG_CONFIG_HOME", "~/.config")),
         variable("GIT_CONFIG_GLOBAL", "~/.gitconfig"),
     };
     for (size_t i = 0; i < COUNT_OF(files); i++) /* With -1, only an absolute path is read. */
-        git_config_read(&config, -1, git_expand_path(arena, files[i]), true);
+        git_config_read(config, -1, git_expand_path(arena, files[i]), is_certain);
+}
+
+static int open_template(void)
+{
+    struct git_config config = {0};
+    struct arena *arena = &config.arena;
+    git_config_read_global(&config, true);
     const struct git_setting *setting = git_config_find(&config, "init", NULL, "templatedir");
     const char *path = setting && setting->value ? setting->value : "/usr/share/git-core/templates";
     int fd = git_open_path(-1, git_expand_path(arena, variable("GIT_TEMPLATE_DIR", path)));
@@ -209,19 +233,22 @@ static bool is_older(struct timespec start, int directory, const char *path)
 bool git_read_hook(int directory, const char *name, struct git_hook *hook)
 {
     char target[PATH_MAX];
-    ssize_t length = readlinkat(directory, name, target, sizeof target);
-    hook->is_symlink = length >= 0;
+    hook->is_symlink = git_read_symlink(directory, name, target) != NULL;
     if (!hook->is_symlink)
         return git_read(directory, name, O_NOFOLLOW, &hook->content) == 0;
-    text_add_bytes(&hook->content, target, (size_t)length);
+    text_add(&hook->content, target);
     return true;
+}
+
+bool git_may_serve_hooks(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return name[0] != '.' && !(dot && (strcmp(dot, ".sample") == 0 || starts_with(dot, ASIDE)));
 }
 
 bool git_may_be_hook(const struct dirent *entry)
 {
-    const char *dot = strrchr(entry->d_name, '.');
-    return entry->d_name[0] != '.' &&
-           !(dot && (strcmp(dot, ".sample") == 0 || starts_with(dot, ASIDE)));
+    return git_may_serve_hooks(entry->d_name);
 }
 
 /* Git copies a symlink as a symlink, even if it is the hooks directory itself. */

@@ -61,18 +61,6 @@ void git_set_aside(struct git_report *report, const struct git_entry *entry,
 /* Adds the line to the notices if anything was set aside, and frees the report. */
 void git_report_finish(struct git_report *report);
 
-/* ---- gitdir.c ---- */
-
-/* Expands "~/" as git does. */
-const char *git_expand_path(struct arena *arena, const char *path);
-/*
- * Appends a config file and all that it includes. Each include's value becomes a path from
- * `directory`. With `is_certain`, includeIf is passed over; otherwise each condition counts as met.
- */
-void git_config_read(struct git_config *config, int directory, const char *path, bool is_certain);
-bool git_is_include(const struct git_setting *setting);
-bool git_is_same_hook(const struct git_hook *one, const struct git_hook *other);
-
 /* ---- work_tree.c ---- */
 
 /* Sets aside what has changed at a path to which the user's own config or symlink leads git. */
@@ -91,9 +79,9 @@ bool git_is_marker_name(const char *name);
 /* Sets aside what the command has left in the directory for git to run. */
 enum git_directory_state git_check_directory(const struct git_audit *audit, int directory,
                                              const char *path, bool has_symlinks);
-/* Whether git opens files for writing in this subdirectory of a git directory. */
-bool git_writes_in(const char *name);
-/* Sets aside the symlinks in such a directory, or in one beneath it. */
+/* Does that for a rebase's directory alone. Fails if the directory cannot be reached. */
+int git_check_sequencer(const struct git_audit *audit, const char *path);
+/* Sets aside the symlinks in a directory that git_writes_in, or in one beneath it. */
 void git_check_symlinks(const struct git_audit *audit, int directory, const char *path);
 
 /* ---- index.c ---- */

@@ -252,6 +252,7 @@ static void check_sequencer_file(struct git_report *report, const struct git_ent
     struct text text = {0}, kept = {0};
     bool is_read = git_read(entry->parent, entry->name, O_NOFOLLOW, &text) == 0;
     bool is_harmless = is_read && git_filter_sequencer_file(kind, &text, &kept);
+    is_harmless &= entry->status.st_nlink == 1; /* A later run could write to its other name. */
     bool is_filtered = is_read && kind == GIT_TODO;
     if (!is_harmless && is_filtered)
         git_report_add(report, arena_printf(&report->arena, "the exec lines of %s", entry->path));
@@ -271,6 +272,27 @@ static void check_sequencer(struct repository *repository, int fd, const char *p
             find_entry(&repository->report, fd, file->path, &entry) &&
             (!is_trusted || has_changed(repository, &entry.status)))
             check_sequencer_file(&repository->report, &entry, file->kind);
+}
+
+int git_check_sequencer(const struct git_audit *audit, const char *path)
+{
+    struct repository repository = {.report.audit = audit};
+    struct git_report *report = &repository.report;
+    const char *name = path_last_name(path);
+    int mode = -1;
+    SCOPED_FD parent = open_parent(path);
+    int fd = parent < 0 ? -1 : git_open_directory(parent, name, &mode);
+    if (fd < 0)
+        return errno == ENOENT ? 0 : -1;
+    report->fd = parent;
+    report->path = arena_copy_part(&report->arena, path, path_parent_length(path));
+    for (const struct git_file *file = git_files; file->path; file++)
+        if (file->kind == GIT_SEQUENCER_DIRECTORY &&
+            (!is_ascii(name) || strncasecmp(name, file->path, strlen(file->path)) == 0))
+            check_sequencer(&repository, fd, file->path, false);
+    git_close_directory(&fd, mode);
+    git_report_finish(report);
+    return 0;
 }
 
 /* For a directory of hooks or of remotes. */
@@ -313,20 +335,6 @@ static void check_subdirectory(struct repository *repository, const struct git_e
 }
 
 /* ---- Symlinks ---- */
-
-/*
- * Git writes COMMIT_EDITMSG, the reflogs and many more in place, and with text that the repository
- * supplies. Through a symlink, the user's next commit could put that text in ~/.bashrc.
- */
-bool git_writes_in(const char *name)
-{
-    static const char *const names[] = {"logs",         "refs",         "info",     "rr-cache",
-                                        "rebase-apply", "rebase-merge", "sequencer"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (strcasecmp(name, names[i]) == 0)
-            return true;
-    return false;
-}
 
 /* No name that git writes to ends in "~"; see git-check-ref-format(1). */
 static bool may_be_symlink_in_use(const struct dirent *entry)

@@ -140,9 +140,10 @@ static void stop_sandbox(const struct monitor_state *state, struct error *error)
  * After this, a signal to nsbox's process group misses the monitor, and no reader of nsbox's output
  * waits for it. The channel must not block, because job control may have stopped nsbox.
  */
-static int detach(const struct monitor_state *state, int notices, struct error *error)
+static int detach(const struct monitor_state *state, const struct git_audit *audit,
+                  struct error *error)
 {
-    const int kept[] = {state->supervisor, state->init, notices};
+    const int kept[] = {state->supervisor, state->init, audit->notices, audit->channel[1]};
     sigset_t all;
     sigfillset(&all);
     umask(0);
@@ -156,7 +157,7 @@ static int detach(const struct monitor_state *state, int notices, struct error *
 
 static int prepare(struct monitor_state *state, struct git_audit *audit, struct error *error)
 {
-    if (detach(state, audit->notices, error) < 0)
+    if (detach(state, audit, error) < 0)
         return -1;
     masks_open_writable_roots(&state->masks);
     if (placeholders_create(&state->placeholders, state->plan, error) < 0)
@@ -195,6 +196,8 @@ static _Noreturn void monitor_main(const struct plan *plan, struct git_audit *au
     };
     masks_init(&state.masks, plan, supervisor);
     bool has_run = serve(&state, audit);
+    if (has_run)
+        git_audit_await_broker(audit);
     vacancies_close(&state.vacancies);
     masks_close(&state.masks);
     if (has_run) /* This overlaps with the kernel's teardown of the mounts. */
@@ -236,6 +239,7 @@ int monitor_start(struct monitor *monitor, const struct plan *plan, char **own_a
         monitor_main(plan, &monitor->audit, channel[1], to_init);
     }
     close_fd(&channel[1]);
+    close_fd(&monitor->audit.channel[1]);
     monitor->pid = pid < 0 ? 0 : pid;
     monitor->channel = channel[0];
     return pid < 0 ? fail_errno(error, "cannot start the mount monitor") : 0;

@@ -271,6 +271,17 @@ static const char *origin_of(struct resolver *resolver, const char *key, const s
                         source ? source->path : "the environment");
 }
 
+/* The broker follows the config of a work tree that is moved, so its files need not stay. */
+static bool is_in_nested_work_tree(struct resolver *resolver, struct path_walk walk)
+{
+    if (!resolver->plan->broker.is_used || walk.traversed)
+        return false;
+    for (struct node *node = walk.end->parent; node && !is_top(resolver, node); node = node->parent)
+        if (writable_tree_of(node) && tree_may_have(&resolver->tree, node, ".git"))
+            return true;
+    return false;
+}
+
 /* Protects where `found` leads, unless `unprotect` has `name` or the path. */
 static void protect_target(struct resolver *resolver, struct path_walk found, const char *name,
                            const char *key, const struct node *source)
@@ -281,7 +292,8 @@ static void protect_target(struct resolver *resolver, struct path_walk found, co
     struct path_walk walk = walk_follow(&resolver->tree, found);
     const char *origin = origin_of(resolver, key, source);
     check_reach(resolver, walk, source, strstr(entry->path, "/.husky") ? "husky" : "hook", origin);
-    deny_writing(resolver, walk, DENIAL_PROTECTED, origin);
+    deny_writing(resolver, walk,
+                 is_in_nested_work_tree(resolver, walk) ? DENIAL_NESTED : DENIAL_PROTECTED, origin);
 }
 
 static void add_reference(struct reading *reading, enum git_reference_kind kind, const char *value)

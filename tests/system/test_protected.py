@@ -228,7 +228,7 @@ def test_unprotect_lifts_a_name_or_the_names_of_one_directory(world):
 def test_a_planted_commondir_link_gives_no_hidden_text_away(world):
     world.write("~/token", "secret")
     flags = "--allow-write=.", "--deny-read=~/token"
-    world.sh("mkdir -p a/.git && ln -s ~/token a/.git/commondir", *flags).ok()
+    world.symlink("a/.git/commondir", world.path("~/token"))
     placeholders = [] if world.has_broker else ["config", "hooks"]
     assert world.sh("ls a/.git", *flags).ok().split() == ["commondir", *placeholders]
 

@@ -5,17 +5,19 @@
  *
  * Git and libgit2 write config.lock and rename it, and there the rename is judged. Tools such as cp
  * and tar write the file itself. That draft is judged when its last descriptor is closed, which
- * releases a flock(2) lock that the broker has put on it.
+ * releases a flock(2) lock that the broker has put on it. close(2) does not wait for that, so
+ * the broker also holds a lease (fcntl(2)) on the real file, which makes the next reader wait.
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "launcher/broker/internal.h"
+#include "launcher/broker/git/internal.h"
 
 struct draft {
     LIST_ENTRY(draft) link;
@@ -47,6 +49,7 @@ int copy_mode_and_times(int fd, const struct statx *status)
 
 static int read_draft(const struct draft *draft, struct text *content)
 {
+    text_add(content, "");
     return lseek(draft->memory, 0, SEEK_SET) < 0 ? -1
                                                  : read_all(draft->memory, content, GIT_MAX_TEXT);
 }
@@ -90,14 +93,51 @@ static int hand_out(const struct server *server, struct draft *draft, int flags)
     return take_fd(&fd);
 }
 
+static struct draft *find_open_draft(struct server *server, const struct statx *status)
+{
+    struct draft *draft;
+    LIST_FOREACH (draft, &server->git->drafts, link)
+        if (!draft->is_lock && !draft->is_done && is_same_inode(&draft->status, status))
+            break;
+    return draft;
+}
+
+int read_despite_draft(struct server *server, int directory, const char *path, struct text *text)
+{
+    struct statx status;
+    if (!server->git->open_drafts || examine(directory, path, &status) < 0)
+        return git_read(directory, path, O_NOFOLLOW, text);
+    pthread_mutex_lock(&server->git->lock);
+    struct draft *draft = find_open_draft(server, &status);
+    text_add(text, "");
+    int result = !draft                                ? git_read(directory, path, O_NOFOLLOW, text)
+                 : lseek(draft->file, 0, SEEK_SET) < 0 ? -1
+                                                       : read_all(draft->file, text, GIT_MAX_TEXT);
+    pthread_mutex_unlock(&server->git->lock);
+    return result;
+}
+
+static struct outcome open_real_file(struct call *call)
+{
+    struct server *server = call->task.server;
+    const struct lookup *target = &call->target;
+    if (!target->exists)
+        return create_file(call, O_RDWR | O_CREAT | O_EXCL);
+    struct draft *draft;
+    pthread_mutex_lock(&server->git->lock);
+    LIST_FOREACH (draft, &server->git->drafts, link)
+        if (is_same_inode(&draft->status, &target->status))
+            (void)fcntl(draft->file, F_SETLEASE, F_UNLCK);
+    pthread_mutex_unlock(&server->git->lock);
+    return outcome_fd(
+        openat(target->parent, target->leaf, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+}
+
 struct outcome draft_open(struct call *call, bool is_lock)
 {
     struct server *server = call->task.server;
     const struct lookup *target = &call->target;
-    struct outcome outcome =
-        target->exists
-            ? outcome_fd(openat(target->parent, target->leaf, O_RDWR | O_NOFOLLOW | O_CLOEXEC))
-            : create_file(call, O_RDWR | O_CREAT | O_EXCL);
+    struct outcome outcome = open_real_file(call);
     if (outcome.kind != OUTCOME_RETURN_FD)
         return outcome;
     struct draft *draft = allocate(sizeof *draft);
@@ -114,20 +154,22 @@ struct outcome draft_open(struct call *call, bool is_lock)
         free_draft(draft);
         return outcome;
     }
-    pthread_mutex_lock(&server->git_lock);
-    LIST_INSERT_HEAD(&server->drafts, draft, link);
-    server->open_drafts += !is_lock;
-    pthread_mutex_unlock(&server->git_lock);
+    pthread_mutex_lock(&server->git->lock);
+    if (!is_lock) /* Not every file system has leases. */
+        (void)fcntl(draft->file, F_SETLEASE, F_WRLCK);
+    LIST_INSERT_HEAD(&server->git->drafts, draft, link);
+    server->git->open_drafts += !is_lock;
+    pthread_mutex_unlock(&server->git->lock);
     outcome.draft = is_lock ? NULL : draft;
     return outcome;
 }
 
-/* ---- Lock files. The caller of the static functions holds git_lock. ---- */
+/* ---- Lock files. The caller of the static functions holds the guard's lock. ---- */
 
 static struct draft *find_lock(struct server *server, const struct lookup *lock)
 {
     struct draft *draft;
-    LIST_FOREACH (draft, &server->drafts, link)
+    LIST_FOREACH (draft, &server->git->drafts, link)
         if (draft->is_lock && lock->exists && is_same_inode(&draft->status, &lock->status))
             return draft;
     return NULL;
@@ -141,13 +183,13 @@ static int store(const struct draft *draft, const struct text *content)
     return write_all(draft->file, content->bytes, content->length);
 }
 
-static struct outcome commit(struct call *call, struct draft *draft)
+static struct outcome commit(struct call *call, struct draft *draft, const struct file *config)
 {
+    struct cause cause;
     struct text content = {0};
     struct outcome outcome = outcome_of(read_draft(draft, &content));
-    if (!outcome.error &&
-        !git_accepts(call->task.server, call->target.parent, call->target.path, true, &content))
-        outcome = git_refuse(call, &call->target);
+    if (!outcome.error && !judge(call->task.server, config, &content, false, &cause))
+        outcome = git_refuse(call, &call->target, &cause);
     if (!outcome.error)
         outcome = store(draft, &content) < 0 ? outcome_error(errno) : perform(call);
     text_free(&content);
@@ -160,15 +202,18 @@ static void forget(struct draft *draft)
     free_draft(draft);
 }
 
-struct outcome draft_commit(struct call *call)
+static const struct cause foreign_lock = {"it is the lock file of a git outside the sandbox"};
+
+struct outcome draft_commit(struct call *call, const struct file *config)
 {
     struct server *server = call->task.server;
-    pthread_mutex_lock(&server->git_lock);
+    pthread_mutex_lock(&server->git->lock);
     struct draft *draft = find_lock(server, &call->source);
-    struct outcome outcome = draft ? commit(call, draft) : git_refuse(call, &call->source);
+    struct outcome outcome =
+        draft ? commit(call, draft, config) : git_refuse(call, &call->source, &foreign_lock);
     if (draft && !outcome.error)
         forget(draft);
-    pthread_mutex_unlock(&server->git_lock);
+    pthread_mutex_unlock(&server->git->lock);
     return outcome;
 }
 
@@ -176,14 +221,15 @@ struct outcome draft_commit(struct call *call)
 struct outcome draft_discard(struct call *call)
 {
     struct server *server = call->task.server;
-    pthread_mutex_lock(&server->git_lock);
+    pthread_mutex_lock(&server->git->lock);
     struct draft *draft = find_lock(server, &call->target);
     bool is_stale = call->target.exists &&
                     call->target.status.stx_ctime.tv_sec < server->audit->start.tv_sec - 1;
-    struct outcome outcome = draft || is_stale ? perform(call) : git_refuse(call, &call->target);
+    struct outcome outcome =
+        draft || is_stale ? perform(call) : git_refuse(call, &call->target, &foreign_lock);
     if (draft && !outcome.error)
         forget(draft);
-    pthread_mutex_unlock(&server->git_lock);
+    pthread_mutex_unlock(&server->git->lock);
     return outcome;
 }
 
@@ -200,37 +246,111 @@ static int store_with_attributes(const struct draft *draft, const struct text *c
     return copy_mode_and_times(draft->file, &written);
 }
 
+/* The writer hears of no refusal, so a new config keeps what is harmless, and stays usable. */
+static bool accept_content(struct server *server, const struct draft *draft,
+                           const struct file *file, struct text *content)
+{
+    struct cause cause;
+    struct text kept = {0};
+    if (judge(server, file, content, false, &cause))
+        return true;
+    if (file->role == ROLE_CONFIG && draft->has_created)
+        keep_harmless_settings(content, &kept);
+    text_free(content);
+    *content = kept;
+    if (!kept.length || !judge(server, file, content, false, &(struct cause){0})) {
+        warn_of_refusal(server, file->path, &cause);
+        return false;
+    }
+    broker_warn(server, "wrote only the harmless settings to %.1024s: %s; see unprotect",
+                file->path, cause.text);
+    return true;
+}
+
+/* The directory may have been moved since the open, and the file's role is that of today. */
+static bool locate(struct server *server, const struct draft *draft, char path[LONG_PATH],
+                   struct file *file)
+{
+    struct git_ancestors *ancestors = NULL;
+    if (name_reachable(server, draft->directory, path) < 0)
+        return false;
+    size_t length = path[1] ? strlen(path) : 0;
+    (void)snprintf(path + length, LONG_PATH - length, "/%s", path_last_name(draft->path));
+    *file = (struct file){draft->directory, .path = path};
+    find_role(server, &ancestors, file);
+    git_forget_ancestors(&ancestors);
+    return true;
+}
+
+/* The caller holds server->names alone, and the guard's lock. */
 static void publish(struct server *server, struct draft *draft)
 {
+    char path[LONG_PATH];
+    struct file file;
     struct text content = {0};
-    if (read_draft(draft, &content) < 0 ||
-        !git_accepts(server, draft->directory, draft->path, true, &content))
+    if (read_draft(draft, &content) < 0 || !locate(server, draft, path, &file)) {
+        if (errno != ENOENT)
+            broker_warn(server, "cannot check %.1024s: %s", draft->path, strerror(errno));
         remove_real_file(draft);
-    else if (store_with_attributes(draft, &content) < 0)
-        broker_warn(server, "cannot write %.1024s: %s", draft->path, strerror(errno));
+    } else if (!accept_content(server, draft, &file, &content)) {
+        remove_real_file(draft);
+    } else if (store_with_attributes(draft, &content) < 0) {
+        broker_warn(server, "cannot write %.1024s: %s", path, strerror(errno));
+    } else if (file.role == ROLE_POINTER || file.role == ROLE_CONFIG) {
+        track_change(server, &(struct change){.to = path});
+    }
     text_free(&content);
+    close_fd(&draft->file); /* That ends the lease, and lets a hook be executed. */
     draft->is_done = true;
-    server->open_drafts--;
+    server->git->open_drafts--;
+}
+
+static bool is_closed(const struct draft *draft)
+{
+    return !draft->is_lock && !draft->is_done && flock(draft->memory, LOCK_EX | LOCK_NB) == 0;
+}
+
+/* A reader does not wait for a draft that is still open, since the writer may be waiting for it. */
+static bool has_closed_draft(struct server *server)
+{
+    struct draft *draft;
+    bool has_any = false;
+    pthread_mutex_lock(&server->git->lock);
+    LIST_FOREACH (draft, &server->git->drafts, link) {
+        bool has_reader = !draft->is_lock && fcntl(draft->file, F_GETLEASE) != F_WRLCK;
+        if (is_closed(draft))
+            has_any = true;
+        else if (has_reader)
+            (void)fcntl(draft->file, F_SETLEASE, F_UNLCK);
+    }
+    pthread_mutex_unlock(&server->git->lock);
+    return has_any;
 }
 
 void drafts_publish(struct server *server)
 {
     struct draft *draft;
-    pthread_mutex_lock(&server->git_lock);
-    LIST_FOREACH (draft, &server->drafts, link)
-        if (!draft->is_lock && !draft->is_done && flock(draft->memory, LOCK_EX | LOCK_NB) == 0)
+    if (!server->git->open_drafts || !has_closed_draft(server))
+        return;
+    pthread_rwlock_wrlock(&server->names);
+    pthread_mutex_lock(&server->git->lock);
+    LIST_FOREACH (draft, &server->git->drafts, link)
+        if (is_closed(draft))
             publish(server, draft);
-    pthread_mutex_unlock(&server->git_lock);
+    pthread_mutex_unlock(&server->git->lock);
+    pthread_rwlock_unlock(&server->names);
 }
 
 void draft_await_close(struct server *server, struct draft *draft)
 {
     (void)flock(draft->memory, LOCK_EX); /* If that fails, the draft is judged as it is now. */
-    pthread_mutex_lock(&server->git_lock);
+    pthread_rwlock_wrlock(&server->names);
+    pthread_mutex_lock(&server->git->lock);
     if (!draft->is_done)
         publish(server, draft);
     forget(draft);
-    pthread_mutex_unlock(&server->git_lock);
+    pthread_mutex_unlock(&server->git->lock);
+    pthread_rwlock_unlock(&server->names);
 }
 
 /* A lock that a killed git has left would block the host's git, and no later run could tell whose.
@@ -238,12 +358,12 @@ void draft_await_close(struct server *server, struct draft *draft)
 void drafts_finish(struct server *server)
 {
     struct draft *draft;
-    pthread_mutex_lock(&server->git_lock);
-    LIST_FOREACH (draft, &server->drafts, link) {
+    pthread_mutex_lock(&server->git->lock);
+    LIST_FOREACH (draft, &server->git->drafts, link) {
         if (draft->is_lock)
             remove_real_file(draft);
         else if (!draft->is_done)
             publish(server, draft);
     }
-    pthread_mutex_unlock(&server->git_lock);
+    pthread_mutex_unlock(&server->git->lock);
 }

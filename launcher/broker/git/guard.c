@@ -1,0 +1,393 @@
+/* Performs or refuses one call that the rules allow, by what its paths are to git. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "launcher/broker/git/internal.h"
+
+/* One call, and what its two paths are to git. */
+struct step {
+    struct call *call;
+    struct server *server;
+    struct file source, target;
+    struct cause cause;
+    bool completes_layout;
+};
+
+int git_start(struct server *server)
+{
+    pthread_mutexattr_t attributes;
+    server->git = allocate(sizeof *server->git);
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_RECURSIVE);
+    pthread_mutex_init(&server->git->lock, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+    if (!server->plan->broker.is_used)
+        return 0;
+    /* The monitor must have opened each index before the command can replace one. */
+    if (message_await(server->audit->channel[0], GIT_MONITOR_PREPARED) < 0)
+        return -1;
+    return git_audit_send(server->audit, GIT_BROKER_STARTED, "");
+}
+
+/* ---- Refusals ---- */
+
+bool because(struct cause *cause, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(cause->text, sizeof cause->text, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+void warn_of_refusal(const struct server *server, const char *path, const struct cause *cause)
+{
+    broker_warn(server, "refused to write %.1024s: %s; do it outside, or see unprotect", path,
+                cause->text);
+}
+
+struct outcome git_refuse(const struct call *call, const struct lookup *lookup,
+                          const struct cause *cause)
+{
+    int error = natural_error(&call->source);
+    if (!error)
+        error = natural_error(&call->target);
+    if (error)
+        return outcome_error(error);
+    report_denial(call, lookup, cause->text);
+    if (call->kind == CALL_LINK) /* Tools then copy. */
+        return outcome_error(EXDEV);
+    warn_of_refusal(call->task.server, lookup->path, cause);
+    return outcome_error(EROFS);
+}
+
+static struct outcome refuse(const struct step *step)
+{
+    return git_refuse(step->call, &step->call->target, &step->cause);
+}
+
+/* If the sandbox's mounts have been taken down, the kernel gives a path within the last one. */
+int name_reachable(const struct server *server, int directory, char path[PATH_MAX])
+{
+    struct statx own, named;
+    if (examine(directory, "", &own) < 0 || name_descriptor(server, directory, path) < 0)
+        return -1;
+    if (examine(AT_FDCWD, path, &named) == 0 && is_same_inode(&own, &named))
+        return 0;
+    errno = own.stx_nlink ? EACCES : ENOENT;
+    return -1;
+}
+
+/* ---- Rebases ---- */
+
+/* A todo list is written in too many ways to have drafts, and no `git status` runs its lines. */
+bool note_sequencer(struct server *server, int directory, const char *name)
+{
+    int_array *sequencers = &server->git->sequencers;
+    struct statx added, known;
+    SCOPED_FD fd = openat(directory, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 || examine(fd, "", &added) < 0)
+        return false;
+    pthread_mutex_lock(&server->git->lock);
+    size_t kept = 0;
+    FOR_EACH (other, sequencers)
+        if (examine(*other, "", &known) == 0 && (!known.stx_nlink || is_same_inode(&known, &added)))
+            close_fd(other);
+        else
+            sequencers->items[kept++] = *other;
+    sequencers->count = kept;
+    ARRAY_PUSH(sequencers, take_fd(&fd));
+    pthread_mutex_unlock(&server->git->lock);
+    return true;
+}
+
+static bool note_writing(struct step *step, const struct file *file)
+{
+    return file->role != ROLE_SEQUENCER ||
+           git_file_kind(file->name.folded) == GIT_SEQUENCER_DIRECTORY ||
+           note_sequencer(step->server, file->parent, ".") ||
+           because(&step->cause, "its directory cannot be checked");
+}
+
+/* The monitor checks them, since it can see past a mode that the command has set. */
+void git_finish(struct server *server)
+{
+    char path[PATH_MAX];
+    bool is_complete = server->plan->broker.is_used;
+    drafts_finish(server);
+    pthread_mutex_lock(&server->git->lock);
+    FOR_EACH (fd, &server->git->sequencers)
+        if (name_reachable(server, *fd, path) == 0)
+            is_complete &= git_audit_send(server->audit, GIT_BROKER_WROTE, path) == 0;
+        else
+            is_complete &= errno == ENOENT;
+    pthread_mutex_unlock(&server->git->lock);
+    if (is_complete) /* Without this message, the monitor looks through all the trees. */
+        (void)git_audit_send(server->audit, GIT_BROKER_FINISHED, "");
+}
+
+/* ---- Saving a config ---- */
+
+static void identify(struct call *call, const struct lookup *lookup, struct file *file)
+{
+    file->role = ROLE_NONE;
+    file->name.folded[0] = '\0';
+    file->is_vetted = false;
+    file->parent = lookup->parent;
+    file->path = lookup->path;
+    file->is_deep = lookup->is_deep;
+    if (lookup->use && lookup->parent >= 0 && lookup->rule->is_brokered &&
+        !lookup->rule->is_private && strcmp(lookup->leaf, ".") != 0)
+        find_role(call->task.server, &call->git_ancestors, file);
+}
+
+static bool renames_lock_to_file(const struct call *call)
+{
+    size_t length = strlen(call->target.path);
+    struct statx from, to;
+    return call->kind == CALL_RENAME && !call->flags &&
+           strncmp(call->source.path, call->target.path, length) == 0 &&
+           strcmp(call->source.path + length, LOCK) == 0 &&
+           examine(call->source.parent, "", &from) == 0 &&
+           examine(call->target.parent, "", &to) == 0 && is_same_inode(&from, &to);
+}
+
+bool git_is_saving_config(struct call *call)
+{
+    const struct plan *plan = call->task.server->plan;
+    const struct lookup *lock = call->kind == CALL_RENAME ? &call->source : &call->target;
+    bool is_step =
+        call->kind == CALL_RENAME
+            ? renames_lock_to_file(call)
+            : (call->kind == CALL_OPEN || call->kind == CALL_UNLINK) && lock->use & USE_ANY_WRITE;
+    if (!is_step || lock->rule->access != ACCESS_WRITABLE ||
+        !starts_with(path_last_name(lock->path), "config"))
+        return false;
+    struct file file;
+    identify(call, lock, &file);
+    if (file.role != ROLE_LOCK)
+        return false;
+    char config[LONG_PATH];
+    *(char *)mempcpy(config, lock->path, strlen(lock->path) - strlen(LOCK)) = '\0';
+    const struct access_rule *rule = plan_rule(plan, config);
+    return (rule->denial == DENIAL_PROTECTED || rule->denial == DENIAL_NESTED) &&
+           !rules_check_globs(plan, config, lock->parent).error;
+}
+
+/* ---- Calls ---- */
+
+static bool is_guarded(const struct file *file)
+{
+    return file->role >= ROLE_CONFIG;
+}
+
+static bool is_dot_git(const struct file *file)
+{
+    return file->role == ROLE_POINTER && strcmp(file->name.folded, ".git") == 0;
+}
+
+static bool is_huskys(const struct file *file)
+{
+    return file->role == ROLE_TARGET && strcmp(file->name.folded, "_") == 0;
+}
+
+static struct outcome open_guarded(struct step *step)
+{
+    struct call *call = step->call;
+    const struct lookup *target = &call->target;
+    if (!(target->use & (USE_CREATE | USE_CONTENT)) || natural_error(target))
+        return natural_error(target) ? outcome_error(natural_error(target)) : perform(call);
+    if (step->target.role == ROLE_LOCK && call->flags & O_CREAT && call->flags & O_EXCL)
+        return draft_open(call, true);
+    if (!is_worth_a_draft(step->server, &step->target, target->exists, &step->cause))
+        return refuse(step);
+    if (target->exists && !S_ISREG(lookup_type(target))) {
+        because(&step->cause, "it is no regular file");
+        return refuse(step);
+    }
+    return draft_open(call, false);
+}
+
+/* Vets the directory of which the target is the last telling name to appear. */
+static bool vet_parent(struct step *step)
+{
+    const struct file *name = &step->target;
+    char parent[LONG_PATH];
+    (void)snprintf(parent, sizeof parent, "%.*s", (int)path_parent_length(name->path), name->path);
+    if (has_git_layout(name->parent, NULL) || !has_git_layout(name->parent, name->name.folded) ||
+        is_exempt_in_git(step->server->plan, parent, ""))
+        return true;
+    struct change change = {name->path, .completes_layout = true};
+    if (strcmp(name_of(parent).folded, ".git") == 0) /* It has been guarded all along. */
+        return true;
+    if (!vet_git_directory(step->server, name->parent, parent, &step->cause) ||
+        !vet_change(step->server, &change, &step->cause))
+        return false;
+    step->completes_layout = true;
+    return true;
+}
+
+static bool vet_dot_git(struct step *step, const struct lookup *from, const struct file *to)
+{
+    SCOPED_FD fd = openat(from->parent, from->leaf, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return because(&step->cause, "it cannot be checked");
+    return (has_git_layout(fd, NULL) && faccessat(fd, ".", X_OK, 0) == 0) ||
+           vet_git_directory(step->server, fd, to->path, &step->cause);
+}
+
+/* Vets what a rename or a link brings to a name. Returns 0, EROFS, or EXDEV to have mv(1) copy. */
+static int vet_arrival(struct step *step, const struct lookup *from, const struct file *to)
+{
+    struct server *server = step->server;
+    struct cause *cause = &step->cause;
+    mode_t type = lookup_type(from);
+    if (!to->role || !type)
+        return 0;
+    if (S_ISDIR(type) && is_dot_git(to))
+        return vet_dot_git(step, from, to) ? 0 : EROFS;
+    if (S_ISDIR(type) && to->role == ROLE_DATA)
+        return vet_data(from->parent, from->leaf, cause) ? 0 : EROFS;
+    if (S_ISDIR(type))
+        return EXDEV;
+    if (!S_ISLNK(type) && !is_guarded(to))
+        return 0;
+    if (step->call->kind == CALL_LINK || from->parent < 0)
+        return EXDEV;
+    return vet_file(server, from->parent, from->leaf, to, cause) ? 0 : EROFS;
+}
+
+/* Describes a call that can change where a pointer leads. Returns false for any other. */
+static bool describe(struct step *step, struct change *change, char symlink[PATH_MAX])
+{
+    const struct call *call = step->call;
+    const struct lookup *source = &call->source;
+    mode_t type = source->use ? lookup_type(source) : 0;
+    *change = (struct change){.to = call->target.path, .is_exchange = source->is_exchanged};
+    if (call->kind == CALL_RENAME &&
+        (S_ISDIR(type) || (change->is_exchange && type && lookup_type(&call->target))))
+        change->from = source->path;
+    else if (call->kind == CALL_SYMLINK)
+        change->symlink = call->symlink_target;
+    else if (S_ISLNK(type) && source->parent >= 0)
+        change->symlink = git_read_symlink(source->parent, source->leaf, symlink);
+    else if (S_ISLNK(type))
+        change->symlink = git_read_symlink(source->file, "", symlink);
+    change->is_huskys = is_huskys(&step->target) && call->target.use & USE_CREATE;
+    return change->from || change->is_huskys ||
+           (change->symlink && is_on_tracked_route(step->server, change->to));
+}
+
+/* Returns 0 or an errno, as vet_arrival does. */
+static int vet_call(struct step *step)
+{
+    struct call *call = step->call;
+    const struct file *target = &step->target;
+    if (call->kind == CALL_SYMLINK) {
+        struct text text = {call->symlink_target, strlen(call->symlink_target), 0};
+        return judge(step->server, target, &text, true, &step->cause) ? 0 : EROFS;
+    }
+    if (call->source.use) {
+        int error = vet_arrival(step, &call->source, target);
+        return error || !call->source.is_exchanged
+                   ? error
+                   : vet_arrival(step, &call->target, &step->source);
+    }
+    if (!is_guarded(target) || call->kind == CALL_OPEN ||
+        (call->kind == CALL_MKDIR && target->role != ROLE_LOCK && target->role != ROLE_UNKNOWN))
+        return 0;
+    because(&step->cause, "git runs or obeys what has this name");
+    return EROFS;
+}
+
+static bool adds_telling_name(const struct step *step)
+{
+    const struct lookup *target = &step->call->target;
+    return target->use & USE_CREATE && !target->exists && is_telling_name(step->target.name.folded);
+}
+
+/* What is judged from the files on the disk must not change before the call is made. */
+static bool needs_exclusion(const struct step *step)
+{
+    const struct call *call = step->call;
+    return adds_telling_name(step) || is_dot_git(&step->target) ||
+           (call->source.use && (is_guarded(&step->target) || call->source.is_exchanged ||
+                                 S_ISLNK(lookup_type(&call->source))));
+}
+
+static struct outcome make(struct step *step)
+{
+    struct call *call = step->call;
+    if (step->source.role == ROLE_LOCK)
+        return draft_commit(call, &step->target);
+    if (call->kind == CALL_OPEN && is_guarded(&step->target))
+        return open_guarded(step);
+    struct outcome outcome = perform(call);
+    if (call->kind == CALL_MKDIR && !outcome.error && is_dot_git(&step->target))
+        (void)vet_dot_git(step, &call->target, &step->target); /* This records it as new. */
+    return outcome;
+}
+
+static struct outcome vet_and_make(struct step *step)
+{
+    struct call *call = step->call;
+    struct change change;
+    char symlink[PATH_MAX];
+    bool is_change = describe(step, &change, symlink);
+    if (!call->is_exclusive && (is_change || needs_exclusion(step))) {
+        call->is_exclusive = true;
+        return (struct outcome){.kind = OUTCOME_RETRY};
+    }
+    if (!note_writing(step, &step->target) ||
+        (call->kind == CALL_LINK && !note_writing(step, &step->source)) ||
+        (call->source.is_exchanged && !note_writing(step, &step->source)))
+        return refuse(step);
+    int error = step->source.role == ROLE_LOCK ? 0 : vet_call(step);
+    if (error == EXDEV)
+        return outcome_error(natural_error(&call->target) ? natural_error(&call->target) : EXDEV);
+    if (error || (adds_telling_name(step) && !vet_parent(step)) ||
+        (is_change && !vet_change(step->server, &change, &step->cause)))
+        return refuse(step);
+    struct outcome outcome = make(step);
+    bool may_lead_elsewhere =
+        step->completes_layout || (call->source.use && is_guarded(&step->target));
+    if (!outcome.error && outcome.kind != OUTCOME_RETRY && (is_change || may_lead_elsewhere))
+        track_change(step->server, &change);
+    return outcome;
+}
+
+struct outcome git_perform(struct call *call)
+{
+    struct step step;
+    if (!(call->target.use & USE_ANY_WRITE))
+        return perform(call);
+    step.call = call;
+    step.server = call->task.server;
+    step.completes_layout = false;
+    identify(call, &call->source, &step.source);
+    identify(call, &call->target, &step.target);
+    const struct file *gone = call->kind == CALL_UNLINK ? &step.target : &step.source;
+    /* This records the repository before its config changes. */
+    if (gone->role == ROLE_CONFIG || step.target.role == ROLE_LOCK ||
+        step.target.role == ROLE_CONFIG)
+        (void)find_repository(step.server,
+                              (gone->role == ROLE_CONFIG ? gone : &step.target)->parent, "");
+
+    /* A guarded file may be renamed away, which is a removal. A second name would lead to it. */
+    if (is_guarded(&step.source) && (call->kind == CALL_LINK || (step.source.role == ROLE_LOCK &&
+                                                                 !renames_lock_to_file(call)))) {
+        because(&step.cause, "git runs or obeys this file, so it can have no other name");
+        return git_refuse(call, &call->source, &step.cause);
+    }
+    struct outcome outcome = call->kind != CALL_UNLINK       ? vet_and_make(&step)
+                             : step.target.role == ROLE_LOCK ? draft_discard(call)
+                                                             : perform(call);
+    if (is_guarded(gone) || is_telling_name(gone->name.folded) || is_dot_git(&step.target))
+        step.server->git->generation++;
+    return outcome;
+}

@@ -1,0 +1,271 @@
+"""The broker refuses what git would run as it is written, and lets git's daily work through."""
+
+import os
+
+import pytest
+
+from repositories import (COMMIT, DEEP, HUSKY, IN_TWO_RUNS, LED_TO, PLANTED, STATUS, TOOLS, WRITE,
+                          follow_advice, host, inside, runs)
+from world import PYTHON, wait_until
+
+pytestmark = [pytest.mark.only_as("user"), pytest.mark.back_ends("broker")]
+
+
+def paused(world, script, *flags, then=""):
+    """Start a run that gets through the script, whatever fails in it, and waits for a line."""
+    process = world.start(WRITE, *flags, "--", "sh", "-c",
+                          f"{TOOLS}({script}\n) >&2\necho up; read x; {then}")
+    assert process.line() == "up"
+    return process
+
+
+def is_refused_live(world, script, trigger, *flags):
+    process = paused(world, script, *flags)
+    has_run = runs(world, f"({trigger}) || true")
+    notice = process.finish("\n").err
+    return not has_run and "nsbox: " in notice and "set aside" not in notice
+
+
+def attempt(world, script, *flags):
+    return paused(world, script, *flags).finish("\n").err
+
+
+def test_the_daily_loop(world):
+    host(world, """git config --global protocol.file.allow always; repo lib; repo .; mv lib ..
+        git submodule -q add ../lib deps/lib 2>/dev/null; git commit -qm lib
+        git submodule -q deinit --all; rm -rf .git/modules
+        git config alias.st status; git init -q --bare ../outside/hub""")
+    assert inside(world, f"""git submodule -q update --init 2>/dev/null; test -e deps/lib/.git
+        git remote add origin ../outside/hub; git push -qu origin main main:next >/dev/null
+        git switch -q --track origin/next; git branch -m later; git config user.name me
+        git worktree add -q trees/a; git worktree move trees/a trees/b; (cd trees/b; {COMMIT})
+        git worktree remove trees/b; git init -q new; git clone -q . copy; git gc -q
+        git -C deps/lib status -s""", "--allow-write=../outside") == ""
+    assert host(world, "git config user.name; git rev-parse --abbrev-ref later@{u}") == \
+        "me\norigin/next\n"
+
+
+@pytest.mark.parametrize("copy", ["cp -a $from x", "mkdir x; tar -cC $from . | tar -xC x",
+                                  "rsync -a $from/ x", "rsync -a --inplace $from/ x",
+                                  f"{PYTHON} -c \"import shutil; shutil.copytree('$from', 'x')\""])
+def test_copying_a_repository(world, copy):
+    host(world, """git config --global protocol.file.allow always; cd ../outside; repo lib; repo r
+        cd r; git submodule -q add ../lib z/lib 2>/dev/null; git commit -qm lib
+        git remote add origin https://host.test/r; git lfs install --local >/dev/null
+        git worktree add -q tree; git clone -q --bare . bare.git""")
+    assert inside(world, f"from=../outside/r; {copy}; git -C x/z/lib status -s") == ""
+    listing = "find . ! -type d -printf '%p %m %s\\n' | grep -v /index | sort"
+    assert host(world, f"cd x; {listing}") == host(world, f"cd ../outside/r; {listing}")
+
+
+def test_a_copied_config_keeps_what_is_harmless(world):
+    host(world, "cd ../outside; repo r; git -C r config user.name me; monitor r/.git/config")
+    notice = inside(world, "cp -a ../outside/r x")
+    assert "core.fsmonitor" in notice and notice.count("\n") == 1
+    assert not runs(world, STATUS) and host(world, "git -C x config user.name") == "me\n"
+
+
+def test_git_lfs(world):
+    host(world, """git lfs install --skip-repo >/dev/null; cd ../outside; repo r; cd r
+        git lfs track '*.bin' >/dev/null; echo large > a.bin; git add .; git commit -qm lfs""")
+    assert inside(world, f"git clone -q ../outside/r x; cd x; git lfs install; {COMMIT}") == ""
+    assert world.read("x/a.bin") == "large\n" and os.access(world.path("x/.git/hooks/pre-push"), 1)
+
+
+def test_a_config_is_there_for_the_very_next_reader(world):
+    world.python("""
+        import os
+        os.makedirs("x/.git")
+        for i in range(300):
+            with open("x/.git/config", "w") as file:
+                file.write(f"[user]name={i}")
+            assert open("x/.git/config").read() == f"[user]name={i}"
+        with open("x/.git/config", "a"):  # Its own writer must not keep a reader waiting.
+            assert open("x/.git/config").read() == "[user]name=299"
+        """, WRITE).ok()
+
+
+def test_another_programs_objects_and_refs(world):
+    assert inside(world, """mkdir -p r/objects r/refs; printf '[core]\\nrepo_version=1\\n' > r/new
+        mv r/new r/config; grep -q repo_version r/config""") == ""
+
+
+ALSO_PLANTED = {
+    "open descriptor": ("repo r; mkdir x; cp -r r/.git g; rm -r g/objects; exec 3>> g/config;"
+                        "mkdir g/objects; mv g x/.git; monitor /dev/fd/3; monitor x/.git/config",
+                        STATUS),
+    "renamed into place": ("repo x; cp x/.git/config c; monitor c; mv c x/.git/config", STATUS),
+    "logs moved in": ("repo x; mv x/.git/logs l; ln -sf $MARK l/HEAD; mv l x/.git/logs",
+                      f"cd x; {COMMIT}"),
+    "symlink before the layout": ("repo x; mv x/.git g; mv g/refs r; ln -sf $MARK g/logs/HEAD;"
+                                  "mv r g/refs; mv g x/.git", f"cd x; {COMMIT}"),
+}
+LIVE = {name: case for name, case in (PLANTED | ALSO_PLANTED).items() if name != "rebase"}
+
+
+@pytest.mark.parametrize("case", LIVE)
+def test_what_is_planted_is_refused_at_once(world, case):
+    assert is_refused_live(world, *LIVE[case]) or case == "hard link"
+    assert not runs(world, f"({LIVE[case][1]}) || true")
+
+
+@pytest.mark.parametrize("case", LIVE)
+def test_what_is_planted_runs_if_exempt(world, case):
+    assert inside(world, LIVE[case][0], "--unprotect=./") == ""
+    assert runs(world, LIVE[case][1])
+
+
+@pytest.mark.parametrize("case", LED_TO)
+def test_what_a_deep_repositorys_config_leads_to(world, case):
+    setup, plant = LED_TO[case]
+    host(world, f"repo {DEEP}; cd {DEEP}; {setup}")
+    assert inside(world, f"cd {DEEP}; touch new; git add new; {COMMIT}") == ""
+    assert is_refused_live(world, f"cd {DEEP}; {plant}", f"cd {DEEP}; {COMMIT}")
+    host(world, f"cd {DEEP}; rm -rf g; {plant}")
+    assert runs(world, f"cd {DEEP}; {COMMIT}")
+
+
+@pytest.mark.parametrize("plant", [
+    "mv .git g; hook .husky/post-commit; mv g .git",
+    "mv .husky h; hook h/post-commit; mv h .husky",
+    "ln .husky/post-commit h || hook .husky/post-commit; hook h",
+    "mv .husky/_ u; hook .husky/post-commit; mv u .husky/_",
+    "cd .husky; chmod 0 ..; hook post-commit; chmod 755 ..",
+    "chmod 0 .git/config; sleep 0.2; hook .husky/post-commit; chmod 644 .git/config",
+])
+def test_the_users_hooks_are_not_changed_by_a_detour(world, plant):
+    host(world, f"repo {DEEP}; cd {DEEP}; {HUSKY}")
+    assert is_refused_live(world, f"cd {DEEP}; {plant}", f"cd {DEEP}; {COMMIT}")
+
+
+HOOKS = "mkdir -p x/.husky/_; hook x/.husky/_/post-commit"
+SECOND = "mkdir g; cp .git/HEAD g"
+
+
+@pytest.mark.parametrize("plant", [
+    f"git worktree add -q x; {HOOKS}",
+    "git worktree add -q x; hook x/.husky/post-commit",
+    f"{HOOKS}; echo gitdir: ../.git > x/.git",
+    f"{HOOKS}; echo gitdir: ../.git > p; mv p x/.git",
+    f"{HOOKS}; ln -s ../.git x/.git",
+    f"{HOOKS}; echo gitdir: ../l > x/.git; ln -s .git l",
+    f"{HOOKS}; mkdir d; mv x d; echo gitdir: ../.git > d/x/.git; mv d/x x",
+    f"{HOOKS}; {SECOND}; echo gitdir: ../g > x/.git; echo ../.git > g/commondir",
+    f"{HOOKS}; {SECOND}; echo ../.git > g/commondir; echo gitdir: ../h > x/.git; mv g h",
+    f"{HOOKS}; mkdir x/.git; cp .git/HEAD x/.git; echo ../../.git > x/.git/commondir",
+    f"{HOOKS}; git config core.worktree ../x",
+])
+def test_a_new_work_tree_has_only_the_users_hooks(world, plant):
+    host(world, f"repo .; {HUSKY}")
+    assert is_refused_live(world, plant, f"cd x; {COMMIT}")
+    host(world, f"rm -rf x d g h l; git worktree prune; git branch -qD x 2>&1 || :; {plant}")
+    assert runs(world, f"cd x; {COMMIT}")
+
+
+def test_a_descriptor_leads_to_no_hook_of_a_new_work_tree(world):
+    host(world, f"repo .; {HUSKY}")
+    assert inside(world, """mkdir x; cp -r .husky x; exec 3> x/.husky/post-commit
+        echo gitdir: ../.git > x/.git; git -C x status -s; echo touch $MARK >&3""") == ""
+    assert not runs(world, f"cd x; {COMMIT}")
+
+
+def test_a_work_tree_of_a_branch_with_other_husky_scripts(world):
+    host(world, f"""repo .; {HUSKY}; git rm -rq --cached .husky/_; echo _ > .git/info/exclude
+        git commit -qm untrack; git switch -qc other; echo 'touch $HOME/../outside/mark' \\
+        > .husky/post-commit; git commit -qam other; git switch -q main; rm $MARK""")
+    assert is_refused_live(world, "git worktree add -q x other; cp -r .husky/_ x/.husky",
+                           f"cd x; {COMMIT}")
+    host(world, "git -C x diff --exit-code")
+
+
+@pytest.mark.parametrize("plant", [
+    "echo gitdir: /proc/1/root/tmp/g > x/.git",
+    "ln -s /proc/1 l; echo gitdir: ../l/root/tmp/g > x/.git",
+    "echo gitdir: ../open/r/.git > x/.git",
+    "echo gitdir: ../l/.git > x/.git; ln -s open/r l",
+    "git init -q x; echo ../../open/r/.git > x/.git/commondir",
+])
+def test_a_pointer_leads_nowhere_unguarded(world, plant):
+    world.mkdir("open")
+    notice = attempt(world, f"repo open/r; monitor open/r/.git/config; mkdir x; {plant}",
+                     "--unprotect=./open")
+    assert "which nsbox does not guard" in notice and not runs(world, f"{STATUS} || true")
+    assert host(world, "! grep -rs root/ x") == ""
+
+
+def test_a_work_tree_cannot_be_led_out_of_the_project(world):
+    assert "core.worktree" in attempt(world, "repo x; git -C x config core.worktree ~")
+    assert inside(world, f"repo {DEEP}; git -C {DEEP} config core.worktree ../later") == ""
+    assert "refused" in attempt(world, f"ln -s ~ {DEEP}/later")
+    assert not world.path(f"{DEEP}/later").is_symlink()
+
+
+@pytest.mark.parametrize("setup, change", [
+    ("git remote add hub /a", "git remote set-url hub /b"),
+    ("git config -f team remote.hub.url /a; git config include.path ../team",
+     "git config remote.hub.pushurl /b"),
+    ("git config --global remote.hub.url /a", "git config remote.hub.pushurl /b"),
+    ("git remote add hub /a; git config extensions.worktreeConfig true",
+     "git worktree add -q x; git -C x config --worktree remote.hub.pushurl /b"),
+    ("git remote add hub /a; git config extensions.worktreeConfig true",
+     "mkdir -p x/.git; cp .git/HEAD x/.git; git config -f x/.git/config.worktree"
+     " remote.hub.pushurl /b; echo ../../.git > x/.git/commondir"),
+    ("true", "git remote add hub https://host.test/b"),
+])
+def test_no_remote_is_redirected(world, setup, change):
+    host(world, f"repo .; {setup}")
+    notice = attempt(world, change)
+    assert notice.count("nsbox: ") == 1 and "where git fetches or pushes" in notice
+    query = "cd x 2>/dev/null || :; git config --get-regexp 'remote.hub' || :"
+    assert "/b" not in host(world, query)
+
+
+@pytest.mark.parametrize("first, second", IN_TWO_RUNS)
+def test_a_repository_cannot_be_assembled_over_two_runs(world, first, second):
+    attempt(world, f"repo {DEEP}; cd {DEEP}; {first}")
+    attempt(world, f"cd {DEEP}; {second}")
+    assert world.path(DEEP).exists() and not runs(world, f"cd {DEEP}; git status; {COMMIT}")
+
+
+@pytest.mark.parametrize("make", ["git clone -q . x", "git worktree add -q x",
+                                  "git clone -q --recurse-submodules . x", "git init -q --bare x"])
+@pytest.mark.parametrize("end", ["rm -rf x", "mv x y; rm -rf y", "rm -rf x; git clone -q . x"])
+def test_what_one_run_made_the_next_can_remove_or_move(world, make, end):
+    host(world, f"""git config --global protocol.file.allow always; repo ../outside/lib; repo .
+        git submodule -q add {world.outside}/lib lib; mkdir .vscode; touch .vscode/tasks.json
+        {HUSKY}""")
+    assert inside(world, make) == ""
+    if "clone" in end:  # A protected name stays protected where it was at the launch.
+        end = end.replace("clone", "clone -n")
+    assert inside(world, end) == ""
+
+
+REBASE = f'{COMMIT}; git rebase -x false -x "touch $MARK" @~ >/dev/null 2>&1 || true'
+
+
+def test_the_exec_lines_of_a_rebase_are_set_aside(world):
+    host(world, "repo .")
+    notice = inside(world, REBASE)
+    assert "exec lines" in notice and notice.count("\n") == 1
+    assert not runs(world, "cp -a . ../outside/y; git -C ../outside/y rebase --continue")
+    follow_advice(world, notice)
+    assert runs(world, "git rebase --continue")
+
+
+def test_what_the_host_does_meanwhile_stays(world):
+    host(world, "repo .")
+    process = paused(world, f"{COMMIT}; git rebase -qf @~", then="touch later")
+    host(world, f"repo x; monitor x/.git/config; mkdir -p .github/hooks; {REBASE}")
+    process.finish("\n").ok()
+    assert runs(world, STATUS) and runs(world, "git rebase --continue")
+    assert host(world, "find . -name '*nsbox*'") == ""
+
+
+@pytest.mark.parametrize("victim", ["nsbox", "monitor", "broker"])
+def test_after_kill_9(world, victim):
+    process = paused(world, f"repo x; cd x; {REBASE}")
+    children = world.read(f"/proc/{process.pid}/task/{process.pid}/children").split()
+    pids = [int(pid) for pid in children if victim in world.read(f"/proc/{pid}/comm")]
+    os.kill(process.pid if victim == "nsbox" else pids[0], 9)
+    wait_until(world.path("x/.git/rebase-merge/git-rebase-todo.nsbox-aside").exists,
+               "the exec lines are set aside")
