@@ -1,13 +1,16 @@
 /*
  * A secret replaces its placeholder in a request, and the scrubber undoes that in the response.
  *
- * The command chooses the request, and so it can often choose what the server echoes. Three rules
+ * The command chooses the request, and so it can often choose what the server echoes. Four rules
  * keep that from revealing a secret:
  *
  *   - The request cannot ask for an echo that is compressed or cut into ranges.
  *   - No secret is put after "%" or "\", where a server would decode its first bytes.
  *   - What the scrubber holds back never depends on the secret. If it held only true prefixes, the
  *     length of each piece of output would tell whether a guess at the next byte was right.
+ *   - Nor does the speed of the search. memmem(3) skips ahead by where a pair of bytes occurs in
+ * its needle, which a long download of that pair would reveal. So a keyed hash is taken at each
+ * byte.
  */
 #include <ctype.h>
 #include <string.h>
@@ -89,7 +92,8 @@ static void add_spelling(struct scrubber *scrubber, struct span secret, struct s
             return;
     secret.bytes = arena_copy_part(&scrubber->arena, secret.bytes, secret.length);
     replacement.bytes = arena_copy_part(&scrubber->arena, replacement.bytes, replacement.length);
-    ARRAY_PUSH(&scrubber->spellings, (struct spelling){secret, replacement, NULL});
+    ARRAY_PUSH(&scrubber->spellings, (struct spelling){secret, replacement, 0});
+    scrubber->key = 0;
     scrubber->longest = MAX(scrubber->longest, secret.length);
     scrubber->changes_length |= secret.length != replacement.length;
     for (size_t i = 0; i < secret.length; i++)
@@ -163,41 +167,98 @@ static size_t length_to_hold(const struct scrubber *scrubber)
     return length;
 }
 
-/* Returns the spelling that comes first from `at` on. Of two in one place, it is the longer. */
-static const struct spelling *first_spelling(struct scrubber *scrubber, const char *at,
-                                             const char *end)
+/* Returns the last bytes, at most 8, of the shortest spelling's length from `at` on. */
+static uint64_t window_at(const struct scrubber *scrubber, const char *at)
 {
-    const struct spelling *first = NULL;
+    uint64_t window;
+    memcpy(&window, at + scrubber->window_offset, sizeof window);
+    return window & scrubber->window_mask;
+}
+
+static size_t slot_of(const struct scrubber *scrubber, uint64_t window)
+{
+    return (size_t)(window * scrubber->key >> (64 - SCRUBBER_FILTER_BITS));
+}
+
+static void build_filter(struct scrubber *scrubber)
+{
+    size_t shortest = scrubber->longest;
+    uint64_t key = (uint64_t)now_ms();
+    FOR_EACH (spelling, &scrubber->spellings) {
+        shortest = MIN(shortest, spelling->secret.length);
+        key = hash_string(key, spelling->secret.bytes);
+    }
+    size_t width = MIN(shortest, sizeof scrubber->window_mask);
+    scrubber->key = key | 1;
+    scrubber->window_offset = shortest - width;
+    scrubber->window_mask = 0;
+    memset(&scrubber->window_mask, UINT8_MAX, width);
+    memset(scrubber->filter, 0, sizeof scrubber->filter);
+    FOR_EACH (spelling, &scrubber->spellings) {
+        spelling->window = 0;
+        memcpy(&spelling->window, spelling->secret.bytes + scrubber->window_offset, width);
+        scrubber->filter[slot_of(scrubber, spelling->window)] = true;
+    }
+}
+
+/* Unlike memcmp, it takes as long wherever the first difference lies. */
+static bool is_same(const char *bytes, struct span secret)
+{
+    unsigned difference = 0;
+    for (size_t i = 0; i < secret.length; i++)
+        difference |= (uint8_t)(bytes[i] ^ secret.bytes[i]);
+    return !difference;
+}
+
+static const struct spelling *longest_at(const struct scrubber *scrubber, const char *at,
+                                         const char *end)
+{
+    const struct spelling *longest = NULL;
     FOR_EACH (spelling, &scrubber->spellings) {
         struct span secret = spelling->secret;
-        if (spelling->next && spelling->next <= at)
-            spelling->next = memmem(at, (size_t)(end - at), secret.bytes, secret.length);
-        if (spelling->next &&
-            (!first || spelling->next < first->next ||
-             (spelling->next == first->next && secret.length > first->secret.length)))
-            first = spelling;
+        if (spelling->window == window_at(scrubber, at) && secret.length <= (size_t)(end - at) &&
+            is_same(at, secret) && (!longest || secret.length > longest->secret.length))
+            longest = spelling;
     }
-    return first;
+    return longest;
+}
+
+/* Returns the first place before `limit` where a spelling may start, or else `limit`. */
+static const char *next_candidate(const struct scrubber *scrubber, const char *at,
+                                  const char *limit)
+{
+#pragma GCC unroll 8
+    for (; at < limit; at++)
+        if (scrubber->filter[slot_of(scrubber, window_at(scrubber, at))])
+            break;
+    return at;
 }
 
 void scrub(struct scrubber *scrubber, struct span bytes, bool is_last, struct text *out)
 {
     struct text *held = &scrubber->held;
+    if (!scrubber->key)
+        build_filter(scrubber);
     text_add_bytes(held, bytes.bytes, bytes.length);
-    const char *at = held->bytes, *end = at + held->length;
-    const char *settled = is_last ? end : end - length_to_hold(scrubber);
-    FOR_EACH (spelling, &scrubber->spellings)
-        spelling->next = at;
-    for (const struct spelling *found;
-         (found = first_spelling(scrubber, at, end)) && found->next < settled;) {
-        text_add_bytes(out, at, (size_t)(found->next - at));
+    size_t length = held->length, kept = is_last ? 0 : length_to_hold(scrubber);
+    text_add_bytes(held, &(uint64_t){0}, sizeof(uint64_t)); /* window_at reads this far. */
+    const char *done = held->bytes, *end = done + length;
+    const char *limit = end - MIN(length, MAX(kept, scrubber->window_offset));
+    for (const char *at = done; (at = next_candidate(scrubber, at, limit)) < limit;) {
+        const struct spelling *found = longest_at(scrubber, at, end);
+        if (!found) {
+            at++;
+            continue;
+        }
+        text_add_bytes(out, done, (size_t)(at - done));
         text_add_bytes(out, found->replacement.bytes, found->replacement.length);
-        at = found->next + found->secret.length;
+        at += found->secret.length;
+        done = at;
     }
-    settled = MAX(settled, at);
-    text_add_bytes(out, at, (size_t)(settled - at));
-    memmove(held->bytes, settled, (size_t)(end - settled));
-    text_cut(held, (size_t)(end - settled));
+    kept = MIN(kept, (size_t)(end - done));
+    text_add_bytes(out, done, (size_t)(end - done) - kept);
+    memmove(held->bytes, end - kept, kept);
+    text_cut(held, kept);
 }
 
 /* ---- The request ---- */

@@ -121,8 +121,10 @@ typedef ARRAY(struct secret) secret_array;
 /* One way in which a secret can be written, and what the command gets instead. */
 struct spelling {
     struct span secret, replacement;
-    const char *next; /* where scrub found it last */
+    uint64_t window; /* the 8 bytes of the secret that the filter knows it by */
 };
+
+enum { SCRUBBER_FILTER_BITS = 12 };
 
 /* Replaces secrets in a stream. A zeroed scrubber replaces nothing. */
 struct scrubber {
@@ -130,6 +132,10 @@ struct scrubber {
     size_t longest;
     bool changes_length;
     bool has_punctuation; /* Some spelling has a byte that tokens do not usually have. */
+    /* The filter is true at the hash of each window. The key is 0 until it has been built. */
+    bool filter[1 << SCRUBBER_FILTER_BITS];
+    uint64_t key, window_mask;
+    size_t window_offset;
     struct text held;
     struct arena arena;
 };

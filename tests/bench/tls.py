@@ -107,7 +107,7 @@ def launch(nsbox: str) -> None:
             pid = os.posix_spawn(nsbox, [nsbox, *flags, "--", "/bin/true"], os.environ)
             assert os.waitpid(pid, 0)[1] == 0
             taken.append(1000 * (time.perf_counter() - start))
-    inspected, plain = map(statistics.median, times)
+    inspected, plain = (statistics.median(taken) for taken in times)
     row("Launch with a rule and a secret", f"{inspected:.1f} ms", f"without them {plain:.1f}",
         f"{inspected - plain:+.1f} ms")
 
@@ -120,7 +120,8 @@ def main() -> None:
         os.execvp("unshare", ["unshare", *as_root, "-nmpf", "--kill-child", "--mount-proc",
                               sys.executable, "-B", *sys.argv])
     nsbox = os.path.abspath(sys.argv[1])
-    sandboxes = {"direct": [], "a rule": [nsbox, *RULE, "--"], "a secret": [nsbox, *SECRET, "--"]}
+    sandboxes: dict[str, list[str]] = {
+        "direct": [], "a rule": [nsbox, *RULE, "--"], "a secret": [nsbox, *SECRET, "--"]}
     if srt := shlex.split("".join(sys.argv[2:])):
         program = os.path.abspath(srt[0]) if "/" in srt[0] else srt[0]
         sandboxes["srt"] = [program, *srt[1:], "--settings", "srt.json", "--"]

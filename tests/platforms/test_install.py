@@ -68,7 +68,7 @@ def test_the_build_prints_no_warning(top, clone):
 def test_install_and_uninstall(source, tmp_path):
     prefix = tmp_path / "prefix"
     shell(source, f"make install PREFIX={prefix}")
-    assert os.listdir(prefix / "bin") == ["nsbox"]
+    assert sorted(os.listdir(prefix / "bin")) == ["nsbox", "nsbox-tls"]
     assert {"share/man/man1/nsbox.1", "share/man/man5/nsbox.ini.5"} <= files_under(prefix)
     assert_runs_the_main_job(prefix / "bin", tmp_path)
     shell(source, f"make uninstall PREFIX={prefix}")
