@@ -196,6 +196,13 @@ static int host_as_owner(const struct view *view, view_work *work, void *context
 {
     if (geteuid() == 0) /* Root would see less in a namespace that maps no other owner. */
         return work(view, context);
+    /* Under `user`, a child in a user namespace could be traced while it shares root's memory. */
+    if (capability_set_effective(CAP_DAC_READ_SEARCH, true) == 0) {
+        int result = work(view, context);
+        return capability_set_effective(CAP_DAC_READ_SEARCH, false) < 0
+                   ? fail_errno(error, "cannot lower a capability")
+                   : result;
+    }
     struct view owners = *view;
     owners.stat = owners_stat;
     return run_as_owner(&owners, work, context, error);

@@ -29,6 +29,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { FILE_LIMIT = 1 << 20, RETRY_MS = 2, REMOVAL_MS = 10 * 1000 };
@@ -199,6 +200,18 @@ static const char *find_mount(struct cgroup *cgroup)
     return found;
 }
 
+/* nsbox-tls may be running by now. waitid(2) succeeds only for a child. */
+static bool are_nsboxs_own(char *processes)
+{
+    siginfo_t info;
+    for (const char *line; (line = strsep(&processes, "\n")) && *line;) {
+        pid_t pid = (pid_t)strtol(line, NULL, 10);
+        if (pid != getpid() && waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) < 0)
+            return false;
+    }
+    return true;
+}
+
 static int choose_parent(struct cgroup *cgroup, struct error *error)
 {
     const char *mount = find_mount(cgroup);
@@ -210,13 +223,12 @@ static int choose_parent(struct cgroup *cgroup, struct error *error)
     const char *path = line + strlen("0::");
     bool is_top = strcmp(path, "/") == 0;
     cgroup->own = cgroup->parent = arena_printf(&cgroup->arena, "%s%s", mount, is_top ? "" : path);
-    const char *processes = get(cgroup, cgroup->own, "cgroup.procs");
+    char *processes = get(cgroup, cgroup->own, "cgroup.procs");
     if (!processes)
         return fail_errno(error, "cannot read the caller's cgroup %s", cgroup->own);
     if (!get(cgroup, cgroup->own, "cgroup.type")) /* Only the root lacks this file. */
         return 0;
-    cgroup->moves_out = strcmp(processes, arena_printf(&cgroup->arena, "%d\n", getpid())) == 0 &&
-                        access(cgroup->own, W_OK) == 0;
+    cgroup->moves_out = are_nsboxs_own(processes) && access(cgroup->own, W_OK) == 0;
     if (!cgroup->moves_out && is_top)
         return fail(error, "%s must be writable and hold no other process; move those into a child",
                     cgroup->own);

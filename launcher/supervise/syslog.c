@@ -13,6 +13,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -49,7 +50,8 @@ static enum progress copy_messages(struct log_relay *relay)
             print_warning("syslog: messages are lost: " SYSLOG_PATH ": %s", strerror(errno));
         relay->is_losing = is_lost;
         (void)recv(relay->inside.fd, bytes, 1, MSG_DONTWAIT);
-        if (length == 0) /* This is an empty message, or the end. */
+        int waiting; /* An empty message looks like the end, but others may follow it. */
+        if (length == 0 && (ioctl(relay->inside.fd, FIONREAD, &waiting) < 0 || waiting == 0))
             return COPIED_ALL;
     }
     return COPIED_SOME;

@@ -44,6 +44,13 @@ def test_totals_for_root(machine):
     assert machine.output(f"{FUNCTIONS} nsbox {TOTALS} {LIMITS}; trees") == EXPECTED_LIMITS
 
 
+def test_a_busy_command_is_throttled(machine):
+    assert machine.output(f"""nsbox --total-cpu 50% --timeout 20 -c '
+        until grep -q "nr_throttled [1-9]" {CGROUPS}/nsbox-*/sandbox/cpu.stat \\
+            {CGROUPS}/nsbox-*/sandbox/command/cpu.stat; do :; done; echo throttled'
+    """) == "throttled\n"
+
+
 def test_totals_need_a_delegated_cgroup(machine):
     machine.under(AS_USER).run(f"nsbox {TOTALS} true").refused("total_memory", "Delegate=yes")
 
@@ -55,6 +62,16 @@ def test_totals_alone_in_a_delegated_cgroup(machine, delegated):
         {run} -c 'echo up; sleep 100' >up & await '[ -s up ]'
         kill -9 $!; await no_trees; await '! grep -q . {delegated}/cgroup.procs'
     """) == EXPECTED_LIMITS
+
+
+def test_nsboxs_children_move_with_it(machine, delegated):
+    assert machine.output(f"""{FUNCTIONS}
+        chmod 755 .; mkfifo -m 666 end
+        sh -c 'echo 0 >{delegated}/cgroup.procs; cat end >&- & exec "$@"' sh \\
+            {AS_USER} nsbox {TOTALS} {LIMITS}
+        trees; grep -c . {delegated}/cgroup.procs
+        : >end; await '! grep -q . {delegated}/cgroup.procs'
+    """) == EXPECTED_LIMITS + "1\n"
 
 
 def test_totals_beside_a_shell_keep_its_limits(machine, delegated):

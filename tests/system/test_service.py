@@ -81,6 +81,13 @@ def test_root_creates_no_directory_behind_the_users_symlink(world):
 
 
 @as_root
+def test_a_service_that_made_its_directory_unsearchable_starts_again(world):
+    flags = "--user=4300", f"--allow-write={world.top}/state/", f"--chdir={world.top}/state"
+    world.sh("mkdir a; echo old >a/.bashrc; chmod 0 a", *flags, "--unprotect=.bashrc").ok()
+    world.sh("chmod 700 a; cat a/.bashrc; echo new >a/.bashrc", *flags).fails("Read-only")
+
+
+@as_root
 def test_unknown_users_and_groups(world, accounts):
     world.run("--user=ww", "true", through=accounts).refused("/etc/passwd has no user ww")
     world.run("--user=www:ww", "true", through=accounts).refused("/etc/group has no group ww")

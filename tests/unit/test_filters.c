@@ -169,11 +169,23 @@ static bool refuses_namespace(const struct abi *abi, const struct seccomp_data *
            is_among(call->nr, (const int[]){428, 429, 430, 431, 432, 433, 442, 467, 0});
 }
 
+static uint32_t trap_of_socket_call(const struct abi *abi, const struct seccomp_data *call)
+{
+    enum { IPV4_LENGTH = 16, IPV6_LENGTH = 28 };
+    uint32_t first = (uint32_t)call->args[0], length = (uint32_t)call->args[2];
+    if (call->nr == abi->socket)
+        return first == UNIX ? TRAP_UNIX_SOCKET : 0;
+    if (call->nr == abi->connect || first == SYS_CONNECT)
+        return length == IPV4_LENGTH || length == IPV6_LENGTH ? 0 : TRAP_UNIX_CONNECT;
+    if (first == SYS_SOCKET)
+        return TRAP_UNIX_SOCKET;
+    return first == SYS_BIND ? TRAP_BIND : 0;
+}
+
 /* Returns the `enum trap` that the loader later turns into an action, or 0. */
 static uint32_t trap_of(const struct abi *abi, const struct seccomp_data *call)
 {
     enum { LANDLOCK_CREATE = 444, LANDLOCK_RESTRICT = 446, I386_BIND = 361 };
-    enum { IPV4_LENGTH = 16, IPV6_LENGTH = 28 };
     const uint32_t o_directory = abi->arch == AUDIT_ARCH_AARCH64 ? 040000 : 0200000;
     uint64_t flags = call->args[call->nr == abi->open ? 1 : 2];
     if (call->nr == abi->open || call->nr == abi->openat)
@@ -182,15 +194,11 @@ static uint32_t trap_of(const struct abi *abi, const struct seccomp_data *call)
                                                 : TRAP_READS;
     if (call->nr == LANDLOCK_CREATE || call->nr == LANDLOCK_RESTRICT)
         return TRAP_LANDLOCK;
-    if (abi->arch == AUDIT_ARCH_I386 &&
-        (call->nr == I386_BIND || (call->nr == SOCKETCALL && (uint32_t)call->args[0] == SYS_BIND)))
+    if (call->nr == abi->socket || call->nr == abi->connect ||
+        (abi->arch == AUDIT_ARCH_I386 && call->nr == SOCKETCALL))
+        return trap_of_socket_call(abi, call);
+    if (abi->arch == AUDIT_ARCH_I386 && call->nr == I386_BIND)
         return TRAP_BIND;
-    bool is_socketcall = abi->arch == AUDIT_ARCH_I386 && call->nr == SOCKETCALL;
-    uint32_t first = (uint32_t)call->args[0], length = (uint32_t)call->args[2];
-    if (call->nr == abi->socket || (is_socketcall && first == SYS_SOCKET))
-        return is_socketcall || first == UNIX ? TRAP_UNIX_SOCKET : 0;
-    if (call->nr == abi->connect || (is_socketcall && first == SYS_CONNECT))
-        return length == IPV4_LENGTH || length == IPV6_LENGTH ? 0 : TRAP_UNIX_CONNECT;
     static const uint32_t traps[CALL_LINK + 1] = {[CALL_OPEN_HOW] = TRAP_OPENAT2,
                                                   [CALL_ATTRIBUTES] = TRAP_ATTRIBUTES,
                                                   [CALL_BIND] = TRAP_BIND};
