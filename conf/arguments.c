@@ -101,6 +101,8 @@ static int apply_option(struct argument_parser *parser, enum option option, cons
     case OPTION_SETTINGS:
         ARRAY_PUSH(&parser->files, (struct policy_file){value, option == OPTION_SETTINGS});
         return 0;
+    case OPTION_INIT:
+        return choose_action(parser, ACTION_INIT, flag);
     case OPTION_PLAN:
         return choose_action(parser, ACTION_PLAN, flag);
     case OPTION_EXPLAIN:
@@ -181,6 +183,10 @@ static bool only_prints_text(const struct invocation *invocation)
 static int take_command(struct argument_parser *parser)
 {
     string_array *command = &parser->invocation->command;
+    if (parser->invocation->action == ACTION_INIT &&
+        (command->count || parser->next < parser->end || parser->files.count ||
+         parser->flags.count))
+        return fail(parser->error, "--init takes no other argument; use nsbox --init > FILE");
     if (command->count && parser->next < parser->end)
         return fail(parser->error, "-c takes one shell text, in quotes, and no other command");
     while (parser->next < parser->end)

@@ -80,7 +80,16 @@ struct unprotect_rule {
 
 enum proc_mode { PROC_FRESH, PROC_NONE, PROC_HOST };
 
+enum home_kind { HOME_HOST, HOME_PRIVATE, HOME_LASTING };
+
+struct home_rule {
+    enum home_kind kind;
+    /* Only a lasting home has a path. That same rule is also the last one in `allow_write`. */
+    struct path_rule directory;
+};
+
 struct file_policy {
+    struct home_rule home;
     path_rules allow_write, deny_write, allow_read, deny_read, tmpfs, devices;
     ARRAY(struct unprotect_rule) unprotect;
     unsigned search_depth;
@@ -232,7 +241,15 @@ const char *url_path_decode(struct text *decoded, const char *bytes, size_t leng
 
 /* ---- arguments.c: the command line, with the policy files that it names. ---- */
 
-enum action { ACTION_RUN, ACTION_PLAN, ACTION_EXPLAIN, ACTION_DOCTOR, ACTION_HELP, ACTION_VERSION };
+enum action {
+    ACTION_RUN,
+    ACTION_PLAN,
+    ACTION_EXPLAIN,
+    ACTION_INIT,
+    ACTION_DOCTOR,
+    ACTION_HELP,
+    ACTION_VERSION
+};
 
 /* One --explain or --explain-host. */
 struct question {

@@ -36,6 +36,7 @@ enum value_type {
     VALUE_YES_NO,
     VALUE_DEPTH,
     VALUE_DIRECTORY,
+    VALUE_HOME,
     VALUE_PROXY,
     VALUE_TIMEOUT,
     VALUE_USER,
@@ -65,6 +66,7 @@ struct key {
 
 enum option {
     OPTION_CONF,
+    OPTION_INIT,
     OPTION_SETTINGS,
     OPTION_PLAN,
     OPTION_EXPLAIN,
@@ -141,6 +143,8 @@ typedef int item_reader(struct draft *draft, const struct item *item, struct err
 
 /* Passes the item to the reader of its key's type. */
 item_reader draft_add;
+/* Notes that an item is valid, but probably does not do what was meant. */
+void draft_warn(struct draft *draft, const struct item *item, const char *text);
 /* Records that a list was named, even if it has no item. */
 void draft_name_list(struct draft *draft, const struct key *key);
 /* Reads JSON if `is_json` is set or the file looks like it, and otherwise INI. */
@@ -183,7 +187,7 @@ bool is_quoted(const char *string);
 
 /* ---- paths.c, network.c, requests.c and process.c: the readers of the other types. ---- */
 
-item_reader read_paths, read_unprotect, read_directory;
+item_reader read_paths, read_unprotect, read_directory, read_home;
 /* Reads one path that is not a glob from `text`, which is a part of the item. */
 int read_one_path(struct draft *draft, const struct item *item, const char *text,
                   struct path_rule *rule, struct error *error);

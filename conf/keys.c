@@ -34,6 +34,8 @@ const struct key policy_keys[] = {
     {FILES(VALUE_DENIED_PATHS, deny_read), FULL("deny_read", "PATH", "hide a path")},
     {FILES(VALUE_PATHS, allow_read),
      FULL("allow_read", "PATH", "reveal a path beneath a hidden one")},
+    {FILES(VALUE_HOME, home),
+     FULL("home", "DIRECTORY", "use this home, or \"private\", and hide yours"), .preset = "host"},
     {FILES(VALUE_DENIED_PATHS, tmpfs),
      FULL("tmpfs", "DIRECTORY", "replace a directory with a private, empty one")},
     {FILES(VALUE_SIZE, tmpfs_size), TERSE("tmpfs_size", "SIZE", "size of each private tmpfs"),
@@ -126,6 +128,7 @@ _Static_assert(COUNT_OF(policy_keys) <= MAX_KEYS, "raise MAX_KEYS");
 
 const struct usage command_options[] = {
     [OPTION_CONF] = {"conf", "FILE", "read a policy file; may be repeated", false},
+    [OPTION_INIT] = {"init", NULL, "print a starter policy for this project", false},
     [OPTION_SETTINGS] = {"settings", "FILE", "read the JSON settings of srt or Claude Code", false},
     [OPTION_PLAN] = {"plan", NULL, "print what would be set up, and run nothing", false},
     [OPTION_EXPLAIN] = {"explain", "PATH", "print the rule that applies to a path", false},

@@ -58,6 +58,11 @@ int read_domain(struct draft *draft, const struct item *item, struct error *erro
     if (host_pattern_parse(&rule.pattern, host, error) < 0 ||
         (*rest && read_reason(draft, item, rest, &rule.reason, error) < 0))
         return -1;
+    if (item->key->type == VALUE_DOMAINS && !rule.pattern.port &&
+        strcmp(rule.pattern.host.name, "localhost") == 0)
+        draft_warn(draft, item,
+                   "localhost with no port allows nothing; name the port of the host's service, as "
+                   "in localhost:5432");
     ARRAY_PUSH(rules, rule);
     return 0;
 }

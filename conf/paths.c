@@ -420,3 +420,22 @@ int read_directory(struct draft *draft, const struct item *item, struct error *e
 {
     return read_one_path(draft, item, item->text, draft_field(draft, item), error);
 }
+
+int read_home(struct draft *draft, const struct item *item, struct error *error)
+{
+    struct home_rule *home = draft_field(draft, item);
+    const char *value = item_value(draft, item);
+    *home = (struct home_rule){.directory.origin = item->origin};
+    if (equals_ignoring_case(value, "host"))
+        return 0;
+    home->kind = equals_ignoring_case(value, "private") ? HOME_PRIVATE : HOME_LASTING;
+    if (home->kind == HOME_PRIVATE)
+        return 0;
+    /* A misspelt "private" must not become a directory in the project. */
+    if (!strpbrk(value, "/.~$"))
+        return fail(error, "expected host, private, or a directory such as ./NAME");
+    if (read_one_path(draft, item, item->text, &home->directory, error) < 0)
+        return -1;
+    home->directory.names_directory = false; /* The resolver creates it, with mode 0700. */
+    return 0;
+}

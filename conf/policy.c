@@ -53,6 +53,7 @@ static item_reader *const readers[] = {
     [VALUE_YES_NO] = read_yes_no,
     [VALUE_DEPTH] = read_depth,
     [VALUE_DIRECTORY] = read_directory,
+    [VALUE_HOME] = read_home,
     [VALUE_PROXY] = read_proxy,
     [VALUE_TIMEOUT] = read_timeout,
     [VALUE_USER] = read_user,
@@ -68,6 +69,12 @@ void draft_name_list(struct draft *draft, const struct key *key)
 {
     if (key->type == VALUE_KEPT_NAMES)
         draft->policy->process.has_keep_env = true;
+}
+
+void draft_warn(struct draft *draft, const struct item *item, const char *text)
+{
+    struct policy *policy = draft->policy;
+    ARRAY_PUSH(&policy->warnings, arena_printf(&policy->arena, "%s: %s", item->origin, text));
 }
 
 int draft_add(struct draft *draft, const struct item *item, struct error *error)
@@ -164,6 +171,9 @@ static void warn_about_foreign_paths(const struct draft *draft)
 
 int draft_finish(struct draft *draft, const struct invocation *invocation, struct error *error)
 {
+    struct file_policy *files = &draft->policy->files;
+    if (files->home.kind == HOME_LASTING)
+        ARRAY_PUSH(&files->allow_write, files->home.directory);
     warn_about_foreign_paths(draft);
     if (network_finish(draft, invocation, error) < 0)
         return -1;

@@ -187,6 +187,17 @@ int read_user(struct draft *draft, const struct item *item, struct error *error)
 }
 
 /* Quotes are dropped only from around all of the item or all of its value. */
+/* Says whether a value has $NAME or ${NAME} in it. */
+static bool refers_to(const char *value, const char *name)
+{
+    for (const char *at = value; (at = strchr(at, '$'));) {
+        at += at[1] == '{' ? 2 : 1;
+        if (starts_with(at, name) && name_length(at, "_") == strlen(name))
+            return true;
+    }
+    return false;
+}
+
 int read_assignment(struct draft *draft, const struct item *item, struct error *error)
 {
     bool is_wrapped = !item->is_flag && is_quoted(item->text);
@@ -197,6 +208,10 @@ int read_assignment(struct draft *draft, const struct item *item, struct error *
     struct item value = {.text = text + length + 1};
     if (!item->is_flag && !is_wrapped && is_quoted(value.text))
         value.text = item_value(draft, &value);
+    const char *name = arena_copy_part(&draft->policy->arena, text, length);
+    if (refers_to(value.text, "PATH") || refers_to(value.text, name) ||
+        starts_with(value.text, "$HOME/"))
+        draft_warn(draft, item, "set_env does not expand variables; write the value out in full");
     ARRAY_PUSH(&draft->policy->process.set_env,
                arena_printf(&draft->policy->arena, "%.*s=%s", (int)length, text, value.text));
     return 0;

@@ -49,6 +49,8 @@ static void describe_mounts(struct text *text, const struct plan *plan)
     text_add(text, "mounts\n");
     FOR_EACH (rule, &plan->directories_to_make)
         add_item(text, "create", rule->path, rule->origin);
+    FOR_EACH (symlink, &plan->home.symlinks)
+        add_item(text, "create", symlink->path, "a symlink to the same name in your home");
     FOR_EACH (op, &plan->mounts)
         if (word_for(op))
             add_item(text, word_for(op), op->path, op->origin);

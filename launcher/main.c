@@ -102,6 +102,13 @@ static int explain(struct run *run, struct error *error)
     return 0;
 }
 
+static int init(struct run *run, struct error *error)
+{
+    if (caller_describe(&run->caller, run->invocation.start_directory, &run->plan.arena, error) < 0)
+        return -1;
+    return starter_policy(&run->output, &run->caller, &host_view, error);
+}
+
 static int doctor(struct run *run, struct error *error)
 {
     (void)run, (void)error;
@@ -125,6 +132,7 @@ static int show_version(struct run *run, struct error *error)
 static int (*const actions[])(struct run *run, struct error *error) = {
     [ACTION_RUN] = run_command, [ACTION_PLAN] = show_plan, [ACTION_EXPLAIN] = explain,
     [ACTION_DOCTOR] = doctor,   [ACTION_HELP] = show_help, [ACTION_VERSION] = show_version,
+    [ACTION_INIT] = init,
 };
 
 static int print(const struct text *output, struct error *error)

@@ -14,6 +14,7 @@ void plan_free(struct plan *plan)
     ARRAY_FREE(&plan->unreserved_names);
     ARRAY_FREE(&plan->absent_rules);
     ARRAY_FREE(&plan->warnings);
+    ARRAY_FREE(&plan->home.symlinks);
     ARRAY_FREE(&plan->exempt_paths);
     ARRAY_FREE(&plan->broker.write_globs);
     ARRAY_FREE(&plan->exempt_names);

@@ -34,6 +34,7 @@ struct access_rule {
     bool is_private;  /* It is writable, but on a tmpfs: nothing written there reaches the host. */
     bool is_device;   /* It is a device of the host's that may be opened. */
     bool is_brokered; /* Landlock allows no write here. The broker performs or refuses each. */
+    bool is_home;     /* It is in a lasting home, where only git's names are protected. */
     /* These two describe `path` itself, at the time of the launch. */
     bool is_absent, is_directory;
     const char *origin; /* The line, flag or protected name that decides. */
@@ -123,6 +124,16 @@ struct broker_plan {
     const char *why_unused;
 };
 
+struct home_symlink {
+    const char *path, *target;
+};
+
+/* The access rules already hide the caller's home, and make this one writable. */
+struct home_plan {
+    const char *directory; /* HOME inside, or NULL for the caller's. It is the host's path too. */
+    ARRAY(struct home_symlink) symlinks; /* These are made beneath it, with their directories. */
+};
+
 struct plan {
     ARRAY(struct access_rule) rules; /* They are in path_compare order, so the first is "/". */
     string_array pinned_paths;       /* See plan_is_pinned. They are in the same order. */
@@ -141,6 +152,7 @@ struct plan {
      * create. No rule or mount covers them, so whatever appears there is set aside afterwards. */
     string_array unreserved_names;
     struct broker_plan broker;
+    struct home_plan home;
 
     const struct network_plan *network;
     enum socket_rule sockets;

@@ -250,7 +250,7 @@ static struct verdict check_writing(struct server *server, const struct lookup *
     struct verdict verdict = check_copy(plan, lookup->path);
     if (!verdict.error)
         verdict = rules_check_globs(plan, lookup->path, lookup->parent);
-    if (!verdict.error && rule->access == ACCESS_WRITABLE)
+    if (!verdict.error && rule->access == ACCESS_WRITABLE && !rule->is_home)
         verdict = check_hosts_new_names(server, lookup);
     if (verdict.error && lookup->use & USE_LINK)
         verdict.error = EXDEV;

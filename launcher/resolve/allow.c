@@ -91,7 +91,7 @@ void plan_private_directory(struct resolver *resolver, struct node *node, const 
 
 /* A symlink that the user could have made must not choose the place where root creates something.
  */
-static void plan_user_directory(struct resolver *resolver, struct path_walk walk)
+void plan_user_directory(struct resolver *resolver, struct path_walk walk)
 {
     for (const struct traversal *step = walk.traversed; step; step = step->earlier) {
         struct node *directory = step->node->parent;
@@ -102,7 +102,7 @@ static void plan_user_directory(struct resolver *resolver, struct path_walk walk
     ARRAY_PUSH(&resolver->plan->user_directories, plan_copy(resolver, walk.end->path));
 }
 
-static int plan_absent_directories(struct resolver *resolver)
+int plan_absent_directories(struct resolver *resolver)
 {
     FOR_EACH (rule, resolver->directory_rules) {
         if (!rule->names_directory || rule->pattern)
@@ -142,11 +142,11 @@ static int add_allows(struct resolver *resolver, const path_rules *rules, enum m
 int find_allows(struct resolver *resolver)
 {
     const struct file_policy *files = &resolver->policy->files;
-    if (plan_absent_directories(resolver) < 0 ||
-        add_allows(resolver, &files->allow_write, MARK_ALLOW_WRITE) < 0 ||
+    if (add_allows(resolver, &files->allow_write, MARK_ALLOW_WRITE) < 0 ||
         add_allows(resolver, &files->allow_read, MARK_ALLOW_READ) < 0 ||
         add_allows(resolver, &resolver->policy->network.allowed_sockets, MARK_SHOW) < 0 ||
         add_allows(resolver, &files->devices, MARK_DEVICE) < 0 ||
+        add_allows(resolver, &resolver->private_home, MARK_TMPFS) < 0 ||
         add_allows(resolver, &files->tmpfs, MARK_TMPFS) < 0)
         return -1;
 

@@ -138,6 +138,8 @@ static int deny_each(struct resolver *resolver, const path_rules *rules,
 
 int mark_deny_read(struct resolver *resolver)
 {
+    if (deny_each(resolver, &resolver->hidden_homes, deny_read) < 0)
+        return -1;
     return deny_each(resolver, &resolver->policy->files.deny_read, deny_read);
 }
 

@@ -26,6 +26,7 @@ enum mark {
     MARK_DENY_WRITE, /* The same, and a deny_write names it without a glob. */
     MARK_RESERVE,    /* It is absent and must not be created. */
     MARK_BOUNDARY,   /* An allow_write on an ancestor stops here. */
+    MARK_HOME,       /* It is the command's lasting home. */
     MARK_ALIAS,      /* It is a symlink that is another name for a hidden path. */
     MARK_TRAVERSED,  /* A deny rule's path passes through it, as a symlink or before "..". */
     /* These three also go on every directory and symlink that leads to the path. */
@@ -77,6 +78,8 @@ struct node {
     bool is_users_setting;         /* It is a protected name of the home directory. */
     bool needs_symlink;            /* No other placeholder would pass for an absent file. */
     bool is_above_writable;
+    bool adds_nothing;    /* Its allow_write is within another, and it is no project. */
+    bool may_be_private;  /* A tmpfs rule leads here. */
     bool may_be_writable; /* An allow_write leads here, perhaps through an untrusted symlink. */
 
     /* These keep a search from doing its work twice. */
@@ -225,6 +228,9 @@ struct resolver {
     struct tree tree;
     struct node *dev, *proc, *working;
     struct node *home; /* It is NULL if the caller has none. */
+    /* The `home` key acts as these deny_read and tmpfs rules, and as an allow_write. */
+    path_rules hidden_homes, private_home;
+    struct path_walk lasting_home; /* Its end is NULL if there is none. */
     ARRAY(struct allow) allows;
     ARRAY(struct git_directory) git_directories; /* One appears once for each walk to it. */
     git_references global_git_references;
@@ -236,8 +242,9 @@ struct resolver {
 /* resolve.c lists the stages in order, and says what each one does. */
 typedef int resolver_stage(struct resolver *resolver);
 resolver_stage mark_system_directories, mark_shared_memory, hide_ssh_includes,
-    show_system_directories, replace_system_files;                       /* system.c */
-resolver_stage find_allows, mark_allows, show_allows, show_usr_symlinks; /* allow.c */
+    show_system_directories, replace_system_files; /* system.c */
+resolver_stage plan_absent_directories, find_allows, mark_allows, show_allows,
+    show_usr_symlinks; /* allow.c */
 resolver_stage mark_deny_read, mark_deny_write, deny_past_unsearchable,
     show_denied_names;                                     /* deny.c */
 resolver_stage find_exemptions;                            /* names.c */
@@ -246,6 +253,7 @@ resolver_stage check_work_trees;                           /* git.c */
 resolver_stage write_rules;                                /* rules.c */
 resolver_stage write_mounts;                               /* mounts.c */
 resolver_stage choose_broker, write_globs, hand_to_broker; /* broker.c */
+resolver_stage choose_home, check_home, furnish_home;      /* home.c */
 resolver_stage write_network;                              /* network.c */
 resolver_stage find_working_directory, check_working_directory, choose_temporary_directory,
     write_process; /* process.c */
@@ -265,6 +273,8 @@ const struct node *writable_tree_of(const struct node *node);
 int check_untrusted_symlinks(struct resolver *resolver, const struct allow *allow);
 /* Has an absent directory and its absent ancestors created on the host, with mode 0700. */
 void plan_private_directory(struct resolver *resolver, struct node *node, const char *origin);
+/* With `user`, has the directory at the walk's end created for that user if it is absent. */
+void plan_user_directory(struct resolver *resolver, struct path_walk walk);
 /* Makes sure that there is a directory to mount on, even if the host has none. */
 int make_mount_point(struct resolver *resolver, struct node *node, const char *origin);
 
@@ -277,6 +287,21 @@ void pin_walk_to_hidden(struct resolver *resolver, struct path_walk walk, const 
 /* Pins the walk, and keeps its end from being written or created. */
 void deny_writing(struct resolver *resolver, struct path_walk walk, enum denial denial,
                   const char *origin);
+
+/* ---- home.c ---- */
+
+struct span {
+    const char *start;
+    size_t length;
+};
+
+/* Finds a user's home directory in the text of passwd(5). `start` is NULL if it is not there. */
+struct span passwd_home_field(const char *passwd, uid_t uid);
+
+enum { MAX_HOMES = 2 };
+
+/* Gives $HOME, and then the home in /etc/passwd if that differs. The rest is filled with NULL. */
+void find_callers_homes(struct resolver *resolver, const char *paths[MAX_HOMES]);
 
 /* ---- names.c ---- */
 
@@ -326,7 +351,7 @@ enum system_kind {
     SYSTEM_TMPDIR,       /* This becomes TMPDIR if no other directory is writable. */
     SYSTEM_PROCESS,      /* This differs for each process, as /proc/PID does. */
     SYSTEM_NETWORK_FILE, /* It is replaced so that names go to the bridge's stub resolver. */
-    SYSTEM_USER_FILE,    /* It is replaced if it lacks the caller. */
+    SYSTEM_USER_FILE,    /* It is replaced if it lacks the caller, or names another home. */
     SYSTEM_GROUP_FILE,   /* It is replaced if the user file was, and it lacks the caller's group. */
 };
 
@@ -360,7 +385,7 @@ struct state {
     const char *read_origin;
     const char *allow_write, *deny_write; /* Each is NULL if no such rule is in force. */
     enum denial denial;
-    bool is_reserved;
+    bool is_reserved, is_home;
 };
 
 /* With no rule, everything is readable and nothing is writable. */

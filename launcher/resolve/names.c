@@ -236,6 +236,43 @@ static void add_exempt_path(struct resolver *resolver, const char *path, bool is
                (struct path_glob){plan_copy(resolver, base->path), parts, NULL});
 }
 
+/* Says whether a path from the top of a project or a home is a protected name, or leads to one. */
+static bool is_known_name(struct resolver *resolver, const char *text)
+{
+    static const char *const in_git[] = {".git/modules", ".git/worktrees", ".git/remotes",
+                                         ".git/sequencer", ".git/rebase-merge"};
+    for (size_t i = 0; i < COUNT_OF(in_git); i++)
+        if (path_is_within(text, in_git[i]) || path_is_within(in_git[i], text))
+            return true;
+    for (const struct protected_name *name = protected_names; name->path; name++)
+        if (path_is_within(name->path, text))
+            return true;
+    return path_is_protected(arena_printf(&resolver->tree.arena, "/%s", text));
+}
+
+/* An absent path such as `out` may be a directory to come, but .vscod and `hooks` are mistakes. */
+static void warn_if_misspelt(struct resolver *resolver, const struct unprotect_rule *rule)
+{
+    struct tree *tree = &resolver->tree;
+    const char *text = rule->text, *name = path_last_name(rule->path.path);
+    if (rule->path.pattern || rule->path.names_directory || is_known_name(resolver, text) ||
+        is_known_name(resolver, name) || path_is_protected(rule->path.path))
+        return;
+    const char *dotted = arena_printf(&tree->arena, ".%s", text);
+    const char *in_git = arena_printf(&tree->arena, ".git/%s", text);
+    const char *meant = is_known_name(resolver, dotted)   ? dotted
+                        : is_known_name(resolver, in_git) ? in_git
+                                                          : NULL;
+    bool looks_like_name = meant || *name == '.' || (*text == '.' && !strchr("./", text[1]));
+    if (!looks_like_name || walk_path(tree, tree->root, rule->path.path).end->presence != ABSENT)
+        return;
+    add_warning(resolver, "%s: unprotect: %s is no protected name and does not exist; %s%s",
+                rule->path.origin, text,
+                meant ? "write "
+                      : "check its spelling, or end it with / if it is a directory to come",
+                meant ? meant : "");
+}
+
 /* An item of `unprotect` counts both as a path and as a name from the table. */
 int find_exemptions(struct resolver *resolver)
 {
@@ -245,7 +282,11 @@ int find_exemptions(struct resolver *resolver)
         if (rule->path.pattern)
             add_exempt_path(resolver, rule->path.pattern, true);
         /* Only git has these two names, so they need no ".git/" in front. */
-        if (strcmp(rule->text, "commondir") == 0 || strcmp(rule->text, "config.worktree") == 0)
+        bool is_gits =
+            strcmp(rule->text, "commondir") == 0 || strcmp(rule->text, "config.worktree") == 0;
+        if (!is_gits)
+            warn_if_misspelt(resolver, rule);
+        if (is_gits)
             ARRAY_PUSH(&plan->exempt_names, arena_printf(&plan->arena, ".git/%s", rule->text));
         else if (rule->text[0] == '.')
             ARRAY_PUSH(&plan->exempt_names, plan_copy(resolver, rule->text));

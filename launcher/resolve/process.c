@@ -194,6 +194,9 @@ static bool is_inherited(struct resolver *resolver, const char *variable)
         return false;
     if (resolver->plan->is_activated && starts_with(name, "LISTEN_FD"))
         return true;
+    /* XDG_CACHE_HOME and its like would send tools back to the caller's own directories. */
+    if (resolver->plan->home.directory && pattern_matches("XDG_*_HOME", name))
+        return false;
     return (!process->has_keep_env || matches_any(&process->keep_env, name)) &&
            !matches_any(&process->unset_env, name);
 }
@@ -219,6 +222,8 @@ static string_array own_variables(struct resolver *resolver)
     string_array own = {0};
     ARRAY_PUSH(&own, "NSBOX=1");
     ARRAY_PUSH(&own, arena_printf(&plan->arena, "PWD=%s", plan->working_directory));
+    if (plan->home.directory)
+        ARRAY_PUSH(&own, arena_printf(&plan->arena, "HOME=%s", plan->home.directory));
     if (resolver->policy->network.mode == NETWORK_FILTERED) {
         for (size_t i = 0; i < COUNT_OF(proxy_names); i++)
             ARRAY_PUSH(&own, arena_printf(&plan->arena, "%s=http://127.0.0.1:%d", proxy_names[i],

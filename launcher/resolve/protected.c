@@ -231,7 +231,7 @@ static void scan(struct resolver *resolver, struct node *directory, unsigned dep
         if (depth == 1 || entry->type != FILE_DIRECTORY || strcmp(entry->name, "node_modules") == 0)
             continue;
         struct node *subdirectory = tree_subdirectory(&resolver->tree, directory, entry->name);
-        if (!subdirectory->marks[MARK_BOUNDARY])
+        if (!subdirectory->marks[MARK_BOUNDARY] && !subdirectory->marks[MARK_HOME])
             scan(resolver, subdirectory, depth - 1);
     }
 }
@@ -300,6 +300,8 @@ static void protect_writable(struct resolver *resolver, struct path_walk walk)
             protect_from_above(resolver, step->node);
     protect_from_above(resolver, walk.end);
     protect_repositories_above(resolver, walk.end);
+    if (walk.end->marks[MARK_HOME]) /* Nothing outside the sandbox runs the dotfiles there. */
+        return;
     protect_top(resolver, walk.end, resolver->policy->files.search_depth);
 }
 

@@ -19,17 +19,22 @@
 static resolver_stage *const marking_stages[] = {
     choose_broker,
     mark_system_directories,
-    find_allows,            /* It comes early, so that a deny sees the directories to
-                               be created. */
-    find_working_directory, /* This may be one of those. */
+
+    /* These come early, so that every rule sees the directories to be created. */
+    plan_absent_directories,
+    choose_home,
+    find_allows,
+    find_working_directory,
+
+    /* An untrusted symlink must not lead to what is hidden, so that must be known first. */
     mark_deny_read,
-    mark_allows, /* It needs to know what is hidden, as an untrusted
-                    symlink must not lead there. */
+    mark_allows,
     write_network,
     mark_shared_memory,
-    mark_deny_write, /* It needs to know what is
-                        writable, as names are reserved
-                        only there. */
+
+    /* Names are reserved only where the command can write, so that must be known first. */
+    check_home,
+    mark_deny_write,
     write_globs,
     find_exemptions,
     mark_protected,
@@ -48,6 +53,7 @@ static resolver_stage *const finishing_stages[] = {
     show_usr_symlinks,
     choose_temporary_directory,
     check_working_directory,
+    furnish_home,
     replace_system_files,
 
     write_rules,
@@ -76,6 +82,8 @@ int mark_paths(struct resolver *resolver, const struct view *view)
 void resolver_free(struct resolver *resolver)
 {
     ARRAY_FREE(&resolver->allows);
+    ARRAY_FREE(&resolver->hidden_homes);
+    ARRAY_FREE(&resolver->private_home);
     ARRAY_FREE(&resolver->git_directories);
     ARRAY_FREE(&resolver->global_git_references);
     tree_free(&resolver->tree);

@@ -80,6 +80,12 @@ const struct access_rule *resolve_explain(struct plan *plan, const struct caller
                                           const struct view *view, const char *path,
                                           const char **canonical, struct error *error);
 
+/* ---- starter.c ---- */
+
+/* Adds the policy that --init prints. */
+int starter_policy(struct text *text, const struct caller *caller, const struct view *view,
+                   struct error *error);
+
 /* ---- names.c ---- */
 
 /* Where a protected name takes effect. */

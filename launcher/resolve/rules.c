@@ -53,6 +53,7 @@ static struct state decide_writing(struct state state, const struct node *node)
     const char *deny =
         either(marks[MARK_DENY_WRITE], either(marks[MARK_PROTECT], marks[MARK_RESERVE]));
     state.deny_write = either(state.deny_write, deny);
+    state.is_home |= marks[MARK_HOME] != NULL;
     state.is_reserved |= marks[MARK_RESERVE] != NULL;
     if (node->denial > state.denial)
         state.denial = node->denial;
@@ -90,6 +91,7 @@ static struct access_rule rule_for(const struct node *node, struct state state)
         .access = ACCESS_WRITABLE,
         .is_private = state.visibility == VISIBILITY_PRIVATE,
         .is_device = state.visibility == VISIBILITY_DEVICE,
+        .is_home = state.is_home,
         .is_absent = node->presence == ABSENT,
         .is_directory = node_is(node, FILE_DIRECTORY) || node->marks[MARK_TMPFS],
         .origin = state.read_origin,
@@ -116,7 +118,8 @@ static bool says_the_same(const struct access_rule *left, const struct access_ru
 {
     return left->access == right->access && left->denial == right->denial &&
            left->is_reserved == right->is_reserved && left->is_private == right->is_private &&
-           left->is_device == right->is_device && left->origin == right->origin;
+           left->is_device == right->is_device && left->is_home == right->is_home &&
+           left->origin == right->origin;
 }
 
 static void add_rule(struct resolver *resolver, struct access_rule rule)

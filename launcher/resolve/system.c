@@ -362,18 +362,41 @@ static const char *choose_user_name(struct resolver *resolver, const char *passw
     return arena_printf(&resolver->tree.arena, "user%u", uid);
 }
 
+/* Returns NULL if the command has the caller's home, or if passwd(5) cannot express its own. */
+static const char *own_home(const struct resolver *resolver)
+{
+    const char *home = resolver->plan->home.directory;
+    return home && !strpbrk(home, ":\n") ? home : NULL;
+}
+
+/* Java and ssh take the home directory from here, and ignore HOME. */
+static const char *with_own_home(struct resolver *resolver, const char *text)
+{
+    const char *home = own_home(resolver);
+    if (!home)
+        return NULL;
+    struct span field = passwd_home_field(text, resolver->caller->uid);
+    if (!field.start || (field.length == strlen(home) && starts_with(field.start, home)))
+        return NULL;
+    return arena_printf(&resolver->plan->arena, "%.*s%s%s", (int)(field.start - text), text, home,
+                        field.start + field.length);
+}
+
 /* The sockets of sssd, nslcd and systemd-userdbd cannot be reached from inside, so a user from a
  * directory service would have no name there, and ssh refuses to run without one. */
 static const char *new_passwd(struct resolver *resolver, struct node *file)
 {
     unsigned uid = resolver->caller->uid, gid = resolver->caller->gid;
     const char *text = tree_read(&resolver->tree, file);
-    if (!text || has_entry(text, uid, NULL))
+    if (!text)
         return NULL;
+    if (has_entry(text, uid, NULL))
+        return with_own_home(resolver, text);
+    const char *home = own_home(resolver) ? own_home(resolver) : path_from(resolver, "HOME", "/");
     resolver->added_user = choose_user_name(resolver, text);
     return arena_printf(&resolver->plan->arena, "%s%s%s:x:%u:%u::%s:%s\n", text,
-                        missing_newline(text), resolver->added_user, uid, gid,
-                        path_from(resolver, "HOME", "/"), path_from(resolver, "SHELL", "/bin/sh"));
+                        missing_newline(text), resolver->added_user, uid, gid, home,
+                        path_from(resolver, "SHELL", "/bin/sh"));
 }
 
 static const char *new_group(struct resolver *resolver, struct node *file)
@@ -412,7 +435,8 @@ int replace_system_files(struct resolver *resolver)
             (name->is_shown || state_shows_host(state_of(name))))
             name->content = entry->rewrite(resolver, file);
         name->content_origin = entry->kind == SYSTEM_NETWORK_FILE ? "network mode filtered"
-                                                                  : "the caller has no entry";
+                               : resolver->added_user             ? "the caller has no entry"
+                                                                  : "the command's home";
         if (name->content)
             node_keep(name);
     }

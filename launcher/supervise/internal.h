@@ -100,3 +100,7 @@ void job_receive_signals(struct job *job);
 void job_receive_message(struct job *job, const struct message *message, int stop_pipe);
 /* Call this last of all: a key that came too late for the command takes effect on nsbox. */
 void job_take_late_keys(void);
+
+/* ---- home.c ---- */
+
+void home_make_symlinks(const struct home_plan *home);

@@ -270,6 +270,7 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
         block_signals(supervisor) < 0 || open_as_caller(supervisor, launch) < 0 ||
         directories_make(launch->plan, error) < 0)
         return -1;
+    home_make_symlinks(&launch->plan->home);
     foreground_plan(foreground);
     sandbox->shares_group = foreground->shares_group;
     sandbox->relays_keys = foreground->serves_script;

@@ -190,3 +190,19 @@ def test_the_hosts_that_an_example_allows(world, name, verdicts):
     hosts = [f"--explain-host={host}" for host in ("github.com:443", "github.com:22", "a.org:80")]
     lines = world.run(example(world, name), *hosts).ok().splitlines()
     assert [line.split()[0] for line in lines] == verdicts
+
+
+@pytest.mark.only_as("user")
+@pytest.mark.parametrize("flag, phrase, sound", [
+    ("--allowed-domains=localhost", "no port allows nothing", "--allowed-domains=localhost:80"),
+    ("--unprotect=.vscod", "no protected name", "--unprotect=.claude"),
+    ("--unprotect=.git/hook", "no protected name", "--unprotect=web/.vscode"),
+    ("--unprotect=hooks", "write .git/hooks", "--unprotect=out"),
+    ("--unprotect=vscode", "write .vscode", "--unprotect=.venv/"),
+    ("--set-env=PATH=/opt:$PATH", "does not expand", "--set-env=A=$PATHS"),
+    ("--set-env=A=${A}:b", "does not expand", "--set-env=RPATH=$ORIGIN"),
+])
+def test_a_rule_that_cannot_do_what_it_says_gets_a_warning(world, flag, phrase, sound):
+    result = world.run("--allow-write=.", flag, "/bin/echo", "ran")
+    assert result.out == "ran\n" and phrase in result.err
+    world.run("--allow-write=.", sound, "/bin/true").ok()
