@@ -372,9 +372,7 @@ static bool is_top_of_tree(struct git_audit *audit, const struct access_rule *ru
 int git_audit_prepare(struct git_audit *audit, struct error *error)
 {
     FOR_EACH (rule, &audit->plan->rules) {
-        /* The caches in a lasting home are large, and the broker has judged each repository there.
-         * Nothing outside the home may lead git to one; see git_leads_into_home. */
-        if (!is_top_of_tree(audit, rule) || (rule->is_home && rule->is_brokered))
+        if (!is_top_of_tree(audit, rule))
             continue;
         int fd = open_resolved(AT_FDCWD, rule->path, O_PATH | O_DIRECTORY | O_CLOEXEC, 0,
                                RESOLVE_NO_SYMLINKS);

@@ -267,13 +267,6 @@ void git_set_aside(struct git_report *report, const struct git_entry *entry,
         (void)chmod(fd_path(entry->parent).text, parent.st_mode & 07777);
 }
 
-bool git_leads_into_home(struct git_report *report, int directory)
-{
-    const struct plan *plan = report->audit->plan;
-    const char *path = plan->home.directory ? git_path_of(&report->arena, directory) : NULL;
-    return path && plan_rule(plan, path)->is_home && !plan_rule(plan, report->path)->is_home;
-}
-
 void git_report_finish(struct git_report *report)
 {
     struct text command = {0};

@@ -60,8 +60,6 @@ void git_set_aside(struct git_report *report, const struct git_entry *entry,
                    const struct text *replacement);
 /* Adds the line to the notices if anything was set aside, and frees the report. */
 void git_report_finish(struct git_report *report);
-/* Whether `directory` is in the command's lasting home, although the report's own is not. */
-bool git_leads_into_home(struct git_report *report, int directory);
 
 /* ---- work_tree.c ---- */
 

@@ -210,8 +210,7 @@ static void check_commondir(struct repository *repository, const struct git_entr
     SCOPED_FD common = git_follow_pointer(entry->parent, entry->name, "", O_NOFOLLOW);
     if (common < 0 && errno == ENOENT && !has_changed(repository, &entry->status))
         return;
-    if (common >= 0 && git_lstat(common, "HEAD", &status) &&
-        !git_leads_into_home(&repository->report, common))
+    if (common >= 0 && git_lstat(common, "HEAD", &status))
         return;
     if (git_lstat(entry->parent, entry->name, &status)) /* Another run's placeholder may be gone. */
         git_set_aside(&repository->report, entry, NULL);

@@ -201,8 +201,6 @@ void git_check_work_tree(const struct git_audit *audit, int directory, const cha
     SCOPED_FD own = git_open_git_directory(directory);
     if (own < 0 || !git_lstat(directory, ".git", &dot_git))
         return;
-    if (git_leads_into_home(&report, own))
-        git_set_aside(&report, &(struct git_entry){directory, ".git", ".git", dot_git}, NULL);
     SCOPED_FD shared = git_follow_pointer(own, "commondir", "", 0);
     int common = shared >= 0 ? shared : own;
     read_users_config(&config, audit, common, "config");

@@ -111,16 +111,15 @@ def test_no_symlink_in_a_lasting_home_is_followed_on_the_host(world):
 
 
 @each_back_end
-@pytest.mark.parametrize("pointer", [
-    "echo gitdir: $HOME/r/.git > sub/.git",
-    "ln -s ~/r/.git sub/.git",
-    "mkdir sub/.git; cp ~/r/.git/HEAD sub/.git; echo $HOME/r/.git > sub/.git/commondir",
-])
-def test_git_is_not_left_to_use_a_repository_in_the_home(world, pointer):
-    world.sh("git init -q ~/r", KEPT).ok()
-    result = world.sh(f"mkdir sub; {pointer}", PROJECT, KEPT)
-    assert "set aside" in result.err or result.code, result
-    world.host("git -C sub rev-parse").fails("not a git repository")
+def test_a_repository_in_the_home_is_as_harmless_as_any(world):
+    world.sh("""
+        git init -q ~/r; cd ~/r
+        git config core.fsmonitor "touch $OLDPWD/ran" || :
+        (echo "touch $OLDPWD/ran" > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit) || :
+        ln -s $OLDPWD/ran .git/COMMIT_EDITMSG || :""", KEPT)
+    world.sh("mkdir sub; echo gitdir: $HOME/r/.git > sub/.git", PROJECT, KEPT).ok()
+    world.host("cd sub; git status -s; git commit -qm a --allow-empty").ok()
+    assert not world.path("ran").exists()
 
 
 @pytest.mark.only_as("user")
