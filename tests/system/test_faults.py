@@ -5,12 +5,13 @@ import os
 import re
 import signal
 import zlib
+from pathlib import Path
 
 import pytest
 
-from world import Result, only_placeholders
+from world import PATIENCE, Result, each_back_end, only_broker, only_placeholders
 
-pytestmark = only_placeholders
+pytestmark = each_back_end
 
 POLICY = """
     [filesystem]
@@ -50,8 +51,10 @@ class Trial:
         world.files("a/locked a/.bashrc x.key ~/open ~/closed ../outside/input")
         world.symlink("shut/.profile", "../linked").parent.chmod(0)
         self.world, self.flag = world, world.policy(POLICY)
+        if world.has_broker:  # Otherwise a failed check of the host rightly leads to placeholders.
+            world.flags.append("--broker=yes")
         self.log = world.write(world.tools / f"calls-{world.uid}")
-        self.refusals = 0
+        self.refusals = self.stops = 0
         self.before = world.snapshot()
         self.whole = self.run([]).ok()
         assert "NoNewPrivs:\t1" in self.whole and not re.search("wrote [al]", self.whole)
@@ -69,7 +72,7 @@ class Trial:
         calls = [call for call in self.log.read_text().split()
                  if is_chosen(call) and not NEVER_FAIL.match(call.split(":")[1])]
         assert_no_faults({call: self.fault_in(self.inject(call)) for call in calls})
-        assert self.refusals > len(calls) / 3 > 10
+        assert self.refusals + self.stops > len(calls) / 3 > 5
 
     def fault_in(self, result: Result) -> str:
         if (after := self.world.snapshot()) != self.before:
@@ -81,9 +84,16 @@ class Trial:
         if (result.code, result.out) == (125, "") and re.match("nsbox: .+: .", result.err):
             self.refusals += 1
             return ""
-        if result.code == KILLED and result.err.startswith("nsbox: ") and "wrote" not in result.out:
+        is_stopped = result.code in (125, KILLED) and "stopped" in result.err
+        if (is_stopped or result.code == KILLED) and "nsbox: " in result.err and (
+                "wrote" not in result.out):
+            self.stops += is_stopped
             return ""  # the call came after the word to start
         return f"ended with {result.code}, saying {result.err!r}"
+
+
+def is_early(call):
+    return call[0].isdigit()
 
 
 def assert_no_faults(faults):
@@ -94,12 +104,33 @@ def assert_no_faults(faults):
 @pytest.mark.only_as("user")
 @pytest.mark.parametrize("share", range(SHARES))
 def test_each_system_call_fails_in_turn(world, share):
-    Trial(world).fail_each(lambda call: zlib.crc32(call.encode()) % SHARES == share)
+    Trial(world).fail_each(
+        lambda call: is_early(call) and zlib.crc32(call.encode()) % SHARES == share)
+
+
+@only_broker
+def test_each_call_that_starts_the_broker_fails_in_turn(world):
+    trial = Trial(world)
+    trial.fail_each(lambda call: re.match(r"broker:|supervisor:(socketpair|clone|ioctl)", call))
+    assert trial.stops > 10
+
+
+@only_broker
+def test_the_sandbox_stops_when_the_broker_dies(world):
+    script = "touch first; echo up; read _; mkdir second .vscode"
+    running = world.start("--allow-write=.", "-c", script)
+    assert running.line() == "up"
+    children = Path(f"/proc/{running.pid}/task/{running.pid}/children").read_text().split()
+    [broker] = [pid for pid in children if "broker" in Path(f"/proc/{pid}/comm").read_text()]
+    os.kill(int(broker), signal.SIGKILL)
+    running.wait(PATIENCE)
+    assert "the broker has died, so the sandbox was stopped" in running.finish().err
+    assert running.returncode != 0 and os.listdir(world.project) == ["first"]
 
 
 @pytest.mark.only_as("root")
 def test_some_calls_of_each_kind_fail_for_root(world):
-    Trial(world).fail_each(lambda call: int(call.split(":")[2]) in (1, 2, 20, 40))
+    Trial(world).fail_each(lambda call: is_early(call) and int(call.split(":")[2]) in (1, 2, 20, 40))
 
 
 def test_the_descriptors_run_out_at_each_point(world):
@@ -108,6 +139,7 @@ def test_the_descriptors_run_out_at_each_point(world):
                       for limit in [*range(3, 10), *range(12, 40)]})
 
 
+@only_placeholders
 def test_the_file_system_fills_up_at_each_placeholder(world):
     script = """
         for inodes in $(seq 1 20); do

@@ -2,20 +2,22 @@
  * inject LOG CALL ERROR nsbox ARG...
  *
  * Runs nsbox, and lists in LOG each system call that any of its processes makes until the command
- * starts, as PROCESS:NAME:NTH. The one that is named by CALL fails with the number ERROR.
- * Ends, as nsbox did, once no process is left.
+ * starts, as PROCESS:NAME:NTH. After that it lists the calls of the supervisor and of the broker's
+ * first thread. The one that is named by CALL fails with the number ERROR. Ends, as nsbox did, once
+ * no process is left.
+ *
+ * It uses ptrace(2), since the broker needs the one seccomp listener that a process can have.
  */
+#include <elf.h>
 #include <err.h>
-#include <linux/seccomp.h>
-#include <pthread.h>
 #include <seccomp.h>
-#include <semaphore.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/uio.h>
+#include <sys/user.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -24,14 +26,13 @@ enum { MAX_PROCESSES = 16, MAX_CALLS = 1024, BROKEN = 99 };
 struct injector {
     FILE *log;
     const char *victim;
-    int error, listener, execs;
-    sem_t is_listening;
-    unsigned pids[MAX_PROCESSES];
+    int error, execs;
+    pid_t nsbox, pids[MAX_PROCESSES];
     int counts[MAX_PROCESSES][MAX_CALLS];
 };
 
 /* Processes are numbered in the order of their first calls. */
-static int process_number(struct injector *injector, unsigned pid)
+static int process_number(struct injector *injector, pid_t pid)
 {
     for (int i = 0; i < MAX_PROCESSES; i++)
         if (injector->pids[i] == pid || !injector->pids[i]) {
@@ -41,73 +42,109 @@ static int process_number(struct injector *injector, unsigned pid)
     errx(BROKEN, "too many processes");
 }
 
-static bool should_fail(struct injector *injector, const struct seccomp_notif *call)
+/* The broker is the one child that the supervisor starts after the command, if none connects. */
+static bool is_broker(const struct injector *injector, pid_t pid)
 {
-    int number = call->data.nr;
-    if (number == SCMP_SYS(execve))
-        injector->execs++;
-    if (injector->execs != 1 || number == SCMP_SYS(execve) || call->pid == (unsigned)getpid())
-        return false;
+    char line[100];
+    int process = 0, parent = 0;
+    snprintf(line, sizeof line, "/proc/%d/status", pid);
+    FILE *status = fopen(line, "re");
+    while (status && !parent && fgets(line, sizeof line, status))
+        if (sscanf(line, "Tgid: %d", &process) != 1)
+            sscanf(line, "PPid: %d", &parent);
+    if (status)
+        fclose(status);
+    for (int i = 0; i < MAX_PROCESSES - 1; i++)
+        if (injector->pids[i] == pid)
+            return false;
+    return process == pid && parent == injector->nsbox;
+}
 
-    int process = process_number(injector, call->pid);
-    char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number), label[100];
-    snprintf(label, sizeof label, "%d:%s:%d", process, name ? name : "unknown",
-             ++injector->counts[process][number % MAX_CALLS]);
+static bool should_fail(struct injector *injector, pid_t pid, int number)
+{
+    char label[100], process[16];
+    int index = MAX_PROCESSES - 1;
+    injector->execs += number == SCMP_SYS(execve);
+    if (!injector->execs || number == SCMP_SYS(execve))
+        return false;
+    if (injector->execs == 1 || pid == injector->nsbox)
+        index = process_number(injector, pid);
+    else if (!is_broker(injector, pid))
+        return false;
+    if (injector->execs == 1)
+        snprintf(process, sizeof process, "%d", index);
+    else
+        strcpy(process, pid == injector->nsbox ? "supervisor" : "broker");
+
+    char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, number);
+    snprintf(label, sizeof label, "%s:%s:%d", process, name ? name : "unknown",
+             ++injector->counts[index][number % MAX_CALLS]);
     free(name);
     fprintf(injector->log, "%s\n", label);
     return strcmp(label, injector->victim) == 0;
 }
 
-static void *answer_calls(void *context)
+/* The kernel skips a call whose number is -1, and returns what the result's register holds. */
+static void skip_call(pid_t pid, int error)
 {
-    struct injector *injector = context;
-    sem_wait(&injector->is_listening);
-    for (;;) {
-        struct seccomp_notif call = {0};
-        if (ioctl(injector->listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
-            continue; /* its caller was interrupted */
-        struct seccomp_notif_resp answer = {.id = call.id};
-        if (should_fail(injector, &call))
-            answer.error = -injector->error;
-        else
-            answer.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
-        ioctl(injector->listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
-    }
-    return NULL;
+    struct user_regs_struct registers;
+    struct iovec place = {&registers, sizeof registers};
+    ptrace(PTRACE_GETREGSET, pid, NT_PRSTATUS, &place);
+#ifdef __x86_64__
+    registers.orig_rax = -1ULL;
+    registers.rax = -error;
+#else
+    registers.regs[0] = -error;
+    ptrace(PTRACE_SETREGSET, pid, NT_ARM_SYSTEM_CALL, &(struct iovec){&(int){-1}, sizeof(int)});
+#endif
+    ptrace(PTRACE_SETREGSET, pid, NT_PRSTATUS, &place);
 }
 
-/* Binds this thread and its children. Waking the other thread takes a futex, so that passes. */
-static int intercept_calls(void)
+static void resume(struct injector *injector, pid_t pid, int status)
 {
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_NOTIFY);
-    if (!filter || seccomp_attr_set(filter, SCMP_FLTATR_CTL_NNP, getuid() != 0) < 0 ||
-        seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(futex), 0) < 0 ||
+    struct __ptrace_syscall_info call;
+    int event = status >> 16;
+    if (event == PTRACE_EVENT_SECCOMP &&
+        ptrace(PTRACE_GET_SYSCALL_INFO, pid, sizeof call, &call) > 0 &&
+        should_fail(injector, pid, (int)call.seccomp.nr))
+        skip_call(pid, injector->error);
+    ptrace(PTRACE_CONT, pid, 0, (long)(event ? 0 : WSTOPSIG(status)));
+}
+
+static void run_traced(int go, char **words)
+{
+    char byte;
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_TRACE(0));
+    if (read(go, &byte, 1) < 0 || close(go) < 0 || !filter ||
+        seccomp_attr_set(filter, SCMP_FLTATR_CTL_NNP, getuid() != 0) < 0 ||
         seccomp_load(filter) < 0)
         errx(BROKEN, "cannot intercept system calls");
-    return seccomp_notify_fd(filter);
+    execv(words[0], words);
+    err(BROKEN, "%s", words[0]);
 }
 
 int main(int count, char **words)
 {
     static struct injector injector;
-    pthread_t thread;
-    if (count < 5 || !(injector.log = fopen(words[1], "we")))
+    const long options = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK |
+                         PTRACE_O_TRACECLONE | PTRACE_O_EXITKILL;
+    int go[2], result = 0;
+    if (count < 5 || !(injector.log = fopen(words[1], "we")) || pipe(go) < 0)
         errx(BROKEN, "bad arguments");
     injector.victim = words[2];
     injector.error = (int)strtol(words[3], NULL, 10);
-    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || sem_init(&injector.is_listening, 0, 0) < 0 ||
-        pthread_create(&thread, NULL, answer_calls, &injector) != 0)
-        errx(BROKEN, "cannot start");
-    injector.listener = intercept_calls();
-    sem_post(&injector.is_listening);
+    injector.nsbox = fork();
+    if (injector.nsbox == 0 && close(go[1]) == 0)
+        run_traced(go[0], words + 4);
+    if (injector.nsbox <= 0 || ptrace(PTRACE_SEIZE, injector.nsbox, 0, options) < 0)
+        err(BROKEN, "cannot trace %s", words[4]);
+    close(go[1]);
 
-    pid_t nsbox = fork();
-    if (nsbox == 0)
-        execv(words[4], words + 4);
     int status;
-    if (nsbox <= 0 || waitpid(nsbox, &status, 0) < 0)
-        err(BROKEN, "%s", words[4]);
-    while (wait(NULL) > 0)
-        continue;
-    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    for (pid_t pid; (pid = waitpid(-1, &status, __WALL)) > 0;)
+        if (WIFSTOPPED(status))
+            resume(&injector, pid, status);
+        else if (pid == injector.nsbox)
+            result = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    return result;
 }
