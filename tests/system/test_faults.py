@@ -72,9 +72,10 @@ class Trial:
         calls = [call for call in self.log.read_text().split()
                  if is_chosen(call) and not NEVER_FAIL.match(call.split(":")[1])]
         assert_no_faults({call: self.fault_in(self.inject(call)) for call in calls})
-        assert self.refusals + self.stops > len(calls) / 3 > 5
+        assert self.refusals > len(calls) / 3 > 5
 
     def fault_in(self, result: Result) -> str:
+        self.stops += "so the sandbox was stopped" in result.err
         if (after := self.world.snapshot()) != self.before:
             changed, self.before = dict(after.items() ^ self.before.items()), after
             return f"changed {sorted(changed)}"
@@ -84,10 +85,7 @@ class Trial:
         if (result.code, result.out) == (125, "") and re.match("nsbox: .+: .", result.err):
             self.refusals += 1
             return ""
-        is_stopped = result.code in (125, KILLED) and "stopped" in result.err
-        if (is_stopped or result.code == KILLED) and "nsbox: " in result.err and (
-                "wrote" not in result.out):
-            self.stops += is_stopped
+        if result.code == KILLED and result.err.startswith("nsbox: ") and "wrote" not in result.out:
             return ""  # the call came after the word to start
         return f"ended with {result.code}, saying {result.err!r}"
 
