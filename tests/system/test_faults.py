@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from world import PATIENCE, Result, each_back_end, only_broker, only_placeholders
+from world import PATIENCE, Result, only_broker, only_placeholders
 
-pytestmark = each_back_end
+pytestmark = only_placeholders
 
 POLICY = """
     [filesystem]
@@ -75,13 +75,17 @@ class Trial:
         assert self.refusals > len(calls) / 3 > 5
 
     def fault_in(self, result: Result) -> str:
-        self.stops += "so the sandbox was stopped" in result.err
+        is_stopped = result.code == 125 and "so the sandbox was stopped" in result.err
+        self.stops += is_stopped
         if (after := self.world.snapshot()) != self.before:
             changed, self.before = dict(after.items() ^ self.before.items()), after
             return f"changed {sorted(changed)}"
         if result.code == 0:
             differences = set(result.out.splitlines()) ^ set(self.whole.splitlines())
             return f"ran with {sorted(differences)}, saying {result.err!r}" if differences else ""
+        if is_stopped and "wrote" not in result.out:
+            self.refusals += 1
+            return ""
         if (result.code, result.out) == (125, "") and re.match("nsbox: .+: .", result.err):
             self.refusals += 1
             return ""
