@@ -209,6 +209,7 @@ void git_config_free(struct git_config *config)
     ARRAY_FREE(&config->settings);
     arena_free(&config->arena);
     config->malformed_line = 0;
+    config->is_incomplete = false;
 }
 
 static bool is_same_or_null(const char *one, const char *other)

@@ -3,6 +3,7 @@
  * fresh clone has too. See gitrepository-layout(5), githooks(5) and git-init(1).
  */
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
@@ -176,6 +177,8 @@ static void read_config_file(struct git_config *config, int directory, const cha
     size_t first = config->settings.count;
     if (git_read(directory, path, 0, &text) == 0)
         git_config_parse(config, text.bytes, text.length);
+    else /* Git itself passes over a global config that the user may not read. */
+        config->is_incomplete |= errno == EWOULDBLOCK || (errno == EACCES && directory >= 0);
     for (size_t i = first; i < config->settings.count; i++) {
         struct git_setting *setting = &config->settings.items[i];
         if (!git_is_include(setting))

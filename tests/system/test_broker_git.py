@@ -220,6 +220,21 @@ def test_no_remote_is_redirected(world, setup, change):
     assert "/b" not in host(world, query)
 
 
+def test_a_lease_does_not_hide_the_remotes(world):
+    host(world, "repo .; git remote add hub /a")
+    result = world.python("""
+        import contextlib, fcntl, os, signal
+        signal.signal(signal.SIGIO, signal.SIG_IGN)
+        with open(".git/config") as config:
+            fcntl.fcntl(config, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            with contextlib.suppress(OSError):
+                open(".git/config.lock", "x").close()
+                os.unlink(".git/config.lock")
+        os.system("sleep 0.2; git config user.name me; git remote set-url hub /b")""", WRITE)
+    assert "remote.hub.url" in result.err
+    assert host(world, "git config user.name; git remote get-url hub") == "me\n/a\n"
+
+
 @pytest.mark.parametrize("first, second", IN_TWO_RUNS)
 def test_a_repository_cannot_be_assembled_over_two_runs(world, first, second):
     attempt(world, f"repo {DEEP}; cd {DEEP}; {first}")

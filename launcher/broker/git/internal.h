@@ -170,6 +170,7 @@ struct repository {
 /* Returns NULL if the directory cannot be examined. Call this before the config changes. */
 struct repository *find_repository(struct server *server, int directory, const char *path);
 const struct git_template *template_of(struct server *server);
+/* Returns NULL while it cannot be read. */
 const struct git_config *global_config_of(struct server *server);
 /* Whether the file may get this content, or become a symlink with this text. */
 bool judge(struct server *server, const struct file *file, const struct text *content,

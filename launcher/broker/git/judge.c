@@ -23,10 +23,12 @@ static struct repository *add_repository(struct git_guard *git, int directory, s
     git_config_read_global(&repository->at_launch, false);
     git_config_read(&repository->at_launch, directory, "config", false);
     git_config_read(&repository->at_launch, directory, "config.worktree", false);
-    if (tsearch(repository, &git->repositories, compare_repositories))
+    if (!repository->at_launch.is_incomplete &&
+        tsearch(repository, &git->repositories, compare_repositories))
         return repository;
     git_config_free(&repository->at_launch);
     free(repository);
+    errno = EACCES;
     return NULL;
 }
 
@@ -62,9 +64,12 @@ const struct git_config *global_config_of(struct server *server)
     pthread_mutex_lock(&git->lock);
     if (!git->has_global)
         git_config_read_global(&git->global, false);
-    git->has_global = true;
+    git->has_global = !git->global.is_incomplete;
+    const struct git_config *global = git->has_global ? &git->global : NULL;
+    if (!global)
+        git_config_free(&git->global);
     pthread_mutex_unlock(&git->lock);
-    return &git->global;
+    return global;
 }
 
 /* ---- Configs ---- */
@@ -165,10 +170,8 @@ static const struct repository *find_owner(struct server *server, int directory)
 {
     struct text text = {0};
     const struct repository *own = find_repository(server, directory, "");
-    const char *path = read_despite_draft(server, directory, "commondir", &text) == 0
-                           ? git_pointer_value(&text, "")
-                           : NULL;
-    bool is_known = path || errno == ENOENT || !text.length;
+    bool is_known = read_despite_draft(server, directory, "commondir", &text) == 0 || errno == ENOENT;
+    const char *path = git_pointer_value(&text, "");
     const struct repository *common = path ? find_repository(server, directory, path) : own;
     if (path && !common && errno == ENOENT)
         common = own;

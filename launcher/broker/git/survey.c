@@ -83,10 +83,11 @@ static const char *symlink_at(struct survey *survey, const char *path)
     char text[PATH_MAX];
     if (type_at(survey, path) != S_IFLNK || change_at(survey, path)->symlink)
         return change_at(survey, path)->symlink;
-    ssize_t length =
-        readlinkat(AT_FDCWD, path_before(survey->arena, survey->change, path), text, sizeof text);
-    const char *target = length < 0 ? NULL : arena_copy_part(survey->arena, text, (size_t)length);
-    return target && strcmp(target, ABSENT_TARGET) != 0 ? target : NULL;
+    if (!git_read_symlink(AT_FDCWD, path_before(survey->arena, survey->change, path), text)) {
+        note_failure(survey, path);
+        return NULL;
+    }
+    return strcmp(text, ABSENT_TARGET) != 0 ? arena_copy(survey->arena, text) : NULL;
 }
 
 static void read_at(struct survey *survey, const char *path, struct text *text)
@@ -355,6 +356,21 @@ static void read_config(struct reading *reading, const char *directory, const ch
     text_free(&text);
 }
 
+/* A new clone's own files are what they would be in a clone on the host. */
+static void read_global_config(struct reading *reading)
+{
+    struct survey *survey = reading->survey;
+    const struct git_config *config = global_config_of(survey->server);
+    if (!config) {
+        survey->is_unreadable = true;
+        return;
+    }
+    FOR_EACH (setting, &config->settings)
+        if (git_setting_has_target(setting) && !git_is_include(setting) &&
+            !is_new_repository(survey, reading->common))
+            take_setting(reading, reading->own, setting);
+}
+
 /* The files there are guarded only if its own .git leads to the same repository. */
 static const char *find_main_tree(struct survey *survey, const char *common)
 {
@@ -383,10 +399,7 @@ static const char *survey_repository(struct survey *survey, const char *own)
         reading.main_tree = find_main_tree(survey, reading.common);
     read_config(&reading, reading.common, "config");
     read_config(&reading, own, "config.worktree");
-    FOR_EACH (setting, &global_config_of(survey->server)->settings)
-        if (git_setting_has_target(setting) && !git_is_include(setting) &&
-            !is_new_repository(survey, reading.common))
-            take_setting(&reading, own, setting);
+    read_global_config(&reading);
     struct finding target = {FOUND_TARGET, .git_name = "hooks",
                              .is_relative = path_is_within(reading.common, survey->base)};
     const char *hooks = join(survey, reading.common, "hooks");
