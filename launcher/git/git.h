@@ -32,7 +32,8 @@ struct git_setting {
 struct git_config {
     ARRAY(struct git_setting) settings; /* in the file's order */
     size_t malformed_line;              /* from 1; 0 if git accepts the whole text */
-    bool is_incomplete; /* git_config_read has met a file that a lease or a mode has kept from it. */
+    bool
+        is_incomplete; /* git_config_read has met a file that a lease or a mode has kept from it. */
     struct arena arena;
 };
 

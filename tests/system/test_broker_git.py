@@ -255,6 +255,14 @@ def test_what_one_run_made_the_next_can_remove_or_move(world, make, end):
     assert inside(world, end) == ""
 
 
+def test_the_next_run_can_move_a_work_tree(world):
+    host(world, f"repo .; {HUSKY}")
+    assert inside(world, "git worktree add -q x") == ""
+    assert is_refused_live(world, """git worktree move x y; mv y/.husky h; mkdir -p y/.husky/_
+        hook y/.husky/_/post-commit""", f"cd y; {COMMIT}")
+    assert host(world, "git -C y branch --show-current") == "x\n"
+
+
 REBASE = f'{COMMIT}; git rebase -x false -x "touch $MARK" @~ >/dev/null 2>&1 || true'
 
 

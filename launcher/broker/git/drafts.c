@@ -117,12 +117,29 @@ int read_despite_draft(struct server *server, int directory, const char *path, s
     return result;
 }
 
+/* A mask moves with its directory, to where no rule holds: `git worktree move` then writes .git. */
+static struct outcome shed_mask(struct call *call)
+{
+    const struct lookup *target = &call->target;
+    struct text content = {0};
+    bool is_done = !call->is_exclusive ||
+                   (git_read(target->parent, target->leaf, O_NOFOLLOW, &content) == 0 &&
+                    replace_by_copy(target->parent, target->leaf, &target->status, &content));
+    struct outcome outcome = is_done ? (struct outcome){.kind = OUTCOME_RETRY} : outcome_of(-1);
+    call->is_exclusive = true;
+    text_free(&content);
+    return outcome;
+}
+
 static struct outcome open_real_file(struct call *call)
 {
     struct server *server = call->task.server;
     const struct lookup *target = &call->target;
     if (!target->exists)
         return create_file(call, O_RDWR | O_CREAT | O_EXCL);
+    if (target->status.stx_attributes & STATX_ATTR_MOUNT_ROOT && target->rule->is_directory &&
+        strcmp(name_of(target->path).folded, ".git") == 0)
+        return shed_mask(call);
     struct draft *draft;
     pthread_mutex_lock(&server->git->lock);
     LIST_FOREACH (draft, &server->git->drafts, link)

@@ -153,6 +153,8 @@ bool is_on_tracked_route(struct server *server, const char *path);
 bool vet_change(struct server *server, const struct change *change, struct cause *cause);
 /* Vets a directory that is about to become a git directory at `path`. */
 bool vet_git_directory(struct server *server, int directory, const char *path, struct cause *cause);
+bool replace_by_copy(int directory, const char *name, const struct statx *status,
+                     const struct text *content);
 /* Vets what is about to be moved to `to`, which has ROLE_DATA. */
 bool vet_data(int directory, const char *name, struct cause *cause);
 /* Judges a regular file as the content of `to`, and replaces it by a copy. */

@@ -170,7 +170,8 @@ static const struct repository *find_owner(struct server *server, int directory)
 {
     struct text text = {0};
     const struct repository *own = find_repository(server, directory, "");
-    bool is_known = read_despite_draft(server, directory, "commondir", &text) == 0 || errno == ENOENT;
+    bool is_known =
+        read_despite_draft(server, directory, "commondir", &text) == 0 || errno == ENOENT;
     const char *path = git_pointer_value(&text, "");
     const struct repository *common = path ? find_repository(server, directory, path) : own;
     if (path && !common && errno == ENOENT)

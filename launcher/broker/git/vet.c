@@ -17,8 +17,8 @@ enum { MAX_DEPTH = 64 };
 
 /* ---- Files ---- */
 
-static bool replace_by_copy(int directory, const char *name, const struct statx *status,
-                            const struct text *content)
+bool replace_by_copy(int directory, const char *name, const struct statx *status,
+                     const struct text *content)
 {
     if (unlinkat(directory, name, 0) < 0)
         return false;
