@@ -11,6 +11,7 @@ from world import PYTHON, wait_until
 
 pytestmark = pytest.mark.back_ends("placeholders")
 
+
 @pytest.mark.parametrize("case", PLANTED)
 @pytest.mark.parametrize("is_exempt", [False, True])
 def test_what_is_planted_runs_only_if_exempt(world, case, is_exempt):

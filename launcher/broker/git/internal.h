@@ -21,7 +21,6 @@
 
 /* A directory that git leaves by a pointer. It is vetted again when a path on its route changes. */
 struct tracked {
-    LIST_ENTRY(tracked) link;
     const char *base;
     string_array route;
     struct arena arena;
@@ -33,7 +32,7 @@ struct git_guard {
 
     pthread_mutex_t lock; /* It is recursive, guards the rest, and comes after server->names. */
     LIST_HEAD(, draft) drafts;
-    LIST_HEAD(, tracked) tracked;
+    ARRAY(struct tracked) tracked;
     void *repositories;   /* See judge.c. */
     int_array sequencers; /* The command has written in these directories of rebases. */
     struct git_template template;

@@ -177,16 +177,15 @@ bool vet_git_directory(struct server *server, int directory, const char *path, s
 
 static void untrack(struct git_guard *git, const char *base)
 {
-    struct tracked *tracked;
-    LIST_FOREACH (tracked, &git->tracked, link)
-        if (strcmp(tracked->base, base) == 0)
-            break;
-    if (!tracked)
+    FOR_EACH (tracked, &git->tracked) {
+        if (strcmp(tracked->base, base) != 0)
+            continue;
+        struct tracked gone = *tracked;
+        *tracked = git->tracked.items[--git->tracked.count];
+        ARRAY_FREE(&gone.route);
+        arena_free(&gone.arena);
         return;
-    LIST_REMOVE(tracked, link);
-    ARRAY_FREE(&tracked->route);
-    arena_free(&tracked->arena);
-    free(tracked);
+    }
 }
 
 void track(const struct survey *survey)
@@ -198,14 +197,14 @@ void track(const struct survey *survey)
                      (finding->is_relative && !path_is_within(finding->path, survey->base));
     if (!leads_out)
         return;
-    struct tracked *tracked = allocate(sizeof *tracked);
-    tracked->base = arena_copy(&tracked->arena, survey->base);
+    struct tracked tracked = {0};
+    tracked.base = arena_copy(&tracked.arena, survey->base);
     FOR_EACH (finding, &survey->findings)
         if (finding->kind != FOUND_TARGET)
-            ARRAY_PUSH(&tracked->route, arena_copy(&tracked->arena, finding->path));
+            ARRAY_PUSH(&tracked.route, arena_copy(&tracked.arena, finding->path));
     pthread_mutex_lock(&git->lock);
     untrack(git, survey->base);
-    LIST_INSERT_HEAD(&git->tracked, tracked, link);
+    ARRAY_PUSH(&git->tracked, tracked);
     pthread_mutex_unlock(&git->lock);
 }
 
@@ -219,13 +218,12 @@ static bool leads_through(const struct tracked *tracked, const char *path)
 
 bool is_on_tracked_route(struct server *server, const char *path)
 {
-    struct tracked *tracked;
+    bool is_on_route = false;
     pthread_mutex_lock(&server->git->lock);
-    LIST_FOREACH (tracked, &server->git->tracked, link)
-        if (leads_through(tracked, path))
-            break;
+    FOR_EACH (tracked, &server->git->tracked)
+        is_on_route = is_on_route || leads_through(tracked, path);
     pthread_mutex_unlock(&server->git->lock);
-    return tracked != NULL;
+    return is_on_route;
 }
 
 static bool is_affected(const struct tracked *tracked, const struct change *change)
@@ -248,7 +246,6 @@ static void list_bases(struct server *server, const struct change *change, strin
                        struct arena *arena)
 {
     const char *parent = parent_of(arena, change->to);
-    struct tracked *tracked;
     add_base(bases, arena, parent);
     while (change->is_huskys && parent[1]) { /* It may lie at any depth in its work tree. */
         parent = parent_of(arena, parent);
@@ -265,7 +262,7 @@ static void list_bases(struct server *server, const struct change *change, strin
                 add_base(bases, arena, parent_of(arena, rule->path));
     }
     pthread_mutex_lock(&server->git->lock);
-    LIST_FOREACH (tracked, &server->git->tracked, link)
+    FOR_EACH (tracked, &server->git->tracked)
         if (is_affected(tracked, change))
             ARRAY_PUSH(bases, arena_copy(arena, tracked->base));
     pthread_mutex_unlock(&server->git->lock);
