@@ -107,7 +107,8 @@ def test_the_next_run_removes_an_abandoned_cgroup(machine):
     """) == ""
 
 
-@pytest.mark.parametrize("setting", ["user.max_user_namespaces", "kernel.unprivileged_userns_clone"])
+@pytest.mark.parametrize(
+    "setting", ["user.max_user_namespaces", "kernel.unprivileged_userns_clone"])
 def test_a_user_where_only_root_may_create_namespaces(machine, setting):
     assert machine.under(with_sysctl(setting, 0)).output("""
         chown 1000 .
@@ -119,15 +120,16 @@ def test_a_user_where_only_root_may_create_namespaces(machine, setting):
 
 PAGES = {
     "page": """id -u; logger -t www visited; echo >>/var/lib/www/visits && echo saved
-               wget -Y off -qO- 127.0.0.1:8000; cat /etc/key 2>&-; touch x 2>&- || echo read-only""",
+               wget -Y off -qO- 127.0.0.1:8000; cat /etc/key 2>&-
+               touch x 2>&- || echo read-only""",
     # It would make 255 processes, and each stays until the test ends the sandbox.
     "bomb": "b() { [ $1 = 0 ] || { b $(($1 - 1)) & b $(($1 - 1)) & }; sleep 100; }; b 7",
     "hog": f"{HOG}; echo $?",
 }
-SCENARIO = FUNCTIONS + f"""
+SCENARIO = FUNCTIONS + """
     trap 'kill 1' EXIT
-    get() {{ wget -qO- 192.0.2.1/cgi-bin/$1; }}
-    works() {{ get page | grep -q read-only; }}
+    get() { wget -qO- 192.0.2.1/cgi-bin/$1; }
+    works() { get page | grep -q read-only; }
     await works; get page; await 'grep -q "www: visited" /var/messages'
     for name in nsbox nsbox-bridge broker monitor cleaner init httpd; do
         pid=$(pidof $name | tr ' ' '\\n' | while read -r pid; do
