@@ -72,6 +72,7 @@ enum oracle_mark {
     MARK_WORK_TREE = 1 << 16, /* its repository's config has been followed */
     MARK_SETTINGS = 1 << 17,  /* Tools look for their settings here. */
     MARK_NESTED = 1 << 18,    /* protected, but the broker may let it be removed */
+    MARK_OWN_HOME = 1 << 19,  /* It is the command's lasting home. */
     MARK_ALLOW = MARK_ALLOW_WRITE | MARK_ALLOW_READ,
 };
 

@@ -237,6 +237,44 @@ static bool is_untrusted(const struct mock_node *node)
     return node->type == NODE_SYMLINK && marked_above(node->parent, LOOSE, MARK_ALLOW_WRITE);
 }
 
+static bool passes_untrusted(const struct oracle_walk *walk)
+{
+    FOR_EACH (node, &walk->passed)
+        if (is_untrusted(*node))
+            return true;
+    return false;
+}
+
+/* Such a match is passed over if an untrusted symlink takes it out of its tree. */
+static bool is_glob_past_symlink(const struct line *line, const struct oracle_walk *walk)
+{
+    return is_allow(line) && is_glob(line->subject) && walk->links;
+}
+
+static void mark_direct_allow(const struct oracle *oracle, const struct line *line,
+                              const struct oracle_walk *walk)
+{
+    if (!is_glob_past_symlink(line, walk))
+        mark_allow(oracle, line, walk);
+}
+
+static bool surely_leaves_tree(const struct oracle_walk *walk)
+{
+    FOR_EACH (node, &walk->passed)
+        if ((*node)->type == NODE_SYMLINK &&
+            marked_above((*node)->parent, STRICT, MARK_ALLOW_WRITE))
+            return !marked_above(walk->end, LOOSE, MARK_ALLOW_WRITE);
+    return false;
+}
+
+static void mark_glob_past_symlink(const struct oracle *oracle, const struct line *line,
+                                   const struct oracle_walk *walk)
+{
+    if (is_glob_past_symlink(line, walk) &&
+        !(oracle->reading == LOOSE ? surely_leaves_tree(walk) : passes_untrusted(walk)))
+        mark_allow(oracle, line, walk);
+}
+
 /* A symlink that an earlier command could have made shows nothing that lies beyond it. */
 static void mark_trusted_way(const struct oracle *oracle, const struct oracle_walk *walk)
 {
@@ -250,7 +288,8 @@ static void mark_trusted_way(const struct oracle *oracle, const struct oracle_wa
 static void mark_way(const struct oracle *oracle, const struct line *line,
                      const struct oracle_walk *walk)
 {
-    if (oracle->reading == STRICT && oracle_is_silent(walk->end))
+    if (oracle->reading == STRICT && (oracle_is_silent(walk->end) ||
+                                      (is_glob_past_symlink(line, walk) && passes_untrusted(walk))))
         return;
     bool is_private = line->kind == LINE_TMPFS && walk->end->type == NODE_DIRECTORY &&
                       !marked_above(walk->end, STRICT, MARK_DENY_READ | MARK_DENY_WRITE);
@@ -334,15 +373,17 @@ static void check_untrusted_symlink(const struct oracle *oracle, const struct mo
 static void evaluate_allow(const struct oracle *oracle, const struct line *line,
                            const struct oracle_walk *walk)
 {
+    oracle->verdict->may_fail |= is_glob_past_symlink(line, walk) && !walk->is_matched;
     FOR_EACH (node, &walk->passed)
-        if (is_untrusted(*node))
+        if (is_untrusted(*node) && !is_glob(line->subject))
             check_untrusted_symlink(oracle, *node, walk);
     if (line->kind != LINE_ALLOW_WRITE)
         return;
     struct verdict *verdict = oracle->verdict;
     bool is_plain = oracle->reading == STRICT && !is_glob(line->subject);
     if (!ends_with(line->subject, "/")) {
-        verdict->must_warn |= is_plain && !is_there(walk->end) && !walk->end->is_system;
+        verdict->must_warn |= is_plain && !is_there(walk->end) && !walk->end->is_system &&
+                              !marked_above(walk->end, LOOSE, MARK_ALLOW_WRITE);
         return;
     }
     const struct mock_node *above = walk->end;
@@ -363,9 +404,8 @@ static void mark_vouched(const struct oracle *oracle, const struct line *line,
                          const struct oracle_walk *walk)
 {
     (void)oracle;
-    FOR_EACH (node, &walk->passed)
-        if (is_untrusted(*node))
-            return;
+    if (passes_untrusted(walk))
+        return;
     walk->end->marks[LOOSE] |= MARK_VOUCHED | (line->kind == LINE_ALLOW_WRITE ? MARK_TRUSTED : 0);
 }
 
@@ -476,8 +516,8 @@ static void read_allows(const struct oracle *oracle)
     tree_node(oracle->tree, TOOLS_DIRECTORY)->marks[oracle->reading] |=
         MARK_ALLOW_READ | MARK_NAMED_READ;
     oracle->tree->top->marks[oracle->reading] |= MARK_LEADS_TO_ALLOWED;
-    each_match(oracle, LINE_ALLOW_WRITE, mark_allow);
-    each_match(oracle, LINE_ALLOW_READ, mark_allow);
+    each_match(oracle, LINE_ALLOW_WRITE, mark_direct_allow);
+    each_match(oracle, LINE_ALLOW_READ, mark_direct_allow);
 }
 
 static void read_denies(const struct oracle *oracle)
@@ -504,15 +544,92 @@ static void follow_ways(const struct oracle *oracle)
     mark_network_files(oracle);
 }
 
+/* A lasting home must be a writable directory of the command's own, and must stay where it is. */
+static void evaluate_own_home(const struct oracle *oracle, const char *path)
+{
+    struct mock_tree *tree = oracle->tree;
+    struct verdict *verdict = oracle->verdict;
+    if (!path)
+        return;
+    verdict->differs_on_disk = true;
+    if (*path != '/') {
+        verdict->may_fail |= (tree->home->marks[LOOSE] & MARK_ALLOW_WRITE) != 0;
+        return;
+    }
+    struct oracle_walk walk = {0};
+    oracle_walk_follow(tree, &walk, path);
+    walk.end->marks[LOOSE] |= MARK_OWN_HOME;
+    ARRAY_PUSH(&verdict->may_make, walk.end);
+    mark_passed(oracle, &walk, MARK_PINNED);
+    mark_passed(&(struct oracle){tree, oracle->scenario, LOOSE, verdict, oracle->has_broker}, &walk,
+                MARK_PINNED);
+    verdict->may_fail |= walk.end->type != NODE_DIRECTORY || walk.end->is_system || walk.links ||
+                         walk.has_obstacle || walk.blocked_at;
+    if (node_is_within(tree->home, walk.end))
+        verdict->must_fail = "the lasting home contains the caller's";
+    FOR_EACH (node, &walk.passed)
+        if ((*node)->type == NODE_SYMLINK &&
+            marked_above((*node)->parent, STRICT, MARK_ALLOW_WRITE))
+            verdict->must_fail = "an earlier command could have chosen the home";
+    oracle_walk_free(&walk);
+}
+
+static void refuse_around_own_home(const struct oracle *oracle, const struct line *line,
+                                   const struct oracle_walk *walk)
+{
+    const struct mock_node *home = marked_above(walk->end, LOOSE, MARK_OWN_HOME);
+    const struct scenario *scenario = oracle->scenario;
+    bool is_home_itself = line == &scenario->lines.items[scenario->lines.count - 1];
+    oracle->verdict->may_fail |= home && (!is_home_itself || !is_writable(home, STRICT));
+}
+
+/* The manual explains `home` by the other keys. The copy's lines are in the tree's arena. */
+static struct scenario with_home_as_rules(struct mock_tree *tree, const struct scenario *scenario,
+                                          const char *own_home)
+{
+    struct scenario copy = {0};
+    copy.lines.items =
+        arena_allocate(&tree->arena, (scenario->lines.count + 2) * sizeof(struct line));
+    FOR_EACH (line, &scenario->lines)
+        copy.lines.items[copy.lines.count++] = *line;
+    if (own_home)
+        copy.lines.items[copy.lines.count++] =
+            (struct line){*own_home == '/' ? LINE_DENY_READ : LINE_TMPFS, tree->home->path, ""};
+    if (own_home && *own_home == '/')
+        copy.lines.items[copy.lines.count++] = (struct line){LINE_ALLOW_WRITE, own_home, ""};
+    return copy;
+}
+
+static bool is_plain_path(const char *path)
+{
+    return *path == '/' && !path[strspn(path, "abcdefghijklmnopqrstuvwxyz./")] &&
+           !ends_with(path, "/");
+}
+
+const char *oracle_own_home(const struct mock_tree *tree, const struct scenario *scenario)
+{
+    const char *value = scenario_value(scenario, LINE_OWN_HOME, "");
+    bool has_home = tree->home && tree->home->type == NODE_DIRECTORY && !tree->home->is_system &&
+                    is_plain_path(tree->home->path);
+    return has_home && (is_plain_path(value) || strcmp(value, "private") == 0) ? value : NULL;
+}
+
 void oracle_evaluate(struct verdict *verdict, struct mock_tree *tree,
                      const struct scenario *scenario)
 {
+    const char *own_home = oracle_own_home(tree, scenario);
+    const struct scenario rules = with_home_as_rules(tree, scenario, own_home);
     bool has_broker = scenario_has_broker(scenario);
-    const struct oracle oracles[] = {{tree, scenario, LOOSE, verdict, has_broker},
-                                     {tree, scenario, STRICT, verdict, has_broker}};
+    const struct oracle oracles[] = {{tree, &rules, LOOSE, verdict, has_broker},
+                                     {tree, &rules, STRICT, verdict, has_broker}};
     *verdict = (struct verdict){0};
     for (size_t i = 0; i < COUNT_OF(oracles); i++)
         read_allows(&oracles[i]);
+    for (size_t i = 0; i < COUNT_OF(oracles); i++) {
+        each_match(&oracles[i], LINE_ALLOW_WRITE, mark_glob_past_symlink);
+        each_match(&oracles[i], LINE_ALLOW_READ, mark_glob_past_symlink);
+    }
+    evaluate_own_home(&oracles[STRICT], own_home);
     for (size_t i = 0; i < COUNT_OF(oracles); i++)
         read_denies(&oracles[i]);
     each_match(&oracles[LOOSE], LINE_ALLOW_WRITE, mark_vouched);
@@ -522,6 +639,7 @@ void oracle_evaluate(struct verdict *verdict, struct mock_tree *tree,
         each_match(&oracles[i], LINE_ALLOW_WRITE, evaluate_allow);
         each_match(&oracles[i], LINE_ALLOW_READ, evaluate_allow);
     }
+    each_match(&oracles[LOOSE], LINE_ALLOW_WRITE, refuse_around_own_home);
     find_settings(&oracles[LOOSE]);
     for (size_t i = 0; has_broker && i < COUNT_OF(oracles); i++)
         deny_new_files(&oracles[i]);

@@ -418,6 +418,7 @@ static void scan(const struct oracle *oracle, const struct oracle_walk *at, long
     bool is_unlistable = at->end->is_foreign && !tree_allows(oracle->tree, at->end, R_OK);
     FOR_EACH_CHILD (child, at->end) {
         if (child->type != NODE_DIRECTORY || strcmp(child->name, "node_modules") == 0 ||
+            child->marks[LOOSE] & MARK_OWN_HOME ||
             (!is_strict(oracle) && (strcmp(child->name, ".git") == 0 || is_unlistable)))
             continue;
         struct oracle_walk below = oracle_walk_copy(at);
@@ -459,6 +460,20 @@ static void protect_from_above(const struct oracle *oracle, const struct mock_no
     }
 }
 
+/* No name is reserved for an allow_write within another, unless it names a project. */
+static bool adds_nothing(const struct oracle *oracle, const struct mock_node *directory)
+{
+    const struct mock_node *git = node_child(directory, ".git");
+    if (directory == oracle->tree->cwd || directory == oracle->tree->home || !directory->parent ||
+        (git && (is_strict(oracle) || git->type != NODE_PLACEHOLDER)))
+        return false;
+    if (!is_strict(oracle))
+        return marked_above(directory->parent, LOOSE, MARK_ALLOW_WRITE) != NULL;
+    return marked_above(directory->parent, STRICT, MARK_ALLOW_WRITE) &&
+           node_mode_allows(directory, X_OK) &&
+           !marked_above(directory, STRICT, MARK_DENY_READ | MARK_TMPFS);
+}
+
 static void protect_top(const struct oracle *oracle, const struct mock_node *directory, long depth)
 {
     if (directory->type != NODE_DIRECTORY || directory->is_system ||
@@ -475,8 +490,10 @@ static void protect_top(const struct oracle *oracle, const struct mock_node *dir
     bool is_personal = !directory->is_foreign &&
                        (directory == oracle->tree->home || (git && git->type != NODE_PLACEHOLDER));
     bool is_shared = directory->mode & S_ISVTX && directory != oracle->tree->cwd && !is_personal;
-    if (!is_shared || (is_strict(oracle) &&
-                       (directory == oracle->tree->home || git || !(directory->mode & S_IWOTH))))
+    if (adds_nothing(oracle, directory))
+        protect_names(oracle, &at, 0);
+    else if (!is_shared || (is_strict(oracle) && (directory == oracle->tree->home || git ||
+                                                  !(directory->mode & S_IWOTH))))
         protect_names(oracle, &at, places_of_top(oracle, directory));
     forbid_bare_layout(oracle, &at);
     if (is_git_directory(oracle, directory) &&
@@ -617,7 +634,8 @@ void apply_protected_list(const struct oracle *oracle)
             protect_from_above(oracle, node);
         if (marks & MARK_ALLOW_WRITE && node->type != NODE_PLACEHOLDER) {
             protect_from_above(oracle, node);
-            protect_top(oracle, node, depth);
+            if (!(node->marks[LOOSE] & MARK_OWN_HOME) || node == tree->cwd)
+                protect_top(oracle, node, depth);
             protect_repositories_above(oracle, node);
         }
     }

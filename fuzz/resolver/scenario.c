@@ -30,6 +30,7 @@ static const struct {
     [LINE_TMPFS] = {"tmpfs", "--tmpfs="},
     [LINE_UNPROTECT] = {"unprotect", "--unprotect="},
     [LINE_DEPTH] = {"depth", "--mandatory-deny-search-depth="},
+    [LINE_OWN_HOME] = {"own_home", NULL},
     [LINE_FLAG] = {"flag", ""},
 };
 
@@ -404,6 +405,8 @@ static void add_home(struct dice *dice)
 {
     const char *home = some_path(dice, NODE_DIRECTORY);
     add(dice, LINE_HOME, home, "");
+    if (one_in(dice, 2))
+        add(dice, LINE_OWN_HOME, one_in(dice, 3) ? "private" : any_path(dice), "");
     if (one_in(dice, 4))
         add_git_config(dice, join(dice, home, ONE_OF(dice, ".gitconfig", ".config/git/config")));
     if (one_in(dice, 4))
@@ -505,6 +508,7 @@ void scenario_generate(struct scenario *scenario, uint64_t seed)
         apply(&dice, add_odd_directory, 1 + roll(&dice, 3));
     apply(&dice, add_rule, 1 + roll(&dice, 6));
     apply(&dice, add_setting, roll(&dice, 4));
+    apply(&dice, add_home, one_in(&dice, 8));
 }
 
 void scenario_mutate(struct scenario *scenario, uint64_t seed)

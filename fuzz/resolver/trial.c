@@ -115,7 +115,8 @@ static int check_absent_rules(struct trial *trial, struct error *error)
         if ((*node)->is_new && !leads_to_any(*node, &verdict->may_make))
             return fail(error, "%s is made, though no rule asks for it", (*node)->path);
     FOR_EACH (node, &trial->tree.nodes)
-        if ((*node)->is_shared_parent && !oracle_was_allowed(*node))
+        if ((*node)->is_shared_parent && !oracle_was_allowed(*node) &&
+            !leads_to_any(*node, &verdict->may_make))
             return fail(error, "%s is made outside the writable trees", (*node)->path);
     FOR_EACH (node, &verdict->must_make)
         if ((*node)->type == NODE_ABSENT)
@@ -300,6 +301,9 @@ static int read_flags(struct trial *trial, enum form form)
     ARRAY(char *) words = {0};
     ARRAY_PUSH(&words, arena_copy(arena, "nsbox"));
     ARRAY_PUSH(&words, arena_copy(arena, "--allow-read=" TOOLS_DIRECTORY));
+    if (oracle_own_home(&trial->tree, scenario))
+        ARRAY_PUSH(&words,
+                   arena_printf(arena, "--home=%s", oracle_own_home(&trial->tree, scenario)));
     for (size_t i = 0, count = scenario->lines.count; i < count; i++) {
         const struct line *setting = &scenario->lines.items[i];
         const struct line *rule = &scenario->lines.items[form == REORDERED ? count - 1 - i : i];

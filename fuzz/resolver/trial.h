@@ -38,7 +38,8 @@ enum line_kind {
     LINE_TMPFS,
     LINE_UNPROTECT,
     LINE_DEPTH,
-    LINE_FLAG, /* any other flag, whole */
+    LINE_OWN_HOME, /* "private" or PATH, for the key `home` */
+    LINE_FLAG,     /* any other flag, whole */
     LINE_KINDS,
 };
 
@@ -219,6 +220,8 @@ struct verdict {
 /* Marks the tree's nodes, and adds the absent ones that the policy bears on. */
 void oracle_evaluate(struct verdict *verdict, struct mock_tree *tree,
                      const struct scenario *scenario);
+/* The value of `home`, or NULL if there is none, or if the trial must leave it out as too odd. */
+const char *oracle_own_home(const struct mock_tree *tree, const struct scenario *scenario);
 void verdict_free(struct verdict *verdict);
 /* Fills both arrays, a set of rights for each node of a tree that has been evaluated. */
 void oracle_rights(const struct mock_tree *tree, unsigned *owed, unsigned *allowed);

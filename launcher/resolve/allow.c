@@ -115,7 +115,9 @@ int plan_absent_directories(struct resolver *resolver)
         if (glob_check_accents(&resolver->tree, rule, walk.end, resolver->error) < 0)
             return -1;
         struct node *first = node_first_absent(walk.end);
-        if (node_is(first->parent, FILE_DIRECTORY) && !is_system_path(first->parent))
+        if (node_is(first->parent, FILE_DIRECTORY) && !is_system_path(first->parent) &&
+            (resolver->policy->process.user.name ||
+             !tree_create_error(&resolver->tree, first->parent)))
             plan_directory(resolver, walk.end, rule->origin);
     }
     return 0;
@@ -139,6 +141,20 @@ static int add_allows(struct resolver *resolver, const path_rules *rules, enum m
     return result;
 }
 
+/* Any writable tree may have a symlink that leads out of it, and a glob just passes that over. */
+static bool may_be_dropped(const struct allow *allow)
+{
+    return !allow->match.is_named && allow->mark != MARK_TMPFS;
+}
+
+static void note_writable(const struct allow *allow)
+{
+    struct node *end = allow->match.walk.end;
+    if (walk_exists(allow->match.walk) && allow->mark == MARK_ALLOW_WRITE && !is_system_path(end))
+        end->may_be_writable = true;
+    end->may_be_private |= allow->mark == MARK_TMPFS;
+}
+
 int find_allows(struct resolver *resolver)
 {
     const struct file_policy *files = &resolver->policy->files;
@@ -150,15 +166,32 @@ int find_allows(struct resolver *resolver)
         add_allows(resolver, &files->tmpfs, MARK_TMPFS) < 0)
         return -1;
 
+    /* A match that will be dropped must not make the symlinks at its end untrusted. */
     FOR_EACH (allow, &resolver->allows) {
-        struct node *end = allow->match.walk.end;
-        if (!walk_exists(allow->match.walk))
-            continue;
-        node_keep(end);
-        if (allow->mark == MARK_ALLOW_WRITE && !is_system_path(end))
-            end->may_be_writable = true;
+        if (walk_exists(allow->match.walk))
+            node_keep(allow->match.walk.end);
+        if (!may_be_dropped(allow) || !walk_last_symlink(allow->match.walk))
+            note_writable(allow);
     }
+    FOR_EACH (allow, &resolver->allows)
+        allow->untrusted = first_untrusted_symlink(allow->match.walk);
+    FOR_EACH (allow, &resolver->allows)
+        if (!allow->untrusted)
+            note_writable(allow);
     return 0;
+}
+
+/* This may be asked before all rules are marked, so it goes by what does not depend on their order.
+ */
+static bool would_be_writable(const struct node *absent)
+{
+    for (const struct node *node = absent; node; node = node->parent) {
+        if (node->marks[MARK_DENY_READ] || node->marks[MARK_BOUNDARY] || node->may_be_private)
+            return false;
+        if (node->may_be_writable)
+            return true;
+    }
+    return false;
 }
 
 static void report_absent(struct resolver *resolver, const struct allow *allow)
@@ -168,8 +201,13 @@ static void report_absent(struct resolver *resolver, const struct allow *allow)
     bool is_blocked = allow->match.walk.outcome == WALK_BLOCKED;
     if (is_blocked)
         why = "lies in a directory that cannot be searched";
+    else if (rule->names_directory && !rule->pattern && allow->mark == MARK_ALLOW_WRITE)
+        why = "does not exist, and cannot be created";
 
     note_absent(resolver, rule);
+    if (allow->mark == MARK_ALLOW_WRITE && allow->match.walk.outcome == WALK_ARRIVED &&
+        would_be_writable(allow->match.walk.end))
+        return; /* The command can create it anyway. */
     if (allow->mark == MARK_ALLOW_WRITE)
         add_warning(resolver, "%s: %s %s%s", rule->origin, rule->path, why,
                     rule->pattern || rule->names_directory || is_blocked
@@ -213,9 +251,15 @@ int mark_allows(struct resolver *resolver)
             return -1;
     }
     /* All untrusted walks are checked before any is marked, so that none can vouch for another. */
-    FOR_EACH (allow, &resolver->allows)
-        if (check_untrusted_symlinks(resolver, allow) < 0)
+    size_t kept = 0;
+    FOR_EACH (allow, &resolver->allows) {
+        if (check_untrusted_symlinks(resolver, allow) == 0)
+            resolver->allows.items[kept++] = *allow;
+        else if (!may_be_dropped(allow))
             return -1;
+    }
+    resolver->allows.count = kept;
+    *resolver->error = (struct error){0};
     FOR_EACH (allow, &resolver->allows)
         if (allow->untrusted && mark_allow(resolver, allow) < 0)
             return -1;

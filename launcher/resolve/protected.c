@@ -14,8 +14,8 @@ enum { FOUND_BY_THE_SCAN = IN_ANY_DIRECTORY | IN_PROJECT };
 
 bool is_top(const struct resolver *resolver, const struct node *directory)
 {
-    return directory->marks[MARK_ALLOW_WRITE] || directory == resolver->working ||
-           directory == resolver->home;
+    return (directory->marks[MARK_ALLOW_WRITE] && !directory->adds_nothing) ||
+           directory == resolver->working || directory == resolver->home;
 }
 
 /* Names at a top, and in its .git or .config, are reserved, so the command did not make them. */
@@ -261,7 +261,8 @@ static void protect_top(struct resolver *resolver, struct node *directory, unsig
     if (!node_is(directory, FILE_DIRECTORY))
         return;
     scan(resolver, directory, depth ? depth : 1);
-    protect_all_names(resolver, directory, places_at(resolver, directory));
+    if (!directory->adds_nothing)
+        protect_all_names(resolver, directory, places_at(resolver, directory));
     find_bare_git_directory(resolver, directory);
     if (tree_may_have(&resolver->tree, directory, ".git"))
         forbid_bare_layout(resolver, directory);
@@ -300,7 +301,9 @@ static void protect_writable(struct resolver *resolver, struct path_walk walk)
             protect_from_above(resolver, step->node);
     protect_from_above(resolver, walk.end);
     protect_repositories_above(resolver, walk.end);
-    if (walk.end->marks[MARK_HOME]) /* Nothing outside the sandbox runs the dotfiles there. */
+    /* Nothing outside the sandbox runs a lasting home's dotfiles, unless the user works there. */
+    if (walk.end->marks[MARK_HOME] &&
+        strcmp(walk.end->path, resolver->caller->start_directory) != 0)
         return;
     protect_top(resolver, walk.end, resolver->policy->files.search_depth);
 }
@@ -405,12 +408,23 @@ static struct node *find_home(struct resolver *resolver)
     return walk_exists(walk) ? walk.end : NULL;
 }
 
+/* A reserved name in `dist` would keep `rm -rf dist` from working, as it does without the rule. */
+static bool adds_nothing(struct resolver *resolver, struct node *node)
+{
+    return node->parent && state_of(node->parent).allow_write && !node->marks[MARK_DENY_READ] &&
+           !node->marks[MARK_BOUNDARY] && node != resolver->working && node != resolver->home &&
+           !tree_may_have(&resolver->tree, node, ".git");
+}
+
 int mark_protected(struct resolver *resolver)
 {
     const struct file_policy *files = &resolver->policy->files;
 
     resolver->home = find_home(resolver);
 
+    FOR_EACH (allow, &resolver->allows)
+        if (allow->match.walk.end->marks[MARK_ALLOW_WRITE])
+            allow->match.walk.end->adds_nothing = adds_nothing(resolver, allow->match.walk.end);
     FOR_EACH (allow, &resolver->allows)
         if (allow->mark == MARK_ALLOW_WRITE && walk_exists(allow->match.walk) &&
             allow->match.walk.end->marks[MARK_ALLOW_WRITE])

@@ -187,7 +187,7 @@ def test_a_dangling_link_in_deny_write_holds_its_target(world):
 
 
 @pytest.mark.parametrize("key", ["--allow-write", "--allow-read"])
-@pytest.mark.parametrize("rule", ["out", "out/sub", "o*"])
+@pytest.mark.parametrize("rule", ["out", "out/sub"])
 def test_a_link_that_a_command_could_plant_carries_no_allow_rule(world, key, rule):
     world.files("~/.ssh/sub/")
     world.sh("ln -s ~/.ssh out", "--allow-write=.").ok()

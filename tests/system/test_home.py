@@ -43,6 +43,10 @@ def test_a_lasting_home_keeps_dotfiles_that_stay_writable(world):
     assert (world.top / "kept").stat().st_mode & 0o777 == 0o700
 
 
+def test_the_start_directory_keeps_its_protection_as_a_home(world):
+    world.sh("echo > ~/a; echo > ~/.envrc", "--home=.").fails(".envrc")
+
+
 def test_two_runs_share_a_lasting_home(world):
     first = world.start(KEPT, "-c", "echo up; read line; echo first >> ~/.bashrc")
     assert first.line() == "up"

@@ -122,7 +122,7 @@ static void what_lies_past_a_closed_directory_stays_denied(void **state)
     CHECK_PLAN("/p/c/:rx /p/c/.env>/key /key", "--deny-read=/p/**/.env", "hide /p/c |hide /key ");
     CHECK_PLAN("/p/c/:x /p/c/l>/d/key /d/:x /d/key", "--deny-read=/p/c/l", "hide /p/c |hide /d ");
     CHECK_PLAN("/p/a/b/c/d/:x /p/a/b/c/d/e/", WRITE, "!/p/a/b/c/d");
-    CHECK_PLAN("/p/a/b/c/d/:x /p/a/b/c/d/e/", WRITE "--allow-write=/p/a/b/c/d/e",
+    CHECK_PLAN("/p/a/b/c/d/:x /p/a/b/c/d/e/.git/", WRITE "--allow-write=/p/a/b/c/d/e",
                "protect /p/a/b/c/d;");
     CHECK_PLAN("/p/c/:x /p/c/.git=gitdir:_../store /p/store/config", WRITE,
                "protect /p/store/config|hold /p/store/commondir commondir");
