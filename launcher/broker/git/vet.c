@@ -180,10 +180,9 @@ static void untrack(struct git_guard *git, const char *base)
     FOR_EACH (tracked, &git->tracked) {
         if (strcmp(tracked->base, base) != 0)
             continue;
-        struct tracked gone = *tracked;
-        *tracked = git->tracked.items[--git->tracked.count];
-        ARRAY_FREE(&gone.route);
-        arena_free(&gone.arena);
+        ARRAY_FREE(&tracked->route);
+        arena_free(&tracked->arena);
+        memmove(tracked, &git->tracked.items[--git->tracked.count], sizeof *tracked);
         return;
     }
 }
