@@ -243,7 +243,7 @@ enum connection_state resolve_enter(struct connection *connection)
 
 enum connection_state resolve_ready(struct connection *connection, struct relay_events events)
 {
-    struct lookup *lookup = &connection->dial->lookup;
+    struct host_lookup *lookup = &connection->dial->lookup;
     postpone(connection, events);
     if (connection->dial->status == DIAL_BUSY)
         return STATE_SAME;

@@ -5,7 +5,42 @@
 #include "netbridge/internal.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+
+enum { MAX_HOSTS_SIZE = 16 << 20 };
+
+/* Takes the next word of a line of /etc/hosts. */
+static bool take_host(char **line, struct host *host)
+{
+    *line += strspn(*line, " \t\r");
+    size_t length = strcspn(*line, " \t\r#");
+    *line += length;
+    return length && host_parse(host, *line - length, length);
+}
+
+/*
+ * A client that finds a name in /etc/hosts dials the real address, which no mount can prevent here.
+ * If the rules allow every name of that address, the client is treated as asking for the first.
+ */
+static void name_from_hosts_file(const struct rules *rules, struct host *dialled, uint16_t port)
+{
+    struct text file = {0};
+    struct host name, first = *dialled;
+    bool is_allowed = read_file(AT_FDCWD, "/etc/hosts", &file, MAX_HOSTS_SIZE) == 0;
+    for (char *rest = file.bytes, *line; is_allowed && (line = strsep(&rest, "\n"));) {
+        if (!take_host(&line, &name) || strcmp(name.name, dialled->name) != 0)
+            continue;
+        while (is_allowed && take_host(&line, &name)) {
+            is_allowed = rules_decide(rules, &name, port).verdict == VERDICT_ALLOW;
+            if (first.is_address)
+                first = name;
+        }
+    }
+    text_free(&file);
+    if (is_allowed)
+        *dialled = first;
+}
 
 /* Whichever name server /etc/resolv.conf names, the stub resolver answers in its place. */
 static bool is_for_stub(const struct bridge *bridge, const struct host *host, uint16_t port)
@@ -14,8 +49,8 @@ static bool is_for_stub(const struct bridge *bridge, const struct host *host, ui
     return port == DNS_PORT && host->is_address && !(rule && rule->pattern.port);
 }
 
-/* Returns false if nothing would listen there. `dialled` must outlive the service. */
-static bool find_service(const struct bridge *bridge, const struct host *dialled, uint16_t port,
+/* Returns false if nothing would listen there. The service may point to `dialled`. */
+static bool find_service(const struct bridge *bridge, struct host *dialled, uint16_t port,
                          struct service *service)
 {
     const struct address *address = &dialled->address;
@@ -30,9 +65,13 @@ static bool find_service(const struct bridge *bridge, const struct host *dialled
         service->kind = SERVICE_DNS;
         return true;
     }
-    bool is_forgotten = host == dialled && address_in_range(address, &synthetic_range) &&
-                        !rule_naming(&bridge->rules.allowed, host, port);
-    return !address_is_loopback(address) && !is_forgotten;
+    if (host != dialled || address_is_loopback(address))
+        return host != dialled;
+    if (address_in_range(address, &synthetic_range)) /* The stub resolver has forgotten it. */
+        return rule_naming(&bridge->rules.allowed, host, port);
+    if (!rules_decide(&bridge->rules, host, port).rule)
+        name_from_hosts_file(&bridge->rules, dialled, port);
+    return true;
 }
 
 /* Returns the errno of the command's connect(2). An allowed connection is decided again later. */

@@ -12,6 +12,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 /* 198.18.0.0/15 is set aside for benchmarks (RFC 2544), so no real host has such an address. */
 const struct address_range synthetic_range = {{{[10] = 0xff, 0xff, 198, 18, 0, 1}}, 96 + 15};
@@ -239,13 +240,19 @@ static int bind_listener(struct listener_spec *spec, int fd, struct error *error
                       spec->service.kind == SERVICE_PUBLISHED ? "on the host" : "inside");
 }
 
-/* The command's server must be able to have the same port on loopback; see bind_beside_bridge. */
-static int open_published(struct listener_spec *spec, bool shares_port, struct error *error)
+/*
+ * With no namespace, the command's server must be able to have the same port on loopback; see
+ * bind_beside_bridge. SO_REUSEPORT allows that only between sockets of one owner.
+ */
+static int open_published(struct listener_spec *spec, const struct loopback *loopback,
+                          struct error *error)
 {
     if (bind_listener(spec, socket_for(spec), error) < 0)
         return -1;
-    if (shares_port && address_equals(&spec->address, &any_ipv4) &&
-        socket_set(spec->fd, SOL_SOCKET, SO_REUSEPORT, 1) < 0)
+    if (!loopback || !address_equals(&spec->address, &any_ipv4))
+        return 0;
+    if (socket_set(spec->fd, SOL_SOCKET, SO_REUSEPORT, 1) < 0 ||
+        (loopback->user && fchown(spec->fd, loopback->user, (gid_t)-1) < 0))
         return fail_errno(error, "%s: cannot share port %u", spec->origin, spec->port);
     return 0;
 }

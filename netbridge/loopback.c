@@ -52,7 +52,7 @@ static int set_patience(int fd, int option)
 int loopback_open(struct loopback *loopback, const struct network_plan *plan, struct error *error)
 {
     char path[48];
-    *loopback = (struct loopback){plan, -1, -1, {-1, -1}, -1, PTHREAD_MUTEX_INITIALIZER};
+    *loopback = (struct loopback){plan, -1, -1, {-1, -1}, -1, PTHREAD_MUTEX_INITIALIZER, 0};
     loopback->servers = epoll_create1(EPOLL_CLOEXEC);
     (void)snprintf(path, sizeof path, "/proc/self/fdinfo/%d", loopback->servers);
     if (loopback->servers >= 0)

@@ -60,6 +60,7 @@ struct loopback {
     int channel[2];       /* The broker has the first end, and the bridge the second. */
     int entrance;         /* This is the broker's own listener, once it needs one. */
     pthread_mutex_t lock; /* It guards the entrance. */
+    uid_t user;           /* The caller sets this if the policy names a user other than root. */
 };
 
 /* The broker's copy of a socket of the command's. */

@@ -187,7 +187,7 @@ static void finish_lookup(struct dial *dial)
         dial_connect(dial);
 }
 
-static void lookup_answered(struct lookup *lookup)
+static void lookup_answered(struct host_lookup *lookup)
 {
     struct dial *dial = CONTAINER_OF(lookup, struct dial, lookup);
     finish_lookup(dial);

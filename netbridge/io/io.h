@@ -158,11 +158,11 @@ struct lookup_pool {
 };
 
 /* One caller's wait for a name. Removing `node` from its list cancels the wait. */
-struct lookup {
+struct host_lookup {
     struct list node;
     struct address_list addresses;
     const char *failure; /* why there are no addresses */
-    void (*answered)(struct lookup *lookup);
+    void (*answered)(struct host_lookup *lookup);
 };
 
 /* Whether it is "localhost" or a name beneath that, which mean loopback (RFC 6761, section 6.3). */
@@ -173,7 +173,7 @@ int lookup_pool_open(struct lookup_pool *pool, const struct reactor *reactor);
  * name is not tried under the host's search domains.
  */
 bool lookup_start(struct lookup_pool *pool, const struct host *host, bool is_absolute,
-                  struct lookup *lookup);
+                  struct host_lookup *lookup);
 
 /* ---- dial.c: making one connection ---- */
 
@@ -194,9 +194,9 @@ enum { MAX_DIAL_ATTEMPTS = 4 };
 
 struct dial {
     enum dial_status status;
-    struct lookup lookup; /* At DIAL_RESOLVED the caller may remove addresses from it. */
-    int fd;               /* At DIAL_CONNECTED the caller takes this socket. */
-    int error;            /* At DIAL_FAILED these two give the cause. */
+    struct host_lookup lookup; /* At DIAL_RESOLVED the caller may remove addresses from it. */
+    int fd;                    /* At DIAL_CONNECTED the caller takes this socket. */
+    int error;                 /* At DIAL_FAILED these two give the cause. */
     const char *reason;
 
     struct reactor *reactor;

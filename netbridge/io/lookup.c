@@ -147,7 +147,7 @@ static void answer_came(struct watch *watch, uint32_t events)
     else
         pass(pool->question_writer, NULL);
     while (!list_is_empty(&query->lookups)) {
-        struct lookup *lookup = CONTAINER_OF(query->lookups.next, struct lookup, node);
+        struct host_lookup *lookup = CONTAINER_OF(query->lookups.next, struct host_lookup, node);
         list_remove(&lookup->node);
         lookup->addresses = query->addresses;
         lookup->failure = gai_strerror(query->status);
@@ -210,7 +210,7 @@ bool host_is_localhost(const struct host *host)
 }
 
 bool lookup_start(struct lookup_pool *pool, const struct host *host, bool is_absolute,
-                  struct lookup *lookup)
+                  struct host_lookup *lookup)
 {
     if (host->is_address) {
         lookup->addresses = (struct address_list){{host->address}, 1};

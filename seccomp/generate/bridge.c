@@ -53,6 +53,7 @@ static const struct rule bridge[] = {
     /* Descriptors */
     {"read", ALLOW, ALWAYS},
     {"readv", ALLOW, ALWAYS},
+    {"pread64", ALLOW, ALWAYS},
     {"write", ALLOW, ALWAYS},
     {"splice", ALLOW, ALWAYS},
     {"pipe2", ALLOW, ALWAYS},
