@@ -72,6 +72,24 @@ test-system: export NSBOX_LIVE := $(abspath $(LIVE))
 $(LIVE): $(LIVE_OBJECTS) $(TRIAL_OBJECTS)
 	$(call link_program,$^)
 
+DIFFERENTIAL := $(BUILD)/differential
+DIFFERENTIAL_SEED ?= 1
+DIFFERENTIAL_SEQUENCES ?= 4000
+DIFFERENTIAL_FLAGS ?= --broker=yes
+DIFFERENTIAL_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard fuzz/differential/*.c))
+
+.PHONY: differential
+differential: $(DIFFERENTIAL) $(BUILD)/nsbox
+	$< $(DIFFERENTIAL_SEED) $(DIFFERENTIAL_SEQUENCES) $(BUILD)/nsbox $(DIFFERENTIAL_FLAGS)
+
+test-system: $(DIFFERENTIAL)
+test-system: export NSBOX_DIFFERENTIAL := $(abspath $(DIFFERENTIAL))
+
+$(DIFFERENTIAL): $(DIFFERENTIAL_OBJECTS) $(filter-out $(BUILD)/launcher/main.o,$(OBJECTS))
+	$(call link_program,$^)
+
+-include $(DIFFERENTIAL_OBJECTS:.o=.d)
+
 SWEEP_SEED ?= 1
 SWEEP_CASES ?= 1000000
 
