@@ -8,7 +8,8 @@
  *
  * A verdict must still hold when the call is made. Most calls cannot spoil another's verdict, and
  * share the lock `names`. A call that moves files to where rules depend on them, or that makes a
- * git directory, holds that lock alone.
+ * git directory, holds that lock alone. The others look their paths up before they take it, so that
+ * a mount that does not answer delays nobody else, and start again if such a call came in between.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -16,15 +17,26 @@
 #include <linux/fs.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include "launcher/broker/internal.h"
+
+/* A 64-bit libc defines O_LARGEFILE as 0. */
+#ifdef __aarch64__
+#define LARGEFILE_32 0400000
+#else
+#define LARGEFILE_32 0100000
+#endif
 
 enum {
     /* decode returns this for a call that needs no answer but the kernel's own. */
     NOT_OURS = -1,
     KNOWN_RESOLVE_FLAGS = RESOLVE_NO_XDEV | RESOLVE_NO_MAGICLINKS | RESOLVE_NO_SYMLINKS |
-                          RESOLVE_BENEATH | RESOLVE_IN_ROOT,
+                          RESOLVE_BENEATH | RESOLVE_IN_ROOT | RESOLVE_CACHED,
+    MAX_HOW_SIZE = 4096,
     /* Only a command that swaps a name without pause uses these up. */
     MAX_ATTEMPTS = 1000,
 };
@@ -114,7 +126,8 @@ static int read_path(struct call *call, const struct seccomp_data *data,
     uint64_t address = argument(data, where.path);
     lookup->start = where.directory ? (int)argument(data, where.directory) : AT_FDCWD;
     lookup->text[0] = '\0';
-    if ((address || !may_be_empty) && task_read_string(&call->task, address, lookup->text) < 0)
+    bool may_be_null = may_be_empty && call->kind == CALL_ATTRIBUTES;
+    if ((address || !may_be_null) && task_read_string(&call->task, address, lookup->text) < 0)
         return errno;
     return lookup->text[0] || may_be_empty ? 0 : ENOENT;
 }
@@ -123,13 +136,16 @@ static int read_path(struct call *call, const struct seccomp_data *data,
 static int read_open_how(struct call *call, const struct seccomp_data *data)
 {
     struct open_how how;
-    if (argument(data, call->type->flags + 1U) < sizeof how)
-        return EINVAL;
-    if (task_read(&call->task, argument(data, call->type->flags), &how, sizeof how) < 0)
+    char bytes[MAX_HOW_SIZE];
+    uint64_t size = argument(data, call->type->flags + 1U);
+    if (size < sizeof how || size > sizeof bytes)
+        return size < sizeof how ? EINVAL : E2BIG;
+    if (task_read(&call->task, argument(data, call->type->flags), bytes, size) < 0)
         return errno;
-    if (open_resolved(AT_FDCWD, "", how.flags | O_CLOEXEC, how.mode, how.resolve) < 0 &&
-        errno != ENOENT)
+    SCOPED_FD probe = (int)syscall(SYS_openat2, -1, "", bytes, size);
+    if (probe < 0 && errno != ENOENT)
         return errno;
+    memcpy(&how, bytes, sizeof how);
     call->kind = CALL_OPEN;
     call->flags = (unsigned)how.flags;
     call->values[0] = how.mode;
@@ -167,9 +183,39 @@ static uint64_t length_of(const struct call *call, const struct seccomp_data *da
 static bool is_safe_to_continue(const struct call *call)
 {
     const struct broker_plan *plan = &call->task.server->plan->broker;
-    bool opens_read_only = call->kind == CALL_OPEN && (call->flags & O_ACCMODE) == O_RDONLY;
+    bool opens_read_only = call->kind == CALL_OPEN && !(call->flags & (O_ACCMODE | O_PATH));
     bool only_truncates = call->kind == CALL_TRUNCATE || (opens_read_only && call->flags & O_TRUNC);
     return !(plan->guards_reads && opens_read_only) && !(plan->guards_truncation && only_truncates);
+}
+
+/* The kernel checks these before it looks at a path, so their errors come first. */
+static int check_flags_and_values(const struct call *call)
+{
+    unsigned flags = call->flags;
+    mode_t type = call->values[0] & S_IFMT;
+    switch (call->kind) {
+    case CALL_OPEN:
+        return flags & O_TMPFILE && open("", (int)flags, 0) < 0 && errno == EINVAL ? EINVAL : 0;
+    case CALL_TRUNCATE:
+        return (int64_t)call->values[0] < 0 ? EINVAL : 0;
+    case CALL_MKNOD:
+        return !type || S_ISREG(type) || S_ISFIFO(type) || S_ISSOCK(type) || S_ISCHR(type) ||
+                       S_ISBLK(type)
+                   ? 0
+                   : EINVAL;
+    case CALL_SYMLINK:
+        return call->symlink_target[0] ? 0 : ENOENT;
+    case CALL_UNLINK:
+        return flags & ~(unsigned)AT_REMOVEDIR ? EINVAL : 0;
+    case CALL_RENAME:
+        return flags != RENAME_EXCHANGE && flags & ~(unsigned)(RENAME_NOREPLACE | RENAME_WHITEOUT)
+                   ? EINVAL
+                   : 0;
+    case CALL_LINK:
+        return flags & ~(unsigned)(AT_SYMLINK_FOLLOW | AT_EMPTY_PATH) ? EINVAL : 0;
+    default:
+        return 0;
+    }
 }
 
 /* Returns 0, NOT_OURS or an errno. */
@@ -181,6 +227,8 @@ static int decode(struct call *call, const struct seccomp_data *data)
     call->values[0] = argument(data, type->value);
     call->values[1] = argument(data, type->value + 1U);
     call->target.resolve = 0;
+    call->has_small_offsets =
+        is_32_bit(data) && type->kind == CALL_OPEN && type->flags && !(call->flags & LARGEFILE_32);
     call->may_continue = is_safe_to_continue(call);
     int error = type->kind == CALL_OPEN_HOW ? read_open_how(call, data) : 0;
     if (error)
@@ -198,7 +246,8 @@ static int decode(struct call *call, const struct seccomp_data *data)
     if (call->kind == CALL_SYMLINK &&
         task_read_string(&call->task, call->values[0], call->symlink_target) < 0)
         return errno;
-    if (call->source.use)
+    error = check_flags_and_values(call);
+    if (!error && call->source.use)
         error = read_path(call, data, type->source, &call->source);
     return error ? error : read_path(call, data, type->target, &call->target);
 }
@@ -214,7 +263,17 @@ static int look_up(struct call *call, struct lookup *lookup, unsigned use)
         report_failed_lookup(call, lookup);
     if (lookup->exists && call->kind == CALL_OPEN && !(call->flags & O_EXCL))
         lookup->use &= ~(unsigned)USE_CREATE;
-    return error;
+    if ((!error || error == ENAMETOOLONG) && call->kind == CALL_OPEN && use & USE_CREATE &&
+        lookup->has_slash && strcmp(lookup->leaf, ".") != 0)
+        return EISDIR;
+    if (!error && lookup->is_own_proc && !lookup->exists && call->kind == CALL_OPEN)
+        return ENOENT; /* Nothing can be created in /proc. */
+    if (error || !(use & USE_LINK))
+        return error;
+    /* link(2) finds its file before it looks at the new name. */
+    if (!lookup->exists)
+        return ENOENT;
+    return lookup->has_slash && !S_ISDIR(lookup_type(lookup)) ? ENOTDIR : 0;
 }
 
 static bool is_brokered(const struct lookup *lookup)
@@ -237,6 +296,9 @@ static struct outcome refuse(struct call *call, const struct verdict verdicts[2]
     }
     if (!error)
         error = verdicts[0].error ? verdicts[0].error : verdicts[1].error;
+    /* The mounts refuse a move between a brokered tree and another, and choose the errno. */
+    if (call->source.use && !(is_brokered(&call->source) && is_brokered(&call->target)))
+        is_ours = false;
     /* Landlock has a rule for each file that the caller handed over for writing. */
     if (!is_ours || call->target.inherited_access & S_IWUSR)
         return leave_to_kernel(call, error);
@@ -316,18 +378,26 @@ static bool is_dot(const struct lookup *lookup)
     return lookup->use && lookup->parent >= 0 && strcmp(lookup->leaf, ".") == 0;
 }
 
-static struct outcome judge(struct call *call)
+static int look_up_paths(struct call *call)
 {
     int error = look_up(call, &call->source, source_use(call));
-    if (!error)
-        error = look_up(call, &call->target, target_use(call));
+    return error ? error : look_up(call, &call->target, target_use(call));
+}
+
+/* `error` is the result of the lookups. */
+static struct outcome judge(struct call *call, int error)
+{
     /* After ENOENT the kernel might find the path after all, and Landlock would then refuse it. */
+    bool may_fail_sooner = call->kind == CALL_BIND || call->kind == CALL_ATTRIBUTES;
+    if (error == EACCES || error == ENAMETOOLONG || (error && may_fail_sooner))
+        return leave_to_kernel(call, error);
     if (error)
-        return error == EACCES ? leave_to_kernel(call, error) : outcome_error(error);
+        return outcome_error(error);
     /* The kernel has its own error for each way to create, remove or rename "." and "..". */
     bool is_about_names =
         call->kind != CALL_OPEN && call->kind != CALL_TRUNCATE && call->kind != CALL_ATTRIBUTES;
-    if (is_about_names && (is_dot(&call->source) || is_dot(&call->target)))
+    if (is_about_names &&
+        (is_dot(&call->target) || (call->kind == CALL_RENAME && is_dot(&call->source))))
         return leave_to_kernel(call, EINVAL);
     if (call->source.use && call->source.is_foreign)
         return leave_to_kernel(call, EXDEV);
@@ -336,17 +406,37 @@ static struct outcome judge(struct call *call)
     return is_ours ? judge_brokered_call(call) : judge_other_call(call);
 }
 
+static struct outcome judge_alone(struct call *call)
+{
+    struct server *server = call->task.server;
+    if (pthread_rwlock_wrlock(&server->names) != 0)
+        return outcome_error(ENOMEM);
+    struct outcome outcome = judge(call, look_up_paths(call));
+    server->exclusive_calls++;
+    pthread_rwlock_unlock(&server->names);
+    return outcome;
+}
+
 /* No rule about reading depends on anything that the command can move. */
+static struct outcome judge_among_others(struct call *call)
+{
+    struct server *server = call->task.server;
+    unsigned exclusive_calls = server->exclusive_calls;
+    int error = look_up_paths(call);
+    if (error || !(target_use(call) & USE_ANY_WRITE))
+        return judge(call, error);
+    if (pthread_rwlock_rdlock(&server->names) != 0)
+        return outcome_error(ENOMEM);
+    struct outcome outcome = {.kind = OUTCOME_RETRY};
+    if (server->exclusive_calls == exclusive_calls)
+        outcome = judge(call, 0);
+    pthread_rwlock_unlock(&server->names);
+    return outcome;
+}
+
 static struct outcome attempt(struct call *call)
 {
-    pthread_rwlock_t *names = &call->task.server->names;
-    bool needs_lock = target_use(call) & USE_ANY_WRITE;
-    if (needs_lock &&
-        (call->is_exclusive ? pthread_rwlock_wrlock(names) : pthread_rwlock_rdlock(names)) != 0)
-        return outcome_error(ENOMEM);
-    struct outcome outcome = judge(call);
-    if (needs_lock)
-        pthread_rwlock_unlock(names);
+    struct outcome outcome = call->is_exclusive ? judge_alone(call) : judge_among_others(call);
     lookup_release(&call->source);
     lookup_release(&call->target);
     return outcome;
@@ -393,8 +483,18 @@ static struct outcome decide(struct call *call, const struct seccomp_data *data)
         struct outcome outcome = attempt(call);
         if (outcome.kind != OUTCOME_RETRY)
             return outcome;
+        call->is_exclusive |= i == MAX_ATTEMPTS / 10; /* Exclusive calls must not starve it. */
     }
     return outcome_error(EAGAIN);
+}
+
+/*
+ * While the broker has the file open too, execve fails with ETXTBSY if that is for writing, a FIFO
+ * seems to have a reader, and closing a lock file does not end its flock(2).
+ */
+static bool must_close_first(const struct call *call)
+{
+    return call->flags & OPEN_WRITE_FLAGS || S_ISFIFO(lookup_type(&call->target));
 }
 
 void call_answer(struct call *call, const struct seccomp_notif *notification)
@@ -409,7 +509,7 @@ void call_answer(struct call *call, const struct seccomp_notif *notification)
     if (outcome.kind == OUTCOME_CONTINUE)
         task_continue(&call->task);
     else if (outcome.kind == OUTCOME_RETURN_FD)
-        task_return_fd(&call->task, &outcome.fd, (int)call->flags);
+        task_return_fd(&call->task, &outcome.fd, (int)call->flags, must_close_first(call));
     else
         task_return(&call->task, outcome.error);
     if (outcome.draft)

@@ -32,7 +32,8 @@ struct server {
     void *spellings; /* See spelling.c. */
     struct arena arena;
 
-    pthread_rwlock_t names; /* See calls.c. */
+    pthread_rwlock_t names;      /* See calls.c. */
+    atomic_uint exclusive_calls; /* So many calls have held `names` alone. */
     pthread_rwlock_t umask_lock;
     mode_t umask;
 
@@ -71,7 +72,7 @@ bool task_is_waiting(const struct task *task);
 /* These three end the call. `error` is an errno, or 0. */
 void task_return(const struct task *task, int error);
 void task_continue(const struct task *task);
-void task_return_fd(const struct task *task, int *fd, int open_flags);
+void task_return_fd(const struct task *task, int *fd, int open_flags, bool closes_first);
 /* Puts a copy of `fd` in the place of the task's descriptor `number`, to be closed on exec. */
 int task_replace_fd(const struct task *task, int number, int fd);
 
@@ -85,6 +86,7 @@ int task_open_root(struct task *task);
 int task_duplicate(struct task *task, int fd);
 /* Returns the number in a line of /proc/PID/status, such as "Umask". `column` counts from 0. */
 int task_status(struct task *task, const char *field, int column, int base, uint64_t *number);
+bool task_has_free_descriptor(struct task *task);
 int task_open_terminal(struct task *task, int flags);
 /* Returns the errno with which a signal would now end a sleep of the task, or 0. */
 int task_interruption(struct task *task);
@@ -167,7 +169,8 @@ struct call {
     char symlink_target[PATH_MAX];
     struct lookup target, source;
     bool may_continue; /* The kernel would enforce the policy, whatever the arguments become. */
-    bool is_exclusive; /* It holds server->names for writing. */
+    bool has_small_offsets;              /* It is a 32-bit open without O_LARGEFILE. */
+    bool is_exclusive;                   /* It holds server->names for writing. */
     struct git_ancestors *git_ancestors; /* The thread keeps them from one call to the next. */
 
     /* These belong to a call that waits for the other end of a FIFO. */

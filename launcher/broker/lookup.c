@@ -225,6 +225,8 @@ static int move_up(struct walk *walk)
         return errno;
     if (!is_same_inode(&here, &root))
         return move_to(walk, step(walk, ".."));
+    if (examine(walk->here, ".", &here) < 0) /* Even this takes the right to search. */
+        return errno;
     return walk->lookup->resolve & RESOLVE_BENEATH ? EXDEV : GO_ON;
 }
 
@@ -238,7 +240,8 @@ static int push_text(struct walk *walk, const char *target)
     walk->rest = joined.bytes;
     if (target[0] != '/')
         return GO_ON;
-    return walk->symlinks && walk->lookup->resolve & RESOLVE_NO_XDEV ? EXDEV : move_to_root(walk);
+    uint64_t limits = walk->lookup->resolve & (RESOLVE_NO_XDEV | RESOLVE_IN_ROOT);
+    return walk->symlinks && limits == RESOLVE_NO_XDEV ? EXDEV : move_to_root(walk);
 }
 
 /* The broker has a /proc/self only in a procfs of its own PID namespace. */
@@ -307,16 +310,21 @@ static int arrive_at(struct walk *walk, int fd)
     return finish_at_file(walk->task->server, lookup, &found);
 }
 
+static int check_jump(const struct lookup *lookup)
+{
+    if (lookup->resolve & RESOLVE_NO_MAGICLINKS)
+        return ELOOP;
+    return lookup->resolve & (SCOPES | RESOLVE_NO_XDEV) ? EXDEV : 0;
+}
+
 /* A magic link in /proc leads to an open file itself, whatever its text says. */
 static int jump(struct walk *walk)
 {
     struct lookup *lookup = walk->lookup;
     struct statx link;
-    if (lookup->resolve & RESOLVE_NO_MAGICLINKS)
-        return ELOOP;
-    if (lookup->resolve & (SCOPES | RESOLVE_NO_XDEV))
-        return EXDEV;
-    int error = name_directory(walk->task->server, walk->here, lookup);
+    int error = check_jump(lookup);
+    if (!error)
+        error = name_directory(walk->task->server, walk->here, lookup);
     if (error)
         return error;
     /* The mode of /proc/PID/fd/N says what the descriptor is open for. Other links have 0777. */
@@ -377,16 +385,22 @@ static int follow(struct walk *walk, const struct statx *symlink, bool is_last)
 }
 
 /* Only the task itself can search its /proc/PID/fd if it is not dumpable. */
-static int recover(struct walk *walk, int error)
+static int recover(struct walk *walk, int error, bool is_last)
 {
-    const char *name = walk->lookup->leaf;
-    unsigned long long fd;
-    if (error == EACCES && walk->lookup->is_own_proc &&
-        parse_number(name, strlen(name), INT_MAX, &fd)) {
-        error = arrive_at(walk, task_open(walk->task, (int)fd));
-        return error == EBADF ? ENOENT : error;
-    }
-    return stop_short(walk, error);
+    struct lookup *lookup = walk->lookup;
+    unsigned long long number;
+    if (error != EACCES || !lookup->is_own_proc ||
+        !parse_number(lookup->leaf, strlen(lookup->leaf), INT_MAX, &number))
+        return stop_short(walk, error);
+    SCOPED_FD fd = task_open(walk->task, (int)number);
+    lookup->exists = fd >= 0;
+    lookup->status = (struct statx){.stx_mode = S_IFLNK};
+    if (is_last && !must_follow(lookup))
+        return finish(walk->task->server, lookup, &walk->here);
+    if (fd < 0)
+        return ENOENT;
+    error = check_jump(lookup);
+    return error ? error : arrive_at(walk, take_fd(&fd));
 }
 
 static int visit_directory(struct walk *walk)
@@ -396,7 +410,7 @@ static int visit_directory(struct walk *walk)
     if (fd >= 0)
         return move_to(walk, fd);
     if (errno != ENOTDIR)
-        return recover(walk, errno);
+        return recover(walk, errno, false);
     if (examine(walk->here, walk->lookup->leaf, &status) < 0)
         return errno;
     return S_ISLNK(status.stx_mode) ? follow(walk, &status, false) : ENOTDIR;
@@ -408,7 +422,7 @@ static int visit_leaf(struct walk *walk)
     lookup->has_slash = *walk->rest == '/';
     int error = examine_leaf(lookup, walk->here);
     if (error)
-        return recover(walk, error);
+        return recover(walk, error, true);
     if (must_follow(lookup))
         return follow(walk, &lookup->status, true);
     return finish(walk->task->server, lookup, &walk->here);
@@ -437,6 +451,8 @@ static int visit_next(struct walk *walk)
 /* In a nested user namespace, a task can call chroot(2). */
 static int choose_root(struct walk *walk)
 {
+    if (walk->lookup->resolve & RESOLVE_BENEATH && walk->lookup->text[0] == '/')
+        return EXDEV;
     if (walk->lookup->resolve & SCOPES)
         walk->root = task_open(walk->task, walk->lookup->start);
     else if (walk->task->server->plan->allows_user_namespaces)

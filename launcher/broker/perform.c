@@ -122,7 +122,7 @@ static struct outcome open_existing_file(struct call *call, int flags)
 static int flags_for_existing_file(const struct call *call)
 {
     const struct lookup *lookup = &call->target;
-    bool is_needed = call->flags & O_EXCL || S_ISDIR(lookup_type(lookup)) || lookup->has_slash ||
+    bool is_needed = call->flags & O_EXCL || S_ISDIR(lookup_type(lookup)) ||
                      (lookup->status.stx_uid != geteuid() && lookup->use & USE_CONTENT);
     return (int)call->flags & (is_needed ? ~0 : ~O_CREAT);
 }
@@ -132,18 +132,23 @@ static struct outcome perform_open(struct call *call)
     struct lookup *lookup = &call->target;
     int flags = (int)call->flags;
     mode_t type = lookup_type(lookup);
-    if (flags & O_CREAT && flags & O_DIRECTORY)
+    if (flags & O_CREAT && flags & O_DIRECTORY) /* Before Linux 6.4 this made a file, and failed. */
         return outcome_error(EINVAL);
+    /* Handing the descriptor over would fail too, but only once the file had been changed. */
+    if (flags & (lookup->exists ? O_TRUNC : O_CREAT) && !task_has_free_descriptor(&call->task))
+        return outcome_error(EMFILE);
     if ((flags & O_TMPFILE) == O_TMPFILE)
-        return create_file(call, flags);
+        return lookup->parent < 0 ? outcome_error(ENOTDIR) : create_file(call, flags);
     if (!lookup->exists)
         return flags & O_CREAT ? create_file(call, flags | O_EXCL) : outcome_error(ENOENT);
     if (flags & O_CREAT && flags & O_EXCL)
-        return outcome_error(lookup->has_slash ? EISDIR : EEXIST);
+        return outcome_error(EEXIST);
+    if (call->has_small_offsets && S_ISREG(type) && lookup->status.stx_size > INT32_MAX)
+        return outcome_error(EOVERFLOW);
     if (lookup->parent < 0)
         return reopen_later(take_fd(&lookup->file));
     if (lookup->has_slash && !S_ISDIR(type))
-        return outcome_error(flags & O_CREAT ? EISDIR : ENOTDIR);
+        return outcome_error(ENOTDIR);
     if (S_ISLNK(type))
         return outcome_error(flags & O_DIRECTORY ? ENOTDIR : ELOOP);
     if (lookup->is_own_proc && !(lookup->use & USE_ANY_WRITE))
@@ -151,7 +156,8 @@ static struct outcome perform_open(struct call *call)
     if (S_ISCHR(type) && lookup->status.stx_rdev_major == TTY_MAJOR &&
         lookup->status.stx_rdev_minor == 0 && lookup->rule->is_device)
         return outcome_fd(task_open_terminal(&call->task, flags & ~O_CREAT));
-    if (S_ISREG(type) || S_ISDIR(type))
+    bool may_wait = !(flags & O_NONBLOCK) && (flags & O_ACCMODE) != O_RDWR;
+    if (S_ISREG(type) || S_ISDIR(type) || (S_ISFIFO(type) && !may_wait))
         return open_existing_file(call, flags_for_existing_file(call));
     return open_slow_file(call);
 }
@@ -220,6 +226,9 @@ static int truncate_file(struct call *call, int fd)
     if (call->values[0] > call->target.status.stx_size &&
         prlimit(call->task.tid, RLIMIT_FSIZE, NULL, &limit) == 0 &&
         (rlim_t)length > limit.rlim_cur) {
+        uint64_t process;
+        if (task_status(&call->task, "Tgid", 0, 10, &process) == 0 && task_is_waiting(&call->task))
+            (void)syscall(SYS_tgkill, (pid_t)process, call->task.tid, SIGXFSZ);
         errno = EFBIG;
         return -1;
     }
@@ -237,7 +246,7 @@ struct outcome perform_reopen(struct call *call, int fd)
 static struct outcome perform_truncate(struct call *call)
 {
     struct lookup *lookup = &call->target;
-    int error = (int64_t)call->values[0] < 0 ? EINVAL : natural_error(lookup);
+    int error = natural_error(lookup);
     if (!S_ISREG(lookup_type(lookup)) && (!error || error == ENXIO))
         error = EINVAL;
     if (error)
@@ -340,11 +349,6 @@ static struct outcome perform_link(struct call *call)
     char name[32];
     struct lookup *source = &call->source;
     int parent = call->target.parent;
-    if (call->flags & ~(unsigned)(AT_SYMLINK_FOLLOW | AT_EMPTY_PATH))
-        return outcome_error(EINVAL);
-    /* With a slash the kernel would follow a symlink, and only a directory can have one anyway. */
-    if (source->has_slash && !S_ISDIR(lookup_type(source)))
-        return outcome_error(source->exists ? ENOTDIR : ENOENT);
     if (source->parent >= 0)
         return outcome_of(
             linkat(source->parent, source->leaf, parent, last_name(&call->target), 0));

@@ -34,6 +34,7 @@ enum {
     STACK_SIZE = 1 << 20, /* A renamed directory is walked by recursion, down to PATH_MAX. */
     BLOCKED_CALLS_MS = 10,
     ENDING_S = 2,
+    TIME_SLICE_NS = 100000, /* This is the shortest that the kernel grants. */
 };
 
 struct setup {
@@ -82,6 +83,28 @@ static int detach(struct setup *setup, struct error *error)
         git_start(server) < 0)
         return fail_errno(error, "cannot prepare the broker");
     (void)syscall(SYS_ioctl, server->listener, NOTIF_SET_FLAGS, SYNC_WAKE_UP);
+    return 0;
+}
+
+/*
+ * Before Linux 7.4, a signal can fail a call with EINTR until the broker has received it.
+ * From 6.12, a thread that asks for a short time slice runs sooner after waking, and gets no more
+ * time in all.
+ */
+static int shorten_time_slice(struct setup *setup, struct error *error)
+{
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        uint32_t nice, priority;
+        uint64_t runtime, deadline, period;
+    } attributes; /* This is struct sched_attr, which few libcs have. */
+    (void)setup;
+    (void)error;
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) == 0) {
+        attributes.runtime = TIME_SLICE_NS;
+        (void)syscall(SYS_sched_setattr, 0, &attributes, 0);
+    }
     return 0;
 }
 
@@ -155,8 +178,8 @@ static int confine(struct setup *setup, struct error *error)
 }
 
 static int (*const stages[])(struct setup *setup, struct error *error) = {
-    join_cgroup,          detach,     enter_namespaces, make_unconnected_socket,
-    clone_unmasked_trees, enter_root, confine,
+    shorten_time_slice,      join_cgroup,          detach,     enter_namespaces,
+    make_unconnected_socket, clone_unmasked_trees, enter_root, confine,
 };
 
 /* ---- Threads ---- */

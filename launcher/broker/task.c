@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/uio.h>
@@ -26,6 +27,7 @@ enum {
     /* The kernel turns this into EINTR or a restart, as the signal's SA_RESTART says. */
     ERESTARTSYS = 512,
     PTS_MAJOR = 136,
+    PIDFD_OF_THREAD = O_EXCL, /* This is PIDFD_THREAD, from Linux 6.9. */
 };
 
 /* The request has a different type in each libc's ioctl(). */
@@ -77,22 +79,18 @@ void task_continue(const struct task *task)
     respond(task, (struct seccomp_notif_resp){.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
 }
 
-/*
- * SECCOMP_ADDFD_FLAG_SEND saves a step, but the task then runs on while the broker still has the
- * file open. If that is for writing, an execve of the file would fail with ETXTBSY.
- */
-void task_return_fd(const struct task *task, int *fd, int open_flags)
+/* SECCOMP_ADDFD_FLAG_SEND saves a step, but the task runs on before the broker closes the file. */
+void task_return_fd(const struct task *task, int *fd, int open_flags, bool closes_first)
 {
-    bool is_one_step = (open_flags & O_ACCMODE) == O_RDONLY;
     struct seccomp_notif_addfd request = {.id = task->id,
-                                          .flags = is_one_step ? SECCOMP_ADDFD_FLAG_SEND : 0,
+                                          .flags = closes_first ? 0 : SECCOMP_ADDFD_FLAG_SEND,
                                           .srcfd = (uint32_t)*fd,
                                           .newfd_flags = (uint32_t)open_flags & O_CLOEXEC};
     int number = ask(task->server->listener, SECCOMP_IOCTL_NOTIF_ADDFD, &request);
     close_fd(fd);
     if (number < 0)
         task_return(task, errno);
-    else if (!is_one_step)
+    else if (closes_first)
         respond(task, (struct seccomp_notif_resp){.val = number});
 }
 
@@ -194,12 +192,13 @@ static int open_in_directory(struct task *task, const char *name, int flags)
     return open_directory(task) < 0 ? -1 : open_as_tracer(task->directory, name, flags);
 }
 
+/* A thread can have descriptors of its own. An older kernel offers only the main thread's. */
 int task_duplicate(struct task *task, int fd)
 {
     uint64_t process = 0;
-    if (task_status(task, "Tgid", 0, 10, &process) < 0)
-        return -1;
-    SCOPED_FD pidfd = (int)syscall(SYS_pidfd_open, (pid_t)process, 0);
+    SCOPED_FD pidfd = (int)syscall(SYS_pidfd_open, task->tid, PIDFD_OF_THREAD);
+    if (pidfd < 0 && task_status(task, "Tgid", 0, 10, &process) == 0)
+        pidfd = (int)syscall(SYS_pidfd_open, (pid_t)process, 0);
     if (pidfd < 0)
         return -1;
     bool is_raised = raise_capability();
@@ -223,6 +222,23 @@ int task_open(struct task *task, int fd)
     if (errno == ENOENT)
         errno = EBADF;
     return -1;
+}
+
+/* Descriptors are given out from the bottom, so the first look nearly always settles it. */
+bool task_has_free_descriptor(struct task *task)
+{
+    char name[32];
+    struct rlimit limit;
+    struct statx status;
+    if (prlimit(task->tid, RLIMIT_NOFILE, NULL, &limit) < 0 ||
+        (task->cached_tid != task->tid && open_directory(task) < 0))
+        return true;
+    for (int fd = (int)limit.rlim_cur - 1; fd >= 0; fd--) {
+        (void)snprintf(name, sizeof name, "fd/%d", fd);
+        if (examine(task->directory, name, &status) < 0)
+            return true;
+    }
+    return false;
 }
 
 int task_open_root(struct task *task)
@@ -281,9 +297,29 @@ int task_status(struct task *task, const char *field, int column, int base, uint
 }
 
 /*
- * ERESTARTSYS is safe only if the kernel has chosen this thread to handle the signal. It prefers
- * the main thread for one that was sent to the process.
+ * The kernel gives a signal for the process to the main thread, unless that blocks it. When the
+ * main thread has stopped, all others have been told to stop too.
  */
+static int interruption_of_other_thread(struct task *task, pid_t process, uint64_t pending)
+{
+    struct task leader = {task->server, .tid = process, .directory = -1, .status = -1};
+    struct text status = {0};
+    uint64_t blocked = 0;
+    int interruption = 0;
+    if (read_status(&leader, &status) == 0 &&
+        parse_field(status.bytes, "SigBlk", 0, 16, &blocked) == 0) {
+        if (strstr(status.bytes, "\nState:\tT"))
+            interruption = ERESTARTSYS;
+        else if (pending & (strstr(status.bytes, "\nState:\tZ") ? UINT64_MAX : blocked))
+            interruption = EINTR;
+    }
+    text_free(&status);
+    close_fd(&leader.directory);
+    close_fd(&leader.status);
+    return interruption;
+}
+
+/* ERESTARTSYS is safe only if the kernel has chosen this thread to handle a signal. */
 int task_interruption(struct task *task)
 {
     struct text status = {0};
@@ -294,9 +330,13 @@ int task_interruption(struct task *task)
                    parse_field(status.bytes, "ShdPnd", 0, 16, &shared) == 0 &&
                    parse_field(status.bytes, "Tgid", 0, 10, &process) == 0;
     text_free(&status);
-    if (!is_read || !((own | shared) & ~blocked))
+    if (!is_read)
         return 0;
-    return own & ~blocked || (pid_t)process == task->tid ? ERESTARTSYS : EINTR;
+    if (own & ~blocked)
+        return ERESTARTSYS;
+    if ((pid_t)process != task->tid)
+        return interruption_of_other_thread(task, (pid_t)process, shared & ~blocked);
+    return shared & ~blocked ? ERESTARTSYS : 0;
 }
 
 /* Reads the session and the controlling terminal, which follow the name, state, ppid and pgrp. */
