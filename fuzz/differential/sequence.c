@@ -389,7 +389,8 @@ static void *make_calls(void *has_openat2)
     for (int made = 0; made < CALLS_PER_SEQUENCE;) {
         int number = (int)below(MAX_NUMBER);
         const struct file_call *type = file_call_find(number, false);
-        if (!type || (type->kind == CALL_OPEN_HOW && !*(bool *)has_openat2))
+        if (!type || type->kind == CALL_SOCKET || type->kind == CALL_CONNECT ||
+            (type->kind == CALL_OPEN_HOW && !*(bool *)has_openat2))
             continue;
         bool is_open = type->kind == CALL_OPEN_HOW || (type->kind == CALL_OPEN && type->flags);
         if (!is_open && below(type->kind == CALL_ATTRIBUTES ? 12 : 3))
