@@ -355,6 +355,7 @@ void drafts_publish(struct server *server)
         if (is_closed(draft))
             publish(server, draft);
     pthread_mutex_unlock(&server->git->lock);
+    server->exclusive_calls++;
     pthread_rwlock_unlock(&server->names);
 }
 
@@ -367,6 +368,7 @@ void draft_await_close(struct server *server, struct draft *draft)
         publish(server, draft);
     forget(draft);
     pthread_mutex_unlock(&server->git->lock);
+    server->exclusive_calls++;
     pthread_rwlock_unlock(&server->names);
 }
 
