@@ -64,6 +64,7 @@ while rounds > 0 or len(outcomes) < 2:
     results = dict((name, act()) for name, act in acts.items() if name not in {left_out})
     outcomes.add(results["write"] >= 0)
 os.kill(child, 9)
+os.wait()
 """
 
 CHANGES = {
