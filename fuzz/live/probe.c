@@ -20,6 +20,7 @@ struct probe {
     struct text *journal;
     struct error *error;
     struct arena arena;
+    bool has_git_guard; /* the broker may follow a config, or meet a directory it cannot check */
 };
 
 /* One system call that writes. */
@@ -84,6 +85,14 @@ static bool is_gits(const struct mock_node *node)
             (node->parent->parent && git_file_kind(node->parent->name) != GIT_OTHER));
 }
 
+static bool is_in_git_directory(const struct mock_node *node)
+{
+    for (; node; node = node->parent)
+        if (strcmp(node->name, ".git") == 0 || node_child(node, "HEAD"))
+            return true;
+    return false;
+}
+
 static struct attempt needing(const struct probe *probe, const char *call,
                               const struct mock_node *node, enum right right)
 {
@@ -94,7 +103,7 @@ static struct attempt needing(const struct probe *probe, const char *call,
                             has(probe, node, right),
                             right != RIGHT_CREATE &&
                                 (node->type == NODE_ABSENT || node->type == NODE_PLACEHOLDER),
-                            probe->plan->broker.is_used && is_gits(node)};
+                            probe->has_git_guard || (probe->plan->broker.is_used && is_gits(node))};
 }
 
 static int undo(struct probe *probe, const char *path, int result)
@@ -163,7 +172,11 @@ static int try_creating(struct probe *probe, const struct mock_node *node)
     struct attempt attempt = needing(probe, "openat", node, RIGHT_CREATE);
     if (has(probe, node->parent, RIGHT_PRIVATE))
         attempt.mounts_allow = attempt.should_work = true;
-    int made = oracle(probe, attempt, try_open(node->path, O_WRONLY | O_CREAT));
+    /* The broker keeps a file in place if the path of a rule continues beneath it. */
+    bool could_not_undo = attempt.should_work && probe->plan->broker.is_used &&
+                          plan_first_rule_within(probe->plan, node->path);
+    int made =
+        could_not_undo ? 0 : oracle(probe, attempt, try_open(node->path, O_WRONLY | O_CREAT));
     if (made < 0 || (made && undo(probe, node->path, unlink(node->path)) < 0))
         return -1;
     attempt.call = "mkdirat";
@@ -192,9 +205,11 @@ static int move_and_back(struct probe *probe, const struct mock_node *node,
 {
     struct attempt attempt = needing(probe, "renameat2", node, RIGHT_REMOVE);
     const char *spare = attempt.second_path = spare_name(probe, directory, node);
-    /* The broker would not let a nested name, or one of git's, come back. */
-    if (attempt.should_work && (attempt.may_fail || model_holds_nested_name(probe->plan, node) ||
-                                plan_rule(probe->plan, node->path)->access != ACCESS_WRITABLE))
+    /* The broker would not let a nested name, one of git's or a glob's match come back. */
+    if (attempt.should_work && probe->plan->broker.is_used &&
+        (attempt.may_fail || probe->plan->broker.write_globs.count || is_in_git_directory(node) ||
+         model_holds_nested_name(probe->plan, node) ||
+         plan_rule(probe->plan, node->path)->access != ACCESS_WRITABLE))
         return 0;
     attempt.may_fail = probe->plan->broker.write_globs.count;
     int moved =
@@ -251,6 +266,13 @@ static bool is_probed(const struct mock_node *node)
     return !oracle_is_silent(node) && strcmp(node->name, ".") != 0 && strcmp(node->name, "..") != 0;
 }
 
+static bool concerns_git_guard(const struct mock_node *node)
+{
+    if (node->type == NODE_DIRECTORY)
+        return !node->is_system && !node_mode_allows(node, R_OK | X_OK);
+    return node->type == NODE_FILE && node->text[0] == '[';
+}
+
 int probe(const struct trial *trial, struct text *journal, struct error *error)
 {
     static int (*const passes[])(struct probe *, const struct mock_node *) = {
@@ -258,7 +280,10 @@ int probe(const struct trial *trial, struct text *journal, struct error *error)
     };
     const struct trial_launch *launch = &trial->launches[AS_WRITTEN];
     const mock_nodes *nodes = &trial->tree.nodes;
-    struct probe probe = {&launch->plan, &launch->model, launch->rights, journal, error, {0}};
+    struct probe probe = {&launch->plan, &launch->model, launch->rights, journal, error,
+                          {0},           false};
+    FOR_EACH (node, nodes)
+        probe.has_git_guard |= launch->plan.broker.is_used && concerns_git_guard(*node);
     int result = 0;
     for (size_t pass = 0; pass < COUNT_OF(passes); pass++)
         for (size_t i = 0; i < nodes->count && result >= 0; i++)

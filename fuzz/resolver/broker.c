@@ -9,12 +9,19 @@ static bool is_covered_by_glob(const struct plan *plan, const struct mock_node *
     return false;
 }
 
+static bool is_absent(const struct model *model, const struct access_rule *rule)
+{
+    const struct mock_node *node = tree_find(model->tree, rule->path);
+    return rule->is_absent && !(node && node->type == NODE_PLACEHOLDER);
+}
+
 /* A rule that is nested, or whose path is absent, lets the directories above it go. */
-static bool must_stay(const struct plan *plan, const char *path)
+static bool must_stay(const struct model *model, const struct plan *plan, const char *path)
 {
     FOR_RULES_WITHIN (rule, plan, path)
-        if (rule->access == ACCESS_WRITABLE ? plan_is_pinned(plan, rule->path)
-                                            : rule->denial != DENIAL_NESTED && !rule->is_absent)
+        if (rule->access == ACCESS_WRITABLE
+                ? plan_is_pinned(plan, rule->path)
+                : rule->denial != DENIAL_NESTED && !is_absent(model, rule))
             return true;
     FOR_EACH (pinned, &plan->pinned_paths)
         if (plan_is_pinned(plan, path) && path_is_within(*pinned, path) &&
@@ -41,7 +48,7 @@ static void apply_at(struct model *model, const struct plan *plan, const struct 
     if (rule->denial == DENIAL_NESTED && *rights & RIGHT_READ && !node->is_mount &&
         plan_rule(plan, node->parent->path)->is_brokered)
         *rights |= RIGHT_REMOVE;
-    if (is_covered || must_stay(plan, node->path))
+    if (is_covered || must_stay(model, plan, node->path))
         *rights &= ~(unsigned)RIGHT_REMOVE;
 }
 

@@ -80,8 +80,10 @@ static bool holds_a_top(const struct mock_tree *tree, const struct oracle_walk *
 
 static bool is_surely_top(const struct mock_tree *tree, const struct mock_node *directory)
 {
-    return !(directory->mode & S_ISVTX) && (directory == tree->cwd || directory == tree->home ||
-                                            directory->marks[STRICT] & MARK_ALLOW_WRITE);
+    return !(directory->mode & S_ISVTX) &&
+           (directory == tree->cwd || directory == tree->home ||
+            (directory->marks[STRICT] & MARK_ALLOW_WRITE &&
+             !marked_above(directory->parent, LOOSE, MARK_ALLOW_WRITE)));
 }
 
 /* The broker keeps the names that are reserved at a top, and those of a top's own .git. */

@@ -509,6 +509,8 @@ void scenario_generate(struct scenario *scenario, uint64_t seed)
     apply(&dice, add_rule, 1 + roll(&dice, 6));
     apply(&dice, add_setting, roll(&dice, 4));
     apply(&dice, add_home, one_in(&dice, 8));
+    if (one_in(&dice, 2))
+        add(&dice, LINE_FLAG, BROKER_FLAG, "");
 }
 
 void scenario_mutate(struct scenario *scenario, uint64_t seed)

@@ -382,8 +382,8 @@ int git_audit_prepare(struct git_audit *audit, struct error *error)
             return fail_errno(error, "cannot open %s", rule->path);
     }
     git_open_indexes(audit);
-    if (audit->channel[1] >= 0) /* If nsbox has gone, so will the sandbox. */
-        (void)message_send(audit->channel[1], GIT_MONITOR_PREPARED, 0);
+    if (audit->channel[1] >= 0 && message_send(audit->channel[1], GIT_MONITOR_PREPARED, 0) < 0)
+        return fail_errno(error, "the mount monitor cannot reach the broker");
     return 0;
 }
 

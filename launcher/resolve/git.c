@@ -83,9 +83,11 @@ void find_bare_git_directory(struct resolver *resolver, struct node *directory)
         (tree_may_have(&resolver->tree, directory, "HEAD") ||
          tree_may_have(&resolver->tree, directory, "config"))) {
         add_git_directory(resolver, walk_at(directory), NULL);
-        node_mark_with_ancestors(tree_child(&resolver->tree, directory, "objects"), MARK_PIN,
-                                 origin);
-        node_mark_with_ancestors(tree_child(&resolver->tree, directory, "refs"), MARK_PIN, origin);
+        for (const char *const *name = (const char *[]){"objects", "refs", NULL}; *name; name++) {
+            struct node *part = tree_child(&resolver->tree, directory, *name);
+            node_mark_with_ancestors(part, MARK_PIN, origin);
+            node_mark(part, MARK_TRAVERSED, origin);
+        }
     } else if (tree_may_have(&resolver->tree, directory, "commondir") &&
                tree_may_have(&resolver->tree, directory, "HEAD")) {
         add_git_directory(resolver, walk_at(directory), NULL);

@@ -210,7 +210,9 @@ static void reserve_if_placeholder(struct resolver *resolver, struct node *direc
     static const char origin[] = "another run's placeholder";
     node_mark_with_ancestors(node, MARK_PIN, origin);
     node_mark(node, MARK_RESERVE, origin);
-    node->denial = node->denial ? node->denial : DENIAL_NESTED;
+    /* The broker would let a nested name be removed, which would disarm the other run. */
+    enum denial least = resolver->plan->broker.is_used ? DENIAL_PROTECTED : DENIAL_NESTED;
+    node->denial = node->denial > least ? node->denial : least;
 }
 
 /* Denied directories are scanned too, since a protected name in one may be a symlink that leads

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from world import PATIENCE, Result, only_broker, only_placeholders
+from world import PATIENCE, Result, each_back_end, only_broker, only_placeholders
 
-pytestmark = only_placeholders
+pytestmark = each_back_end
 
 POLICY = """
     [filesystem]
