@@ -65,7 +65,8 @@ BEYOND_A_CLOSED_DIRECTORY = {
     "protected link": ("mkdir vscode; ln -s ../vscode a/.vscode", [], "a",
                        "touch vscode/tasks.json"),
     "hidden link": ("touch key; ln -s ../key a/.env", ["--deny-read=**/.env"], "a", "cat key"),
-    "writable directory": ("git init -q a/b/c/d/e", ["--allow-write=a/b/c/d/e"], "a/b/c/d",
+    "writable directory": ("mkdir -p a/b/c/d/e; touch a/b/c/d/e/.bashrc",
+                           ["--allow-write=a/b/c/d/e"], "a/b/c/d",
                            "touch a/b/c/d/e/.bashrc"),
 }
 
