@@ -132,7 +132,8 @@ def test_the_sandbox_stops_when_the_broker_dies(world):
 
 @pytest.mark.only_as("root")
 def test_some_calls_of_each_kind_fail_for_root(world):
-    Trial(world).fail_each(lambda call: is_early(call) and int(call.split(":")[2]) in (1, 2, 20, 40))
+    Trial(world).fail_each(
+        lambda call: is_early(call) and int(call.split(":")[2]) in (1, 2, 20, 40))
 
 
 def test_the_descriptors_run_out_at_each_point(world):
