@@ -448,6 +448,10 @@ enum landlock_right {
     LANDLOCK_TRUNCATE = 1 << 14,
     LANDLOCK_IOCTL_DEV = 1 << 15,
     LANDLOCK_RESOLVE_UNIX = 1 << 16,
+    LANDLOCK_CHANGE_DIRECTORY = LANDLOCK_REMOVE_DIR | LANDLOCK_REMOVE_FILE | LANDLOCK_MAKE_CHAR |
+                                LANDLOCK_MAKE_DIR | LANDLOCK_MAKE_REG | LANDLOCK_MAKE_SOCK |
+                                LANDLOCK_MAKE_FIFO | LANDLOCK_MAKE_BLOCK | LANDLOCK_MAKE_SYM |
+                                LANDLOCK_REFER,
 };
 
 /* What a process can no longer reach outside its own Landlock domain. */

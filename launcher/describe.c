@@ -58,6 +58,31 @@ static void describe_mounts(struct text *text, const struct plan *plan)
         add_item(text, "absent", rule->path, rule->origin);
 }
 
+static const char *word_for_rule(const struct access_rule *rule)
+{
+    static const char *const words[] = {
+        [ACCESS_WRITABLE] = "writable",
+        [ACCESS_READ_ONLY] = "readonly",
+        [ACCESS_HIDDEN] = "hidden",
+    };
+    return words[rule->access];
+}
+
+static void describe_rules(struct text *text, const struct plan *plan)
+{
+    text_add(text, "rules, enforced with no namespaces\n");
+    FOR_EACH (rule, &plan->directories_to_make)
+        add_item(text, "create", rule->path, rule->origin);
+    FOR_EACH (rule, &plan->rules)
+        add_item(text,
+                 rule->is_device    ? "device"
+                 : rule->is_private ? "private"
+                                    : word_for_rule(rule),
+                 rule->path, rule->origin);
+    FOR_EACH (rule, &plan->absent_rules)
+        add_item(text, "absent", rule->path, rule->origin);
+}
+
 static void describe_filters(struct text *text, const struct plan *plan)
 {
     static const char *const unix_sockets[] = {
@@ -127,7 +152,10 @@ static void describe_environment(struct text *text, const struct plan *plan)
 
 void describe_plan(struct text *text, const struct plan *plan)
 {
-    describe_mounts(text, plan);
+    if (plan->back_end == BACK_END_LANDLOCK)
+        describe_rules(text, plan);
+    else
+        describe_mounts(text, plan);
     netbridge_describe(text, plan->network);
     describe_filters(text, plan);
     describe_process(text, plan);
@@ -136,10 +164,5 @@ void describe_plan(struct text *text, const struct plan *plan)
 
 void describe_rule(struct text *text, const char *path, const struct access_rule *rule)
 {
-    static const char *const words[] = {
-        [ACCESS_WRITABLE] = "writable",
-        [ACCESS_READ_ONLY] = "readonly",
-        [ACCESS_HIDDEN] = "hidden",
-    };
-    add_entry(text, words[rule->access], path, rule->origin);
+    add_entry(text, word_for_rule(rule), path, rule->origin);
 }

@@ -44,7 +44,14 @@ static int make_plan(struct run *run, struct error *error)
     struct invocation *invocation = &run->invocation;
     if (caller_describe(&run->caller, invocation->start_directory, &run->plan.arena, error) < 0)
         return -1;
-    look_for_broker(&run->caller, &invocation->policy, &run->plan.arena);
+    enum tristate namespaces = invocation->policy.process.namespaces;
+    if (choose_back_end(&run->caller, namespaces, &run->plan.arena, error) < 0)
+        return -1;
+    if (run->caller.back_end == BACK_END_NAMESPACES)
+        look_for_broker(&run->caller, &invocation->policy, &run->plan.arena);
+    else if (namespaces == TRISTATE_AUTO)
+        print_warning("namespaces are refused here, so Landlock and the broker enforce the policy; "
+                      "set namespaces = no to accept that silently");
     bool runs = invocation->action == ACTION_RUN;
     if (tls_prepare(invocation, run->arguments, run->caller.own_binary, runs, error) < 0 ||
         resolve(&run->plan, &invocation->policy, &run->caller, &host_view, error) < 0)
@@ -67,6 +74,7 @@ static int run_command(struct run *run, struct error *error)
     int wait_status = supervise(&launch, error);
     tls_stop(run->invocation.policy.network.inspection.process);
     diagnosis_append(error);
+    append_alternative(error);
     if (error->text[0])
         print_warning("%s", error->text);
     process_end_as(wait_status);

@@ -8,6 +8,7 @@ void plan_free(struct plan *plan)
 {
     ARRAY_FREE(&plan->mounts);
     ARRAY_FREE(&plan->rules);
+    ARRAY_FREE(&plan->landlock_rules);
     ARRAY_FREE(&plan->pinned_paths);
     ARRAY_FREE(&plan->directories_to_make);
     ARRAY_FREE(&plan->user_directories);

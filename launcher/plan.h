@@ -2,7 +2,8 @@
  * The Plan says what sandbox to build. The resolver writes it, and everything after only reads it.
  *
  * The access rules are the meaning of the policy: for any path, plan_rule() says what the command
- * may do there. The mounts are one way to enforce those rules, and are derived from them.
+ * may do there. The mounts are one way to enforce those rules, and the Landlock rules are the
+ * other.
  */
 #pragma once
 
@@ -13,6 +14,8 @@
 #include "base/base.h"
 #include "conf/conf.h"
 #include "netbridge/netbridge.h"
+
+enum back_end { BACK_END_NAMESPACES, BACK_END_LANDLOCK };
 
 enum access { ACCESS_WRITABLE, ACCESS_READ_ONLY, ACCESS_HIDDEN };
 
@@ -32,6 +35,7 @@ struct access_rule {
     enum denial denial;
     bool is_reserved; /* The name is absent, and the command must not create it. */
     bool is_private;  /* It is writable, but on a tmpfs: nothing written there reaches the host. */
+    bool is_in_place; /* It is private, but with no mounts; see launcher/broker/private.c. */
     bool is_device;   /* It is a device of the host's that may be opened. */
     bool is_brokered; /* Landlock allows no write here. The broker performs or refuses each. */
     bool is_home;     /* It is in a lasting home, where only git's names are protected. */
@@ -105,6 +109,12 @@ struct mount_op {
 
 #define SYSLOG_PATH "/dev/log"
 
+/* The rights beneath a path, in the command's Landlock domain and in the broker's around it. */
+struct landlock_rule {
+    const char *path;
+    uint32_t command, broker;
+};
+
 enum socket_rule { SOCKETS_NO_UNIX, SOCKETS_PRIVATE_UNIX, SOCKETS_ALL_UNIX };
 
 /* A glob's components, ending in NULL, beneath a canonical directory. */
@@ -118,6 +128,7 @@ struct path_glob {
 struct broker_plan {
     bool is_used;
     bool guards_reads;      /* A hidden file lies in a writable tree. */
+    bool guards_listing;    /* With no mounts, Landlock cannot let some directory be listed. */
     bool guards_truncation; /* This kernel's Landlock does not. */
     unsigned search_depth;  /* A protected name that the host creates counts down to here. */
     ARRAY(struct path_glob) write_globs; /* These deny_write globs also cover new files. */
@@ -135,6 +146,7 @@ struct home_plan {
 };
 
 struct plan {
+    enum back_end back_end;
     ARRAY(struct access_rule) rules; /* They are in path_compare order, so the first is "/". */
     string_array pinned_paths;       /* See plan_is_pinned. They are in the same order. */
     ARRAY(struct mount_op) mounts;
@@ -153,6 +165,11 @@ struct plan {
     string_array unreserved_names;
     struct broker_plan broker;
     struct home_plan home;
+
+    /* BACK_END_LANDLOCK has these in place of mounts. */
+    ARRAY(struct landlock_rule) landlock_rules;
+    const char *scratch; /* This directory is created for the run, and removed afterwards. */
+    bool may_write_proc; /* A process may change its own settings there, such as its name. */
 
     const struct network_plan *network;
     enum socket_rule sockets;

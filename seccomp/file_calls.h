@@ -1,4 +1,4 @@
-/* The calls that name a file. The broker's filter is built from this table, and decodes by it. */
+/* The calls that the broker can get. Its filter is built from this table, and it decodes by it. */
 #pragma once
 
 #include <fcntl.h>
@@ -22,6 +22,30 @@ enum file_call_kind {
     CALL_UNLINK,
     CALL_RENAME,
     CALL_LINK,
+
+    /* The rest are trapped only where there are no namespaces. */
+    CALL_EXECUTE,
+    /* The value of each of these is the ID of a process. */
+    CALL_KILL, /* That may also be a process group, and the signal comes next. */
+    CALL_SIGNAL,
+    CALL_SET_OWNER, /* It is fcntl(F_SETOWN). */
+    CALL_PRIORITY,  /* The argument before it says what kind of ID it is. */
+    CALL_ON_PROCESS,
+    CALL_IPC, /* Its value is a System V key or ID. */
+    CALL_KIND_COUNT,
+};
+
+/* What a CALL_ATTRIBUTES changes. */
+enum attribute {
+    ATTRIBUTE_UNSUPPORTED, /* The broker only ever reports this call. */
+    ATTRIBUTE_MODE,
+    ATTRIBUTE_OWNER,
+    ATTRIBUTE_TIMESPEC,
+    ATTRIBUTE_TIMEVAL,
+    ATTRIBUTE_UTIMBUF,
+    ATTRIBUTE_XATTR,
+    ATTRIBUTE_NO_XATTR,
+    ATTRIBUTE_IOCTL,
 };
 
 /* Arguments are counted from 1, so that 0 says that the call has no such argument. */
@@ -35,7 +59,8 @@ struct file_call {
     struct path_arguments target; /* For rename and link, this is the new name. */
     struct path_arguments source;
     uint8_t flags, value;
-    bool path_is_optional; /* With a null path it acts on an open file, and is not trapped. */
+    bool path_is_optional; /* With a null path it acts on an open file. */
+    uint8_t attribute;
     uint16_t implied_flags;
 };
 

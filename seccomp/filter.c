@@ -30,9 +30,11 @@ static const struct named_filter {
     [FILTER_NAMESPACES] = {"namespaces", PROGRAM(namespaces)},
     [FILTER_NESTED_NAMESPACES] = {"namespaces", PROGRAM(nested_namespaces)},
     [FILTER_SHARED_GROUP] = {"process group", PROGRAM(shared_group)},
+    [FILTER_KNOWN_CALLS] = {"known calls", PROGRAM(known_calls)},
     [FILTER_BRIDGE] = {"bridge", PROGRAM(bridge)},
     [FILTER_TLS] = {"nsbox-tls", PROGRAM(tls)},
     [FILTER_BROKER] = {"broker", PROGRAM(broker)},
+    [FILTER_LANDLOCK_BROKER] = {"broker", PROGRAM(landlock_broker)},
 };
 
 /*
@@ -102,7 +104,7 @@ static uint32_t action_for(enum trap trap, unsigned traps)
 {
     const uint32_t absent = SECCOMP_RET_ERRNO | ENOSYS;
     if (trap & traps)
-        return trap == TRAP_LANDLOCK ? absent : SECCOMP_RET_USER_NOTIF;
+        return trap & (TRAP_LANDLOCK | TRAP_UNCHECKED_SIGNALS) ? absent : SECCOMP_RET_USER_NOTIF;
     return trap == TRAP_OPENAT2 && traps & TRAP_WRITES ? absent : SECCOMP_RET_ALLOW;
 }
 
@@ -110,12 +112,15 @@ static uint32_t action_for(enum trap trap, unsigned traps)
 int filter_install_traps(unsigned traps, struct error *error)
 {
     const unsigned long flags = SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    struct sock_filter code[COUNT_OF(FOR_TARGET(traps))];
-    memcpy(code, FOR_TARGET(traps), sizeof code);
-    for (struct sock_filter *at = code; at < code + COUNT_OF(code); at++)
+    struct sock_filter code[COUNT_OF(FOR_TARGET(landlock_traps))];
+    struct named_filter filter = {"broker's", PROGRAM(traps)};
+    if (traps & TRAP_NEIGHBOURS)
+        filter = (struct named_filter){filter.name, PROGRAM(landlock_traps)};
+    _Static_assert(sizeof code >= sizeof FOR_TARGET(traps), "either filter must fit");
+    filter.code = memcpy(code, filter.code, filter.length * sizeof *code);
+    for (struct sock_filter *at = code; at < code + filter.length; at++)
         if (at->code == (BPF_RET | BPF_K) && (at->k & SECCOMP_RET_ACTION_FULL) == SECCOMP_RET_TRACE)
             at->k = action_for(at->k & SECCOMP_RET_DATA, traps);
-    const struct named_filter filter = {"broker's", code, COUNT_OF(code)};
     int listener = install(&filter, flags | WAIT_KILLABLE_RECV | RESTART_BEFORE_RECV, error);
     if (listener < 0 && errno == EINVAL)
         listener = install(&filter, flags | WAIT_KILLABLE_RECV, error);

@@ -15,9 +15,11 @@ enum filter {
     FILTER_NAMESPACES,
     FILTER_NESTED_NAMESPACES, /* It replaces that if user namespaces are allowed. */
     FILTER_SHARED_GROUP,      /* It refuses kill(0) where Landlock cannot scope signals. */
+    FILTER_KNOWN_CALLS,       /* It is the command's allow list where there are no namespaces. */
     FILTER_BRIDGE,            /* It is the allow list of the network bridge. */
     FILTER_TLS,               /* It is the allow list of nsbox-tls. */
     FILTER_BROKER,            /* It is the allow list of the broker. */
+    FILTER_LANDLOCK_BROKER,   /* It replaces that where there are no namespaces. */
 };
 
 /* The groups of calls that the broker's listener can get. Each that is not asked for passes. */
@@ -31,6 +33,13 @@ enum trap {
     TRAP_UNIX_SOCKET = 1 << 6, /* This is socket(2) for AF_UNIX. */
     TRAP_UNIX_CONNECT =
         1 << 7, /* This is connect(2), unless the address has the length of an IP one. */
+
+    /* TRAP_NEIGHBOURS selects the filter for a launch with no namespaces, which alone has these. */
+    TRAP_NEIGHBOURS = 1 << 8, /* These change another process, or use System V IPC. */
+    TRAP_LISTING = 1 << 9,    /* These open a directory. */
+    TRAP_SIGNALS = 1 << 10,
+    TRAP_UNCHECKED_SIGNALS = 1 << 11, /* These get ENOSYS, since the broker cannot check them. */
+    TRAP_SOCKETS = 1 << 12,
 };
 
 /*

@@ -16,6 +16,12 @@
  *   perform.c   making the call
  *   refusals.c  reports
  *
+ * With no namespaces it also does the work of the mounts and of the PID and IPC namespaces:
+ *
+ *   attributes.c  modes, owners, times and the like
+ *   private.c     tmpfs directories, terminals and /proc
+ *   neighbours.c  other processes, and System V IPC
+ *
  * The same process serves the reports of a run that has placeholders. It then decides nothing.
  */
 #pragma once
@@ -52,14 +58,18 @@ struct broker {
 
     const struct loop *loop;
     struct watch listener, channel;
-    pid_t pid; /* It is 0 until the command's first trapped call. */
+    pid_t pid; /* With namespaces, it is 0 until the command's first trapped call. */
     struct error failure;
 };
 
 /* Fails with the reason if this host cannot run the broker. */
 int broker_check_host(struct error *error);
+/* Does the same for a launch with no namespaces. */
+int broker_check_bare_host(struct error *error);
 /* Returns the `enum trap` flags for the command's filter, or 0. Call broker_check next. */
 unsigned broker_open(struct broker *broker);
+/* For a launch with no namespaces: starts the broker, and init as its child. Returns init's PID. */
+pid_t broker_spawn(struct broker *broker, struct sandbox *sandbox, struct error *error);
 /* Takes over the filter's listener, which may be -1. */
 int broker_watch(struct broker *broker, const struct loop *loop, int listener, struct error *error);
 /* Fails once the broker has died. The sandbox must then be stopped. */

@@ -56,22 +56,26 @@ struct outcome outcome_fd(int fd)
     return fd < 0 ? outcome_error(errno) : (struct outcome){OUTCOME_RETURN_FD, 0, fd, NULL};
 }
 
+struct outcome outcome_number(int number)
+{
+    return number < 0 ? outcome_error(errno) : (struct outcome){OUTCOME_NUMBER, 0, number, NULL};
+}
+
 static struct outcome leave_to_kernel(const struct call *call, int otherwise)
 {
     return call->may_continue ? (struct outcome){OUTCOME_CONTINUE, 0, -1, NULL}
                               : outcome_error(otherwise);
 }
 
-static bool is_32_bit(const struct seccomp_data *data)
+bool call_is_32_bit(const struct seccomp_data *data)
 {
     return !(data->arch & __AUDIT_ARCH_64BIT);
 }
 
-/* Positions count from 1. Position 0 is an argument that the call lacks, and reads as 0. */
-static uint64_t argument(const struct seccomp_data *data, unsigned position)
+uint64_t call_argument(const struct seccomp_data *data, unsigned position)
 {
     uint64_t value = position && position <= COUNT_OF(data->args) ? data->args[position - 1] : 0;
-    return is_32_bit(data) ? (uint32_t)value : value;
+    return call_is_32_bit(data) ? (uint32_t)value : value;
 }
 
 static unsigned open_use(unsigned flags)
@@ -99,6 +103,8 @@ static unsigned target_use(const struct call *call)
         return USE_FOLLOW | USE_CONTENT | USE_NOT_DIRECTORY;
     case CALL_ATTRIBUTES:
         return USE_INODE | (call->flags & AT_SYMLINK_NOFOLLOW ? 0 : USE_FOLLOW);
+    case CALL_EXECUTE:
+        return USE_READ | (call->flags & AT_SYMLINK_NOFOLLOW ? 0 : USE_FOLLOW);
     case CALL_MKDIR:
         return USE_CREATE;
     case CALL_UNLINK:
@@ -121,10 +127,12 @@ static unsigned source_use(const struct call *call)
 static int read_path(struct call *call, const struct seccomp_data *data,
                      struct path_arguments where, struct lookup *lookup)
 {
+    uint64_t address = call_argument(data, where.path);
+    bool takes_empty =
+        call->kind == CALL_ATTRIBUTES || call->kind == CALL_EXECUTE || lookup->use & USE_LINK;
     bool may_be_empty =
-        call->flags & AT_EMPTY_PATH && (call->kind == CALL_ATTRIBUTES || lookup->use & USE_LINK);
-    uint64_t address = argument(data, where.path);
-    lookup->start = where.directory ? (int)argument(data, where.directory) : AT_FDCWD;
+        (call->flags & AT_EMPTY_PATH && takes_empty) || (call->type->path_is_optional && !address);
+    lookup->start = where.directory ? (int)call_argument(data, where.directory) : AT_FDCWD;
     lookup->text[0] = '\0';
     bool may_be_null = may_be_empty && call->kind == CALL_ATTRIBUTES;
     if ((address || !may_be_null) && task_read_string(&call->task, address, lookup->text) < 0)
@@ -137,10 +145,10 @@ static int read_open_how(struct call *call, const struct seccomp_data *data)
 {
     struct open_how how;
     char bytes[MAX_HOW_SIZE];
-    uint64_t size = argument(data, call->type->flags + 1U);
+    uint64_t size = call_argument(data, call->type->flags + 1U);
     if (size < sizeof how || size > sizeof bytes)
         return size < sizeof how ? EINVAL : E2BIG;
-    if (task_read(&call->task, argument(data, call->type->flags), bytes, size) < 0)
+    if (task_read(&call->task, call_argument(data, call->type->flags), bytes, size) < 0)
         return errno;
     SCOPED_FD probe = (int)syscall(SYS_openat2, -1, "", bytes, size);
     if (probe < 0 && errno != ENOENT)
@@ -159,10 +167,11 @@ static int read_open_how(struct call *call, const struct seccomp_data *data)
 static int read_socket_address(struct call *call, const struct seccomp_data *data)
 {
     struct sockaddr_un address = {0};
-    size_t length = (uint32_t)argument(data, call->type->target.path + 1U);
+    size_t length = (uint32_t)call_argument(data, call->type->target.path + 1U);
     if (length > sizeof address)
         return NOT_OURS;
-    if (task_read(&call->task, argument(data, call->type->target.path), &address, length) < 0 ||
+    if (task_read(&call->task, call_argument(data, call->type->target.path), &address, length) <
+            0 ||
         address.sun_family != AF_UNIX || !address.sun_path[0])
         return NOT_OURS;
     call->target.start = AT_FDCWD;
@@ -173,7 +182,7 @@ static int read_socket_address(struct call *call, const struct seccomp_data *dat
 /* A 32-bit truncate has a signed length, and truncate64 has it in two halves. */
 static uint64_t length_of(const struct call *call, const struct seccomp_data *data)
 {
-    if (!is_32_bit(data))
+    if (!call_is_32_bit(data))
         return call->values[0];
     if (strcmp(call->type->name, "truncate64") == 0)
         return call->values[0] | call->values[1] << 32;
@@ -185,6 +194,11 @@ static bool is_safe_to_continue(const struct call *call)
     const struct broker_plan *plan = &call->task.server->plan->broker;
     bool opens_read_only = call->kind == CALL_OPEN && !(call->flags & (O_ACCMODE | O_PATH));
     bool only_truncates = call->kind == CALL_TRUNCATE || (opens_read_only && call->flags & O_TRUNC);
+    /* Landlock checks neither attributes nor an open with access mode 3, which serves for ioctl. */
+    bool is_unchecked = call->kind == CALL_ATTRIBUTES || call->kind == CALL_EXECUTE ||
+                        (call->kind == CALL_OPEN && (call->flags & (O_ACCMODE | O_PATH)) == 3);
+    if (call->task.server->init && is_unchecked)
+        return false;
     return !(plan->guards_reads && opens_read_only) && !(plan->guards_truncation && only_truncates);
 }
 
@@ -223,12 +237,12 @@ static int decode(struct call *call, const struct seccomp_data *data)
 {
     const struct file_call *type = call->type;
     call->kind = type->kind;
-    call->flags = (unsigned)argument(data, type->flags) | type->implied_flags;
-    call->values[0] = argument(data, type->value);
-    call->values[1] = argument(data, type->value + 1U);
+    call->flags = (unsigned)call_argument(data, type->flags) | type->implied_flags;
+    call->values[0] = call_argument(data, type->value);
+    call->values[1] = call_argument(data, type->value + 1U);
     call->target.resolve = 0;
-    call->has_small_offsets =
-        is_32_bit(data) && type->kind == CALL_OPEN && type->flags && !(call->flags & LARGEFILE_32);
+    call->has_small_offsets = call_is_32_bit(data) && type->kind == CALL_OPEN && type->flags &&
+                              !(call->flags & LARGEFILE_32);
     call->may_continue = is_safe_to_continue(call);
     int error = type->kind == CALL_OPEN_HOW ? read_open_how(call, data) : 0;
     if (error)
@@ -373,6 +387,59 @@ static struct outcome judge_brokered_call(struct call *call)
     return outcome;
 }
 
+static bool is_device(const struct lookup *lookup)
+{
+    return S_ISCHR(lookup_type(lookup)) || S_ISBLK(lookup_type(lookup));
+}
+
+/* A file in TMPDIR is written unchecked, so it must not get a name in a tree that has rules. */
+static bool crosses_trees(const struct lookup *from, const struct lookup *to)
+{
+    if (from->rule->is_private || to->rule->is_private)
+        return from->rule != to->rule;
+    return from->rule->is_brokered != to->rule->is_brokered;
+}
+
+/* No broker can make an execve(2), so Landlock alone stands behind this verdict. */
+static struct outcome judge_execution(struct call *call)
+{
+    bool has_name = call->target.exists && call->target.status.stx_nlink;
+    int error = has_name ? rules_check_path(call->task.server, &call->target).error : 0;
+    return error ? outcome_error(error) : (struct outcome){.kind = OUTCOME_CONTINUE};
+}
+
+/* With no mounts behind it, the broker gives every refusal, and performs only what is allowed. */
+static struct outcome judge_without_mounts(struct call *call)
+{
+    struct lookup *target = &call->target;
+    struct verdict verdicts[2] = {{0}};
+    struct outcome outcome;
+    if (call->kind == CALL_ATTRIBUTES)
+        return attributes_change(call);
+    if (call->kind == CALL_EXECUTE)
+        return judge_execution(call);
+    if (call->source.use && call->source.exists && crosses_trees(&call->source, target) &&
+        target->rule->access == ACCESS_WRITABLE)
+        return outcome_error(EXDEV);
+    if (private_open(call, &outcome))
+        return outcome;
+    /* Landlock has rules for the usual devices, and for the caller's terminal. */
+    if (is_device(target) && target->use & (USE_READ | USE_CONTENT) && !target->rule->is_device &&
+        !(target->inherited_access & S_IRUSR && !(target->use & USE_CONTENT)))
+        return leave_to_kernel(call, EACCES);
+    if (is_brokered(target) || is_brokered(&call->source))
+        return judge_brokered_call(call);
+    if (target->inherited_access & S_IWUSR && call->may_continue)
+        return leave_to_kernel(call, 0);
+    check_paths(call, verdicts);
+    if (verdicts[0].error || verdicts[1].error)
+        return refuse(call, verdicts, true);
+    bool lists = S_ISDIR(lookup_type(target)) && target->use & USE_READ;
+    if ((call->may_continue && !lists) || !task_is_waiting(&call->task))
+        return leave_to_kernel(call, ESRCH);
+    return target->is_foreign && target->use & USE_ANY_WRITE ? outcome_error(EROFS) : perform(call);
+}
+
 static bool is_dot(const struct lookup *lookup)
 {
     return lookup->use && lookup->parent >= 0 && strcmp(lookup->leaf, ".") == 0;
@@ -394,13 +461,15 @@ static struct outcome judge(struct call *call, int error)
     if (error)
         return outcome_error(error);
     /* The kernel has its own error for each way to create, remove or rename "." and "..". */
-    bool is_about_names =
-        call->kind != CALL_OPEN && call->kind != CALL_TRUNCATE && call->kind != CALL_ATTRIBUTES;
+    bool is_about_names = call->kind != CALL_OPEN && call->kind != CALL_TRUNCATE &&
+                          call->kind != CALL_ATTRIBUTES && call->kind != CALL_EXECUTE;
     if (is_about_names &&
         (is_dot(&call->target) || (call->kind == CALL_RENAME && is_dot(&call->source))))
         return leave_to_kernel(call, EINVAL);
     if (call->source.use && call->source.is_foreign)
         return leave_to_kernel(call, EXDEV);
+    if (call->task.server->init)
+        return judge_without_mounts(call);
     bool is_ours =
         call->kind != CALL_ATTRIBUTES && (is_brokered(&call->target) || is_brokered(&call->source));
     return is_ours ? judge_brokered_call(call) : judge_other_call(call);
@@ -449,7 +518,7 @@ static struct outcome attempt(struct call *call)
 static struct outcome answer_socket_call(struct call *call, const struct seccomp_data *data)
 {
     const struct server *server = call->task.server;
-    int value = (int)argument(data, call->type->value);
+    int value = (int)call_argument(data, call->type->value);
     if (call->type->kind == CALL_SOCKET) {
         call->flags = value & SOCK_CLOEXEC ? O_CLOEXEC : 0;
         return (value & ~(SOCK_CLOEXEC | SOCK_NONBLOCK)) == SOCK_DGRAM
@@ -464,8 +533,17 @@ static struct outcome answer_socket_call(struct call *call, const struct seccomp
 static struct outcome decide(struct call *call, const struct seccomp_data *data)
 {
     static atomic_flag has_warned = ATOMIC_FLAG_INIT;
-    call->type = file_call_find(data->nr, is_32_bit(data));
+    call->type = file_call_find(data->nr, call_is_32_bit(data));
     call->is_exclusive = false;
+    call->data = data;
+    if (call->task.server->init) {
+        struct outcome outcome = outcome_error(call->type ? EPERM : ENOSYS);
+        if (!call->type || call->type->kind == CALL_SOCKET ||
+            attributes_answer_early(call, &outcome))
+            return outcome;
+        if (call->type->kind > CALL_EXECUTE)
+            return neighbours_answer(call);
+    }
     if (!call->type) /* It is a bind through socketcall(2), which Landlock judges. */
         return (struct outcome){.kind = OUTCOME_CONTINUE};
     if (call->type->kind == CALL_SOCKET || call->type->kind == CALL_CONNECT)
@@ -510,6 +588,8 @@ void call_answer(struct call *call, const struct seccomp_notif *notification)
         task_continue(&call->task);
     else if (outcome.kind == OUTCOME_RETURN_FD)
         task_return_fd(&call->task, &outcome.fd, (int)call->flags, must_close_first(call));
+    else if (outcome.kind == OUTCOME_NUMBER)
+        task_return_number(&call->task, outcome.fd);
     else
         task_return(&call->task, outcome.error);
     if (outcome.draft)

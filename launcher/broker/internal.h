@@ -18,6 +18,11 @@ struct unmasked_tree {
     int fd;
 };
 
+struct ipc_object {
+    const struct family *family;
+    int key, id;
+};
+
 /* The state of the broker's process, which all of its threads share. */
 struct server {
     const struct plan *plan;
@@ -25,6 +30,7 @@ struct server {
     int listener, channel;
     int proc;             /* This is the host's /proc, in which a notification's pid is valid. */
     int log, unconnected; /* See answer_socket_call in calls.c. */
+    pid_t init; /* It is 0 if the sandbox has namespaces. Otherwise init is the broker's child. */
     bool reports;
     atomic_bool needs_capability; /* Yama has refused to let a task's memory be read without it. */
     atomic_int idle_threads;
@@ -42,16 +48,21 @@ struct server {
     int has_blocked_calls;  /* This eventfd wakes the main thread. */
     void *made_files;       /* See rules.c. */
     atomic_bool *is_lapsed; /* There is one for each access rule. */
+    string_array entries;   /* These two belong to private.c. */
+    int_array terminals;
+    ARRAY(struct ipc_object) ipc_objects;
 
     struct git_guard *git;
     int lease_breaks; /* This is a signalfd for SIGIO; see git/drafts.c. */
 };
 
-enum broker_message { BROKER_REFUSED, BROKER_WARNING, BROKER_FAILED };
+enum broker_message { BROKER_REFUSED, BROKER_WARNING, BROKER_FAILED, BROKER_FIRST_CALL };
 
 /* server.c: confines the process, and answers `first` and all later calls. */
 _Noreturn void server_main(const struct broker *broker, int channel,
                            const struct seccomp_notif *first);
+/* Does the same with no namespaces. It starts init, and gets the first call from the channel. */
+_Noreturn void server_spawn(const struct broker *broker, int channel, struct sandbox *sandbox);
 
 /* ---- task.c: the thread that waits in a call. Failure is -1 and errno. ---- */
 
@@ -69,8 +80,9 @@ int receive_once(int listener, struct seccomp_notif *notification);
 bool receive_notification(int listener, struct seccomp_notif *notification);
 /* Whether the task has waited all along. If not, its tid may by now belong to another. */
 bool task_is_waiting(const struct task *task);
-/* These three end the call. `error` is an errno, or 0. */
+/* These end the call. `error` is an errno, or 0. */
 void task_return(const struct task *task, int error);
+void task_return_number(const struct task *task, int number);
 void task_continue(const struct task *task);
 void task_return_fd(const struct task *task, int *fd, int open_flags, bool closes_first);
 /* Puts a copy of `fd` in the place of the task's descriptor `number`, to be closed on exec. */
@@ -162,6 +174,7 @@ bool directory_may_ignore_case(int directory);
 
 struct call {
     struct task task;
+    const struct seccomp_data *data;
     const struct file_call *type;
     enum file_call_kind kind; /* It is never CALL_OPEN_HOW. */
     unsigned flags;           /* O_, AT_ or RENAME_ flags, according to `kind` */
@@ -183,6 +196,7 @@ struct call {
 enum outcome_kind {
     OUTCOME_RETURN,    /* The call returns `error`, which may be 0. */
     OUTCOME_RETURN_FD, /* It returns `fd`. */
+    OUTCOME_NUMBER,    /* It returns the number in `fd`, which is no descriptor. */
     OUTCOME_CONTINUE,  /* The kernel makes the call, under the command's Landlock domain. */
     OUTCOME_REOPEN,    /* `fd` is to be opened with no lock held, since that may block. */
     OUTCOME_RETRY,     /* The files changed since the lookup, or the call needs to be exclusive. */
@@ -199,6 +213,10 @@ struct outcome outcome_error(int error);
 /* Turns a system call's result and errno into an outcome. */
 struct outcome outcome_of(int result);
 struct outcome outcome_fd(int fd);
+struct outcome outcome_number(int number);
+bool call_is_32_bit(const struct seccomp_data *data);
+/* Positions count from 1. Position 0 is an argument that the call lacks, and reads as 0. */
+uint64_t call_argument(const struct seccomp_data *data, unsigned position);
 
 /* ---- rules.c: what the access rules say of a call ---- */
 
@@ -214,6 +232,8 @@ struct file_id {
 };
 
 struct file_id file_id_of(const struct statx *status);
+/* Whether the command has made this protected name, or this entry of a tmpfs directory. */
+bool rules_made_here(struct server *server, const struct statx *status);
 struct verdict rules_check_path(struct server *server, const struct lookup *lookup);
 /* These two ask the access rules alone, and the globs alone. `directory` is the path's parent. */
 bool rules_allow_writing(const struct server *server, const char *path);
@@ -253,6 +273,26 @@ void git_finish(struct server *server);
 /* Publishes each draft that the command has closed. The caller of these two holds no lock. */
 void drafts_publish(struct server *server);
 void draft_await_close(struct server *server, struct draft *draft);
+
+/* ---- attributes.c, private.c and neighbours.c: only where there are no namespaces ---- */
+
+/* Answers an ioctl that needs no lookup, and returns whether it has. */
+bool attributes_answer_early(struct call *call, struct outcome *outcome);
+/* Judges a CALL_ATTRIBUTES that has been looked up, and makes it. */
+struct outcome attributes_change(struct call *call);
+
+/* These take a path whose rule has `is_in_place`. An entry lies directly in that rule's path. */
+struct verdict private_check(struct server *server, const struct lookup *lookup);
+bool private_is_entry(const struct lookup *lookup);
+void private_note_entry(struct server *server, const char *path);
+/* Opens a terminal or a file in /proc that is the command's own. Returns false for any other. */
+bool private_open(struct call *call, struct outcome *outcome);
+bool terminal_is_own(struct server *server, const struct lookup *lookup);
+
+struct outcome neighbours_answer(struct call *call);
+/* These two remove what the command has made. Call them once the sandbox is empty. */
+void private_finish(struct server *server);
+void neighbours_finish(struct server *server);
 
 /* ---- refusals.c: reports ---- */
 

@@ -87,8 +87,9 @@ static void add_name(char path[LONG_PATH], const char *name)
 /*
  * Where the host's /proc is in view, the command can name the broker's directory in it. procfs lets
  * a process open all of its own files, so the broker would hand over its memory and descriptors.
+ * With no namespaces, Landlock lets it open init's too.
  */
-static bool is_brokers_own(int directory, const char *path)
+static bool is_brokers_own(const struct server *server, int directory, const char *path)
 {
     char probe[LONG_PATH + 16];
     for (const char *name = path; *name++ == '/'; name += strcspn(name, "/")) {
@@ -99,7 +100,7 @@ static bool is_brokers_own(int directory, const char *path)
             return false;
         (void)snprintf(probe, sizeof probe, "%.*sself/task/%.*s", (int)(name - path), path, length,
                        name);
-        if (access(probe, F_OK) == 0)
+        if (access(probe, F_OK) == 0 || (server->init && strtol(name, NULL, 10) == server->init))
             return true;
     }
     return false;
@@ -124,7 +125,7 @@ static int name_directory(const struct server *server, int directory, struct loo
         return ENOTDIR;
     if (lookup->is_deep)
         add_name(lookup->path, "...");
-    return is_brokers_own(directory, lookup->path) ? EACCES : 0;
+    return is_brokers_own(server, directory, lookup->path) ? EACCES : 0;
 }
 
 static void find_rule(const struct server *server, struct lookup *lookup)
@@ -261,13 +262,13 @@ static int follow_self(struct walk *walk, bool is_thread)
 }
 
 /* Tries to find a file that was reached through a descriptor under its own name. */
-static bool find_by_name(struct lookup *lookup)
+static bool find_by_name(const struct server *server, struct lookup *lookup)
 {
     struct statx named;
     const char *name = path_last_name(lookup->path);
     SCOPED_FD parent = open_parent(lookup->path);
     if (parent < 0 || examine(parent, name, &named) < 0 ||
-        !is_same_inode(&named, &lookup->status) || is_brokers_own(parent, lookup->path))
+        !is_same_inode(&named, &lookup->status) || is_brokers_own(server, parent, lookup->path))
         return false;
     (void)snprintf(lookup->leaf, sizeof lookup->leaf, "%s", name);
     lookup->parent = take_fd(&parent);
@@ -286,12 +287,12 @@ static int finish_at_file(const struct server *server, struct lookup *lookup, in
     if (lookup->path[0] != '/') { /* It is a pipe or a socket. */
         (void)snprintf(lookup->path, sizeof lookup->path, "/dev/fd");
         lookup->is_foreign = true;
-    } else if (!find_by_name(lookup)) {
+    } else if (!find_by_name(server, lookup)) {
         bool is_deleted = length > mark && strcmp(lookup->path + length - mark, DELETED) == 0;
         if (is_deleted)
             lookup->path[length - mark] = '\0';
         lookup->is_foreign = !is_deleted;
-        if (is_brokers_own(lookup->file, lookup->path))
+        if (is_brokers_own(server, lookup->file, lookup->path))
             return EACCES;
     }
     find_rule(server, lookup);

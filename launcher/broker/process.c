@@ -31,22 +31,30 @@ static int check_proc(struct error *error)
     return 0;
 }
 
-static int check_yama(struct error *error)
+static int check_yama(char first_too_strict, struct error *error)
 {
     char scope = '0';
     SCOPED_FD fd = open("/proc/sys/kernel/yama/ptrace_scope", O_RDONLY | O_CLOEXEC);
-    if (fd >= 0 && read(fd, &scope, 1) == 1 && scope == '3')
-        return fail(error, "kernel.yama.ptrace_scope = 3 forbids reading a call's arguments");
+    if (fd >= 0 && read(fd, &scope, 1) == 1 && scope >= first_too_strict)
+        return fail(error, "kernel.yama.ptrace_scope = %c forbids reading a call's arguments",
+                    scope);
+    return 0;
+}
+
+static int check_reading(struct error *error)
+{
+    char byte = 0;
+    const struct iovec place = {&byte, sizeof byte};
+    if (process_vm_readv(getpid(), &place, 1, &place, 1, 0) < 0)
+        return fail_errno(error, "process_vm_readv");
     return 0;
 }
 
 /* Only a seccomp filter answers these calls before the kernel has looked at their arguments. */
 static int check_calls(struct error *error)
 {
-    char byte = 0;
-    const struct iovec place = {&byte, sizeof byte};
-    if (process_vm_readv(getpid(), &place, 1, &place, 1, 0) < 0)
-        return fail_errno(error, "process_vm_readv");
+    if (check_reading(error) < 0)
+        return -1;
     if (setns(-1, 0) < 0 && errno != EBADF)
         return fail_errno(error, "setns");
     if (chroot("") < 0 && errno != ENOENT)
@@ -83,19 +91,32 @@ static int check_under_filter(struct error *error)
 
 static int check_listening(struct error *error)
 {
-    if (check_proc(error) < 0 || check_yama(error) < 0)
+    if (check_proc(error) < 0 || check_yama('3', error) < 0)
         return -1;
     return prctl(PR_GET_SECCOMP) == 0 ? 0 : check_under_filter(error);
 }
 
-int broker_check_host(struct error *error)
+static int check_landlock(struct error *error)
 {
     int abi = landlock_query_abi(error);
     if (abi < 0)
         return -1;
     if (abi < LANDLOCK_ABI_REFER)
         return fail(error, "the broker needs Landlock ABI 2, which came with Linux 5.19");
-    return check_listening(error);
+    return 0;
+}
+
+int broker_check_host(struct error *error)
+{
+    return check_landlock(error) < 0 ? -1 : check_listening(error);
+}
+
+/* There is nothing to fall back on, so the launch itself finds out whether it gets a listener. */
+int broker_check_bare_host(struct error *error)
+{
+    if (check_landlock(error) < 0 || check_proc(error) < 0 || check_yama('2', error) < 0)
+        return -1;
+    return check_reading(error);
 }
 
 /* ---- One run ---- */
@@ -109,6 +130,43 @@ static unsigned traps_for(const struct plan *plan)
            (broker->is_used && plan->sockets != SOCKETS_NO_UNIX ? TRAP_BIND : 0) |
            (broker->guards_reads ? TRAP_READS : 0) |
            (broker->guards_reads || broker->guards_truncation ? 0 : TRAP_OPENAT2);
+}
+
+static unsigned traps_without_namespaces(const struct plan *plan, int landlock_abi)
+{
+    const struct broker_plan *broker = &plan->broker;
+    return (traps_for(plan) & ~(unsigned)TRAP_OPENAT2) | TRAP_ATTRIBUTES | TRAP_NEIGHBOURS |
+           (broker->guards_listing || broker->guards_reads ? TRAP_LISTING : 0) |
+           (landlock_abi < LANDLOCK_ABI_SCOPES ? TRAP_SIGNALS | TRAP_UNCHECKED_SIGNALS : 0) |
+           (plan->network->mode == NETWORK_HOST ? 0 : TRAP_SOCKETS);
+}
+
+static pid_t await_init(int channel, struct error *error)
+{
+    struct message message;
+    if (message_receive(channel, &message, NULL, 0) < 0)
+        return fail_errno(error, "lost contact with init");
+    return message.type == MESSAGE_FORKED ? message.value : message_to_error(&message, error);
+}
+
+pid_t broker_spawn(struct broker *broker, struct sandbox *sandbox, struct error *error)
+{
+    int to_broker[2], to_init[2];
+    if (message_channel(to_broker) < 0 || message_channel(to_init) < 0)
+        return fail_errno(error, "cannot make a channel to the broker");
+    sandbox->traps = traps_without_namespaces(broker->plan, sandbox->landlock_abi);
+    pid_t pid = fork();
+    close_fd(&to_broker[pid == 0 ? 0 : 1]);
+    close_fd(&to_init[pid == 0 ? 0 : 1]);
+    sandbox->channel = to_init[pid == 0 ? 1 : 0];
+    if (pid == 0)
+        server_spawn(broker, to_broker[1], sandbox);
+    if (pid < 0)
+        return fail_errno(error, "cannot start the broker");
+    broker->pid = pid;
+    broker->channel.fd = to_broker[0];
+    close_fd(&broker->audit->channel[0]);
+    return await_init(sandbox->channel, error);
 }
 
 unsigned broker_open(struct broker *broker)
@@ -147,6 +205,11 @@ static void release(struct broker *broker)
 static int start(struct broker *broker, const struct seccomp_notif *first)
 {
     int ends[2];
+    if (broker->pid)
+        return message_send_fd(broker->channel.fd, BROKER_FIRST_CALL, 0, broker->listener.fd) < 0
+                   ? -1
+                   : message_send_payload(broker->channel.fd, BROKER_FIRST_CALL, 0, first,
+                                          sizeof *first);
     if (message_channel(ends) < 0)
         return -1;
     SCOPED_FD brokers_end = ends[1];
@@ -214,7 +277,8 @@ int broker_watch(struct broker *broker, const struct loop *loop, int listener, s
     broker->loop = loop;
     broker->listener = (struct watch){.fd = listener, .ready = on_first_call};
     broker->channel.ready = on_message;
-    if (listener >= 0 && loop_watch(loop, &broker->listener, EPOLLIN) < 0)
+    if ((listener >= 0 && loop_watch(loop, &broker->listener, EPOLLIN) < 0) ||
+        (broker->pid && loop_watch(loop, &broker->channel, EPOLLIN) < 0))
         return fail_errno(error, "cannot watch the seccomp listener");
     return 0;
 }
@@ -238,4 +302,5 @@ void broker_finish(struct broker *broker)
     while (receive_message(broker))
         continue;
     process_wait(broker->pid);
+    broker->pid = 0;
 }

@@ -36,7 +36,7 @@ struct file_id file_id_of(const struct statx *status)
                             (uint64_t)birth.tv_sec * 1000000000 + birth.tv_nsec};
 }
 
-static bool was_made_here(struct server *server, const struct statx *status)
+bool rules_made_here(struct server *server, const struct statx *status)
 {
     struct file_id id = file_id_of(status);
     pthread_mutex_lock(&server->lock);
@@ -85,7 +85,7 @@ static bool is_hosts_new_file(struct server *server, const char *path, size_t le
     struct timespec start = server->audit->start;
     bool is_new =
         birth.tv_sec != start.tv_sec ? birth.tv_sec > start.tv_sec : birth.tv_nsec >= start.tv_nsec;
-    return is_new && !was_made_here(server, &status);
+    return is_new && !rules_made_here(server, &status);
 }
 
 /* Looks where the scan would have looked, had the name been there at the launch. */
@@ -168,8 +168,9 @@ static struct verdict check_copy(const struct plan *plan, const char *path)
 
 static struct verdict check_reading(const struct server *server, const struct lookup *lookup)
 {
-    if (!server->plan->broker.guards_reads || S_ISDIR(lookup_type(lookup)) ||
-        lookup->inherited_access & S_IRUSR)
+    bool has_no_mask = server->init && strcmp(lookup->path, "/dev") != 0;
+    if (lookup->inherited_access & S_IRUSR ||
+        (!has_no_mask && (!server->plan->broker.guards_reads || S_ISDIR(lookup_type(lookup)))))
         return allowed;
     if (lookup->rule->access == ACCESS_HIDDEN)
         return (struct verdict){EACCES, lookup->rule->origin};
@@ -259,6 +260,9 @@ static struct verdict check_writing(struct server *server, const struct lookup *
 
 struct verdict rules_check_path(struct server *server, const struct lookup *lookup)
 {
+    struct verdict verdict = lookup->rule->is_in_place ? private_check(server, lookup) : allowed;
+    if (verdict.error)
+        return verdict;
     if (lookup->use & USE_ANY_WRITE)
         return check_writing(server, lookup);
     return check_reading(server, lookup);
@@ -404,6 +408,10 @@ void rules_note_success(struct server *server, const struct call *call)
             if (rule->denial == DENIAL_NESTED && is_gits_own(rule->path) &&
                 strcmp(rule->path, gone->path) != 0)
                 server->is_lapsed[rule - plan->rules.items] = true;
-    if (call->target.use & USE_CREATE && rules_is_protected_name(call->target.path))
+    if (!(call->target.use & USE_CREATE))
+        return;
+    if (private_is_entry(&call->target))
+        private_note_entry(server, call->target.path);
+    if (private_is_entry(&call->target) || rules_is_protected_name(call->target.path))
         note_made(server, &call->target);
 }

@@ -5,12 +5,15 @@
  * enters the user namespace and changes its root to the sandbox's, so it sees the same mounts and
  * masks as the command, and can write only where they allow. It stays out of the sandbox's mount
  * namespace, because the kernel would there refuse to rename a new config over its mask.
+ *
+ * With no namespaces it is init's parent instead; see launcher/sandbox/landlock.c.
  */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -40,6 +43,7 @@ enum {
 struct setup {
     struct server *server;
     const struct broker *broker;
+    struct seccomp_notif first;
 };
 
 static void ignore_signal(int number)
@@ -79,10 +83,8 @@ static int detach(struct setup *setup, struct error *error)
     sigemptyset(&lease_break);
     sigaddset(&lease_break, SIGIO);
     server->lease_breaks = signalfd(-1, &lease_break, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (server->proc < 0 || server->has_blocked_calls < 0 || server->lease_breaks < 0 ||
-        git_start(server) < 0)
+    if (server->proc < 0 || server->has_blocked_calls < 0 || server->lease_breaks < 0)
         return fail_errno(error, "cannot prepare the broker");
-    (void)syscall(SYS_ioctl, server->listener, NOTIF_SET_FLAGS, SYNC_WAKE_UP);
     return 0;
 }
 
@@ -177,9 +179,41 @@ static int confine(struct setup *setup, struct error *error)
     return filter_install(FILTER_BROKER, error);
 }
 
-static int (*const stages[])(struct setup *setup, struct error *error) = {
-    shorten_time_slice,      join_cgroup,          detach,     enter_namespaces,
-    make_unconnected_socket, clone_unmasked_trees, enter_root, confine,
+/* The supervisor sends it. If the channel closes instead, the run is over. */
+static int await_first_call(struct setup *setup, struct error *error)
+{
+    struct server *server = setup->server;
+    struct message message;
+    if (message_receive(server->channel, &message, &server->listener, 1) < 0 ||
+        message_receive(server->channel, &message, NULL, 0) < 0)
+        return fail_errno(error, "the broker got no call");
+    memcpy(&setup->first, message.payload, sizeof setup->first);
+    return 0;
+}
+
+static int confine_without_namespaces(struct setup *setup, struct error *error)
+{
+    (void)setup;
+    return filter_install(FILTER_LANDLOCK_BROKER, error);
+}
+
+typedef int stage(struct setup *setup, struct error *error);
+
+static stage *const stages[] = {
+    shorten_time_slice,
+    join_cgroup,
+    detach,
+    enter_namespaces,
+    make_unconnected_socket,
+    clone_unmasked_trees,
+    enter_root,
+    confine,
+    NULL,
+};
+
+/* These follow the stages in launcher/sandbox/landlock.c. */
+static stage *const stages_without_namespaces[] = {
+    join_cgroup, detach, await_first_call, shorten_time_slice, confine_without_namespaces, NULL,
 };
 
 /* ---- Threads ---- */
@@ -270,26 +304,26 @@ static void finish(struct server *server)
     git_finish(server);
 }
 
-static int serve(struct setup *setup, const struct seccomp_notif *first, struct error *error)
+static int serve(struct setup *setup, stage *const *next, struct error *error)
 {
     struct server *server = setup->server;
-    for (size_t i = 0; i < COUNT_OF(stages); i++)
-        if (stages[i](setup, error) < 0)
+    for (; *next; next++)
+        if ((*next)(setup, error) < 0)
             return -1;
+    if (git_start(server) < 0)
+        return fail_errno(error, "cannot prepare the broker");
+    (void)syscall(SYS_ioctl, server->listener, NOTIF_SET_FLAGS, SYNC_WAKE_UP);
     server->is_lapsed = allocate(server->plan->rules.count * sizeof *server->is_lapsed);
     spellings_collect(server);
-    if (!start_worker(server, NULL) || !start_worker(server, first))
+    if (!start_worker(server, NULL) || !start_worker(server, &setup->first))
         return fail_errno(error, "cannot start the broker's threads");
     watch_blocked_calls(server);
-    finish(server);
     return 0;
 }
 
-_Noreturn void server_main(const struct broker *broker, int channel,
-                           const struct seccomp_notif *first)
+static struct server new_server(const struct broker *broker, int channel)
 {
-    struct error error;
-    struct server server = {
+    return (struct server){
         .plan = broker->plan,
         .audit = broker->audit,
         .listener = broker->listener.fd,
@@ -300,8 +334,37 @@ _Noreturn void server_main(const struct broker *broker, int channel,
         .umask_lock = PTHREAD_RWLOCK_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    if (serve(&(struct setup){&server, broker}, first, &error) == 0)
-        _exit(0);
-    (void)message_send_error(channel, BROKER_FAILED, 0, &error);
-    _exit(EXIT_SETUP);
+}
+
+_Noreturn void server_main(const struct broker *broker, int channel,
+                           const struct seccomp_notif *first)
+{
+    struct error error;
+    struct server server = new_server(broker, channel);
+    if (serve(&(struct setup){&server, broker, *first}, stages, &error) < 0) {
+        (void)message_send_error(channel, BROKER_FAILED, 0, &error);
+        _exit(EXIT_SETUP);
+    }
+    finish(&server);
+    _exit(0);
+}
+
+/* Init is reaped only here, so until then its PID names no other process. */
+_Noreturn void server_spawn(const struct broker *broker, int channel, struct sandbox *sandbox)
+{
+    struct error error;
+    struct server server = new_server(broker, channel);
+    struct setup setup = {.server = &server, .broker = broker};
+    server.init = sandbox_fork_init(sandbox);
+    bool has_served = server.init > 0 && serve(&setup, stages_without_namespaces, &error) == 0;
+    if (server.init > 0 && !has_served && error.errno_value != EPIPE)
+        (void)message_send_error(channel, BROKER_FAILED, 0, &error);
+    if (server.init > 0 && kill(server.init, SIGKILL) == 0)
+        process_wait(server.init);
+    (void)descendants_kill();
+    if (has_served)
+        finish(&server);
+    neighbours_finish(&server);
+    private_finish(&server);
+    _exit(0);
 }

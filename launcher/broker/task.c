@@ -74,6 +74,11 @@ void task_return(const struct task *task, int error)
     respond(task, (struct seccomp_notif_resp){.error = -error});
 }
 
+void task_return_number(const struct task *task, int number)
+{
+    respond(task, (struct seccomp_notif_resp){.val = number});
+}
+
 void task_continue(const struct task *task)
 {
     respond(task, (struct seccomp_notif_resp){.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
@@ -91,7 +96,7 @@ void task_return_fd(const struct task *task, int *fd, int open_flags, bool close
     if (number < 0)
         task_return(task, errno);
     else if (closes_first)
-        respond(task, (struct seccomp_notif_resp){.val = number});
+        task_return_number(task, number);
 }
 
 int task_replace_fd(const struct task *task, int number, int fd)

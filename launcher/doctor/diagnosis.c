@@ -121,6 +121,37 @@ static bool is_in_chroot(void)
     return !(root.stx_attributes & STATX_ATTR_MOUNT_ROOT) || is_mounted_below_root(root.stx_mnt_id);
 }
 
+/* Ubuntu's rule spares a program that has a profile, and a container's profile refuses mounts. */
+static bool apparmor_may_refuse(void)
+{
+    struct text label = {0};
+    bool may_refuse = false;
+    if (access("/sys/module/apparmor", F_OK) == 0 &&
+        read_file(AT_FDCWD, "/proc/self/attr/current", &label, MAX_PROC_FILE) == 0)
+        may_refuse = starts_with(label.bytes, "unconfined")
+                         ? sysctl_is("kernel.apparmor_restrict_unprivileged_userns", "1\n")
+                         : strstr(label.bytes, "(enforce)") != NULL;
+    text_free(&label);
+    return may_refuse;
+}
+
+enum likelihood probe_refusal(void)
+{
+    struct host_probe found = {0};
+    struct statx root = {0};
+    if (prctl(PR_GET_SECCOMP) > 0)
+        probe_filters(&found);
+    if (found.filter_refuses_namespaces || found.filter_refuses_mounts)
+        return CERTAIN;
+    bool may_be_chroot = syscall(SYS_statx, AT_FDCWD, "/", 0, 0, &root) == 0 &&
+                         !(root.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+    bool is_limited = access("/proc/self/ns/user", F_OK) < 0 ||
+                      sysctl_is("user.max_user_namespaces", "0\n") ||
+                      sysctl_is("kernel.unprivileged_userns_clone", "0\n") ||
+                      (geteuid() == 0 && !has_capability(CAP_SETFCAP));
+    return may_be_chroot || is_limited || apparmor_may_refuse() ? POSSIBLE : UNLIKELY;
+}
+
 void probe_host(struct host_probe *found)
 {
     *found = (struct host_probe){

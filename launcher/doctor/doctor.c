@@ -6,10 +6,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/inotify.h>
 #include <sys/prctl.h>
+#include <sys/random.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -120,6 +122,9 @@ static const struct feature features[] = {
     {"seccomp filters", try_filters, false, NULL, "boot a kernel with CONFIG_SECCOMP_FILTER"},
     {"the broker", broker_check_host, false, "placeholders reserve the protected names",
      "use Linux 5.19 or later, outside any other program that intercepts system calls"},
+    {"running without namespaces", broker_check_bare_host, false,
+     "no sandbox can start where namespaces are refused",
+     "use Linux 5.19 or later with landlock in lsm="},
     {"setns", try_setns, false, "the sandbox stops when the host replaces a masked file",
      "allow it in the seccomp profile"},
     {"inotify", try_inotify, false, "nsbox polls for masked files that the host renames",
@@ -146,6 +151,7 @@ static int try_empty_sandbox(struct error *error)
     if (setsid() < 0)
         return fail_errno(error, "cannot start a session");
     if (caller_describe(&caller, "/", &plan.arena, error) < 0 ||
+        choose_back_end(&caller, TRISTATE_AUTO, &plan.arena, error) < 0 ||
         resolve(&plan, &policy, &caller, &host_view, error) < 0)
         return -1;
 
@@ -205,6 +211,45 @@ static int try_in_child(int (*try)(struct error *), enum trial_place place, stru
     if (child > 0)
         process_wait(child);
     return result;
+}
+
+static bool namespaces_are_refused(void)
+{
+    struct error error;
+    enum likelihood likelihood = probe_refusal();
+    if (likelihood != POSSIBLE)
+        return likelihood == CERTAIN;
+    return try_in_child(try_mounts, IN_ALL_NAMESPACES, &error) < 0 &&
+           (!has_capability(CAP_SYS_ADMIN) ||
+            try_in_child(try_mounts, WITHOUT_USER_NAMESPACE, &error) < 0);
+}
+
+int choose_back_end(struct caller *caller, enum tristate namespaces, struct arena *arena,
+                    struct error *error)
+{
+    uint64_t random;
+    if (namespaces == TRISTATE_YES || (namespaces == TRISTATE_AUTO && !namespaces_are_refused()))
+        return 0;
+    if (broker_check_bare_host(error) < 0)
+        return namespaces == TRISTATE_NO ? fail_within(error, "namespaces = no") : 0;
+    if (getrandom(&random, sizeof random, 0) < 0)
+        return fail_errno(error, "cannot choose a name for TMPDIR");
+    caller->back_end = BACK_END_LANDLOCK;
+    caller->can_have_broker = true;
+    caller->run_name = arena_printf(arena, "%016" PRIx64, random);
+    return 0;
+}
+
+void append_alternative(struct error *error)
+{
+    struct error obstacle;
+    if (error->code != ERROR_HOST_REFUSED)
+        return;
+    if (broker_check_bare_host(&obstacle) == 0)
+        error_set_text(error, "%s. Or set namespaces = no", error->text);
+    else
+        error_set_text(error, "%s. Nor can nsbox run without namespaces: %s", error->text,
+                       obstacle.text);
 }
 
 /* Gives the cause and the fix a line each. */

@@ -2,11 +2,20 @@
 #pragma once
 
 #include "base/base.h"
+#include "launcher/resolve/resolve.h"
 
 /* ---- doctor.c ---- */
 
 /* Runs --doctor. Returns the exit status, which is 0 if a sandbox can start. */
 int doctor_main(void);
+/*
+ * Sets the caller's back end by the `namespaces` key. If neither can work, `auto` keeps the one
+ * with namespaces, whose failure then names the cause.
+ */
+int choose_back_end(struct caller *caller, enum tristate namespaces, struct arena *arena,
+                    struct error *error);
+/* If the host has refused namespaces, this adds whether the other back end would start. */
+void append_alternative(struct error *error);
 
 /* ---- diagnosis.c ---- */
 
@@ -30,6 +39,10 @@ struct diagnosis {
     const char *fix;
 };
 
+enum likelihood { UNLIKELY, POSSIBLE, CERTAIN };
+
+/* Says, in a few system calls, whether the host may refuse namespaces. */
+enum likelihood probe_refusal(void);
 /* Looks at the calling process, so it sees most from outside the new namespaces. */
 void probe_host(struct host_probe *found);
 /* Finds what would make a step of the set-up fail with this errno. It only reads its arguments. */

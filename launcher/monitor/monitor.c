@@ -108,7 +108,8 @@ static int watch_sandbox(struct monitor_state *state, struct error *error)
         [MOUNT_TABLE] = {state->masks.fds[MONITOR_FD_MOUNTINFO], POLLPRI, 0},
         [INOTIFY] = {-1, POLLIN, 0},
     };
-    schedule_pass(state, FIRST_PASS_MS);
+    if (state->plan->mounts.count)
+        schedule_pass(state, FIRST_PASS_MS);
     for (;;) {
         events[INOTIFY].fd = state->masks.inotify;
         if (poll(events, COUNT_OF(events), ms_until(state->next_pass)) < 0 && errno != EINTR)
@@ -223,6 +224,14 @@ int monitor_open(struct monitor *monitor, const struct plan *plan, struct error 
     return 0;
 }
 
+int monitor_mark_start(struct monitor *monitor, const struct plan *plan, struct error *error)
+{
+    if (monitor->audit.plan)
+        return 0;
+    monitor->audit.plan = plan;
+    return git_audit_open(&monitor->audit, error);
+}
+
 int monitor_start(struct monitor *monitor, const struct plan *plan, char **own_arguments,
                   struct error *error)
 {
@@ -230,8 +239,7 @@ int monitor_start(struct monitor *monitor, const struct plan *plan, char **own_a
     SCOPED_FD to_init = take_fd(&monitor->to_init[1]);
     if (to_init < 0)
         return 0;
-    monitor->audit = (struct git_audit){.plan = plan};
-    if (git_audit_open(&monitor->audit, error) < 0)
+    if (monitor_mark_start(monitor, plan, error) < 0)
         return -1;
     pid_t pid = message_channel(channel) < 0 ? -1 : fork();
     if (pid == 0) {

@@ -18,6 +18,8 @@ struct monitor {
 
 /* Creates `to_init` if the Plan needs a monitor. Send init its end before monitor_start. */
 int monitor_open(struct monitor *monitor, const struct plan *plan, struct error *error);
+/* Sets the audit's start, for a process that is forked before monitor_start would do so. */
+int monitor_mark_start(struct monitor *monitor, const struct plan *plan, struct error *error);
 int monitor_start(struct monitor *monitor, const struct plan *plan, char **own_arguments,
                   struct error *error);
 /* Call this once init has ended. It waits until the run has left nothing on the host. */

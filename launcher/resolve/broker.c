@@ -13,7 +13,9 @@ int choose_broker(struct resolver *resolver)
     struct broker_plan *broker = &resolver->plan->broker;
     if (policy->process.broker == TRISTATE_YES && !caller->can_have_broker)
         return fail(resolver->error, "broker = yes: %s", caller->broker_obstacle);
-    if (policy->process.broker == TRISTATE_NO)
+    if (caller->back_end == BACK_END_LANDLOCK)
+        broker->is_used = true;
+    else if (policy->process.broker == TRISTATE_NO)
         broker->why_unused = "broker = no";
     else if (!policy->files.allow_write.count)
         broker->why_unused = "nothing on the host is writable";

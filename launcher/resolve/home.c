@@ -4,7 +4,8 @@
  * No path means one thing inside and another outside. If it did, a symlink or a .git file in the
  * project would lead the command and the user to different files, and nsbox would check the wrong
  * one. So a lasting home is an allow_write path like any other, which HOME and /etc/passwd name,
- * and the caller's home is a deny_read. A private home is a tmpfs on the caller's.
+ * and the caller's home is a deny_read. A private home is a tmpfs on the caller's or, with no
+ * mounts, a directory in TMPDIR.
  *
  * Tools look for ~/.rustup and the like beneath HOME. So a lasting home gets a symlink to each
  * path that the policy shows in the caller's home.
@@ -84,10 +85,13 @@ int choose_home(struct resolver *resolver)
     if (home->kind == HOME_HOST)
         return 0;
     find_callers_homes(resolver, paths);
-    for (size_t i = home->kind == HOME_PRIVATE; i < MAX_HOMES && paths[i]; i++)
+    bool is_tmpfs = home->kind == HOME_PRIVATE && resolver->caller->back_end == BACK_END_NAMESPACES;
+    for (size_t i = is_tmpfs; i < MAX_HOMES && paths[i]; i++)
         ARRAY_PUSH(&resolver->hidden_homes, (struct path_rule){paths[i], .origin = origin});
     if (home->kind == HOME_LASTING)
         return find_lasting_home(resolver, &home->directory);
+    if (!is_tmpfs)
+        return 0;
 
     const char *path = plan_copy(resolver, paths[0] ? paths[0] : "/dev/shm/home");
     ARRAY_PUSH(&resolver->private_home, (struct path_rule){path, .origin = origin});
@@ -170,9 +174,14 @@ int furnish_home(struct resolver *resolver)
 {
     struct tree *tree = &resolver->tree;
     struct node *home = resolver->lasting_home.end;
+    struct plan *plan = resolver->plan;
+    if (plan->scratch && resolver->policy->files.home.kind == HOME_PRIVATE) {
+        plan->home.directory = arena_printf(&plan->arena, "%s/home", plan->scratch);
+        home = walk_path(tree, tree->root, plan->home.directory).end;
+    }
     if (!home)
         return 0;
-    if (!state_is_writable(state_of(home)))
+    if (resolver->lasting_home.end && !state_is_writable(state_of(home)))
         return fail(resolver->error, "%s: home: %s is not writable (%s)", home->marks[MARK_HOME],
                     home->path,
                     state_of(home).deny_write ? state_of(home).deny_write

@@ -246,15 +246,16 @@ resolver_stage mark_system_directories, mark_shared_memory, hide_ssh_includes,
 resolver_stage plan_absent_directories, find_allows, mark_allows, show_allows,
     show_usr_symlinks; /* allow.c */
 resolver_stage mark_deny_read, mark_deny_write, deny_past_unsearchable,
-    show_denied_names;                                     /* deny.c */
-resolver_stage find_exemptions;                            /* names.c */
-resolver_stage mark_protected;                             /* protected.c */
-resolver_stage check_work_trees;                           /* git.c */
-resolver_stage write_rules;                                /* rules.c */
-resolver_stage write_mounts;                               /* mounts.c */
-resolver_stage choose_broker, write_globs, hand_to_broker; /* broker.c */
-resolver_stage choose_home, check_home, furnish_home;      /* home.c */
-resolver_stage write_network;                              /* network.c */
+    show_denied_names;                                                  /* deny.c */
+resolver_stage find_exemptions;                                         /* names.c */
+resolver_stage mark_protected;                                          /* protected.c */
+resolver_stage check_work_trees;                                        /* git.c */
+resolver_stage write_rules;                                             /* rules.c */
+resolver_stage write_mounts;                                            /* mounts.c */
+resolver_stage choose_broker, write_globs, hand_to_broker;              /* broker.c */
+resolver_stage choose_home, check_home, furnish_home;                   /* home.c */
+resolver_stage check_enforceable, choose_scratch, write_landlock_rules; /* landlock.c */
+resolver_stage write_network;                                           /* network.c */
 resolver_stage find_working_directory, check_working_directory, choose_temporary_directory,
     write_process; /* process.c */
 
@@ -391,6 +392,7 @@ struct state {
 /* With no rule, everything is readable and nothing is writable. */
 extern const struct state default_state;
 
+void sort_rules(struct plan *plan);
 /* Returns the state of a node, given that of its directory. */
 struct state state_within(struct state directory, const struct node *node);
 struct state state_of(const struct node *node);

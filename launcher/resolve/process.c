@@ -67,7 +67,7 @@ int check_working_directory(struct resolver *resolver)
     return 0;
 }
 
-enum whose { PRIVATE_ONLY, PRIVATE_OR_HOSTS };
+enum whose { PRIVATE_ONLY, HOSTS_ONLY, PRIVATE_OR_HOSTS };
 
 static bool use_as_temporary(struct resolver *resolver, const char *path, enum whose whose)
 {
@@ -78,7 +78,8 @@ static bool use_as_temporary(struct resolver *resolver, const char *path, enum w
         return false;
 
     struct state state = state_of(directory);
-    if (state.visibility == VISIBILITY_PRIVATE && (is_directory || directory->marks[MARK_TMPFS]))
+    if (whose != HOSTS_ONLY && state.visibility == VISIBILITY_PRIVATE &&
+        (is_directory || directory->marks[MARK_TMPFS]))
         node_show(directory);
     else if (whose == PRIVATE_ONLY || !is_directory || !state_is_writable(state) ||
              tree_create_error(&resolver->tree, directory))
@@ -90,14 +91,17 @@ static bool use_as_temporary(struct resolver *resolver, const char *path, enum w
 int choose_temporary_directory(struct resolver *resolver)
 {
     const char *set = policys_variable(resolver, "TMPDIR");
+    const char *scratch = resolver->plan->scratch;
+    enum whose whose = scratch && !set ? HOSTS_ONLY : PRIVATE_OR_HOSTS;
     const char *wanted = set ? set : callers_variable(resolver, "TMPDIR");
-    if (use_as_temporary(resolver, wanted && *wanted ? wanted : "/tmp", PRIVATE_OR_HOSTS))
+    if (use_as_temporary(resolver, wanted && *wanted ? wanted : "/tmp", whose))
         return 0;
     if (set && strcmp(set, "/dev/tmp") != 0)
         return fail(resolver->error,
                     "set_env: TMPDIR=%s is no writable directory; add it to allow_write or tmpfs",
                     set);
-    if (!set && use_as_temporary(resolver, "/tmp", PRIVATE_ONLY))
+    resolver->temporary_directory = scratch;
+    if (scratch || (!set && use_as_temporary(resolver, "/tmp", PRIVATE_ONLY)))
         return 0;
 
     struct node *directory = tree_child(&resolver->tree, resolver->dev, "tmp");

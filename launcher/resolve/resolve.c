@@ -63,6 +63,25 @@ static resolver_stage *const finishing_stages[] = {
     NULL,
 };
 
+/* With no namespaces, these take the place of the finishing stages. */
+static resolver_stage *const landlock_stages[] = {
+    check_enforceable,
+    deny_past_unsearchable,
+    show_denied_names,
+    show_system_directories,
+    show_allows,
+    choose_scratch,
+    choose_temporary_directory,
+    check_working_directory,
+    furnish_home,
+
+    write_rules,
+    write_mounts,
+    write_landlock_rules,
+    write_process,
+    NULL,
+};
+
 static int run_stages(struct resolver *resolver, resolver_stage *const *stages)
 {
     for (; *stages; stages++) {
@@ -97,9 +116,11 @@ int resolve(struct plan *plan, const struct policy *policy, const struct caller 
                                 .directory_rules = &policy->files.allow_write,
                                 .plan = plan,
                                 .error = error};
+    plan->back_end = caller->back_end;
     int result = mark_paths(&resolver, view);
     if (result == 0)
-        result = run_stages(&resolver, finishing_stages);
+        result = run_stages(&resolver, plan->back_end == BACK_END_LANDLOCK ? landlock_stages
+                                                                           : finishing_stages);
     resolver_free(&resolver);
     return result;
 }
@@ -130,7 +151,7 @@ void note_absent(struct resolver *resolver, const struct path_rule *rule)
 static bool exists_inside(const struct plan *plan, const struct node *symlink)
 {
     const struct access_rule *rule = plan_rule(plan, symlink->parent->path);
-    if (rule->access != ACCESS_HIDDEN && !rule->is_private)
+    if (plan->back_end == BACK_END_LANDLOCK || (rule->access != ACCESS_HIDDEN && !rule->is_private))
         return true;
     FOR_EACH (op, &plan->mounts)
         if (op->kind == MOUNT_SYMLINK && strcmp(op->path, symlink->path) == 0)

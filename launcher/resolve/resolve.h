@@ -14,6 +14,8 @@ struct caller {
     uid_t uid;
     gid_t gid;
     int landlock_abi; /* It is 0 if Landlock is absent. */
+    enum back_end back_end;
+    const char *run_name; /* BACK_END_LANDLOCK needs a file name that nobody can guess. */
     bool can_have_broker;
     const char *broker_obstacle; /* This says why not. */
 };

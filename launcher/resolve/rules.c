@@ -178,6 +178,7 @@ static void add_system_rules(struct resolver *resolver)
                             resolver->proc->rule->access != ACCESS_HIDDEN;
     struct access_rule rule = {"/dev/console", ACCESS_WRITABLE, .is_private = true,
                                .origin = resolver->dev->marks[MARK_BOUNDARY]};
+    resolver->plan->may_write_proc = is_proc_writable;
     if (has_own_console(resolver))
         add_rule(resolver, rule);
     for (const struct system_path *entry = system_paths; entry->path; entry++) {
@@ -197,11 +198,15 @@ static int compare_rules(const void *left, const void *right)
                         ((const struct access_rule *)right)->path);
 }
 
+void sort_rules(struct plan *plan)
+{
+    qsort(plan->rules.items, plan->rules.count, sizeof *plan->rules.items, compare_rules);
+}
+
 int write_rules(struct resolver *resolver)
 {
-    struct plan *plan = resolver->plan;
     add_rules(resolver, resolver->tree.root, default_state);
     add_system_rules(resolver);
-    qsort(plan->rules.items, plan->rules.count, sizeof *plan->rules.items, compare_rules);
+    sort_rules(resolver->plan);
     return 0;
 }

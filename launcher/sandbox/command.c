@@ -9,6 +9,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -40,6 +41,15 @@ static int catch_stops(const struct sandbox *sandbox, struct error *error)
     if (sandbox->shares_group && (catch_stop(SIGTTIN, error) < 0 || catch_stop(SIGTTOU, error) < 0))
         return -1;
     return catch_stop(SIGTSTP, error);
+}
+
+/* The broker may have to read the arguments of execve from the memory that init shares. */
+static int enter_domain(const struct sandbox *sandbox, struct error *error)
+{
+    if (sandbox->ruleset >= 0 &&
+        (landlock_enforce(sandbox->ruleset) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0))
+        return fail_errno(error, "cannot enforce the command's Landlock ruleset");
+    return 0;
 }
 
 /* A listener that serves only the reports is no protection, so the command can run without it. */
@@ -102,7 +112,8 @@ static int restore_signals(const struct sandbox *sandbox, struct error *error)
 }
 
 static int (*const stages[])(const struct sandbox *sandbox, struct error *error) = {
-    catch_stops, await_supervisor, set_listen_pid, join_cgroup, set_limits, restore_signals,
+    catch_stops, enter_domain, await_supervisor, set_listen_pid,
+    join_cgroup, set_limits,   restore_signals,
 };
 
 /* Returns only if the command cannot run, and then gives the exit status for that. */
@@ -132,6 +143,8 @@ pid_t command_start(const struct sandbox *sandbox, struct error *error)
     pid_t pid = vfork(); // NOLINT(clang-analyzer-security.insecureAPI.vfork)
     if (pid == 0)
         become_command(sandbox); // NOLINT(clang-analyzer-unix.Vfork)
+    if (sandbox->ruleset >= 0 && confine_privileges(error) < 0)
+        return -1;
     if (pid > 0 && deferred_stop)
         kill(pid, deferred_stop);
     return pid < 0 ? fail_errno(error, "cannot start the command") : pid;

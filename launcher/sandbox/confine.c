@@ -17,16 +17,11 @@
 
 #include "seccomp/filter.h"
 
-enum {
-    RIGHTS_ON_DIRECTORIES = LANDLOCK_REMOVE_DIR | LANDLOCK_REMOVE_FILE | LANDLOCK_MAKE_CHAR |
-                            LANDLOCK_MAKE_DIR | LANDLOCK_MAKE_REG | LANDLOCK_MAKE_SOCK |
-                            LANDLOCK_MAKE_FIFO | LANDLOCK_MAKE_BLOCK | LANDLOCK_MAKE_SYM |
-                            LANDLOCK_REFER,
-};
+enum { WRITE_RIGHTS = LANDLOCK_WRITE_FILE | LANDLOCK_TRUNCATE };
 
-struct write_ruleset {
+struct ruleset {
     int fd;
-    uint64_t file_rights;
+    uint64_t handled;
 };
 
 int confine_capabilities(struct error *error)
@@ -46,72 +41,121 @@ int confine_privileges(struct error *error)
     return 0;
 }
 
-static int allow_mount(const struct write_ruleset *ruleset, int root, const char *path)
+/* Adds those of the rights that the ruleset handles, and that the kind of file can have. */
+static int allow(const struct ruleset *ruleset, int fd, uint64_t rights)
 {
-    struct stat status;
-    SCOPED_FD fd = open_within(root, path);
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return -1;
-    return landlock_allow(ruleset->fd, fd,
-                          ruleset->file_rights |
-                              (S_ISDIR(status.st_mode) ? RIGHTS_ON_DIRECTORIES : 0));
-}
-
-/* A descriptor that was inherited for writing may be opened again, as `> /dev/stderr` does. */
-static int allow_inherited(const struct write_ruleset *ruleset, int fd)
-{
-    int flags = fcntl(fd, F_GETFL);
-    if (flags < 0)
-        return -1;
-    if ((flags & O_ACCMODE) == O_RDONLY ||
-        landlock_allow(ruleset->fd, fd, ruleset->file_rights) == 0)
+    const uint64_t on_files =
+        LANDLOCK_READ_FILE | LANDLOCK_WRITE_FILE | LANDLOCK_TRUNCATE | LANDLOCK_RESOLVE_UNIX;
+    rights &= ruleset->handled;
+    if (!rights || landlock_allow(ruleset->fd, fd, rights) == 0)
         return 0;
-    return errno == EBADFD ? 0 : -1; /* Landlock does not restrict a pipe or a socket. */
+    return errno == EINVAL && rights & ~on_files ? allow(ruleset, fd, rights & on_files) : -1;
 }
 
-static int add_rules(const struct write_ruleset *ruleset, const struct plan *plan, int root,
-                     struct error *error)
+/* An inherited file may be opened again for what it is open for, as `> /dev/stderr` does. */
+static int allow_inherited(const struct ruleset *ruleset, int fd, struct error *error)
 {
-    FOR_EACH (op, &plan->mounts)
-        if ((op->flags & MOUNT_ALLOWS_WRITES) && allow_mount(ruleset, root, op->path) < 0)
-            return fail_errno(error, "cannot add a Landlock rule for %s", op->path);
+    struct stat status = {0};
+    int flags = fcntl(fd, F_GETFL);
+    bool reads = ruleset->handled & LANDLOCK_READ_FILE && !(flags & (O_WRONLY | O_PATH));
+    if (flags < 0 || (reads && fstat(fd, &status) < 0))
+        return fail_errno(error, "cannot examine descriptor %d", fd);
+    uint64_t rights = (reads && !S_ISDIR(status.st_mode) ? LANDLOCK_READ_FILE : 0) |
+                      ((flags & O_ACCMODE) == O_RDONLY ? 0 : WRITE_RIGHTS);
+    /* Landlock does not restrict a pipe or a socket. */
+    if (allow(ruleset, fd, rights) < 0 && errno != EBADFD)
+        return fail_errno(error, "cannot add a Landlock rule for descriptor %d", fd);
+    return 0;
+}
+
+static int allow_callers_files(const struct ruleset *ruleset, const struct plan *plan, int root,
+                               struct error *error)
+{
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (allow_inherited(ruleset, fd) < 0)
-            return fail_errno(error, "cannot add a Landlock rule for descriptor %d", fd);
+        if (allow_inherited(ruleset, fd, error) < 0)
+            return -1;
     FOR_EACH (fd, &plan->kept_fds)
-        if (allow_inherited(ruleset, *fd) < 0)
-            return fail_errno(error, "cannot add a Landlock rule for descriptor %d", *fd);
-    if (plan->sockets != SOCKETS_PRIVATE_UNIX)
+        if (allow_inherited(ruleset, *fd, error) < 0)
+            return -1;
+    if (!(ruleset->handled & LANDLOCK_RESOLVE_UNIX))
         return 0;
     FOR_EACH (path, &plan->host_sockets) {
         SCOPED_FD fd = open_within(root, *path);
-        if (fd < 0 || landlock_allow(ruleset->fd, fd, LANDLOCK_RESOLVE_UNIX) < 0)
+        if (fd < 0 || allow(ruleset, fd, LANDLOCK_RESOLVE_UNIX) < 0)
             return fail_errno(error, "cannot add a Landlock rule for the socket %s", *path);
     }
     return 0;
 }
 
+/* Every ruleset handles writes, and `also`. */
+static int open_ruleset(struct ruleset *ruleset, const struct sandbox *sandbox, uint64_t also,
+                        int root, struct error *error)
+{
+    int abi = sandbox->landlock_abi;
+    uint64_t scopes = abi >= LANDLOCK_ABI_SCOPES ? LANDLOCK_SCOPED_SIGNALS : 0;
+    if (also & LANDLOCK_RESOLVE_UNIX)
+        scopes |= LANDLOCK_SCOPED_ABSTRACT_SOCKETS;
+    ruleset->handled = LANDLOCK_WRITE_FILE | LANDLOCK_CHANGE_DIRECTORY | also |
+                       (abi >= LANDLOCK_ABI_TRUNCATE ? LANDLOCK_TRUNCATE : 0);
+    ruleset->fd = landlock_create(ruleset->handled, scopes);
+    if (ruleset->fd < 0)
+        return fail_errno(error, "cannot create the Landlock ruleset");
+    return allow_callers_files(ruleset, sandbox->plan, root, error);
+}
+
+static uint64_t socket_rights(const struct plan *plan)
+{
+    return plan->sockets == SOCKETS_PRIVATE_UNIX ? LANDLOCK_RESOLVE_UNIX : 0;
+}
+
+/* A failure ends the process, so it need not close the ruleset. */
 int confine_with_landlock(const struct sandbox *sandbox, int root, struct error *error)
 {
-    const struct plan *plan = sandbox->plan;
-    int abi = sandbox->landlock_abi;
-    if (abi < LANDLOCK_ABI_REFER)
+    struct ruleset ruleset;
+    if (sandbox->landlock_abi < LANDLOCK_ABI_REFER)
         return 0;
-    uint64_t file_rights =
-        LANDLOCK_WRITE_FILE | (abi >= LANDLOCK_ABI_TRUNCATE ? LANDLOCK_TRUNCATE : 0);
-    uint64_t handled = file_rights | RIGHTS_ON_DIRECTORIES;
-    uint64_t scopes = abi >= LANDLOCK_ABI_SCOPES ? LANDLOCK_SCOPED_SIGNALS : 0;
-    if (plan->sockets == SOCKETS_PRIVATE_UNIX) {
-        handled |= LANDLOCK_RESOLVE_UNIX;
-        scopes |= LANDLOCK_SCOPED_ABSTRACT_SOCKETS;
-    }
-    SCOPED_FD ruleset = landlock_create(handled, scopes);
-    if (ruleset < 0)
-        return fail_errno(error, "cannot create the Landlock ruleset");
-    if (add_rules(&(struct write_ruleset){ruleset, file_rights}, plan, root, error) < 0)
+    if (open_ruleset(&ruleset, sandbox, socket_rights(sandbox->plan), root, error) < 0)
         return -1;
-    if (landlock_enforce(ruleset) < 0)
+    FOR_EACH (op, &sandbox->plan->mounts) {
+        if (!(op->flags & MOUNT_ALLOWS_WRITES))
+            continue;
+        SCOPED_FD fd = open_within(root, op->path);
+        if (fd < 0 || allow(&ruleset, fd, WRITE_RIGHTS | LANDLOCK_CHANGE_DIRECTORY) < 0)
+            return fail_errno(error, "cannot add a Landlock rule for %s", op->path);
+    }
+    if (landlock_enforce(ruleset.fd) < 0)
         return fail_errno(error, "cannot enforce the Landlock ruleset");
+    close_fd(&ruleset.fd);
+    return 0;
+}
+
+/* A path that is absent, or out of the caller's reach, gets no rule and so stays closed. */
+static bool is_out_of_reach(int cause)
+{
+    return cause == ENOENT || cause == ENOTDIR || cause == EACCES || cause == ELOOP ||
+           cause == ENOTCONN || cause == ESTALE;
+}
+
+int confine_make_rulesets(struct sandbox *sandbox, int *outer, struct error *error)
+{
+    const uint64_t reading = LANDLOCK_READ_FILE | LANDLOCK_READ_DIR;
+    struct ruleset brokers, commands;
+    SCOPED_FD root = open("/", O_PATH | O_CLOEXEC);
+    if (root < 0)
+        return fail_errno(error, "cannot open /");
+    if (open_ruleset(&brokers, sandbox, LANDLOCK_READ_FILE, root, error) < 0 ||
+        open_ruleset(&commands, sandbox, reading | socket_rights(sandbox->plan), root, error) < 0)
+        return -1;
+    FOR_EACH (rule, &sandbox->plan->landlock_rules) {
+        SCOPED_FD fd = open_within(root, rule->path);
+        if (fd < 0 && is_out_of_reach(errno))
+            continue;
+        if (fd < 0 || allow(&brokers, fd, rule->broker) < 0 ||
+            allow(&commands, fd, rule->command) < 0)
+            return fail_errno(error, "cannot add a Landlock rule for %s", rule->path);
+    }
+    *outer = brokers.fd;
+    sandbox->ruleset = commands.fd;
     return 0;
 }
 
@@ -124,7 +168,8 @@ int confine_with_seccomp(const struct sandbox *sandbox, struct error *error)
         filter_install_namespaces(plan->allows_user_namespaces, &plan->allowed_syscalls, error) < 0)
         return -1;
     /* kill(0) reaches every member of the process group, even those outside the PID namespace. */
-    if (sandbox->shares_group && sandbox->landlock_abi < LANDLOCK_ABI_SCOPES)
+    if (sandbox->shares_group && sandbox->landlock_abi < LANDLOCK_ABI_SCOPES &&
+        !(sandbox->traps & TRAP_SIGNALS))
         return filter_install(FILTER_SHARED_GROUP, error);
     return 0;
 }

@@ -13,6 +13,9 @@ int confine_capabilities(struct error *error);
 int confine_privileges(struct error *error);
 /* `root` is the directory in which the Plan's paths are looked up. */
 int confine_with_landlock(const struct sandbox *sandbox, int root, struct error *error);
+/* For a launch with no namespaces. This restricts nothing yet. The inner one is sandbox->ruleset.
+ */
+int confine_make_rulesets(struct sandbox *sandbox, int *outer, struct error *error);
 int confine_with_seccomp(const struct sandbox *sandbox, struct error *error);
 /* Closes all but the standard streams, the Plan's kept descriptors and `own`. */
 int confine_descriptors(const struct plan *plan, const int *own, size_t count, struct error *error);
@@ -49,6 +52,6 @@ int inherited_reopen(const struct mount_tree *tree, const struct sandbox *sandbo
 
 /* reaper.c */
 
-/* Starts the command, and returns when no other process is left in the PID namespace. */
+/* Starts the command, and returns when no other process of the sandbox is left. */
 int reaper_run(const struct sandbox *sandbox, int socket_requests, int monitor,
                struct error *error);

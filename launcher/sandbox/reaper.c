@@ -2,8 +2,8 @@
  * What init does while the command runs: it reaps orphans, forwards signals, reports stops and
  * enforces the timeout. launcher/supervise/job.c has the other half of job control, and its design.
  *
- * This file calls kill(-1), which is safe only in PID 1 of a PID namespace. Anywhere else it would
- * signal every process of the user.
+ * kill(-1) is safe only in PID 1 of a PID namespace. Anywhere else it would signal every process of
+ * the user, so an init that is not PID 1 looks for its descendants instead.
  */
 #include "launcher/sandbox/internal.h"
 
@@ -30,6 +30,20 @@ struct reaper {
     int64_t deadline;
     bool timed_out, is_over;
 };
+
+static void signal_all(int number)
+{
+    if (getpid() == 1)
+        kill(-1, number);
+    else
+        (void)descendants_signal(getpid(), 0, 0, number);
+}
+
+/* With no PID namespace, the command cannot signal init, so any other sender is outside. */
+static bool is_from_outside(pid_t sender)
+{
+    return sender == 0 || (getpid() != 1 && sender != getpid());
+}
 
 /* If the supervisor is gone, the loop sees the channel close. */
 static void send_to_supervisor(const struct reaper *reaper, enum launch_message type, int value)
@@ -100,7 +114,7 @@ static void read_signals(struct reaper *reaper)
     while (read(reaper->signals, &info, sizeof info) == sizeof info) {
         if (info.ssi_signo == SIGCHLD)
             got_sigchld = true;
-        else if (info.ssi_pid == 0)
+        else if (is_from_outside((pid_t)info.ssi_pid))
             sigaddset(info.ssi_code == SI_KERNEL ? &reaper->typed : &reaper->sent,
                       (int)info.ssi_signo);
         if (reaper->sandbox->relays_keys && is_key(&info))
@@ -181,8 +195,8 @@ static void enforce_timeout(struct reaper *reaper)
     reaper->is_over = reaper->timed_out;
     reaper->timed_out = true;
     reaper->deadline = now_ms() + TERM_TO_KILL_MS;
-    kill(-1, SIGTERM);
-    kill(-1, SIGCONT);
+    signal_all(SIGTERM);
+    signal_all(SIGCONT);
 }
 
 static void serve(struct reaper *reaper, int socket_requests)
@@ -233,8 +247,9 @@ static void relay_last_keys(struct reaper *reaper)
 /* A daemon that puts itself in the background looks like a command that has succeeded. */
 static void kill_the_rest(const struct reaper *reaper)
 {
-    int killed = 0;
-    kill(-1, SIGKILL);
+    int killed = getpid() == 1 ? 0 : descendants_kill();
+    if (getpid() == 1)
+        signal_all(SIGKILL);
     for (int status; waitpid(-1, &status, __WALL) > 0;)
         killed += WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
     if (killed && reaper->wait_status == 0 && !reaper->timed_out)

@@ -36,6 +36,7 @@
 enum launch_message {
     /* Init sends these. */
     MESSAGE_NEEDS_IDS, /* It carries init's directory in /proc. */
+    MESSAGE_FORKED,    /* It replaces that with no namespaces. The value is init's PID. */
     MESSAGE_BUILT,     /* It carries the descriptors of enum monitor_fd. */
     MESSAGE_VIEW,      /* It carries the sandbox's root and namespaces, for the broker. */
     MESSAGE_READY,     /* It carries the seccomp listener, if there is one. */
@@ -94,6 +95,8 @@ struct sandbox {
     /* sandbox_spawn sets these two. */
     bool has_user_namespace;
     int channel; /* Init and the supervisor each find their own end here. */
+
+    int ruleset; /* The command's process enters this Landlock domain, unless it is -1. */
 };
 
 /* ---- namespaces.c ---- */
@@ -108,6 +111,20 @@ pid_t namespaces_fork(const struct plan *plan, bool with_user_namespace);
 /* Maps the caller's IDs to themselves. `process` is the child's directory in /proc. */
 int namespaces_map_ids(int process, struct error *error);
 int namespaces_set_up_loopback(struct error *error);
+
+/* ---- landlock.c: the back end with no namespaces ---- */
+
+/* Confines the broker's new process, and forks init. On failure it has sent MESSAGE_FAILED. */
+pid_t sandbox_fork_init(struct sandbox *sandbox);
+
+/* ---- descendants.c: the processes of a sandbox that has no PID namespace ---- */
+
+/* Returns 1 if the process or thread descends from `ancestor`, 0 if not, and -1 if it is gone. */
+int descendants_include(pid_t ancestor, pid_t pid);
+/* Signals those in `group`, or all if that is 0, except `spared`. Returns how many. */
+int descendants_signal(pid_t ancestor, pid_t group, pid_t spared, int number);
+/* Kills and reaps all that descend from this process. Returns how many died of that. */
+int descendants_kill(void);
 
 /* ---- mounts.c ---- */
 

@@ -80,7 +80,8 @@ bool foreground_save(struct foreground *foreground)
     if (!foreground->is_lent || group <= 0 || group == getpgrp())
         return false;
     /* The shell takes the terminal when a script stops, which it can do before the command. */
-    if (group != foreground->init && is_outside(group))
+    if (group != foreground->init && is_outside(group) &&
+        descendants_include(foreground->init, group) <= 0)
         return false;
     foreground->inner_group = group;
     return true;
@@ -141,7 +142,7 @@ int foreground_begin(struct foreground *foreground, pid_t init, struct error *er
     foreground->inner_group = init;
     if (foreground->shares_group)
         return 0;
-    if (setpgid(init, init) < 0)
+    if (setpgid(init, init) < 0 && getpgid(init) != init)
         return fail_errno(error, "cannot give the sandbox a process group");
     if (foreground->serves_script && start_watchdog(foreground) < 0)
         return fail_errno(error, "cannot start the process that restores the terminal");

@@ -11,6 +11,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -231,7 +232,8 @@ static int block_signals(struct supervisor *supervisor)
 
 static int open_bridge(struct supervisor *supervisor)
 {
-    if (supervisor->plan->network->mode != NETWORK_FILTERED)
+    if (supervisor->plan->network->mode != NETWORK_FILTERED ||
+        supervisor->plan->back_end == BACK_END_LANDLOCK) /* The broker refuses all sockets. */
         return 0;
     supervisor->sandbox.bridge = netbridge_open(supervisor->plan->network, supervisor->error);
     return supervisor->sandbox.bridge ? 0 : -1;
@@ -260,6 +262,16 @@ static int open_loop(struct supervisor *supervisor)
     return 0;
 }
 
+/* With no namespaces the broker comes first, and must know when the run began. */
+static pid_t spawn_init(struct supervisor *supervisor)
+{
+    if (supervisor->plan->back_end == BACK_END_NAMESPACES)
+        return sandbox_spawn(&supervisor->sandbox, supervisor->error);
+    if (monitor_mark_start(&supervisor->monitor, supervisor->plan, supervisor->error) < 0)
+        return -1;
+    return broker_spawn(&supervisor->broker, &supervisor->sandbox, supervisor->error);
+}
+
 /* The monitor comes after init, so that it starts and makes placeholders while init is at work. */
 static int start(struct supervisor *supervisor, const struct launch *launch)
 {
@@ -270,7 +282,6 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
         block_signals(supervisor) < 0 || open_as_caller(supervisor, launch) < 0 ||
         directories_make(launch->plan, error) < 0)
         return -1;
-    home_make_symlinks(&launch->plan->home);
     foreground_plan(foreground);
     sandbox->shares_group = foreground->shares_group;
     sandbox->relays_keys = foreground->serves_script;
@@ -284,15 +295,19 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
     sandbox->traps = broker_open(&supervisor->broker);
     if (broker_check(&supervisor->broker, error) < 0)
         return -1;
-    supervisor->init = sandbox_spawn(sandbox, error);
+    supervisor->init = spawn_init(supervisor);
     if (supervisor->init < 0)
         return -1;
     supervisor->from_init.fd = sandbox->channel;
     supervisor->job.channel = sandbox->channel;
     supervisor->job.signals = supervisor->signals.fd;
+    bool needs_capabilities =
+        launch->plan->back_end == BACK_END_NAMESPACES && !sandbox->has_user_namespace;
     *error = (struct error){0}; /* sandbox_spawn may have failed once before it succeeded. */
-    if (user_end_spawn(&launch->user, !sandbox->has_user_namespace, error) < 0 ||
-        foreground_begin(foreground, supervisor->init, error) < 0 ||
+    if (user_end_spawn(&launch->user, needs_capabilities, error) < 0)
+        return -1;
+    home_make_symlinks(&launch->plan->home);
+    if (foreground_begin(foreground, supervisor->init, error) < 0 ||
         monitor_open(&supervisor->monitor, launch->plan, error) < 0 || send_go(supervisor) < 0 ||
         monitor_start(&supervisor->monitor, launch->plan, launch->own_arguments, error) < 0)
         return -1;
@@ -311,9 +326,28 @@ static void close_bridge(struct supervisor *supervisor)
         supervisor->wait_status = ending;
 }
 
+/* Init is the broker's child. If the broker has died, init empties the sandbox and then exits. */
+static void end_without_namespaces(struct supervisor *supervisor)
+{
+    struct message message;
+    if (supervisor->init > 0)
+        (void)shutdown(supervisor->from_init.fd, SHUT_WR);
+    broker_finish(&supervisor->broker);
+    if (supervisor->broker.failure.text[0]) { /* The end of init was only a consequence. */
+        (void)broker_check(&supervisor->broker, supervisor->error);
+        supervisor->wait_status = EXIT_SETUP << 8;
+    }
+    while (supervisor->init > 0 &&
+           (message_receive(supervisor->from_init.fd, &message, NULL, 0) == 0 || errno == EPROTO))
+        continue;
+    supervisor->init = 0;
+}
+
 static void finish(struct supervisor *supervisor)
 {
     struct error error;
+    if (supervisor->plan->back_end == BACK_END_LANDLOCK)
+        end_without_namespaces(supervisor);
     if (supervisor->init > 0)
         kill(supervisor->init, SIGKILL);
     close_bridge(supervisor);
@@ -339,7 +373,8 @@ int supervise(const struct launch *launch, struct error *error)
         .error = error,
         .sandbox = {.plan = launch->plan,
                     .own_arguments = launch->own_arguments,
-                    .landlock_abi = launch->landlock_abi},
+                    .landlock_abi = launch->landlock_abi,
+                    .ruleset = -1},
         .monitor.to_init = {-1, -1},
         .job.foreground.terminal = -1,
         .signals.ready = on_signals,

@@ -85,5 +85,30 @@ static const struct rule broker[] = {
     {"sendmsg", ALLOW, ALWAYS},
 };
 
+/* With no namespaces it does these too. See attributes.c, neighbours.c and private.c. */
+static const struct rule landlock_broker[] = {
+    {"fchmodat", ALLOW, ALWAYS},
+    {"fchownat", ALLOW, ALWAYS},
+    {"setxattr", ALLOW, ALWAYS},
+    {"removexattr", ALLOW, ALWAYS},
+    {"ioctl", ALLOW, IF_REQUEST('f', 2)},    /* FS_IOC_SETFLAGS */
+    {"ioctl", ALLOW, IF_REQUEST('X', 32)},   /* FS_IOC_FSSETXATTR */
+    {"ioctl", ALLOW, IF_REQUEST('T', 0x30)}, /* TIOCGPTN */
+    {"recvmsg", ALLOW, ALWAYS},
+    {"getpgid", ALLOW, ALWAYS},
+    {"pidfd_send_signal", ALLOW, ALWAYS},
+    {"kill", ALLOW, ALWAYS},
+    {"wait4", ALLOW, ALWAYS},
+    {"shmget", ALLOW, ALWAYS},
+    {"shmctl", ALLOW, ALWAYS},
+    {"semget", ALLOW, ALWAYS},
+    {"semctl", ALLOW, ALWAYS},
+    {"msgget", ALLOW, ALWAYS},
+    {"msgctl", ALLOW, ALWAYS},
+};
+
 const struct table broker_table = {broker, COUNT_OF(broker), .otherwise = REFUSE,
                                    .main_abi_only = true};
+const struct table landlock_broker_table = {landlock_broker, COUNT_OF(landlock_broker),
+                                            .otherwise = REFUSE, .main_abi_only = true,
+                                            .base = &broker_table};

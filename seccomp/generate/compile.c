@@ -7,20 +7,23 @@
  */
 #include <err.h>
 #include <linux/seccomp.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "seccomp/generate/rules.h"
 
-enum { BINARY_TREE = 2, LOAD = BPF_LD | BPF_W | BPF_ABS };
+enum { BINARY_TREE = 2, MAX_CALL = 512, LOAD = BPF_LD | BPF_W | BPF_ABS };
 
 /* Calls that libseccomp 2.5 may not know. They have the same number in every supported ABI. */
 static const struct {
     const char *call;
     int number;
 } recent_calls[] = {
-    {"fchmodat2", 452},      {"setxattrat", 463},   {"removexattrat", 466},
+    {"cachestat", 451},      {"map_shadow_stack", 453}, {"futex_wake", 454},
+    {"futex_wait", 455},     {"futex_requeue", 456},    {"mseal", 462},
+    {"fchmodat2", 452},      {"setxattrat", 463},       {"removexattrat", 466},
     {"open_tree_attr", 467}, {"file_setattr", 469},
 };
 
@@ -267,6 +270,8 @@ void compile(struct program *program, const struct table *table, const struct ta
     for (const struct rule *rule = table->rules; rule < table->rules + table->count; rule++)
         if (recent_number(rule->call) < 0)
             add_rule(filter, rule);
+    for (size_t i = 0; table->base && i < table->base->count; i++)
+        add_rule(filter, &table->base->rules[i]);
     for (size_t i = 0; i < table->optional_count; i++)
         add_rule(filter, &(struct rule){table->optional_calls[i], REFUSE, ALWAYS});
     program->length = 0;
@@ -293,4 +298,52 @@ void compile_exemption(struct program *program, const char *call, const struct t
         append_if(program, true, (uint32_t)number);
         append(program, BPF_RET | BPF_K, ALLOW);
     }
+}
+
+static void mark_call(bool is_allowed[MAX_CALL], const char *call, uint32_t abi)
+{
+    int number = call_number(call, abi);
+    if (number == __NR_SCMP_ERROR || number >= MAX_CALL)
+        errx(1, "there is no call %s", call);
+    if (number >= 0)
+        is_allowed[number] = true;
+}
+
+/* libseccomp would test each of some 700 numbers, but they lie in a few dozen runs. */
+static void append_runs(struct program *program, const bool is_allowed[MAX_CALL])
+{
+    size_t start = program->length;
+    append(program, LOAD, offsetof(struct seccomp_data, nr));
+    for (uint32_t number = 1; number < MAX_CALL; number++)
+        if (is_allowed[number] != is_allowed[number - 1])
+            append_jump(program, BPF_JGE, number, 0, is_allowed[number - 1]);
+    if (program->length - start >= UINT8_MAX)
+        errx(1, "the allow list has too many gaps");
+    for (size_t at = start + 1; at < program->length; at++)
+        program->code[at].jf += (uint8_t)(program->length - at - 1);
+    append(program, BPF_RET | BPF_K, PRETEND_ABSENT);
+    append(program, BPF_RET | BPF_K, ALLOW);
+}
+
+void compile_allow_list(struct program *program, const char *calls, const struct table *table,
+                        const struct target *target)
+{
+    program->length = 0;
+    if (target->abi_count > 1)
+        append_cache_limit(program, target->abis[0]);
+    append(program, LOAD, offsetof(struct seccomp_data, arch));
+    for (size_t i = 0; i < target->abi_count; i++) {
+        bool is_allowed[MAX_CALL] = {false};
+        char call[32];
+        int length;
+        for (const char *at = calls; sscanf(at, "%31s%n", call, &length) == 1; at += length)
+            mark_call(is_allowed, call, target->abis[i]);
+        for (size_t j = 0; j < table->optional_count; j++)
+            mark_call(is_allowed, table->optional_calls[j], target->abis[i]);
+        size_t test = program->length;
+        append_jump(program, BPF_JEQ, target->abis[i], 0, 0);
+        append_runs(program, is_allowed);
+        program->code[test].jf = (uint8_t)(program->length - test - 1);
+    }
+    append(program, BPF_RET | BPF_K, KILL);
 }

@@ -3,7 +3,6 @@
  * can run them all; FOR_TARGET(name) picks the one for TRIPLET, and the compiler drops the rest.
  */
 #include <err.h>
-#include <netinet/in.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -31,13 +30,19 @@ static void print_code(const struct program *program)
         printf("    {0x%02x, %u, %u, 0x%x},\n", at->code, at->jt, at->jf, at->k);
 }
 
+static void print_program(const char *name, const struct program *program,
+                          const struct target *target)
+{
+    printf("static const struct sock_filter %s_%s[] = {\n", target->machine, name);
+    print_code(program);
+    printf("};\n");
+}
+
 static void print_filter(const char *name, const struct table *table, const struct target *target)
 {
     struct program program;
     compile(&program, table, target);
-    printf("static const struct sock_filter %s_%s[] = {\n", target->machine, name);
-    print_code(&program);
-    printf("};\n");
+    print_program(name, &program, target);
 }
 
 static void print_exemptions(const struct table *table, const struct target *target)
@@ -64,50 +69,15 @@ static void print_fixed_calls(void)
     printf("\"\n");
 }
 
-static enum trap trap_for(const struct file_call *call)
+static void print_brokers_filters(const struct target *target)
 {
-    switch (call->kind) {
-    case CALL_OPEN_HOW:
-        return TRAP_OPENAT2;
-    case CALL_ATTRIBUTES:
-        return TRAP_ATTRIBUTES;
-    case CALL_BIND:
-        return TRAP_BIND;
-    case CALL_CONNECT:
-        return TRAP_UNIX_CONNECT;
-    case CALL_SOCKET:
-        return TRAP_UNIX_SOCKET;
-    default:
-        return TRAP_WRITES;
-    }
-}
-
-/* O_PATH and O_DIRECTORY give no access to a file's content, so such an open is no read. */
-static void print_traps(const struct target *target)
-{
-    struct rule rules[128] = {{"landlock_create_ruleset", TRAP(TRAP_LANDLOCK), ALWAYS},
-                              {"landlock_restrict_self", TRAP(TRAP_LANDLOCK), ALWAYS}};
-    const uint32_t no_read = OPEN_WRITE_FLAGS | O_PATH | target->o_directory;
-    size_t count = 2;
-    if (count + 2 * file_call_count > COUNT_OF(rules))
-        errx(1, "there are too many file calls");
-    for (const struct file_call *call = file_calls; call < file_calls + file_call_count; call++) {
-        struct rule *rule = &rules[count++];
-        *rule = (struct rule){call->name, TRAP(trap_for(call)), ALWAYS};
-        if (call->path_is_optional)
-            rule->condition = (struct condition)UNLESS_IN(call->target.path - 1U, MEMBER(0));
-        if (call->kind == CALL_SOCKET)
-            rule->condition = (struct condition)IF_IS(0, AF_UNIX);
-        if (call->kind == CALL_CONNECT)
-            rule->condition = (struct condition)UNLESS_IN(
-                2, MEMBER(sizeof(struct sockaddr_in)) | MEMBER(sizeof(struct sockaddr_in6)));
-        if (call->kind != CALL_OPEN || !call->flags)
-            continue;
-        rule->condition = (struct condition)IF_ANY_BIT(call->flags - 1U, OPEN_WRITE_FLAGS);
-        rules[count++] =
-            (struct rule){call->name, TRAP(TRAP_READS), IF_MASKED(call->flags - 1U, no_read, 0)};
-    }
-    print_filter("traps", &(struct table){rules, count, .otherwise = ALLOW}, target);
+    struct program program;
+    compile_traps(&program, false, target);
+    print_program("traps", &program, target);
+    compile_traps(&program, true, target);
+    print_program("landlock_traps", &program, target);
+    compile_allow_list(&program, known_calls, &namespaces_table, target);
+    print_program("known_calls", &program, target);
 }
 
 /* A row for each ABI, in the order of file_calls. */
@@ -146,7 +116,8 @@ int main(int argc, char **argv)
         print_filter("bridge", &bridge_table, target);
         print_filter("tls", &tls_table, target);
         print_filter("broker", &broker_table, target);
-        print_traps(target);
+        print_filter("landlock_broker", &landlock_broker_table, target);
+        print_brokers_filters(target);
         print_file_call_numbers(target);
     }
     return fflush(stdout) != 0 || ferror(stdout);

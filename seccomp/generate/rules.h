@@ -51,11 +51,13 @@ struct table {
     /* These calls are refused too, unless allow_syscalls names them. */
     const char *const *optional_calls;
     size_t optional_count;
+    const struct table *base; /* Its rules count too. It may be NULL. */
 };
 
 extern const struct table sockets_table, sockets_with_unix_table, sockets_with_syslog_table,
     namespaces_table, nested_namespaces_table, shared_group_table, bridge_table, tls_table,
-    broker_table;
+    broker_table, landlock_broker_table;
+extern const char known_calls[]; /* Spaces separate the names. */
 
 /* A machine's ABIs as AUDIT_ARCH_ values, the main one first. Any other kills the process. */
 struct target {
@@ -72,6 +74,10 @@ struct program {
 
 /* Any failure in these functions ends the generator. */
 void compile(struct program *program, const struct table *table, const struct target *target);
+/* Allows the named calls and the table's optional ones. Any other gets ENOSYS. */
+void compile_allow_list(struct program *program, const char *calls, const struct table *table,
+                        const struct target *target);
+void compile_traps(struct program *program, bool is_for_landlock, const struct target *target);
 /* Writes instructions to put before a filter. They allow this call and pass every other on. */
 void compile_exemption(struct program *program, const char *call, const struct target *target);
 /* Returns a negative number if the ABI lacks the call. */

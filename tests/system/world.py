@@ -24,10 +24,12 @@ PATIENCE = int(os.environ.get("PATIENCE", "30"))  # seconds; only a failing test
 CHECKOUT = Path(__file__).resolve().parents[2]
 
 # The ways in which nsbox can enforce a policy, and the flags that choose each.
-BACK_ENDS: dict[str, list[str]] = {"broker": [], "placeholders": ["--broker=no"]}
+BACK_ENDS: dict[str, list[str]] = {
+    "broker": [], "placeholders": ["--broker=no"], "landlock": ["--namespaces=no"]}
 # A test with no `back_ends` mark runs once, with what nsbox chooses. The closest mark counts.
 each_back_end = pytest.mark.back_ends("broker", "placeholders")
 only_broker = pytest.mark.back_ends("broker")
+only_landlock = pytest.mark.back_ends("landlock")
 only_placeholders = pytest.mark.back_ends("placeholders")
 
 Word = str | bytes | int | Path
@@ -104,7 +106,7 @@ class World:
         self.top, self.tools, self.uid, self.gid = top, tools, uid, gid
         self.is_root = uid == 0
         self.nsbox = tools / "nsbox"
-        self.back_end, self.has_broker = back_end, back_end == "broker"
+        self.back_end, self.has_broker = back_end, back_end != "placeholders"
         self.flags = list(BACK_ENDS[back_end])  # for every run of nsbox
         self.project = top / "project"
         self.home = self.mkdir(top / "home")

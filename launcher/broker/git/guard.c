@@ -26,7 +26,7 @@ int git_start(struct server *server)
     pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_RECURSIVE);
     pthread_mutex_init(&server->git->lock, &attributes);
     pthread_mutexattr_destroy(&attributes);
-    if (!server->plan->broker.is_used)
+    if (!server->plan->broker.is_used || !git_audit_is_needed(server->plan))
         return 0;
     /* The monitor must have opened each index before the command can replace one. */
     if (message_await(server->audit->channel[0], GIT_MONITOR_PREPARED) < 0)

@@ -1,0 +1,279 @@
+/*
+ * Access rules -> Landlock rules, for the back end that has no namespaces and so no mounts.
+ *
+ * Landlock cannot subtract: a right on a directory holds for all that lies beneath it. So a
+ * directory that leads to a hidden path gets no right to read, and its other entries get it one by
+ * one. That cannot work where new entries appear, as in a writable tree. Such a tree is readable as
+ * a whole, and the broker makes every open (`guards_reads`).
+ *
+ * TMPDIR is a directory of the run's own, in a parent that is hidden from every run. A `tmpfs` is
+ * the host's directory itself, where the broker keeps the command to the entries that it has made.
+ */
+#include <string.h>
+#include <sys/resource.h>
+
+#include "launcher/resolve/internal.h"
+
+enum {
+    READ = LANDLOCK_READ_FILE,
+    LIST = LANDLOCK_READ_DIR,
+    WRITE = LANDLOCK_WRITE_FILE | LANDLOCK_TRUNCATE,
+    CHANGE = WRITE | LANDLOCK_CHANGE_DIRECTORY,
+};
+
+static int refuse(struct resolver *resolver, const char *rule, const char *why)
+{
+    return fail(resolver->error, "%s cannot be enforced without namespaces: %s", rule, why);
+}
+
+static int check_tmpfs(struct resolver *resolver, const struct allow *allow)
+{
+    const struct node *node = allow->match.walk.end;
+    const char *rule = arena_printf(&resolver->tree.arena, "%s: tmpfs = %s",
+                                    allow->match.rule->origin, node->path);
+    if (!node_is(node, FILE_DIRECTORY))
+        return refuse(resolver, rule, "there is no such directory; create it first");
+    if (node == resolver->home || !node->parent)
+        return refuse(resolver, rule, "the host would run what the command puts there; use home");
+    return path_is_protected(node->path)
+               ? refuse(resolver, rule, "the host would run what the command puts there")
+               : 0;
+}
+
+int check_enforceable(struct resolver *resolver)
+{
+    const struct policy *policy = resolver->policy;
+    if (policy->process.broker == TRISTATE_NO)
+        return refuse(resolver, "broker = no", "only the broker can then guard the files");
+    if (policy->process.allow_nested_user_namespaces)
+        return refuse(resolver, "allow_nested_user_namespaces", "leave it out");
+    if (policy->network.syslog)
+        return refuse(resolver, "syslog", "there is no /dev/log of the sandbox's own");
+    if (policy->files.tmpfs_size)
+        return refuse(resolver, "tmpfs_size", "no file system is the sandbox's own");
+    FOR_EACH (limit, &policy->process.limits)
+        if (limit->resource == RLIMIT_NPROC)
+            return refuse(resolver,
+                          arena_printf(&resolver->tree.arena, "%s: %s", limit->origin, limit->key),
+                          "the kernel would count all of the user's processes");
+    FOR_EACH (allow, &resolver->allows)
+        if (allow->mark == MARK_TMPFS && check_tmpfs(resolver, allow) < 0)
+            return -1;
+    return 0;
+}
+
+/* ---- The run's own directory ---- */
+
+static struct node *scratch_parent_in(struct resolver *resolver, const char *path)
+{
+    struct tree *tree = &resolver->tree;
+    if (!path || *path != '/')
+        return NULL;
+    struct node *directory = walk_path(tree, tree->root, path).end;
+    if (!node_is(directory, FILE_DIRECTORY) || tree_create_error(tree, directory))
+        return NULL;
+    struct node *parent =
+        tree_child(tree, directory, arena_printf(&tree->arena, "nsbox-%u", resolver->caller->uid));
+    bool is_callers = node_is(parent, FILE_DIRECTORY) && parent->status.is_callers;
+    return is_callers || parent->presence == ABSENT ? parent : NULL;
+}
+
+/* /var/tmp comes first: its entries are allowed one by one, and it has fewer than /tmp. */
+int choose_scratch(struct resolver *resolver)
+{
+    const char *const places[] = {"/var/tmp", "/tmp", callers_variable(resolver, "TMPDIR"),
+                                  "/dev/shm"};
+    const struct node *best = NULL;
+    for (size_t i = 0; i < COUNT_OF(places) && (!best || state_of(best).allow_write); i++) {
+        const struct node *parent = scratch_parent_in(resolver, places[i]);
+        if (parent && (!best || !state_of(parent).allow_write))
+            best = parent;
+    }
+    if (!best)
+        return fail(
+            resolver->error,
+            "without namespaces, nsbox needs a writable /var/tmp, /tmp, TMPDIR or /dev/shm");
+    resolver->plan->scratch =
+        arena_printf(&resolver->plan->arena, "%s/%s", best->path, resolver->caller->run_name);
+    return 0;
+}
+
+/* ---- Access rules ---- */
+
+static void add_rule(struct plan *plan, struct access_rule rule)
+{
+    FOR_EACH (old, &plan->rules) {
+        if (strcmp(old->path, rule.path) == 0) {
+            *old = rule;
+            return;
+        }
+    }
+    ARRAY_PUSH(&plan->rules, rule);
+}
+
+/* /dev and /proc are the host's. broker/private.c opens what is the command's own in them. */
+static void adapt_private_rule(struct access_rule *rule)
+{
+    if (strcmp(rule->path, "/dev/ptmx") == 0)
+        *rule = (struct access_rule){rule->path, .is_device = true, .origin = rule->origin};
+    else if (strcmp(rule->path, "/dev/pts") == 0 || strcmp(rule->path, "/dev/console") == 0)
+        *rule =
+            (struct access_rule){rule->path, ACCESS_HIDDEN, DENIAL_SYSTEM, .origin = rule->origin};
+    else if (path_is_within(rule->path, "/proc") ||
+             (path_is_within(rule->path, "/dev") && !path_is_within(rule->path, "/dev/shm")))
+        *rule = (struct access_rule){rule->path, ACCESS_READ_ONLY, DENIAL_SYSTEM,
+                                     .origin = rule->origin};
+    else
+        rule->is_in_place = true;
+}
+
+static void adapt_rules(struct plan *plan)
+{
+    const char *parent =
+        arena_copy_part(&plan->arena, plan->scratch, path_parent_length(plan->scratch));
+    const struct access_rule ptmx = {"/dev/pts/ptmx", .is_device = true,
+                                     .origin = plan_rule(plan, "/dev/ptmx")->origin};
+    FOR_EACH (rule, &plan->rules)
+        if (rule->is_private)
+            adapt_private_rule(rule);
+    add_rule(plan, ptmx);
+    add_rule(plan, (struct access_rule){parent, ACCESS_HIDDEN, DENIAL_SYSTEM, .is_directory = true,
+                                        .origin = "other runs' TMPDIR"});
+    add_rule(plan, (struct access_rule){plan->scratch, .is_private = true, .is_directory = true,
+                                        .origin = "TMPDIR"});
+    sort_rules(plan);
+}
+
+static bool is_hosts_tree(const struct access_rule *rule)
+{
+    return rule->access == ACCESS_WRITABLE && !rule->is_private && !rule->is_device;
+}
+
+static const struct access_rule *outer_rule(struct resolver *resolver, const char *path)
+{
+    return plan_rule(resolver->plan,
+                     arena_copy_part(&resolver->tree.arena, path, path_parent_length(path)));
+}
+
+static void mark_brokered(struct resolver *resolver)
+{
+    FOR_EACH (rule, &resolver->plan->rules)
+        if (rule->is_private)
+            rule->is_brokered = rule->is_in_place;
+        else if (!rule->is_device && rule->denial != DENIAL_SYSTEM)
+            rule->is_brokered =
+                is_hosts_tree(rule) || outer_rule(resolver, rule->path)->is_brokered;
+}
+
+/* ---- Landlock rules ---- */
+
+static void allow(struct resolver *resolver, const char *path, uint32_t command, uint32_t broker)
+{
+    if (command | broker)
+        ARRAY_PUSH(&resolver->plan->landlock_rules,
+                   (struct landlock_rule){plan_copy(resolver, path), command, command | broker});
+}
+
+/* No tmpfs rule names it. shm_open(3) is all that has to work there, and its opens are trapped. */
+static bool is_plain_shm(const struct resolver *resolver, const struct access_rule *rule)
+{
+    return strcmp(rule->path, "/dev/shm") == 0 &&
+           strcmp(rule->origin, plan_rule(resolver->plan, "/dev")->origin) == 0;
+}
+
+/* Returns the rights that a rule takes from the directories above it. /dev may be listed. */
+static uint32_t withheld_by(const struct resolver *resolver, const struct access_rule *rule)
+{
+    if (rule->access != ACCESS_HIDDEN && !rule->is_in_place)
+        return 0;
+    bool is_nsboxs_own = rule->denial == DENIAL_SYSTEM && !path_is_within(rule->path, "/proc");
+    bool may_list = is_nsboxs_own || is_plain_shm(resolver, rule) || !rule->is_directory;
+    return may_list ? READ : READ | LIST;
+}
+
+static void add_entry(void *context, const char *name, enum file_type type)
+{
+    struct text *names = context;
+    if (type != FILE_SYMLINK && type != FILE_DEVICE && type != FILE_SOCKET)
+        text_add_bytes(names, name, strlen(name) + 1);
+}
+
+static void allow_reading(struct resolver *resolver, const char *path, uint32_t wanted);
+
+/* Where a directory cannot be listed, only the way to the other rules is known. */
+static void allow_entries(struct resolver *resolver, const char *path, uint32_t wanted)
+{
+    const struct view *view = resolver->tree.view;
+    struct arena *arena = &resolver->tree.arena;
+    struct text names = {0};
+    size_t start = path[1] ? strlen(path) + 1 : 1;
+    bool is_hidden = withheld_by(resolver, plan_rule(resolver->plan, path));
+    if (is_hidden || view->list(view, path, add_entry, &names) < 0) {
+        const char *last = "/";
+        FOR_RULES_WITHIN (rule, resolver->plan, path) {
+            if (strlen(rule->path) <= start || (last[1] && path_is_within(rule->path, last)))
+                continue;
+            last = arena_copy_part(arena, rule->path, start + strcspn(rule->path + start, "/"));
+            text_add_bytes(&names, last + start, strlen(last + start) + 1);
+        }
+    }
+    for (size_t at = 0; at < names.length; at += strlen(names.bytes + at) + 1)
+        allow_reading(resolver, arena_printf(arena, "%s/%s", path[1] ? path : "", names.bytes + at),
+                      wanted);
+    text_free(&names);
+}
+
+static void allow_reading(struct resolver *resolver, const char *path, uint32_t wanted)
+{
+    struct broker_plan *broker = &resolver->plan->broker;
+    const struct access_rule *rule = plan_rule(resolver->plan, path);
+    uint32_t withheld = withheld_by(resolver, rule) ? READ | LIST : 0;
+    FOR_RULES_WITHIN (inner, resolver->plan, path)
+        withheld |= withheld_by(resolver, inner);
+    withheld &= wanted;
+    bool grows = is_hosts_tree(rule) || (rule->is_in_place && !is_plain_shm(resolver, rule)) ||
+                 (strcmp(path, "/proc") == 0 && rule->access != ACCESS_HIDDEN);
+    if (grows && withheld) {
+        broker->guards_reads = true;
+        allow(resolver, path, wanted & READ, 0);
+        return;
+    }
+    if (!rule->is_device && !rule->is_private)
+        allow(resolver, path, wanted & ~withheld, 0);
+    if (withheld)
+        allow_entries(resolver, path, withheld);
+}
+
+static void allow_writing(struct resolver *resolver, const struct access_rule *rule)
+{
+    if (strcmp(path_last_name(rule->path), "ptmx") == 0 && rule->is_device)
+        allow(resolver, rule->path, 0, READ | WRITE);
+    else if (rule->is_device)
+        allow(resolver, rule->path, READ | WRITE, 0);
+    else if (rule->is_private && !rule->is_in_place)
+        allow(resolver, rule->path, READ | LIST | CHANGE, 0);
+    else if (rule->access == ACCESS_WRITABLE)
+        allow(resolver, rule->path, 0, READ | CHANGE);
+}
+
+/* The mounts have served to find the pinned paths. */
+int write_landlock_rules(struct resolver *resolver)
+{
+    struct plan *plan = resolver->plan;
+    plan->mounts.count = 0;
+    adapt_rules(plan);
+    mark_brokered(resolver);
+    allow_reading(resolver, "/", READ | LIST);
+    FOR_EACH (directory, &plan->directories_to_make) /* No listing has shown these. */
+        allow_reading(resolver, directory->path, READ | LIST);
+    FOR_EACH (rule, &plan->rules) {
+        allow_writing(resolver, rule);
+        plan->broker.guards_listing |= withheld_by(resolver, rule) & LIST;
+        /* The host can put a file in the place of a hidden directory, and beside a hidden file. */
+        plan->broker.guards_reads |= rule->is_brokered && rule->access == ACCESS_HIDDEN;
+    }
+    allow(resolver, "/dev/pts", 0, READ | WRITE);
+    allow(resolver, "/proc", 0, READ | WRITE);
+    allow(resolver, outer_rule(resolver, plan->scratch)->path, 0, LANDLOCK_REMOVE_DIR);
+    return 0;
+}
