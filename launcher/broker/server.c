@@ -179,6 +179,11 @@ static int confine(struct setup *setup, struct error *error)
     return filter_install(FILTER_BROKER, error);
 }
 
+static int start_git_guard(struct setup *setup, struct error *error)
+{
+    return git_start(setup->server) < 0 ? fail_errno(error, "cannot prepare the broker") : 0;
+}
+
 /* The supervisor sends it. If the channel closes instead, the run is over. */
 static int await_first_call(struct setup *setup, struct error *error)
 {
@@ -200,20 +205,19 @@ static int confine_without_namespaces(struct setup *setup, struct error *error)
 typedef int stage(struct setup *setup, struct error *error);
 
 static stage *const stages[] = {
-    shorten_time_slice,
-    join_cgroup,
-    detach,
-    enter_namespaces,
-    make_unconnected_socket,
-    clone_unmasked_trees,
-    enter_root,
-    confine,
-    NULL,
+    shorten_time_slice,      join_cgroup,          detach,     start_git_guard, enter_namespaces,
+    make_unconnected_socket, clone_unmasked_trees, enter_root, confine,         NULL,
 };
 
 /* These follow the stages in launcher/sandbox/landlock.c. */
 static stage *const stages_without_namespaces[] = {
-    join_cgroup, detach, await_first_call, shorten_time_slice, confine_without_namespaces, NULL,
+    join_cgroup,
+    detach,
+    await_first_call,
+    start_git_guard,
+    shorten_time_slice,
+    confine_without_namespaces,
+    NULL,
 };
 
 /* ---- Threads ---- */
@@ -310,8 +314,6 @@ static int serve(struct setup *setup, stage *const *next, struct error *error)
     for (; *next; next++)
         if ((*next)(setup, error) < 0)
             return -1;
-    if (git_start(server) < 0)
-        return fail_errno(error, "cannot prepare the broker");
     (void)syscall(SYS_ioctl, server->listener, NOTIF_SET_FLAGS, SYNC_WAKE_UP);
     server->is_lapsed = allocate(server->plan->rules.count * sizeof *server->is_lapsed);
     spellings_collect(server);
