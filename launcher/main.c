@@ -33,7 +33,8 @@ static void look_for_broker(struct caller *caller, const struct policy *policy, 
 {
     struct error obstacle;
     enum tristate wish = policy->process.broker;
-    if (wish == TRISTATE_NO || (wish == TRISTATE_AUTO && !policy->files.allow_write.count))
+    if (wish == TRISTATE_NO || (wish == TRISTATE_AUTO && !policy->files.allow_write.count &&
+                                !policy->files.deny_read.count))
         return;
     caller->can_have_broker = broker_check_host(&obstacle) == 0;
     caller->broker_obstacle = caller->can_have_broker ? NULL : arena_copy(arena, obstacle.text);

@@ -65,6 +65,13 @@ const struct access_rule *plan_first_rule_within(const struct plan *plan, const 
     return low < plan->rules.count && path_is_within(rule->path, path) ? rule : NULL;
 }
 
+bool rule_hides_file(const struct access_rule *rule)
+{
+    return rule->access == ACCESS_HIDDEN
+               ? !rule->is_directory && rule->denial != DENIAL_SYSTEM
+               : rule->if_replaced == ACCESS_HIDDEN && rule->leads_to_file;
+}
+
 #define NUMBERED "0123456789abcdef.-_~"
 
 /* A copy is called prefix, original name, suffix, and then any characters of `tail`. */
@@ -94,12 +101,12 @@ static bool denies_copy(const struct access_rule *rule, const struct copy_name *
 {
     const char *name = path_last_name(rule->path);
     bool is_gits = *name == '.' || starts_with(name, "config") || strcmp(name, "credentials") == 0;
-    if (rule->access == ACCESS_WRITABLE || rule->is_directory || rule->denial == DENIAL_SYSTEM ||
-        rule->denial == DENIAL_NESTED)
+    if (!rule_hides_file(rule) && (rule->access == ACCESS_WRITABLE || rule->is_directory ||
+                                   rule->denial == DENIAL_SYSTEM || rule->denial == DENIAL_NESTED))
         return false;
     if (strcmp(copy->suffix, ".lock") == 0)
         return is_gits || rule->denial == DENIAL_PROTECTED;
-    return rule->access == ACCESS_HIDDEN || copy->becomes_original;
+    return rule_hides_file(rule) || copy->becomes_original;
 }
 
 static const struct access_rule *find_original(const struct plan *plan, const char *path,
@@ -125,6 +132,12 @@ const struct access_rule *plan_rule_of_original(const struct plan *plan, const c
             if (*at == *copy_names[i].suffix && starts_with(at, copy_names[i].suffix))
                 rule = find_original(plan, path, at, &copy_names[i]);
     return rule;
+}
+
+bool plan_hides_as_copy(const struct plan *plan, const char *path)
+{
+    const struct access_rule *original = plan_rule_of_original(plan, path);
+    return original && rule_hides_file(original);
 }
 
 static int compare_with_path(const void *path, const void *item)

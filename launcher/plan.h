@@ -39,6 +39,9 @@ struct access_rule {
     bool is_device;   /* It is a device of the host's that may be opened. */
     bool is_brokered; /* Landlock allows no write here. The broker performs or refuses each. */
     bool is_home;     /* It is in a lasting home, where only git's names are protected. */
+    /* For a symlink that leads to a denied path, this holds for a file that takes its place. */
+    enum access if_replaced;
+    bool leads_to_file;
     /* These two describe `path` itself, at the time of the launch. */
     bool is_absent, is_directory;
     const char *origin; /* The line, flag or protected name that decides. */
@@ -48,6 +51,8 @@ enum { MAX_MOUNTS = 50000 };
 
 /* /dev is read-only, so a symlink to here reads as ENOENT and refuses a write with EROFS. */
 #define ABSENT_TARGET "/dev/.absent"
+/* An allowed socket that the host has replaced is bound here; see launcher/monitor/rebind.c. */
+#define REBOUND_SOCKETS "/dev/.sockets"
 
 /* The operations that build the sandbox's file tree, in order. The first one mounts "/". */
 enum mount_kind {
@@ -75,15 +80,16 @@ enum mount_flag {
     MOUNT_READ_ONLY = 1 << 0,
     MOUNT_DEVICES = 1 << 1, /* Device nodes on it can be opened, for writing too. */
     /* On a tmpfs: it covers a hidden directory that has allowed paths in it.
-     * On a pinned symlink: whatever the host puts in its place must be hidden. */
+     * On a symlink: whatever the host puts in its place must be hidden. */
     MOUNT_HIDES = 1 << 2,
-    MOUNT_OPTIONAL = 1 << 3,      /* The target is in /proc, and may be absent. */
+    MOUNT_OPTIONAL = 1 << 3,      /* The file may have gone since the Plan was made. */
     MOUNT_NESTED = 1 << 4,        /* If the host removes its directory, the name is not reserved. */
     MOUNT_SEEMS_ABSENT = 1 << 5,  /* Opening the hidden file gives ENOENT instead of EACCES. */
     MOUNT_CASE_UNKNOWN = 1 << 6,  /* Only the placeholder can show whether letter case matters. */
     MOUNT_ALLOWS_WRITES = 1 << 7, /* Landlock must allow writes beneath it. */
     MOUNT_MONITORED = 1 << 8,     /* The host can detach it, by removing or replacing its target. */
     MOUNT_BROKERED = 1 << 9,      /* The broker enforces it, so the launch mounts nothing. */
+    MOUNT_FOLLOWS_HOST = 1 << 10, /* The monitor binds anew what the host replaces here. */
 };
 
 /* What occupies a reserved name on the host, so that a mask has something to cover. */
@@ -207,6 +213,9 @@ const struct access_rule *plan_first_rule_within(const struct plan *plan, const 
  * named like a copy of a denied file, and must be denied as well, this returns that file's rule.
  */
 const struct access_rule *plan_rule_of_original(const struct plan *plan, const char *path);
+/* Says whether the rule hides a regular file, which the host may save at any time. */
+bool rule_hides_file(const struct access_rule *rule);
+bool plan_hides_as_copy(const struct plan *plan, const char *path);
 /* Says whether a canonical path must not be renamed, removed or replaced, even if it is writable:
  * a rule starts there, or it is a directory or symlink that leads to a denied path. */
 bool plan_is_pinned(const struct plan *plan, const char *path);

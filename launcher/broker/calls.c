@@ -199,6 +199,8 @@ static bool is_safe_to_continue(const struct call *call)
                         (call->kind == CALL_OPEN && (call->flags & (O_ACCMODE | O_PATH)) == 3);
     if (call->task.server->init && is_unchecked)
         return false;
+    if (!plan->is_used)
+        return true;
     return !(plan->guards_reads && opens_read_only) && !(plan->guards_truncation && only_truncates);
 }
 

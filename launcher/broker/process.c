@@ -129,7 +129,8 @@ static unsigned traps_for(const struct plan *plan)
     return TRAP_WRITES | (broker->is_used ? TRAP_LANDLOCK : 0) |
            (broker->is_used && plan->sockets != SOCKETS_NO_UNIX ? TRAP_BIND : 0) |
            (broker->guards_reads ? TRAP_READS : 0) |
-           (broker->guards_reads || broker->guards_truncation ? 0 : TRAP_OPENAT2);
+           (broker->is_used && (broker->guards_reads || broker->guards_truncation) ? 0
+                                                                                   : TRAP_OPENAT2);
 }
 
 static unsigned traps_without_namespaces(const struct plan *plan, int landlock_abi)

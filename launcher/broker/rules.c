@@ -163,7 +163,7 @@ static struct verdict check_copy(const struct plan *plan, const char *path)
     const struct access_rule *original = plan_rule_of_original(plan, path);
     if (!original)
         return allowed;
-    return (struct verdict){original->access == ACCESS_HIDDEN ? EACCES : EROFS, original->origin};
+    return (struct verdict){rule_hides_file(original) ? EACCES : EROFS, original->origin};
 }
 
 static struct verdict check_reading(const struct server *server, const struct lookup *lookup)
@@ -172,7 +172,8 @@ static struct verdict check_reading(const struct server *server, const struct lo
     if (lookup->inherited_access & S_IRUSR ||
         (!has_no_mask && (!server->plan->broker.guards_reads || S_ISDIR(lookup_type(lookup)))))
         return allowed;
-    if (lookup->rule->access == ACCESS_HIDDEN)
+    if (lookup->rule->access == ACCESS_HIDDEN ||
+        (lookup->rule->if_replaced == ACCESS_HIDDEN && !S_ISLNK(lookup_type(lookup))))
         return (struct verdict){EACCES, lookup->rule->origin};
     if (lookup->rule->is_brokered && has_short_name(lookup))
         return (struct verdict){EACCES, "a short name"};
@@ -190,7 +191,8 @@ static bool anchors(const struct plan *plan, const struct access_rule *rule)
         return plan_is_pinned(plan, rule->path);
     if (rule->denial == DENIAL_NESTED)
         return false;
-    return !rule->is_absent || examine(AT_FDCWD, rule->path, &status) == 0 || errno != ENOENT;
+    return !rule->is_absent || examine(AT_FDCWD, rule->path, &status) == 0 ||
+           (errno != ENOENT && errno != ENOTDIR);
 }
 
 /* A pinned path with no rule within it is a symlink that leads to a denied path. */
@@ -239,7 +241,8 @@ static struct verdict check_writing(struct server *server, const struct lookup *
     /* No hard link crosses a mount, and tools then copy. That is not worth a report. */
     if (lookup->use & USE_LINK && !rule->denial && !rule->is_brokered)
         return allowed;
-    if (rule->access != ACCESS_WRITABLE && !rule_yields(server, lookup))
+    if ((rule->access != ACCESS_WRITABLE || (rule->is_brokered && rule->if_replaced)) &&
+        !rule_yields(server, lookup))
         return deny_by_rule(lookup);
     if (lookup->use & USE_REMOVE && lookup->exists &&
         (rule->is_brokered ? is_anchored(plan, lookup->path) : plan_is_pinned(plan, lookup->path)))

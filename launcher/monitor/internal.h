@@ -1,10 +1,11 @@
 /*
- * What the mount monitor's files share. monitor.c drives two jobs:
+ * What the mount monitor's files share. monitor.c drives three jobs:
  *
  *   remasking      remask.c
- *   placeholders   placeholders.c, which uses locks.c; vacancy.c, which uses both jobs
+ *   rebinding      rebind.c
+ *   placeholders   placeholders.c, which uses locks.c; vacancy.c, which also uses remask.c
  *
- * A Plan in which no operation has a placeholder gives the second job nothing to do.
+ * A Plan in which no operation has a placeholder gives the last job nothing to do.
  */
 #pragma once
 
@@ -28,7 +29,9 @@ struct masks {
     struct mount_tree tree;
     int inotify;
     string_array ancestors, names; /* These are sorted, and say which events matter. */
+    int_array rebuilt_watches;     /* In these directories, every event matters. */
     ARRAY(struct writable_root) writable_roots;
+    int_array hidden_entries, sockets; /* These are descriptors; see rebind.c. */
     struct arena arena;
 };
 
@@ -69,8 +72,19 @@ int remask_all(const struct masks *masks, struct error *error);
 /* Calls a function in a child that has joined the sandbox's user and mount namespaces. */
 int run_in_sandbox(const struct masks *masks, int (*run)(const void *context, struct error *error),
                    const void *context, struct error *error);
+/* The same, but the child stays in the host's mount namespace. */
+int run_as_owner(const struct masks *masks, int (*run)(const void *context, struct error *error),
+                 const void *context, struct error *error);
+void sort_unique(string_array *strings);
 /* Closes an inotify descriptor, if it is open, without the delay of close(2). */
 void close_inotify(int *fd);
+
+/* ---- rebind.c ---- */
+
+/* Call this before the command starts. */
+void rebind_prepare(struct masks *masks);
+/* Binds each file anew that the host has replaced. */
+void rebind_all(struct masks *masks);
 
 /* ---- locks.c: failure is -1 and errno ---- */
 

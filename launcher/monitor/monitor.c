@@ -95,7 +95,10 @@ static int run_pass(struct monitor_state *state, struct error *error)
             return -1;
         needs_remask |= result;
     }
-    return finish_pass(state, needs_remask, error);
+    if (finish_pass(state, needs_remask, error) < 0)
+        return -1;
+    rebind_all(&state->masks);
+    return 0;
 }
 
 /* Returns 0 once the sandbox has ended, and -1 as soon as a mask cannot be kept. */
@@ -161,6 +164,7 @@ static int prepare(struct monitor_state *state, struct git_audit *audit, struct 
     if (detach(state, audit, error) < 0)
         return -1;
     masks_open_writable_roots(&state->masks);
+    rebind_prepare(&state->masks);
     if (placeholders_create(&state->placeholders, state->plan, error) < 0)
         return -1;
     return git_audit_prepare(audit, error);
@@ -212,9 +216,9 @@ static _Noreturn void monitor_main(const struct plan *plan, struct git_audit *au
 static bool is_needed(const struct plan *plan)
 {
     FOR_EACH (op, &plan->mounts)
-        if (op->flags & MOUNT_MONITORED)
+        if (op->flags & (MOUNT_MONITORED | MOUNT_FOLLOWS_HOST))
             return true;
-    return git_audit_is_needed(plan);
+    return plan->host_sockets.count || git_audit_is_needed(plan);
 }
 
 int monitor_open(struct monitor *monitor, const struct plan *plan, struct error *error)

@@ -52,7 +52,7 @@ static int compare_strings(const void *left, const void *right)
     return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
-static void sort_unique(string_array *strings)
+void sort_unique(string_array *strings)
 {
     size_t kept = 0;
     if (strings->count)
@@ -63,21 +63,28 @@ static void sort_unique(string_array *strings)
     strings->count = kept;
 }
 
+static void add_ancestors(struct masks *masks, const char *path, const char *previous)
+{
+    while (path[1]) {
+        ARRAY_PUSH(&masks->names, path_last_name(path));
+        path = arena_copy_part(&masks->arena, path, path_parent_length(path));
+        ARRAY_PUSH(&masks->ancestors, path);
+        if (*previous && path_is_within(previous, path))
+            break; /* The previous mask has added the remaining ancestors. */
+    }
+}
+
 static void collect_ancestors(struct masks *masks)
 {
     const char *previous = "";
     FOR_EACH (op, &masks->plan->mounts) {
-        if (!(op->flags & MOUNT_MONITORED))
+        if (!(op->flags & (MOUNT_MONITORED | MOUNT_FOLLOWS_HOST)))
             continue;
-        for (const char *path = op->path; path[1];) {
-            ARRAY_PUSH(&masks->names, path_last_name(path));
-            path = arena_copy_part(&masks->arena, path, path_parent_length(path));
-            ARRAY_PUSH(&masks->ancestors, path);
-            if (*previous && path_is_within(previous, path))
-                break; /* The previous mask has added the remaining ancestors. */
-        }
+        add_ancestors(masks, op->path, previous);
         previous = op->path;
     }
+    FOR_EACH (path, &masks->plan->host_sockets)
+        add_ancestors(masks, *path, "");
     sort_unique(&masks->ancestors);
     sort_unique(&masks->names);
 }
@@ -103,6 +110,11 @@ int masks_watch(struct masks *masks, struct error *error)
         if (inotify_add_watch(masks->inotify, *directory, events) < 0 && errno != ENOENT &&
             errno != ENOTDIR)
             sees_everything = 0;
+    masks->rebuilt_watches.count = 0;
+    FOR_EACH (op, &masks->plan->mounts)
+        if (op->flags & MOUNT_FOLLOWS_HOST && op->kind == MOUNT_TMPFS)
+            ARRAY_PUSH(&masks->rebuilt_watches,
+                       inotify_add_watch(masks->inotify, op->path, events));
     return sees_everything;
 }
 
@@ -111,6 +123,9 @@ static bool event_matters(const struct masks *masks, const struct inotify_event 
     const char *name = event->name;
     if (!event->len) /* The queue has overflowed, or a watch has ended. */
         return true;
+    FOR_EACH (watch, &masks->rebuilt_watches)
+        if (*watch == event->wd)
+            return true;
     if (starts_with(name, LEASE_PREFIX) && (event->mask & (IN_DELETE | IN_MOVED_FROM)))
         return true; /* The next pass renews this run's lease, if that is what went. */
     return bsearch((void *)&name, (void *)masks->names.items, masks->names.count, sizeof name,
@@ -310,18 +325,19 @@ int check_mask(const struct masks *masks, const struct mount_op *op, struct mask
 
 /* ---- Remasking ---- */
 
-static int join_sandbox(const struct masks *masks, struct error *error)
+static int join_sandbox(const struct masks *masks, bool joins_mounts, struct error *error)
 {
     int user = masks->fds[MONITOR_FD_USER_NAMESPACE];
     if ((user >= 0 && setns(user, CLONE_NEWUSER) < 0) ||
-        setns(masks->fds[MONITOR_FD_MOUNT_NAMESPACE], CLONE_NEWNS) < 0)
+        (joins_mounts && setns(masks->fds[MONITOR_FD_MOUNT_NAMESPACE], CLONE_NEWNS) < 0))
         return fail_errno(error, "cannot enter the sandbox to restore a mask");
     return 0;
 }
 
 /* It takes a child, because setns(2) offers no way back into the parent user namespace. */
-int run_in_sandbox(const struct masks *masks, int (*run)(const void *context, struct error *error),
-                   const void *context, struct error *error)
+static int run_in_child(const struct masks *masks, bool joins_mounts,
+                        int (*run)(const void *context, struct error *error), const void *context,
+                        struct error *error)
 {
     struct error *shared =
         mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -330,13 +346,25 @@ int run_in_sandbox(const struct masks *masks, int (*run)(const void *context, st
     fail(shared, "the process that restores masks was killed");
     pid_t child = fork();
     if (child == 0)
-        _exit(join_sandbox(masks, shared) < 0 || run(context, shared) < 0);
+        _exit(join_sandbox(masks, joins_mounts, shared) < 0 || run(context, shared) < 0);
     int status = child < 0 ? fail_errno(shared, "cannot start a process to restore a mask")
                            : process_wait(child);
     if (status != 0)
         *error = *shared;
     munmap(shared, sizeof *shared);
     return status == 0 ? 0 : -1;
+}
+
+int run_in_sandbox(const struct masks *masks, int (*run)(const void *context, struct error *error),
+                   const void *context, struct error *error)
+{
+    return run_in_child(masks, true, run, context, error);
+}
+
+int run_as_owner(const struct masks *masks, int (*run)(const void *context, struct error *error),
+                 const void *context, struct error *error)
+{
+    return run_in_child(masks, false, run, context, error);
 }
 
 /* A new symlink cannot be masked. It is checked again in case the host is restoring the old one. */

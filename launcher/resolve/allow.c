@@ -304,8 +304,7 @@ int show_allows(struct resolver *resolver)
     return 0;
 }
 
-/* Replaces a read-only directory with a tmpfs that has each of its entries bound back. */
-static bool rebuild(struct tree *tree, struct node *directory)
+bool rebuild_directory(struct tree *tree, struct node *directory)
 {
     if (directory->is_rebuilt)
         return true;
@@ -332,7 +331,8 @@ int make_mount_point(struct resolver *resolver, struct node *node, const char *o
         return fail(resolver->error, "%s: %s is not a directory", origin, existing->path);
 
     struct state state = state_of(existing);
-    if (!state_shows_host(state) || (!state.allow_write && rebuild(&resolver->tree, existing)))
+    if (!state_shows_host(state) ||
+        (!state.allow_write && rebuild_directory(&resolver->tree, existing)))
         return 0;
     return fail(resolver->error, "%s: there is no directory %s to mount on; create it first",
                 origin, node->path);

@@ -23,7 +23,7 @@ int choose_broker(struct resolver *resolver)
         broker->why_unused = caller->broker_obstacle;
     else
         broker->is_used = true;
-    broker->guards_truncation = broker->is_used && caller->landlock_abi < LANDLOCK_ABI_TRUNCATE;
+    broker->guards_truncation = caller->landlock_abi < LANDLOCK_ABI_TRUNCATE;
     broker->search_depth = policy->files.search_depth ? policy->files.search_depth : 1;
     return 0;
 }
@@ -57,6 +57,75 @@ int write_globs(struct resolver *resolver)
     return 0;
 }
 
+/*
+ * The mask on a hidden file falls off when the host saves it. In a writable tree, only the broker
+ * can close that window. Elsewhere the file's directory is rebuilt, so that the host's name is
+ * never in view, and reads cost nothing. Each entry takes a mount, so this is for small
+ * directories.
+ */
+enum { MAX_REBUILT_ENTRIES = 500 };
+
+/* Returns how many of a directory's entries are hidden files, or symlinks to them. */
+static size_t count_hidden_files(struct tree *tree, const struct node *directory,
+                                 struct state state)
+{
+    size_t count = 0;
+    FOR_EACH (child, &directory->children) {
+        const struct node *file =
+            (*child)->marks[MARK_ALIAS] ? walk_follow(tree, walk_at(*child)).end : *child;
+        count += node_is(file, FILE_REGULAR) &&
+                 (file->status.is_callers || file->status.permissions & 044) &&
+                 (file != *child || state_within(state, file).visibility == VISIBILITY_HIDDEN);
+    }
+    return count;
+}
+
+static void find_hidden_files(struct tree *tree, struct node *node, struct state state,
+                              node_array *directories)
+{
+    state = state_within(state, node);
+    if (is_system_path(node) || path_is_within(node->path, "/sys"))
+        return;
+    if (state.visibility == VISIBILITY_HOST && !state.allow_write &&
+        count_hidden_files(tree, node, state))
+        ARRAY_PUSH(directories, node);
+    FOR_EACH (child, &node->children)
+        find_hidden_files(tree, *child, state, directories);
+}
+
+/* Git stops looking for a repository at the edge of a file system, which a tmpfs would be. */
+static bool can_rebuild(struct tree *tree, struct node *directory, size_t *entry_count)
+{
+    for (struct node *above = directory; above; above = above->parent)
+        if (tree_may_have(tree, above, ".git"))
+            return false;
+    if (!tree_list(tree, directory))
+        return false;
+    for (const struct directory_entry *entry = directory->entries; entry; entry = entry->next)
+        ++*entry_count;
+    *entry_count -= count_hidden_files(tree, directory, state_of(directory));
+    return *entry_count <= MAX_REBUILT_ENTRIES;
+}
+
+int outlast_host_saves(struct resolver *resolver)
+{
+    struct broker_plan *broker = &resolver->plan->broker;
+    node_array directories = {0};
+    size_t entry_count = 0;
+    bool rebuilds = true;
+    if (resolver->policy->files.deny_read.count)
+        find_hidden_files(&resolver->tree, resolver->tree.root, default_state, &directories);
+    FOR_EACH (directory, &directories)
+        rebuilds = rebuilds && can_rebuild(&resolver->tree, *directory, &entry_count);
+    FOR_EACH (directory, &directories)
+        rebuilds = rebuilds && rebuild_directory(&resolver->tree, *directory);
+    ARRAY_FREE(&directories);
+    /* If the broker is not in use yet, nothing is writable, so no mark depends on it. */
+    if (!rebuilds && resolver->caller->can_have_broker)
+        broker->is_used = broker->guards_reads = true;
+    return 0;
+}
+
 static bool writes_to_host(const struct access_rule *rule)
 {
     return rule->access == ACCESS_WRITABLE && !rule->is_private && !rule->is_device;
@@ -83,8 +152,7 @@ static void mark_rule(struct resolver *resolver, struct access_rule *rule)
     else
         rule->is_brokered = writes_to_host(rule) || outer->is_brokered;
     /* The host can replace such a file, and Landlock cannot deny one name in a readable tree. */
-    plan->broker.guards_reads |= rule->is_brokered && rule->access == ACCESS_HIDDEN &&
-                                 !rule->is_directory && !outer->is_private;
+    plan->broker.guards_reads |= rule->is_brokered && rule_hides_file(rule) && !outer->is_private;
 }
 
 /* The monitor still masks a reserved name that the host creates, to guard its attributes. */

@@ -70,7 +70,7 @@ struct node {
     bool is_kept;
     bool is_shown; /* It must exist inside, even if its directory is a tmpfs there. */
     bool has_shown_descendant;
-    bool is_rebuilt;  /* It becomes a tmpfs of bind mounts, to hold a mount point the host lacks. */
+    bool is_rebuilt;  /* It becomes a tmpfs of bind mounts; see rebuild_directory. */
     bool is_settings; /* It lies where tools look for their settings. */
     bool is_git_directory, is_work_tree;
     bool belongs_to_top;           /* It is the git directory of a top, or of a submodule of one. */
@@ -246,16 +246,16 @@ resolver_stage mark_system_directories, mark_shared_memory, hide_ssh_includes,
 resolver_stage plan_absent_directories, find_allows, mark_allows, show_allows,
     show_usr_symlinks; /* allow.c */
 resolver_stage mark_deny_read, mark_deny_write, deny_past_unsearchable,
-    show_denied_names;                                                  /* deny.c */
-resolver_stage find_exemptions;                                         /* names.c */
-resolver_stage mark_protected;                                          /* protected.c */
-resolver_stage check_work_trees;                                        /* git.c */
-resolver_stage write_rules;                                             /* rules.c */
-resolver_stage write_mounts;                                            /* mounts.c */
-resolver_stage choose_broker, write_globs, hand_to_broker;              /* broker.c */
-resolver_stage choose_home, check_home, furnish_home;                   /* home.c */
-resolver_stage check_enforceable, choose_scratch, write_landlock_rules; /* landlock.c */
-resolver_stage write_network;                                           /* network.c */
+    show_denied_names;                                                         /* deny.c */
+resolver_stage find_exemptions;                                                /* names.c */
+resolver_stage mark_protected;                                                 /* protected.c */
+resolver_stage check_work_trees;                                               /* git.c */
+resolver_stage write_rules;                                                    /* rules.c */
+resolver_stage write_mounts;                                                   /* mounts.c */
+resolver_stage choose_broker, write_globs, outlast_host_saves, hand_to_broker; /* broker.c */
+resolver_stage choose_home, check_home, furnish_home;                          /* home.c */
+resolver_stage check_enforceable, choose_scratch, write_landlock_rules;        /* landlock.c */
+resolver_stage write_network;                                                  /* network.c */
 resolver_stage find_working_directory, check_working_directory, choose_temporary_directory,
     write_process; /* process.c */
 
@@ -276,6 +276,8 @@ int check_untrusted_symlinks(struct resolver *resolver, const struct allow *allo
 void plan_private_directory(struct resolver *resolver, struct node *node, const char *origin);
 /* With `user`, has the directory at the walk's end created for that user if it is absent. */
 void plan_user_directory(struct resolver *resolver, struct path_walk walk);
+/* Replaces a read-only directory with a tmpfs that has each of its entries bound back. */
+bool rebuild_directory(struct tree *tree, struct node *directory);
 /* Makes sure that there is a directory to mount on, even if the host has none. */
 int make_mount_point(struct resolver *resolver, struct node *node, const char *origin);
 

@@ -163,8 +163,8 @@ static void add_name(struct resolver *resolver, const struct node *node)
     if (is_directory_inside(node))
         add_at(resolver, MOUNT_DIRECTORY, node, 0)->mode = 0755;
     else if (node->target)
-        add_at(resolver, MOUNT_SYMLINK, node, 0)->symlink_target =
-            plan_copy(resolver, node->target);
+        add_at(resolver, MOUNT_SYMLINK, node, node->marks[MARK_TO_HIDDEN] ? MOUNT_HIDES : 0)
+            ->symlink_target = plan_copy(resolver, node->target);
     else
         add_at(resolver, MOUNT_FILE, node, 0);
 }
@@ -180,6 +180,12 @@ static void add_bind(struct resolver *resolver, const struct node *node)
         flags = MOUNT_DEVICES | (is_harmless ? 0 : MOUNT_READ_ONLY);
         flags |= path_is_within(node->path, "/dev") ? 0 : MOUNT_ALLOWS_WRITES;
     }
+    /* An entry of a rebuilt directory is followed along with that, and needs no rule of its own. */
+    if (node->parent && node->parent->is_rebuilt && flags == MOUNT_READ_ONLY &&
+        !node->children.count)
+        flags |= MOUNT_OPTIONAL;
+    else if (node_is(node, FILE_REGULAR) || node_is(node, FILE_SOCKET))
+        flags |= MOUNT_FOLLOWS_HOST;
     struct mount_op *op = add_at(resolver, MOUNT_BIND, node, flags);
     op->host_path = op->path;
 }
@@ -250,6 +256,8 @@ static void add_dev(struct resolver *resolver, const char *origin)
     if (resolver->policy->network.syslog &&
         !tree_child(&resolver->tree, resolver->dev, "log")->is_shown)
         add(resolver, MOUNT_FILE, SYSLOG_PATH, "syslog", 0)->mode = S_IFSOCK | 0666;
+    if (resolver->plan->host_sockets.count)
+        add(resolver, MOUNT_DIRECTORY, REBOUND_SOCKETS, origin, 0)->mode = 0755;
     if (has_own_console(resolver)) {
         add(resolver, MOUNT_FILE, "/dev/console", origin, 0);
         add(resolver, MOUNT_BIND, "/dev/console", origin, MOUNT_DEVICES | MOUNT_READ_ONLY)
@@ -282,9 +290,11 @@ static bool add_mount(struct resolver *resolver, const struct node *node)
         return true;
     }
     if (node->is_rebuilt || (becomes_hidden && node->has_shown_descendant)) {
-        const char *origin =
-            node->is_rebuilt ? "rebuilt, to add a mount point" : node->rule->origin;
-        add_tmpfs(resolver, node, origin, MOUNT_HIDES, 0755);
+        if (node->is_rebuilt)
+            add_tmpfs(resolver, node, "rebuilt from its entries", MOUNT_HIDES | MOUNT_FOLLOWS_HOST,
+                      0755);
+        else
+            add_tmpfs(resolver, node, node->rule->origin, MOUNT_HIDES, 0755);
         return true;
     }
 
@@ -339,6 +349,10 @@ static void sort_nodes(node_array *nodes)
 static void add_subtree(struct resolver *resolver, struct node *node, node_array *pins)
 {
     if (is_tmpfs(node->parent) && !node->is_shown)
+        return;
+    if (node->parent && node->parent->is_rebuilt && !node->marks[MARK_ALLOW_READ] &&
+        !node->children.count && node->rule->access == ACCESS_READ_ONLY &&
+        plan_hides_as_copy(resolver->plan, node->path))
         return;
     if (node->parent && is_tmpfs(node->parent))
         add_name(resolver, node);

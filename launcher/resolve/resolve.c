@@ -55,6 +55,7 @@ static resolver_stage *const finishing_stages[] = {
     check_working_directory,
     furnish_home,
     replace_system_files,
+    outlast_host_saves,
 
     write_rules,
     write_mounts,
@@ -164,8 +165,9 @@ static const struct access_rule *rule_in_force(struct plan *plan, const char *pa
 {
     const struct access_rule *rule = plan_rule(plan, path);
     const struct access_rule *original = plan_rule_of_original(plan, path);
-    bool hides = original && original->access == ACCESS_HIDDEN && plan->broker.guards_reads;
-    if (hides && rule->access != ACCESS_HIDDEN)
+    bool hides = plan_hides_as_copy(plan, path) &&
+                 (plan->broker.guards_reads || rule->access == ACCESS_READ_ONLY);
+    if (hides && rule->access != ACCESS_HIDDEN && original->access == ACCESS_HIDDEN)
         return original;
     if (!rule->is_brokered || rule->is_private || rule->access != ACCESS_WRITABLE)
         return rule;

@@ -109,6 +109,9 @@ static struct access_rule rule_for(const struct node *node, struct state state)
         rule.denial = stays ? DENIAL_PROTECTED : state.denial;
         rule.is_reserved = state.is_reserved;
     }
+    if (node->target && node->marks[MARK_PIN] && (state.allow_write || node->marks[MARK_ALIAS]) &&
+        !is_system_path(node))
+        rule.if_replaced = node->marks[MARK_TO_HIDDEN] ? ACCESS_HIDDEN : ACCESS_READ_ONLY;
     if (rule.access != ACCESS_WRITABLE && is_system_path(node))
         rule.denial = DENIAL_SYSTEM;
     return rule;
@@ -118,8 +121,8 @@ static bool says_the_same(const struct access_rule *left, const struct access_ru
 {
     return left->access == right->access && left->denial == right->denial &&
            left->is_reserved == right->is_reserved && left->is_private == right->is_private &&
-           left->is_device == right->is_device && left->is_home == right->is_home &&
-           left->origin == right->origin;
+           left->is_device == right->is_device && left->if_replaced == right->if_replaced &&
+           left->is_home == right->is_home && left->origin == right->origin;
 }
 
 static void add_rule(struct resolver *resolver, struct access_rule rule)
@@ -159,6 +162,9 @@ static void add_rules(struct resolver *resolver, struct node *node, struct state
     struct access_rule *rule = arena_allocate(&resolver->tree.arena, sizeof *rule);
     *rule = rule_for(node, state);
     node->rule = rule;
+    if (rule->if_replaced)
+        rule->leads_to_file =
+            node_is(walk_follow(&resolver->tree, walk_at(node)).end, FILE_REGULAR);
     if (node->content)
         add_rule(resolver, (struct access_rule){node->path, ACCESS_READ_ONLY, DENIAL_SYSTEM,
                                                 .origin = node->content_origin});

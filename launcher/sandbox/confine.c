@@ -84,6 +84,9 @@ static int allow_callers_files(const struct ruleset *ruleset, const struct plan 
         if (fd < 0 || allow(ruleset, fd, LANDLOCK_RESOLVE_UNIX) < 0)
             return fail_errno(error, "cannot add a Landlock rule for the socket %s", *path);
     }
+    SCOPED_FD rebound = plan->host_sockets.count ? open_within(root, REBOUND_SOCKETS) : -1;
+    if (rebound >= 0 && landlock_allow(ruleset->fd, rebound, LANDLOCK_RESOLVE_UNIX) < 0)
+        return fail_errno(error, "cannot add a Landlock rule for " REBOUND_SOCKETS);
     return 0;
 }
 

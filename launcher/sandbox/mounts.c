@@ -73,7 +73,7 @@ static unsigned attributes_of(const struct mount_op *op)
 static int bind_host(struct mount_tree *tree, const struct mount_op *op)
 {
     SCOPED_FD mount = mount_copy_path(tree->host, op->host_path, attributes_of(op));
-    return attach(tree, op, &mount);
+    return attach(tree, op, &mount) == 0 || op->flags & MOUNT_OPTIONAL ? 0 : -1;
 }
 
 /* An empty file counts for nothing in `size`, but it does take the kernel's memory. */

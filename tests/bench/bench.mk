@@ -7,6 +7,7 @@ SRT ?=
 bench: $(BUILD)/nsbox $(BUILD)/bench/floor
 	@printf '| Work | nsbox | Beside | Ratio |\n|---|---|---|---|\n'
 	@$(PYTHON) -B tests/bench/launch.py $^ --srt '$(SRT)'
+	@$(PYTHON) -B tests/bench/broker.py $<
 	@$(PYTHON) -B tests/bench/network.py $<
 	$(if $(WITH_TLS),@$(PYTHON) -B tests/bench/tls.py $< '$(SRT)')
 

@@ -1,0 +1,147 @@
+"""The host replaces files outside the writable trees while a command runs."""
+
+import os
+import socket
+
+import pytest
+from inside import Inside
+from world import PYTHON, wait_until
+
+SAVES = int(os.environ.get("SAVES", "300"))
+
+
+def save(world, name, content):
+    world.write(world.outside / "new", content).rename(world.path(name))
+
+
+def eventually(inside, act, outcome="ok"):
+    wait_until(lambda: inside.attempt(act) == outcome, f"{act} gives {outcome}")
+
+
+def shell(world, *flags):
+    """Returns a function that runs one line inside, and returns its first line of output."""
+    process = world.start(*flags, "--", "sh")
+
+    def ask(line):
+        process.tell(f'echo "$( ({line}) 2>/dev/null | head -n 1)"')
+        return process.line()
+
+    assert ask("echo up") == "up"
+    return ask
+
+
+@pytest.mark.parametrize("place", ["small", "large", "in a repository", "symlink"])
+def test_a_hidden_file_is_never_readable(world, place):
+    world.files("~/other")
+    if place == "symlink":
+        world.symlink("~/.netrc", world.write(world.outside / "netrc", "secret\n"))
+    else:
+        world.write("~/.netrc", "secret\n")
+    if place == "large":
+        world.files(" ".join(f"~/{number}" for number in range(600)))
+    if place == "in a repository":
+        world.host("git init -q ~").ok()
+    reader = world.start("--deny-read=~/.netrc", "--", "sh", "-c", """
+        cat ~/other; echo
+        until [ -e ~/stop ]; do
+            for name in ~/.netrc ~/.netrc~ ~/.netrc.swp; do read -r x < $name && echo $x; done
+        done 2>/dev/null; true""")
+    assert reader.line() == "~/other"
+    for number in range(SAVES):
+        save(world, "~/.netrc.swp", "secret\n")
+        if number % 2:
+            world.path("~/.netrc").rename(world.path("~/.netrc~"))
+        save(world, "~/.netrc", "secret\n")
+    world.files("~/stop")
+    assert reader.finish().ok() == ""
+
+
+def test_reads_are_not_brokered_for_a_file_outside_the_writable_trees(world):
+    world.files("~/.netrc .env")
+    flags = "--allow-write=.", "--plan"
+    assert "broker: for writes\n" in world.run(*flags, "--deny-read=~/.netrc").ok()
+    assert "broker: for writes and reads\n" in world.run(*flags, "--deny-read=.env").ok()
+
+
+def test_the_neighbours_of_a_hidden_file_follow_the_host(world):
+    world.files("~/.netrc ~/saved ~/removed ~/becomes-directory ~/directory/file")
+    world.symlink("~/link", "saved")
+    ask = shell(world, "--deny-read=~/.netrc")
+    save(world, "~/saved", "new")
+    world.files("~/added ~/added-directory/file")
+    world.host("cd; rm removed becomes-directory; mkdir becomes-directory; ln -sf added link").ok()
+    listing = " ".join(sorted(os.listdir(world.home)))
+    wait_until(lambda: ask("echo $(LC_ALL=C ls -A ~)") == listing, "the listings agree")
+    wait_until(lambda: ask("cat ~/saved ~/link ~/added-directory/file")
+               == "new~/added~/added-directory/file", "the contents agree")
+    wait_until(lambda: ask("stat -c %F ~/becomes-directory") == "directory", "the type agrees")
+    assert ask("echo x > ~/added && echo written") == ""
+
+
+def test_renaming_does_not_reveal_what_is_hidden(world):
+    world.files("~/.netrc ~/.ssh/key ~/.config/gh/token")
+    ask = shell(world, "--deny-read=~/.netrc", "--deny-read=~/.ssh", "--deny-read=~/.config/gh")
+    world.host("cd; mv .netrc a; mv .ssh b; mv .config c; echo seen > d").ok()
+    wait_until(lambda: ask("cat ~/d") == "seen", "the new file appears")
+    assert ask("cat ~/a ~/b/key ~/c/gh/token") == ""
+
+
+@pytest.mark.parametrize("hides_home", [False, True])
+def test_an_allowed_file_stays_writable(world, hides_home):
+    world.files("~/state ~/other")
+    ask = shell(world, "--allow-write=~/state", *["--deny-read=~"] * hides_home)
+    for number in range(3):
+        save(world, "~/state", f"host {number} ")
+        wait_until(lambda: ask("cat ~/state && true >> ~/state && echo open")
+                   == f"host {number} open", "the new file is writable")
+        ask("printf inside >> ~/state")
+        assert world.read("~/state") == f"host {number} inside"
+    assert ask("echo x > ~/other && echo written") == ""
+
+
+def test_an_allowed_file_stays_readable(world):
+    world.files("~/.ssh/config ~/.ssh/key")
+    ask = shell(world, "--deny-read=~/.ssh", "--allow-read=~/.ssh/config")
+    save(world, "~/.ssh/config", "new")
+    wait_until(lambda: ask("cat ~/.ssh/config ~/.ssh/key") == "new", "the new file appears")
+    assert ask("echo x > ~/.ssh/config && echo written") == ""
+
+
+def test_a_symlink_in_place_of_an_allowed_file_allows_nothing(world):
+    world.files("~/state ~/witness ~/other")
+    inside = Inside(world, "--allow-write=~/state", "--allow-write=~/witness")
+    world.host("cd; ln -sf other state").ok()
+    save(world, "~/witness", "")
+    eventually(inside, f"write {world.path('~/witness')}")
+    inside.expect(f"write {world.path('~/state')}  EROFS")
+
+
+@pytest.mark.parametrize("hides_directory", [False, True])
+def test_an_allowed_socket_can_be_replaced(world, hides_directory):
+    def serve(name):
+        path = world.outside / name
+        path.unlink(missing_ok=True)
+        server = world.cleanups.enter_context(socket.socket(socket.AF_UNIX))
+        server.bind(str(path))
+        server.listen(1000)
+        world.own(path)
+        return server
+
+    def connects(name):
+        code = "import socket, sys; socket.socket(1).connect(sys.argv[1]); print(1)"
+        return ask(f"{PYTHON} -ISc '{code}' {world.outside / name}") == "1"
+
+    server = serve("allowed")
+    serve("other")
+    flags = ["--unix-sockets=private", f"--allow-unix-sockets={world.outside}/allowed",
+             *[f"--deny-read={world.outside}"] * hides_directory]
+    if "Landlock" in world.run(*flags, "--", "true").err:
+        pytest.skip("this kernel's Landlock cannot allow a single socket")
+    ask = shell(world, *flags)
+    assert connects("allowed")
+    for _ in range(2):
+        server.close()
+        server = serve("allowed")
+        serve("other")
+        wait_until(lambda: connects("allowed"), "the new socket can be reached")
+        assert not connects("other")
