@@ -224,7 +224,7 @@ static void unprotect(void **state)
 static void the_program_is_protected_unless_it_is_named(void **state)
 {
     (void)state;
-    CHECK_PLAN("/p/bin/nsbox", WRITE "--unprotect=/p", "protect /p/bin/nsbox; pin /p/bin;");
+    CHECK_PLAN("/p/bin/nsbox", WRITE "--unprotect=/p", "protect /p/bin/nsbox;|pin /p/bin;");
     CHECK_PLAN("/p/bin/:x /p/bin/nsbox", WRITE "--mandatory-deny-search-depth=1",
                "protect /p/bin;");
     CHECK_PLAN("/p/bin/nsbox", WRITE "--unprotect=/p/bin/nsbox", "!/p/bin");

@@ -88,7 +88,7 @@ static void a_planted_link_carries_no_allow_rule(void **state)
     const char *refused = "error|the symlink /p/l lies in a writable directory";
     CHECK_PLAN("/p/l>/etc /etc/", WRITE "--allow-write=/p/l", refused);
     CHECK_PLAN("/p/l>..", WRITE "--allow-write=/p/l", refused);
-    CHECK_PLAN("/p/l>/etc /etc/", WRITE "--allow-read=/p/*", refused);
+    CHECK_PLAN("/p/l>/etc /etc/", WRITE "--allow-write=/p/*", "bind /p rw|!bind /etc");
     CHECK_PLAN("/p/l>/etc /etc/", WRITE "--tmpfs=/p/l", refused);
     CHECK_PLAN("/p/l>/run/s", WRITE "--parent-proxy=unix:/p/l", refused);
     CHECK_PLAN("/p/l>/new", WRITE "--allow-write=/p/l/", refused);
