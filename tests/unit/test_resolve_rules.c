@@ -96,7 +96,7 @@ static void a_planted_link_carries_no_allow_rule(void **state)
     CHECK_PLAN("/p/l>h /p/h/", WRITE "--deny-read=/p/h --allow-read=/p/l", refused);
     CHECK_PLAN("/p/a/l>/etc /etc/ /p/x.key>a", WRITE "--deny-read=/p/*.key --allow-write=/p/a/l",
                "error|/p/a/l");
-    CHECK_PLAN("/p/l>a /p/a/", WRITE "--allow-write=/p/l", "hold /p/a/.bashrc");
+    CHECK_PLAN("/p/l>a /p/a/", WRITE "--allow-write=/p/l", "bind /p rw|!error");
     CHECK_PLAN("/p/l>/h/secret/../../p/a /p/a/ /h/secret/",
                WRITE "--deny-read=/h --allow-read=/p/l", "hide /h|!secret");
     CHECK_PLAN("/l>/etc /etc/", WRITE "--allow-write=/l", "bind /etc rw");
