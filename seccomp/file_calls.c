@@ -61,6 +61,12 @@ const struct file_call file_calls[] = {
     {"fremovexattr", SETS(NO_XATTR), BY_DESCRIPTOR},
     {"ioctl", SETS(IOCTL), BY_DESCRIPTOR},
 
+    {"listen", CALL_LISTEN, .value = 1},
+    {"setsockopt", CALL_SET_OPTION, .value = 3},
+    {"sendto", CALL_SEND, .flags = 4},
+    {"sendmsg", CALL_SEND, .flags = 3},
+    {"sendmmsg", CALL_SEND, .flags = 4},
+
     {"execve", CALL_EXECUTE, .target = {0, 1}},
     {"execveat", CALL_EXECUTE, .target = {1, 2}, .flags = 5},
 
@@ -90,5 +96,11 @@ const struct file_call file_calls[] = {
     {"msgrcv", CALL_IPC, .value = 1},
     {"msgctl", CALL_IPC, .value = 1},
 };
+
+bool is_socket_call(enum file_call_kind kind)
+{
+    return kind == CALL_SOCKET || kind == CALL_BIND || kind == CALL_CONNECT ||
+           (kind >= CALL_LISTEN && kind <= CALL_SEND);
+}
 
 const size_t file_call_count = COUNT_OF(file_calls);

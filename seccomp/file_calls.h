@@ -24,6 +24,9 @@ enum file_call_kind {
     CALL_LINK,
 
     /* The rest are trapped only where there are no namespaces. */
+    CALL_LISTEN,
+    CALL_SET_OPTION, /* It is setsockopt(2), and its value is the option. */
+    CALL_SEND,       /* It is trapped only if its flags have MSG_FASTOPEN. */
     CALL_EXECUTE,
     /* The value of each of these is the ID of a process. */
     CALL_KILL, /* That may also be a process group, and the signal comes next. */
@@ -67,5 +70,6 @@ struct file_call {
 extern const struct file_call file_calls[];
 extern const size_t file_call_count;
 
+bool is_socket_call(enum file_call_kind kind);
 /* Returns NULL if the table lacks the call. This is in filter.c, which knows the numbers. */
 const struct file_call *file_call_find(int number, bool is_32_bit);

@@ -39,7 +39,7 @@ enum trap {
     TRAP_LISTING = 1 << 9,    /* These open a directory. */
     TRAP_SIGNALS = 1 << 10,
     TRAP_UNCHECKED_SIGNALS = 1 << 11, /* These get ENOSYS, since the broker cannot check them. */
-    TRAP_SOCKETS = 1 << 12,
+    TRAP_SOCKETS = 1 << 12,           /* These make a socket, or give it an address or a peer. */
 };
 
 /*

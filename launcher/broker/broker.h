@@ -16,11 +16,13 @@
  *   perform.c   making the call
  *   refusals.c  reports
  *
- * With no namespaces it also does the work of the mounts and of the PID and IPC namespaces:
+ * With no namespaces it also does the work of the mounts and of the PID, IPC and network
+ * namespaces:
  *
  *   attributes.c  modes, owners, times and the like
  *   private.c     tmpfs directories, terminals and /proc
  *   neighbours.c  other processes, and System V IPC
+ *   sockets.c     the network
  *
  * The same process serves the reports of a run that has placeholders. It then decides nothing.
  */
@@ -55,6 +57,7 @@ struct broker {
     int cgroup; /* The broker writes to this cgroup.procs, unless it is -1. */
     int log;    /* The command gets this socket for /dev/log, unless it is -1. */
     int view[VIEW_FD_COUNT];
+    struct loopback *loopback; /* It is NULL if there are namespaces, and with mode = host. */
 
     const struct loop *loop;
     struct watch listener, channel;

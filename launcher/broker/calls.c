@@ -197,7 +197,7 @@ static bool is_safe_to_continue(const struct call *call)
     /* Landlock checks neither attributes nor an open with access mode 3, which serves for ioctl. */
     bool is_unchecked = call->kind == CALL_ATTRIBUTES || call->kind == CALL_EXECUTE ||
                         (call->kind == CALL_OPEN && (call->flags & (O_ACCMODE | O_PATH)) == 3);
-    if (call->task.server->init && is_unchecked)
+    if (call->task.server->init && (is_unchecked || call->kind == CALL_BIND))
         return false;
     if (!plan->is_used)
         return true;
@@ -532,25 +532,10 @@ static struct outcome answer_socket_call(struct call *call, const struct seccomp
     return outcome_of(task_replace_fd(&call->task, value, server->log));
 }
 
-static struct outcome decide(struct call *call, const struct seccomp_data *data)
+struct outcome call_decide_on_path(struct call *call)
 {
     static atomic_flag has_warned = ATOMIC_FLAG_INIT;
-    call->type = file_call_find(data->nr, call_is_32_bit(data));
-    call->is_exclusive = false;
-    call->data = data;
-    if (call->task.server->init) {
-        struct outcome outcome = outcome_error(call->type ? EPERM : ENOSYS);
-        if (!call->type || call->type->kind == CALL_SOCKET ||
-            attributes_answer_early(call, &outcome))
-            return outcome;
-        if (call->type->kind > CALL_EXECUTE)
-            return neighbours_answer(call);
-    }
-    if (!call->type) /* It is a bind through socketcall(2), which Landlock judges. */
-        return (struct outcome){.kind = OUTCOME_CONTINUE};
-    if (call->type->kind == CALL_SOCKET || call->type->kind == CALL_CONNECT)
-        return answer_socket_call(call, data);
-    int error = decode(call, data);
+    int error = decode(call, call->data);
     if ((error == EPERM || error == ENOSYS) && !atomic_flag_test_and_set(&has_warned))
         broker_warn(
             call->task.server,
@@ -558,7 +543,7 @@ static struct outcome decide(struct call *call, const struct seccomp_data *data)
             "are neither brokered nor reported",
             strerror(error));
     if (error)
-        return leave_to_kernel(call, error);
+        return leave_to_kernel(call, error == NOT_OURS ? EINVAL : error);
     for (int i = 0; i < MAX_ATTEMPTS; i++) {
         struct outcome outcome = attempt(call);
         if (outcome.kind != OUTCOME_RETRY)
@@ -566,6 +551,28 @@ static struct outcome decide(struct call *call, const struct seccomp_data *data)
         call->is_exclusive |= i == MAX_ATTEMPTS / 10; /* Exclusive calls must not starve it. */
     }
     return outcome_error(EAGAIN);
+}
+
+static struct outcome decide(struct call *call, const struct seccomp_data *data)
+{
+    call->type = file_call_find(data->nr, call_is_32_bit(data));
+    call->is_exclusive = false;
+    call->data = data;
+    call->socket = -1;
+    if (call->task.server->init) {
+        struct outcome outcome = outcome_error(ENOSYS);
+        if (!call->type || attributes_answer_early(call, &outcome))
+            return outcome;
+        if (is_socket_call(call->type->kind))
+            return sockets_answer(call);
+        if (call->type->kind > CALL_EXECUTE)
+            return neighbours_answer(call);
+    }
+    if (!call->type) /* It is a bind through socketcall(2), which Landlock judges. */
+        return (struct outcome){.kind = OUTCOME_CONTINUE};
+    if (call->type->kind == CALL_SOCKET || call->type->kind == CALL_CONNECT)
+        return answer_socket_call(call, data);
+    return call_decide_on_path(call);
 }
 
 /*

@@ -31,6 +31,8 @@ struct server {
     int proc;             /* This is the host's /proc, in which a notification's pid is valid. */
     int log, unconnected; /* See answer_socket_call in calls.c. */
     pid_t init; /* It is 0 if the sandbox has namespaces. Otherwise init is the broker's child. */
+    struct loopback *loopback;
+    struct sockets *sockets; /* See sockets.c. */
     bool reports;
     atomic_bool needs_capability; /* Yama has refused to let a task's memory be read without it. */
     atomic_int idle_threads;
@@ -179,6 +181,7 @@ struct call {
     enum file_call_kind kind; /* It is never CALL_OPEN_HOW. */
     unsigned flags;           /* O_, AT_ or RENAME_ flags, according to `kind` */
     uint64_t values[2];       /* See struct file_call. */
+    int socket;               /* This is the broker's copy of the one to bind, or -1. */
     char symlink_target[PATH_MAX];
     struct lookup target, source;
     bool may_continue; /* The kernel would enforce the policy, whatever the arguments become. */
@@ -209,6 +212,8 @@ struct outcome {
 };
 
 void call_answer(struct call *call, const struct seccomp_notif *notification);
+/* Judges and makes a call that names a file. */
+struct outcome call_decide_on_path(struct call *call);
 struct outcome outcome_error(int error);
 /* Turns a system call's result and errno into an outcome. */
 struct outcome outcome_of(int result);
@@ -257,6 +262,8 @@ struct outcome perform(struct call *call);
 struct outcome create_file(struct call *call, int flags);
 /* Finishes an OUTCOME_REOPEN. */
 struct outcome perform_reopen(struct call *call, int fd);
+/* While a call is marked so, a signal for its task interrupts this thread's system calls. */
+void call_set_blocked(struct call *call, bool is_blocked);
 /* Ends the waits of calls whose tasks have a signal or have died. Returns whether any are left. */
 bool interrupt_blocked_calls(struct server *server);
 
@@ -293,6 +300,11 @@ struct outcome neighbours_answer(struct call *call);
 /* These two remove what the command has made. Call them once the sandbox is empty. */
 void private_finish(struct server *server);
 void neighbours_finish(struct server *server);
+
+/* ---- sockets.c: only where there are no namespaces ---- */
+
+void sockets_open(struct server *server);
+struct outcome sockets_answer(struct call *call);
 
 /* ---- refusals.c: reports ---- */
 

@@ -162,7 +162,7 @@ static struct outcome perform_open(struct call *call)
     return open_slow_file(call);
 }
 
-static void set_blocked(struct call *call, bool is_blocked)
+void call_set_blocked(struct call *call, bool is_blocked)
 {
     struct server *server = call->task.server;
     pthread_mutex_lock(&server->lock);
@@ -205,12 +205,12 @@ bool interrupt_blocked_calls(struct server *server)
 static int open_patiently(struct call *call, int fd, int flags)
 {
     int opened;
-    set_blocked(call, true);
+    call_set_blocked(call, true);
     do
         opened = reopen(call->task.server, fd, flags & ~(O_CREAT | O_NOFOLLOW));
     while (opened < 0 && errno == EINTR && !call->interruption);
     int error = errno;
-    set_blocked(call, false);
+    call_set_blocked(call, false);
     errno = error == EINTR ? call->interruption : error;
     return opened;
 }
@@ -299,7 +299,8 @@ static int choose_socket_path(struct call *call, struct sockaddr_un *address)
 static struct outcome perform_bind(struct call *call)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    SCOPED_FD socket = task_duplicate(&call->task, (int)call->values[0]);
+    SCOPED_FD taken = call->socket < 0 ? task_duplicate(&call->task, (int)call->values[0]) : -1;
+    int socket = call->socket < 0 ? taken : call->socket;
     if (socket < 0 || choose_socket_path(call, &address) < 0 || umask_enter(call) < 0)
         return outcome_error(errno);
     struct outcome outcome = outcome_of(bind(socket, (struct sockaddr *)&address, sizeof address));

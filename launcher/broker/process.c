@@ -139,7 +139,8 @@ static unsigned traps_without_namespaces(const struct plan *plan, int landlock_a
     return (traps_for(plan) & ~(unsigned)TRAP_OPENAT2) | TRAP_ATTRIBUTES | TRAP_NEIGHBOURS |
            (broker->guards_listing || broker->guards_reads ? TRAP_LISTING : 0) |
            (landlock_abi < LANDLOCK_ABI_SCOPES ? TRAP_SIGNALS | TRAP_UNCHECKED_SIGNALS : 0) |
-           (plan->network->mode == NETWORK_HOST ? 0 : TRAP_SOCKETS);
+           (plan->network->mode == NETWORK_HOST && plan->sockets == SOCKETS_NO_UNIX ? 0
+                                                                                    : TRAP_SOCKETS);
 }
 
 static pid_t await_init(int channel, struct error *error)

@@ -65,8 +65,19 @@ static int detach(struct setup *setup, struct error *error)
     struct server *server = setup->server;
     const int *view = setup->broker->view;
     const int monitor = server->plan->broker.is_used ? server->audit->channel[0] : -1;
-    const int kept[] = {monitor, server->listener, server->channel, server->log, view[0],
-                        view[1], view[2],          view[3],         view[4]};
+    const struct loopback *loopback = server->loopback;
+    const int kept[] = {monitor,
+                        server->listener,
+                        server->channel,
+                        server->log,
+                        view[0],
+                        view[1],
+                        view[2],
+                        view[3],
+                        view[4],
+                        loopback ? loopback->servers : -1,
+                        loopback ? loopback->listing : -1,
+                        loopback ? loopback->channel[0] : -1};
     sigset_t all;
     sigfillset(&all);
     process_rename(setup->broker->own_arguments, "broker");
@@ -198,7 +209,7 @@ static int await_first_call(struct setup *setup, struct error *error)
 
 static int confine_without_namespaces(struct setup *setup, struct error *error)
 {
-    (void)setup;
+    sockets_open(setup->server);
     return filter_install(FILTER_LANDLOCK_BROKER, error);
 }
 
@@ -328,6 +339,7 @@ static struct server new_server(const struct broker *broker, int channel)
     return (struct server){
         .plan = broker->plan,
         .audit = broker->audit,
+        .loopback = broker->loopback,
         .listener = broker->listener.fd,
         .channel = channel,
         .log = broker->log,

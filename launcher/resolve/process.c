@@ -235,6 +235,11 @@ static string_array own_variables(struct resolver *resolver)
         ARRAY_PUSH(&own, "NO_PROXY=localhost,127.0.0.1,::1,0.0.0.0");
         ARRAY_PUSH(&own, "no_proxy=localhost,127.0.0.1,::1,0.0.0.0");
     }
+    /* With no UDP, glibc must ask the stub resolver over TCP, and under no search domain. */
+    if (resolver->policy->network.mode == NETWORK_FILTERED && plan->back_end == BACK_END_LANDLOCK) {
+        ARRAY_PUSH(&own, "RES_OPTIONS=use-vc attempts:1");
+        ARRAY_PUSH(&own, "LOCALDOMAIN=.");
+    }
     FOR_EACH (variable, &resolver->policy->process.set_env)
         ARRAY_PUSH(&own, plan_copy(resolver, *variable));
     ARRAY_PUSH(&own, arena_printf(&plan->arena, "TMPDIR=%s", resolver->temporary_directory));

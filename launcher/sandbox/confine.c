@@ -146,8 +146,11 @@ int confine_make_rulesets(struct sandbox *sandbox, int *outer, struct error *err
     SCOPED_FD root = open("/", O_PATH | O_CLOEXEC);
     if (root < 0)
         return fail_errno(error, "cannot open /");
-    if (open_ruleset(&brokers, sandbox, LANDLOCK_READ_FILE, root, error) < 0 ||
-        open_ruleset(&commands, sandbox, reading | socket_rights(sandbox->plan), root, error) < 0)
+    /* The broker makes the command's sockets, so it is the broker's domain that they are private
+     * to. */
+    if (open_ruleset(&brokers, sandbox, LANDLOCK_READ_FILE | socket_rights(sandbox->plan), root,
+                     error) < 0 ||
+        open_ruleset(&commands, sandbox, reading, root, error) < 0)
         return -1;
     FOR_EACH (rule, &sandbox->plan->landlock_rules) {
         SCOPED_FD fd = open_within(root, rule->path);

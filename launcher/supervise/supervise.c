@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -28,6 +29,7 @@ struct supervisor {
     pid_t init;
     struct monitor monitor;
     struct broker broker;
+    struct loopback loopback;
     struct cgroup cgroup;
     struct log_relay log;
     struct job job;
@@ -230,12 +232,35 @@ static int block_signals(struct supervisor *supervisor)
     return 0;
 }
 
-static int open_bridge(struct supervisor *supervisor)
+static bool shares_loopback(const struct plan *plan)
 {
-    if (supervisor->plan->network->mode != NETWORK_FILTERED ||
-        supervisor->plan->back_end == BACK_END_LANDLOCK) /* The broker refuses all sockets. */
+    return plan->back_end == BACK_END_LANDLOCK && plan->network->mode != NETWORK_HOST;
+}
+
+/* With no PID namespace, the command can read nsbox's arguments in /proc. The Plan has copies. */
+static void wipe_proxy_password(const struct network_plan *network, char **arguments)
+{
+    if (!network->http_parent.credentials && !network->tunnel_parent.credentials)
+        return;
+    for (; *arguments; arguments++)
+        if (strchr(*arguments, '@'))
+            memset(*arguments, '*', strlen(*arguments));
+}
+
+static int open_bridge(struct supervisor *supervisor, const struct user *user)
+{
+    const struct network_plan *network = supervisor->plan->network;
+    struct error *error = supervisor->error;
+    bool is_shared = shares_loopback(supervisor->plan);
+    if (is_shared)
+        wipe_proxy_password(network, supervisor->sandbox.own_arguments);
+    if (is_shared && loopback_open(&supervisor->loopback, network, error) < 0)
+        return -1;
+    supervisor->loopback.user = user->ids.uid;
+    if (network->mode != NETWORK_FILTERED)
         return 0;
-    supervisor->sandbox.bridge = netbridge_open(supervisor->plan->network, supervisor->error);
+    supervisor->sandbox.bridge = is_shared ? netbridge_open_shared(&supervisor->loopback, error)
+                                           : netbridge_open(network, error);
     return supervisor->sandbox.bridge ? 0 : -1;
 }
 
@@ -244,7 +269,8 @@ static int open_as_caller(struct supervisor *supervisor, const struct launch *la
 {
     struct error *error = supervisor->error;
     if (user_suspend(&launch->user, error) < 0 ||
-        cgroup_open(&supervisor->cgroup, launch, error) < 0 || open_bridge(supervisor) < 0 ||
+        cgroup_open(&supervisor->cgroup, launch, error) < 0 ||
+        open_bridge(supervisor, &launch->user) < 0 ||
         user_make_directories(&launch->user, launch->plan, error) < 0)
         return -1;
     supervisor->sandbox.cgroup = supervisor->cgroup.command;
@@ -291,7 +317,8 @@ static int start(struct supervisor *supervisor, const struct launch *launch)
                         launch->own_arguments,
                         .on_refusal = report_wants_refusals(supervisor->report) ? on_refusal : NULL,
                         .cgroup = supervisor->cgroup.broker,
-                        .log = -1};
+                        .log = -1,
+                        .loopback = shares_loopback(launch->plan) ? &supervisor->loopback : NULL};
     sandbox->traps = broker_open(&supervisor->broker);
     if (broker_check(&supervisor->broker, error) < 0)
         return -1;

@@ -104,6 +104,20 @@ static const struct rule landlock_broker[] = {
     {"semctl", ALLOW, ALWAYS},
     {"msgget", ALLOW, ALWAYS},
     {"msgctl", ALLOW, ALWAYS},
+
+    /* See sockets.c. */
+    {"socket", ALLOW, ALWAYS},
+    {"socketpair", ALLOW, ALWAYS},
+    {"connect", ALLOW, ALWAYS},
+    {"listen", ALLOW, ALWAYS},
+    {"accept4", ALLOW, ALWAYS},
+    {"getsockname", ALLOW, ALWAYS},
+    {"getsockopt", ALLOW, ALWAYS},
+    {"setsockopt", ALLOW, ALWAYS},
+    {"recvmsg", ALLOW, ALWAYS},
+    {"epoll_ctl", ALLOW, ALWAYS},
+    {"epoll_wait", ALLOW, ALWAYS},
+    {"epoll_pwait", ALLOW, ALWAYS},
 };
 
 const struct table broker_table = {broker, COUNT_OF(broker), .otherwise = REFUSE,

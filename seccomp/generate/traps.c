@@ -6,6 +6,7 @@
 #include <err.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/prctl.h>
 
 #include "seccomp/file_calls.h"
@@ -42,7 +43,8 @@ static const struct rule landlock_rules[] = {
     {"prctl", SCMP_ACT_ERRNO(0), IF_IS(0, PR_SET_DUMPABLE)},
     /* If the broker died, a listener of the command's own could let every trapped call through. */
     {"seccomp", SCMP_ACT_ERRNO(EBUSY), IF_ANY_BIT(1, SECCOMP_FILTER_FLAG_NEW_LISTENER)},
-    {"socket", TRAP(TRAP_SOCKETS), ALWAYS},
+    /* Its arguments are in memory, so the broker refuses it. */
+    {"socketcall", TRAP(TRAP_SOCKETS), ALWAYS},
 };
 
 struct builder {
@@ -92,6 +94,18 @@ static void add_attributes(struct builder *builder, const struct file_call *call
         ADD(TRAP_ATTRIBUTES, ALWAYS);
 }
 
+static void add_socket_call(struct builder *builder, const struct file_call *call)
+{
+    if (call->kind == CALL_SET_OPTION) {
+        ADD(TRAP_SOCKETS, IF_IS(call->value - 1U, SO_REUSEPORT));
+        ADD(TRAP_SOCKETS, IF_IS(call->value - 1U, TCP_FASTOPEN_CONNECT));
+    } else if (call->kind == CALL_SEND) {
+        ADD(TRAP_SOCKETS, IF_ANY_BIT(call->flags - 1U, MSG_FASTOPEN));
+    } else {
+        ADD(TRAP_SOCKETS, ALWAYS);
+    }
+}
+
 static void add_call(struct builder *builder, const struct file_call *call)
 {
     static const enum trap traps[CALL_KIND_COUNT] = {
@@ -102,10 +116,11 @@ static void add_call(struct builder *builder, const struct file_call *call)
     };
     const uint32_t ip_lengths =
         MEMBER(sizeof(struct sockaddr_in)) | MEMBER(sizeof(struct sockaddr_in6));
-    bool is_for_syslog = call->kind == CALL_SOCKET || call->kind == CALL_CONNECT;
-    if (builder->is_for_landlock ? is_for_syslog : call->kind >= CALL_EXECUTE)
+    if (!builder->is_for_landlock && call->kind >= CALL_LISTEN)
         return;
-    if (call->kind == CALL_OPEN && call->flags)
+    if (builder->is_for_landlock && is_socket_call(call->kind))
+        add_socket_call(builder, call);
+    else if (call->kind == CALL_OPEN && call->flags)
         add_open(builder, call);
     else if (call->kind == CALL_ATTRIBUTES)
         add_attributes(builder, call);

@@ -57,9 +57,11 @@ class Bench:
         target = f"{NAME}:{PORT}"
         return [self.traffic, mode, "127.0.0.1", "3128", target, str(connections), str(size)]
 
-    def compare(self, work: str, connections: int, size: int, amount: float, unit: str) -> None:
+    def compare(self, work: str, connections: int, size: int, amount: float, unit: str,
+                *flags: str) -> None:
         job = ["-", str(connections), str(size)]
-        commands = (self.sandbox + self.tunnelled("fetch", connections, size),
+        sandbox = [self.sandbox[0], *flags, *self.sandbox[1:]]
+        commands = (sandbox + self.tunnelled("fetch", connections, size),
                     [self.traffic, "fetch", NAME, PORT, *job],
                     [self.traffic, "fetch", "127.0.0.1", RELAY_PORT, *job])
         rounds = [[amount / float(subprocess.check_output(command)) for command in commands]
@@ -129,6 +131,9 @@ def main() -> None:
         bench = Bench(os.path.abspath(sys.argv[1]), Path(directory))
         bench.compare("One tunnel, 1 GiB", 1, GIB, 1024, "MiB/s")
         bench.compare("New connections, one after another", 1000, 1, 1000, "a second")
+        bench.compare("One tunnel, with no namespaces", 1, GIB, 1024, "MiB/s", "--namespaces=no")
+        bench.compare("New connections, with no namespaces", 1000, 1, 1000, "a second",
+                      "--namespaces=no")
         bench.short_connections()
         bench.slow_reader()
         bench.idle_tunnels()

@@ -19,13 +19,14 @@ from world import PYTHON, World, remove_tree, wait_until
 
 HERE = Path(__file__).parent
 NEAR, FAR, SILENT, FAR6 = "10.99.0.1", "10.99.0.2", "10.99.0.9", "fd99::2"
+FAR_TOO = "10.99.0.20"
 IS_ROOT = os.getuid() == 0
 SERVER_IDS = (ORDINARY_ID, ORDINARY_ID) if IS_ROOT else (os.getuid(), os.getgid())
 HAS_IPV6 = Path("/proc/net/if_inet6").exists()
 
 ETC = {
     "hosts": f"127.0.0.1 localhost loop.test # no wiki here\n{NEAR} self.test\n"
-             f"{FAR} good.test api.good.test bad.test\n",
+             f"{FAR} good.test\n{FAR_TOO} api.good.test bad.test\n",
     "resolv.conf": f"nameserver {FAR}\nsearch corp.test\n",
     "passwd": "root:x:0:0::/:/bin/sh\ntester:x:{}:{}::/:/bin/sh\n".format(*SERVER_IDS),
 }
@@ -61,6 +62,7 @@ class Lab:
             until test -s far.pid; do sleep 0.01; done
             ip link add wire type veth peer name wire netns $!
             nsenter -t $! -n sh -ec '{side.format(FAR, ipv6.format(2))}'
+            nsenter -t $! -n ip addr add {FAR_TOO}/24 dev wire
             {side.format(NEAR, ipv6.format(1))}
             ip neighbour add {SILENT} lladdr 02:00:00:00:00:09 dev wire
             echo ready; exec cat"""
@@ -104,6 +106,12 @@ class NetWorld(World):
 
     def start_client(self, code, *flags, **options):
         return self.start(*flags, "--", *self.client_command(code), **options)
+
+
+# With namespaces and without. The closest mark counts.
+each_network = pytest.mark.back_ends("broker", "landlock")
+# For a test that uses a port which a mock has outside, or looks at what only a namespace has.
+own_network = pytest.mark.back_ends("broker")
 
 
 def allow(*patterns):

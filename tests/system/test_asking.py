@@ -6,10 +6,11 @@ import socket
 
 import pytest
 
-from lab import allow
+from lab import allow, each_network, own_network
 from world import CHECKOUT, PYTHON, read_line
 
 pytest_plugins = ["lab"]
+pytestmark = each_network
 
 NOT_ALLOWED = "host is not on the allow list"
 FETCH_EACH_LINE = """
@@ -35,6 +36,7 @@ def test_violations_name_hosts_lookups_and_reasons(net):
     ]
 
 
+@own_network
 def test_suggested_hosts_work_and_no_denied_one_is_offered(net):
     code = """
         print(*(get(f"http://{host}/")[0] for host in ("good.test:8080", "bad.test", "loop.test")))
@@ -130,6 +132,7 @@ def test_the_example_in_the_manual(net):
 
 
 @pytest.mark.only_as("user")
+@own_network
 def test_another_listener_turns_only_file_reports_off(net):
     result = net.client("""
         open("made", "w")

@@ -6,10 +6,11 @@ import signal
 
 import pytest
 
-from lab import IS_ROOT, allow, bridge_of
+from lab import IS_ROOT, allow, bridge_of, each_network
 from world import wait_until
 
 pytest_plugins = ["lab"]
+pytestmark = each_network
 GOOD = allow("good.test")
 TWO_REQUESTS = """
     print(get("http://good.test/")[0])
@@ -43,7 +44,7 @@ def test_it_starts_with_the_first_client_and_is_confined(net):
     assert (bridge / "fd").stat().st_uid == 0  # not dumpable
     if IS_ROOT:
         held = [os.readlink(fd) for fd in (bridge / "fd").iterdir()]
-        assert not [name for name in held if name.startswith("/")]
+        assert not [name for name in held if name.startswith("/") and "/fdinfo/" not in name]
         assert f"pipe:[{os.fstat(running.stdout.fileno()).st_ino}]" not in held
     running.finish("\n").ok()
     assert not bridge.exists()
@@ -53,11 +54,11 @@ def test_it_starts_with_the_first_client_and_is_confined(net):
 def test_if_it_dies_another_takes_over_with_the_same_rules(net):
     with net.write("control", "deny bad.test\n").open() as lines:
         running = net.start_client("""
-            before = socket.gethostbyname("api.good.test")
+            before = socket.gethostbyname("a.any.test")
             print(get("http://good.test/")[0])
             input()
             print(get("http://good.test/")[0], get("http://bad.test/")[0])
-            print(get_directly("good.test", 80), socket.gethostbyname("good.test") == before)
+            print(get_directly("b.any.test", 80), socket.gethostbyname("b.any.test") == before)
             """, *allow("*.test"), f"--control-fd={lines.fileno()}", pass_fds=[lines.fileno()])
     assert running.line() == "200"
     kill_bridge(running)

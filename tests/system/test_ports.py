@@ -7,12 +7,18 @@ import threading
 
 import pytest
 
-from lab import FAR, HAS_IPV6, allow
+from lab import FAR, HAS_IPV6, allow, each_network, own_network
 
 pytest_plugins = ["lab"]
+pytestmark = each_network
 as_user = pytest.mark.only_as("user")
 GOOD = allow("good.test")
 MOCK_PARENT = "--parent-proxy=http://me:s3cret@127.0.0.1:8080"
+
+
+def exposed_files(net):
+    """With no namespaces the mocks' command lines, which have the password, are visible too."""
+    return "/proc/*/environ" + ("" if net.back_end == "landlock" else " /proc/*/cmdline")
 
 
 def test_bridges_and_allowed_loopback_entries(net):
@@ -120,6 +126,7 @@ def test_publish(net, address):
 
 @pytest.mark.parametrize("address, elsewhere", [("10.99.0.1", "ConnectionRefusedError"),
                                                 ("0.0.0.0", "inside")])
+@own_network
 def test_publish_on_a_real_interface(net, address, elsewhere):
     running = net.start_client("""
         server = socket.create_server(("", 80))
@@ -141,6 +148,7 @@ def test_publish_on_an_address_that_the_host_lacks(net, address):
 
 
 @pytest.mark.parametrize("mode", ["filtered", "none"])
+@own_network
 def test_the_command_can_bind_low_ports(net, mode):
     net.client("""
         server = socket.create_server(("", 80))
@@ -170,7 +178,7 @@ def test_tinyproxy_as_the_parent(net, servers):
         curl -sS --cacert {servers}/ca.pem https://good.test/page
         curl -sS --cacert {servers}/ca.pem --noproxy '*' https://good.test/page
         curl -s -o /dev/null -w '%{{http_code}}' http://bad.test/
-        ! grep -ls 's[3]cret' /proc/*/cmdline /proc/*/environ"""
+        ! grep -ls 's[3]cret' {exposed_files(net)}"""
     parent = f"http://me:s3cret@{FAR}:8888"
     out = net.sh(script, *GOOD, f"--parent-proxy={parent}").ok()
     assert out == "hello good.test\nover TLS\nover TLS\n403"
@@ -232,7 +240,7 @@ def test_real_clients_behind_a_socks_parent(net, servers, scheme, asked):
         python3 -c "import urllib.request as r; print(r.urlopen('http://good.test/').status)"
         node --no-warnings -e "fetch('http://good.test/').then(r => console.log('' + r.status))"
         curl -s -o /dev/null -w '%{{http_code}}' http://bad.test/
-        ! grep -ls 's[3]cret' /proc/*/cmdline /proc/*/environ"""
+        ! grep -ls 's[3]cret' {exposed_files(net)}"""
     env = {"ALL_PROXY": f"{scheme}://m%3Ae:s3cret@{FAR}:1082"}
     assert net.sh(script, *GOOD, env=env).ok() == "hello good.test\nover TLS\ncloned\n200\n200\n403"
     log = net.lab.log("socks").split()

@@ -5,14 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from lab import FAR, FAR6, HAS_IPV6, allow, bridge_of
+from lab import FAR, FAR6, HAS_IPV6, allow, bridge_of, each_network, own_network
 from world import wait_until
 
 pytest_plugins = ["lab"]
-pytestmark = pytest.mark.only_as("user")
+pytestmark = [pytest.mark.only_as("user"), each_network]
 GOOD = allow("good.test")
 
 
+@own_network
 def test_both_ports_speak_every_protocol(net):
     script = """
         for port in 3128 1080; do for kind in http socks4 socks4a socks5 socks5h; do
@@ -215,6 +216,7 @@ def test_a_client_that_left_frees_its_place_though_the_server_stays(net):
         """, *GOOD, through=["prlimit", "--nofile=128"]).ok()
 
 
+@own_network
 def test_the_leg_inside_is_probed_and_not_paced(net):
     net.client("""
         import subprocess
@@ -281,6 +283,7 @@ def test_sloppy_responses_reach_the_client_in_strict_form(net):
     assert net.sh("curl -sS http://good.test/sloppy", *GOOD).ok() == "a\nc"
 
 
+@own_network
 def test_a_server_inside_is_reached_at_any_of_its_addresses(net):
     hosts = ["0.0.0.0", "127.0.0.2", "198.18.0.1", "app.localhost", *["[::]"] * HAS_IPV6]
     net.client(f"""

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from lab import HERE, allow
+from lab import HERE, allow, each_network
 from world import PYTHON, read_line, wait_until
 
 pytest_plugins = ["lab"]
+pytestmark = each_network
 
 TOKEN = "tok_0123456789abcdefghijklmnop"
 MOCK = "https://good.test:8443"
