@@ -56,11 +56,12 @@ static bool find_service(const struct bridge *bridge, struct host *dialled, uint
     const struct address *address = &dialled->address;
     const struct host *host = stub_real_host(bridge->stub, dialled);
     const struct listener_spec *spec = listeners_find(&bridge->listeners, address, port);
-    *service = spec ? spec->service : (struct service){SERVICE_DIRECT, host, port, NULL};
-    if (!service->host)
-        service->host = dialled;
-    if (spec)
+    *service = (struct service){SERVICE_DIRECT, host, port, NULL};
+    if (spec) {
+        *service = spec->service;
+        service->host = service->host ? service->host : dialled;
         return true;
+    }
     if (is_for_stub(bridge, host, port)) {
         service->kind = SERVICE_DNS;
         return true;

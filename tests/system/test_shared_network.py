@@ -1,7 +1,10 @@
 """The network with no namespaces, where the command shares loopback with its neighbours."""
 
+import errno
+import platform
 import shutil
 import textwrap
+from socket import MSG_FASTOPEN
 
 import pytest
 
@@ -87,6 +90,18 @@ def test_only_tcp_sockets_exist_and_stay_on_loopback(net, mode):
         assert s.getsockopt(IPPROTO_TCP, 30) == 0
         """, f"--mode={mode}").ok()
     assert net.lab.log("http") == net.lab.log("dns") == ""
+
+
+@as_user
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has a 32-bit ABI here")
+@pytest.mark.parametrize("call", [
+    *(f"102 {operation} @1,0,0,0" for operation in (2, 3, 4, 11, 14, 16, 20)),  # socketcall
+    "361 1 0 0", "362 1 0 0", "363 1 0", f"369 1 0 0 {MSG_FASTOPEN:d}", f"370 1 0 {MSG_FASTOPEN:d}",
+    f"345 1 0 0 {MSG_FASTOPEN:d}", "366 1 1 15"])
+def test_32_bit_calls_do_not_reach_the_kernel(net, call):
+    program = net.program("call", "-m32", "-nostdlib", "-static", "-fno-stack-protector")
+    assert net.spawn(program, *call.split()).finish().code == errno.ENOTSOCK
+    assert net.run(program, *call.split()).code == errno.ENOSYS
 
 
 def test_netlink_can_be_read_and_not_written(net):

@@ -203,7 +203,8 @@ static uint32_t trap_of(const struct abi *abi, const struct seccomp_data *call)
                                                   [CALL_ATTRIBUTES] = TRAP_ATTRIBUTES,
                                                   [CALL_BIND] = TRAP_BIND};
     for (size_t i = 0; i < file_call_count; i++)
-        if (abi->file_calls[i] == call->nr &&
+        if (abi->file_calls[i] == call->nr && file_calls[i].kind <= CALL_LINK &&
+            file_calls[i].target.path &&
             (!file_calls[i].path_is_optional || (uint32_t)call->args[1]))
             return traps[file_calls[i].kind] ? traps[file_calls[i].kind] : TRAP_WRITES;
     return 0;
@@ -345,8 +346,7 @@ static void the_bridge_starts_nothing_and_writes_no_file(void **state)
         assert_false(bridge_may(abi, abi->execve, 0, 0));
         assert_false(bridge_may(abi, abi->clone, CLONE_VM | CLONE_VFORK, 0));
         for (size_t i = 0; i < file_call_count; i++)
-            if (abi->file_calls[i] >= 0 && file_calls[i].kind != CALL_BIND &&
-                file_calls[i].kind != CALL_CONNECT)
+            if (abi->file_calls[i] >= 0 && !is_socket_call(file_calls[i].kind))
                 assert_false(bridge_may(abi, abi->file_calls[i], 0, O_WRONLY));
     }
 }
