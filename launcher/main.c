@@ -5,6 +5,7 @@
  */
 #include <limits.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/base.h"
@@ -89,6 +90,21 @@ static int show_plan(struct run *run, struct error *error)
     return 0;
 }
 
+/* The file decides or, if that is absent, the nearest directory above it. */
+static void explain_owner(struct run *run, const char *path)
+{
+    struct stat status = {0};
+    while (stat(path, &status) < 0 && path[1])
+        path = arena_copy_part(&run->plan.arena, path, path_parent_length(path));
+    mode_t bit = status.st_gid == getegid() ? S_IWGRP : S_IWOTH;
+    if (status.st_uid == 0 || status.st_mode & bit)
+        return;
+    text_add(&run->output, "  but ");
+    text_add_escaped(&run->output,
+                     arena_printf(&run->plan.arena, ROOT_LACKS_ACCESS, path, status.st_uid), "");
+    text_add(&run->output, "\n");
+}
+
 static int explain_path(struct run *run, const char *path, struct error *error)
 {
     const struct access_rule *rule =
@@ -96,6 +112,8 @@ static int explain_path(struct run *run, const char *path, struct error *error)
     if (!rule)
         return -1;
     describe_rule(&run->output, path, rule);
+    if (run->caller.uid == 0 && rule->access == ACCESS_WRITABLE && !rule->is_private)
+        explain_owner(run, path);
     return 0;
 }
 

@@ -222,5 +222,10 @@ bool plan_is_pinned(const struct plan *plan, const char *path);
 /* Says whether `unprotect` covers a canonical path, or `name` wherever it lies. */
 bool path_is_exempt(const struct plan *plan, const char *path, const char *name);
 
+/* This explains a refusal that the kernel's permissions cause. It takes a path and a user ID. */
+#define ROOT_LACKS_ACCESS                                                                          \
+    "%s belongs to uid %u, and root has no capability in the sandbox; run as that user, or chown " \
+    "it"
+
 /* Says whether an operation leaves a new mount at its path. */
 bool op_is_mount(const struct mount_op *op);

@@ -34,5 +34,5 @@ echo '$ cat ../policy.ini'
 cat ../policy.ini
 show "An allowed write" 'echo hello > notes.txt && cat notes.txt' '^hello$'
 show "A refused write" 'echo hello > ../elsewhere.txt' 'Read-only file system'
-show "A hidden secret" 'cat ../secrets/key' 'No such file'
+show "A hidden secret" 'cat ../secrets/key' 'No such file\|Permission denied'
 show "A refused host" 'curl -sS http://example.org/' 'not on the allow list'

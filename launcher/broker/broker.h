@@ -79,3 +79,5 @@ int broker_watch(struct broker *broker, const struct loop *loop, int listener, s
 int broker_check(const struct broker *broker, struct error *error);
 /* Call this once the sandbox is empty. It returns when the last refusal has been passed on. */
 void broker_finish(struct broker *broker);
+/* With no namespaces, the broker removes TMPDIR. Call this in case it was killed. */
+void broker_remove_scratch(const struct plan *plan);

@@ -386,6 +386,8 @@ static struct outcome judge_brokered_call(struct call *call)
     struct outcome outcome = git_perform(call);
     if (!outcome.error && outcome.kind != OUTCOME_RETRY)
         rules_note_success(call->task.server, call);
+    if (outcome.error == EACCES)
+        report_lack_of_permission(call);
     return outcome;
 }
 
@@ -427,8 +429,11 @@ static struct outcome judge_without_mounts(struct call *call)
         return outcome;
     /* Landlock has rules for the usual devices, and for the caller's terminal. */
     if (is_device(target) && target->use & (USE_READ | USE_CONTENT) && !target->rule->is_device &&
-        !(target->inherited_access & S_IRUSR && !(target->use & USE_CONTENT)))
+        !(target->inherited_access & S_IRUSR && !(target->use & USE_CONTENT))) {
+        if (!target->inherited_access && strcmp(target->rule->path, "/dev") == 0)
+            report_denial(call, target, target->rule->origin);
         return leave_to_kernel(call, EACCES);
+    }
     if (is_brokered(target) || is_brokered(&call->source))
         return judge_brokered_call(call);
     if (target->inherited_access & S_IWUSR && call->may_continue)

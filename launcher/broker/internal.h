@@ -315,4 +315,6 @@ bool mount_refuses(const struct lookup *lookup);
 void report_denial(const struct call *call, const struct lookup *lookup, const char *origin);
 /* Reports a lookup that stopped before the last component. */
 void report_failed_lookup(const struct call *call, const struct lookup *lookup);
+/* Explains an EACCES of the kernel's, in a call that the rules allow. */
+void report_lack_of_permission(const struct call *call);
 void broker_warn(const struct server *server, const char *format, ...) PRINTF_LIKE(2);

@@ -41,8 +41,9 @@ static bool is_own(struct server *server, const struct lookup *lookup)
     size_t length = entry_length(lookup);
     if (!length) /* Of the directory itself, only O_TMPFILE can make use. */
         return lookup->use & USE_INODE && lookup->use & USE_DIRECTORY;
+    /* With O_PATH, the command could take hold of a file of the host's and await its removal. */
     if (lookup->parent < 0 && !lookup->status.stx_nlink)
-        return true;
+        return lookup->inherited_access & S_IRWXU || !(lookup->use & (USE_READ | USE_CONTENT));
     if (!lookup->path[length])
         return !lookup->exists || rules_made_here(server, &lookup->status);
     *(char *)mempcpy(entry, lookup->path, length) = '\0';
@@ -137,13 +138,18 @@ void private_note_entry(struct server *server, const char *path)
     pthread_mutex_unlock(&server->lock);
 }
 
+void broker_remove_scratch(const struct plan *plan)
+{
+    remove_tree(plan->scratch);
+}
+
 void private_finish(struct server *server)
 {
     struct statx status;
     FOR_EACH (path, &server->entries)
         if (examine(AT_FDCWD, *path, &status) == 0 && rules_made_here(server, &status))
             remove_tree(*path);
-    remove_tree(server->plan->scratch);
+    broker_remove_scratch(server->plan);
 }
 
 /* ---- Pseudo-terminals ---- */

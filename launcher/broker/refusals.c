@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include "launcher/broker/internal.h"
 #include "launcher/placeholder.h"
@@ -116,4 +117,20 @@ void broker_warn(const struct server *server, const char *format, ...)
     va_end(arguments);
     if (length >= 0 && count < MAX_WARNINGS && count++ < MAX_WARNINGS)
         (void)message_send_payload(server->channel, BROKER_WARNING, 0, text, strlen(text));
+}
+
+/* Root expects to write anywhere, as in a container that has a user's checkout mounted. */
+void report_lack_of_permission(const struct call *call)
+{
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+    const struct lookup *lookup = &call->target;
+    char path[LONG_PATH];
+    struct statx status;
+    if (!call->task.server->reports || !(lookup->use & USE_ANY_WRITE) || geteuid() != 0)
+        return;
+    size_t length = lookup->use & USE_REMOVE ? path_parent_length(lookup->path) : lookup->existing;
+    *(char *)mempcpy(path, lookup->path, length) = '\0';
+    if (examine(AT_FDCWD, path, &status) == 0 && status.stx_uid != 0 &&
+        !atomic_flag_test_and_set(&has_warned))
+        broker_warn(call->task.server, ROOT_LACKS_ACCESS, path, status.stx_uid);
 }

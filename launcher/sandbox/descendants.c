@@ -77,10 +77,12 @@ int descendants_signal(pid_t ancestor, pid_t group, pid_t spared, int number)
     int count = 0;
     SCOPED_FD proc = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     (void)list_directory(proc, is_number, &names, &arena);
-    /* The newest come first, since a process that keeps forking and exiting is among them. */
-    for (size_t i = names.count; i-- > 0;) {
+    for (size_t i = 0; i < names.count; i++) {
         struct kin kin;
-        pid_t pid = (pid_t)strtol(names.items[i], NULL, 10);
+        /* A parent should get its signal before it sees a child die of the same. But SIGKILL
+         * starts with the newest, to catch a process that keeps forking and exiting. */
+        const char *name = names.items[number == SIGKILL ? names.count - 1 - i : i];
+        pid_t pid = (pid_t)strtol(name, NULL, 10);
         SCOPED_FD process = pid == spared ? -1 : open_process(pid);
         if (group && (read_kin(process, &kin) < 0 || kin.group != group))
             continue;

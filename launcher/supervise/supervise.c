@@ -367,6 +367,8 @@ static void end_without_namespaces(struct supervisor *supervisor)
     while (supervisor->init > 0 &&
            (message_receive(supervisor->from_init.fd, &message, NULL, 0) == 0 || errno == EPROTO))
         continue;
+    if (supervisor->init > 0 && access(supervisor->plan->scratch, F_OK) == 0)
+        broker_remove_scratch(supervisor->plan);
     supervisor->init = 0;
 }
 
