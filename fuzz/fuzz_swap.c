@@ -53,6 +53,7 @@ static bool run(struct transfer transfer, struct span body, size_t split, struct
     struct text out = {0};
     text_add(&out, "");
     text_cut(&transfer.scrubber->held, 0);
+    transfer.scrubber->replaced = 0;
     size_t taken = transfer_run(&transfer, (struct span){body.bytes, split}, &out);
     transfer_run(&transfer, (struct span){body.bytes + taken, body.length - taken}, &out);
     transfer_end(&transfer, &out);

@@ -21,11 +21,13 @@ static bool take_host(char **line, struct host *host)
 
 /*
  * A client that finds a name in /etc/hosts dials the real address, which no mount can prevent here.
- * If the rules allow every name of that address, the client is treated as asking for the first.
+ * If the rules allow every name of that address, the client is treated as asking for the first that
+ * is inspected, or else for the first.
  */
 static void name_from_hosts_file(const struct rules *rules, struct host *dialled, uint16_t port)
 {
     struct text file = {0};
+    const struct inspection *inspection = &rules->plan->inspection;
     struct host name, first = *dialled;
     bool is_allowed = read_file(AT_FDCWD, "/etc/hosts", &file, MAX_HOSTS_SIZE) == 0;
     for (char *rest = file.bytes, *line; is_allowed && (line = strsep(&rest, "\n"));) {
@@ -33,7 +35,8 @@ static void name_from_hosts_file(const struct rules *rules, struct host *dialled
             continue;
         while (is_allowed && take_host(&line, &name)) {
             is_allowed = rules_decide(rules, &name, port).verdict == VERDICT_ALLOW;
-            if (first.is_address)
+            if (first.is_address ||
+                (is_inspected(inspection, &name, port) && !is_inspected(inspection, &first, port)))
                 first = name;
         }
     }

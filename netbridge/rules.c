@@ -291,7 +291,10 @@ static enum address_class classify_here(const struct address_guard *guard,
     return guard->is_own(guard->routing, address) ? ADDRESS_OWN : ADDRESS_ORDINARY;
 }
 
-/* An address is exempt if an allow rule names it exactly, or names localhost with a port. */
+/*
+ * An address is exempt if an allow rule names it exactly, or names localhost with a port. One that
+ * has request rules is not exempt under a name that has none.
+ */
 static bool is_exempt(const struct rules *rules, const struct host *host,
                       const struct address *address, uint16_t port)
 {
@@ -299,8 +302,10 @@ static bool is_exempt(const struct rules *rules, const struct host *host,
     host_from_address(&literal, address);
     const struct domain_rule *rule =
         host_is_localhost(host) ? rule_naming(&rules->allowed, host, port) : NULL;
-    return ((rule && rule->pattern.port) || rule_naming(&rules->allowed, &literal, port)) &&
-           !address_is_denied(rules, address, port);
+    bool is_named = rule_naming(&rules->allowed, &literal, port) &&
+                    (!has_request_rules(&rules->requests, &literal, port) ||
+                     has_request_rules(&rules->requests, host, port));
+    return ((rule && rule->pattern.port) || is_named) && !address_is_denied(rules, address, port);
 }
 
 const char *guard_objection(const struct address_guard *guard, const struct host *host,

@@ -49,12 +49,12 @@ bool is_inspected(const struct inspection *rules, const struct host *host, uint1
     return has_request_rules(rules, host, port);
 }
 
-/* CGI turns both "-" and "_" in a field's name into "_" (RFC 3875, section 4.1.18). */
+/* CGI turns "-" in a field's name into "_" (RFC 3875, section 4.1.18), and PHP turns "." too. */
 static bool is_override(struct span name)
 {
     char usual[32] = "";
     for (size_t i = 0; i < name.length && name.length < sizeof usual; i++)
-        usual[i] = (char)(name.bytes[i] == '_' ? '-' : name.bytes[i]);
+        usual[i] = (char)(isalnum((uint8_t)name.bytes[i]) ? name.bytes[i] : '-');
     for (size_t i = 0; i < COUNT_OF(overrides); i++)
         if (strcasecmp(usual, overrides[i]) == 0)
             return true;

@@ -52,14 +52,31 @@ struct tls_process {
 
 /* ---- The process ---- */
 
-static int spawn(struct tls_process *process, const char *own_binary, struct arena *arena,
-                 struct error *error)
+/* Returns its path or NULL. In a directory such as /tmp, anybody could have put it there. */
+static const char *find_program(const char *own_binary, struct arena *arena, struct error *error)
 {
     char real[PATH_MAX];
-    int ends[2];
-    if (!own_binary || !realpath(own_binary, real))
-        return fail(error, "cannot find nsbox's own binary, beside which " TLS_PROGRAM " lies");
+    struct stat own, its;
+    if (!own_binary || !realpath(own_binary, real) || stat(real, &own) < 0) {
+        fail(error, "cannot find nsbox's own binary, beside which " TLS_PROGRAM " lies");
+        return NULL;
+    }
     char *path = arena_printf(arena, "%.*s/" TLS_PROGRAM, (int)path_parent_length(real), real);
+    if (lstat(path, &its) < 0)
+        fail(error,
+             "request rules and secret_env need %s, which is missing; install OpenSSL 3 "
+             "(libssl-dev), and run make install again",
+             path);
+    else if (its.st_uid != own.st_uid && its.st_uid != 0 && its.st_uid != geteuid())
+        fail(error, "%s belongs to another user than nsbox does; install the two together", path);
+    else
+        return path;
+    return NULL;
+}
+
+static int spawn(struct tls_process *process, const char *path, struct error *error)
+{
+    int ends[2];
     if (message_channel(ends) < 0)
         return fail_errno(error, "cannot make a channel to " TLS_PROGRAM);
     SCOPED_FD its_end = ends[1];
@@ -74,14 +91,7 @@ static int spawn(struct tls_process *process, const char *own_binary, struct are
         return fail_errno(error, "cannot start " TLS_PROGRAM);
     errno = posix_spawn(&process->pid, path, &actions, &attributes, (char *[]){TLS_PROGRAM, NULL},
                         (char *[]){NULL});
-    if (errno == ENOENT)
-        fail(error,
-             "request rules and secret_env need %s, which is missing; install OpenSSL 3 "
-             "(libssl-dev), and run make install again",
-             path);
-    else if (errno)
-        fail_errno(error, "cannot start %s", path);
-    int result = errno ? -1 : 0;
+    int result = errno ? fail_errno(error, "cannot start %s", path) : 0;
     (void)posix_spawn_file_actions_destroy(&actions);
     return result;
 }
@@ -304,7 +314,7 @@ static void protect_roots(struct invocation *invocation, const char *path)
 {
     struct policy *policy = &invocation->policy;
     const char *base = *path == '/' ? "" : invocation->start_directory;
-    if (*path && access(path, F_OK) == 0 && !path_is_within(path, "/dev"))
+    if (*path && !path_is_within(path, "/dev"))
         add_path_rule(&policy->files.deny_write,
                       arena_printf(&policy->arena, "%s%s%s", base, *base ? "/" : "", path));
 }
@@ -436,7 +446,8 @@ static int set_up_trust(struct invocation *invocation, struct error *error)
     SCOPED_FD system = open_system_bundle(&path);
     struct trust_content contents[] = {[TRUST_BUNDLE].system = system, [TRUST_EXTRA].system = -1};
     struct text *bundle = &contents[TRUST_BUNDLE].others;
-    protect_roots(invocation, path);
+    if (system >= 0)
+        protect_roots(invocation, path);
     read_callers_roots(invocation, bundle, path);
     int result = send_file(process->channel, TLS_ROOTS,
                            (struct span){bundle->bytes, bundle->length}, system, error);
@@ -466,7 +477,8 @@ int tls_prepare(struct invocation *invocation, char **arguments, const char *own
         return hide_secrets(invocation, arguments, error);
     rules->process = arena_allocate(&policy->arena, sizeof *rules->process);
     *rules->process = (struct tls_process){.channel = -1, .directory = -1, .files = {-1, -1}};
-    if (spawn(rules->process, own_binary, &policy->arena, error) < 0 ||
+    const char *program = find_program(own_binary, &policy->arena, error);
+    if (!program || spawn(rules->process, program, error) < 0 ||
         send_names(rules->process->channel, rules, error) < 0 ||
         hide_secrets(invocation, arguments, error) < 0)
         return -1;

@@ -1,16 +1,17 @@
 /*
  * A secret replaces its placeholder in a request, and the scrubber undoes that in the response.
  *
- * The command chooses the request, and so it can often choose what the server echoes. Four rules
+ * The command chooses the request, and so it can often choose what the server echoes. These rules
  * keep that from revealing a secret:
  *
- *   - The request cannot ask for an echo that is compressed or cut into ranges.
- *   - No secret is put after "%" or "\", where a server would decode its first bytes.
+ *   - No request can ask for an echo that is compressed or cut into ranges.
+ *   - No secret is put after "%" or "\", where a server would decode its first bytes. For longer
+ *     escapes, such as "\u00", the scrubber also knows a secret without those bytes.
+ *   - Matches may overlap, or text that the command knows could hide the start of a secret.
  *   - What the scrubber holds back never depends on the secret. If it held only true prefixes, the
  *     length of each piece of output would tell whether a guess at the next byte was right.
  *   - Nor does the speed of the search. memmem(3) skips ahead by where a pair of bytes occurs in
- * its needle, which a long download of that pair would reveal. So a keyed hash is taken at each
- * byte.
+ *     its needle, which a long download would reveal. So a keyed hash is taken at each byte.
  */
 #include <ctype.h>
 #include <string.h>
@@ -23,11 +24,14 @@
 enum { MIN_BASE64_SECRET = 8 };
 /* A part this long can be neither guessed nor taken for an ordinary word. */
 enum { MIN_PART = 12 };
+/* An escape that ends in a secret takes no more of it than the six digits of a code point. */
+enum { MAX_ESCAPE = 6 };
+enum { CASE_BIT = 'a' ^ 'A' };
 
-/* These ask for a response in another encoding (RFC 9110, section 12.5; RFC 7692). */
-static const char *const encoding_fields[] = {
-    "accept-encoding", "accept-charset", "te", "a-im", "sec-websocket-extensions", NULL};
-static const char *const range_fields[] = {"range", "if-range", "request-range", NULL};
+/* These ask for another encoding, or for a part (RFC 9110, sections 12.5 and 14; RFC 7692). */
+static const char *const dropped_fields[] = {
+    "accept-encoding", "accept-charset", "te",        "a-im", "sec-websocket-extensions", "range",
+    "if-range",        "request-range",  "x-ms-range"};
 
 static struct span span_of(const char *string)
 {
@@ -46,15 +50,22 @@ static const char *find(struct span haystack, const char *needle)
 
 /* ---- The spellings of a secret ---- */
 
-enum encoding {
-    AS_IT_IS,
-    PERCENT,
-    PERCENT_LOWER,
-    JSON,
-    JSON_SLASHES,
-    LOWER_CASE,
-    UPPER_CASE,
-    ENCODING_COUNT
+/* With the slash, this is all of printable ASCII that a URL escapes (RFC 3986, section 2.3). */
+#define RESERVED " !\"#$%&'()*+,:;<=>?@[\\]^`{|}"
+
+enum { AS_IT_IS, PERCENT };
+
+static const struct encoding {
+    const char *escaped, *prefix;
+    enum { BYTE, UPPER_HEX, LOWER_HEX } follows;
+} encodings[] = {
+    [AS_IT_IS] = {"", "", BYTE},
+    [PERCENT] = {RESERVED "/", "%", UPPER_HEX},
+    {RESERVED "/", "%", LOWER_HEX},
+    {RESERVED, "%", UPPER_HEX},       /* in a path */
+    {RESERVED "/", "%25", UPPER_HEX}, /* in a URL within a URL */
+    {"\"\\", "\\", BYTE},             /* in JSON */
+    {"\"\\/", "\\", BYTE},
 };
 
 static bool is_unreserved(char byte)
@@ -62,20 +73,20 @@ static bool is_unreserved(char byte)
     return isalnum((uint8_t)byte) || (byte && strchr("-._~", byte));
 }
 
-static void add_encoded(struct text *text, const char *value, enum encoding encoding)
+static void add_encoded(struct text *text, const char *value, const struct encoding *encoding)
 {
-    for (; *value; value++) {
-        if (encoding == PERCENT && !is_unreserved(*value))
-            text_printf(text, "%%%02X", (uint8_t)*value);
-        else if (encoding == PERCENT_LOWER && !is_unreserved(*value))
-            text_printf(text, "%%%02x", (uint8_t)*value);
-        else if (encoding >= LOWER_CASE)
-            text_add_bytes(text,
-                           &(char){(char)(encoding == LOWER_CASE ? tolower : toupper)(*value)}, 1);
-        else if (encoding >= JSON && strchr(encoding == JSON ? "\"\\" : "\"\\/", *value))
-            text_printf(text, "\\%c", *value);
+    while (*value) {
+        size_t plain = strcspn(value, encoding->escaped);
+        text_add_bytes(text, value, plain);
+        value += plain;
+        if (!*value)
+            return;
+        if (encoding->follows == BYTE)
+            text_printf(text, "%s%c", encoding->prefix, *value);
         else
-            text_add_bytes(text, value, 1);
+            text_printf(text, encoding->follows == UPPER_HEX ? "%s%02X" : "%s%02x",
+                        encoding->prefix, (uint8_t)*value);
+        value++;
     }
 }
 
@@ -129,14 +140,16 @@ static void add_parts(struct scrubber *scrubber, const struct secret *secret)
 void scrubber_add(struct scrubber *scrubber, const struct secret *secret)
 {
     struct text value = {0}, placeholder = {0};
-    bool is_long = strlen(secret->value) >= MIN_PART;
-    for (enum encoding encoding = AS_IT_IS; encoding < (is_long ? ENCODING_COUNT : LOWER_CASE);
-         encoding++) {
+    size_t length = strlen(secret->value);
+    for (size_t i = 0; i < COUNT_OF(encodings); i++) {
         text_cut(&value, 0);
-        add_encoded(&value, secret->value, encoding);
+        add_encoded(&value, secret->value, &encodings[i]);
         add_spelling(scrubber, span_of_text(&value), span_of(secret->placeholder));
     }
-    for (int offset = 0; offset < 3 && strlen(secret->value) >= MIN_BASE64_SECRET; offset++)
+    if (length >= MAX_ESCAPE + MIN_PART)
+        add_spelling(scrubber, span_of(secret->value + MAX_ESCAPE),
+                     span_of(secret->placeholder + MAX_ESCAPE));
+    for (int offset = 0; offset < 3 && length >= MIN_BASE64_SECRET; offset++)
         add_spelling(scrubber, base64_inside(&value, secret->value, offset),
                      base64_inside(&placeholder, secret->placeholder, offset));
     add_parts(scrubber, secret);
@@ -167,7 +180,7 @@ static size_t length_to_hold(const struct scrubber *scrubber)
     return length;
 }
 
-/* Returns the last bytes, at most 8, of the shortest spelling's length from `at` on. */
+/* Of the shortest spelling's length from `at` on, returns the last 8 bytes without their case. */
 static uint64_t window_at(const struct scrubber *scrubber, const char *at)
 {
     uint64_t window;
@@ -192,21 +205,28 @@ static void build_filter(struct scrubber *scrubber)
     scrubber->key = key | 1;
     scrubber->window_offset = shortest - width;
     scrubber->window_mask = 0;
-    memset(&scrubber->window_mask, UINT8_MAX, width);
+    memset(&scrubber->window_mask, UINT8_MAX ^ CASE_BIT, width);
     memset(scrubber->filter, 0, sizeof scrubber->filter);
     FOR_EACH (spelling, &scrubber->spellings) {
         spelling->window = 0;
         memcpy(&spelling->window, spelling->secret.bytes + scrubber->window_offset, width);
+        spelling->window &= scrubber->window_mask;
         scrubber->filter[slot_of(scrubber, spelling->window)] = true;
     }
 }
 
-/* Unlike memcmp, it takes as long wherever the first difference lies. */
+/*
+ * Unlike memcmp, it takes as long wherever the first difference lies. Servers change the case of
+ * what they take for a name, so only a spelling that could be an ordinary word must keep its own.
+ */
 static bool is_same(const char *bytes, struct span secret)
 {
     unsigned difference = 0;
-    for (size_t i = 0; i < secret.length; i++)
-        difference |= (uint8_t)(bytes[i] ^ secret.bytes[i]);
+    for (size_t i = 0; i < secret.length; i++) {
+        unsigned ignored =
+            secret.length >= MIN_PART && isalpha((uint8_t)secret.bytes[i]) ? CASE_BIT : 0;
+        difference |= (uint8_t)(bytes[i] ^ secret.bytes[i]) & ~ignored;
+    }
     return !difference;
 }
 
@@ -242,21 +262,22 @@ void scrub(struct scrubber *scrubber, struct span bytes, bool is_last, struct te
     text_add_bytes(held, bytes.bytes, bytes.length);
     size_t length = held->length, kept = is_last ? 0 : length_to_hold(scrubber);
     text_add_bytes(held, &(uint64_t){0}, sizeof(uint64_t)); /* window_at reads this far. */
-    const char *done = held->bytes, *end = done + length;
+    const char *done = held->bytes + scrubber->replaced, *end = held->bytes + length;
     const char *limit = end - MIN(length, MAX(kept, scrubber->window_offset));
-    for (const char *at = done; (at = next_candidate(scrubber, at, limit)) < limit;) {
+    for (const char *at = held->bytes; (at = next_candidate(scrubber, at, limit)) < limit; at++) {
         const struct spelling *found = longest_at(scrubber, at, end);
-        if (!found) {
-            at++;
+        if (!found || at + found->secret.length <= done)
             continue;
-        }
-        text_add_bytes(out, done, (size_t)(at - done));
-        text_add_bytes(out, found->replacement.bytes, found->replacement.length);
-        at += found->secret.length;
-        done = at;
+        if (at > done)
+            text_add_bytes(out, done, (size_t)(at - done));
+        struct span replacement = found->replacement;
+        size_t overlap = at < done ? MIN((size_t)(done - at), replacement.length) : 0;
+        text_add_bytes(out, replacement.bytes + overlap, replacement.length - overlap);
+        done = at + found->secret.length;
     }
-    kept = MIN(kept, (size_t)(end - done));
-    text_add_bytes(out, done, (size_t)(end - done) - kept);
+    if (done < end - kept)
+        text_add_bytes(out, done, (size_t)(end - kept - done));
+    scrubber->replaced = done > end - kept ? (size_t)(done - (end - kept)) : 0;
     memmove(held->bytes, end - kept, kept);
     text_cut(held, kept);
 }
@@ -272,7 +293,7 @@ static bool ends_inside_escape(const struct text *text)
 
 /* Appends the input with secrets for their placeholders. Returns whether there were any. */
 static bool swap(struct text *out, struct span input, const secret_array *secrets,
-                 enum encoding encoding)
+                 const struct encoding *encoding)
 {
     bool has_swapped = false;
     text_add(out, "");
@@ -336,7 +357,7 @@ static bool swap_basic(struct text *out, const struct http_field *field,
     struct text decoded = {0}, swapped = {0};
     struct span digits;
     bool has_swapped = decode_basic(field, &digits, &decoded) &&
-                       swap(&swapped, span_of_text(&decoded), secrets, AS_IT_IS);
+                       swap(&swapped, span_of_text(&decoded), secrets, &encodings[AS_IT_IS]);
     if (has_swapped) {
         text_add(out, "Basic ");
         size_t start = out->length;
@@ -348,11 +369,12 @@ static bool swap_basic(struct text *out, const struct http_field *field,
     return has_swapped;
 }
 
-static bool is_one_of(struct span name, const char *const *names)
+static bool is_dropped(struct span name)
 {
-    while (*names && !span_is_word(name, *names))
-        names++;
-    return *names != NULL;
+    for (size_t i = 0; i < COUNT_OF(dropped_fields); i++)
+        if (span_is_word(name, dropped_fields[i]))
+            return true;
+    return false;
 }
 
 static void swap_request_line(struct text *out, struct span line, const secret_array *secrets)
@@ -360,26 +382,22 @@ static void swap_request_line(struct text *out, struct span line, const secret_a
     const char *query = find(line, "?");
     size_t kept = query ? (size_t)(query - line.bytes) : line.length;
     text_add_bytes(out, line.bytes, kept);
-    swap(out, (struct span){line.bytes + kept, line.length - kept}, secrets, PERCENT);
+    swap(out, (struct span){line.bytes + kept, line.length - kept}, secrets, &encodings[PERCENT]);
 }
 
 void swap_head(struct text *out, struct span head, const secret_array *secrets,
                struct scrubber *scrubber)
 {
-    bool has_secret = false;
-    FOR_EACH (secret, secrets)
-        has_secret |= head_has_placeholder(head, secret->placeholder);
     struct span rest = fields_of(head);
     swap_request_line(out, (struct span){head.bytes, head.length - rest.length}, secrets);
     for (struct http_field field; http_take_field(&rest, &field);) {
-        if (is_one_of(field.name, encoding_fields) ||
-            (has_secret && is_one_of(field.name, range_fields)))
+        if (is_dropped(field.name))
             continue;
         text_printf(out, "%.*s: ", (int)field.name.length, field.name.bytes);
         if (span_is_word(field.name, "host"))
             text_add_bytes(out, field.value.bytes, field.value.length);
         else if (!swap_basic(out, &field, secrets, scrubber))
-            swap(out, field.value, secrets, AS_IT_IS);
+            swap(out, field.value, secrets, &encodings[AS_IT_IS]);
         text_add(out, "\r\n");
     }
     text_add(out, "Accept-Encoding: identity\r\n\r\n");

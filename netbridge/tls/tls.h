@@ -52,9 +52,8 @@ struct tls_target {
 
 enum request_flags {
     REQUEST_NEEDS_SERVER = 1 << 0,
-    REQUEST_IS_OPAQUE = 1 << 1, /* The client speaks something other than HTTP. */
-    REQUEST_HAS_OVERRIDE =
-        1 << 2, /* A field such as X-HTTP-Method-Override belies its first line. */
+    REQUEST_IS_OPAQUE = 1 << 1,    /* The client speaks something other than HTTP. */
+    REQUEST_HAS_OVERRIDE = 1 << 2, /* A field overrides its method or its path. */
     REQUEST_IS_TOO_LONG = 1 << 3,
     REQUEST_HAS_BODY = 1 << 4,
 };
@@ -137,6 +136,7 @@ struct scrubber {
     uint64_t key, window_mask;
     size_t window_offset;
     struct text held;
+    size_t replaced; /* This many bytes at the start of `held` have been replaced already. */
     struct arena arena;
 };
 

@@ -111,6 +111,7 @@ static void pass_control_frame(const struct transfer *transfer, uint8_t start, s
     struct scrubber own = *transfer->scrubber;
     struct text scrubbed = {0};
     own.held = (struct text){0};
+    own.replaced = 0;
     scrub(&own, payload, true, &scrubbed);
     add_frame(out, start, scrubbed.bytes, MIN(scrubbed.length, FRAME_SHORT_LIMIT));
     text_free(&own.held);
@@ -197,14 +198,27 @@ static bool is_like_ascii(struct span type)
         "windows-125", "shift_jis", "euc-",     "gb",    "big5",     "koi8",    "binary"};
     struct text text = {0};
     text_add_bytes(&text, type.bytes, type.length);
-    const char *name = strcasestr(text.bytes, "charset=");
-    bool is_known = !name;
-    if (name)
+    bool is_known = true;
+    for (const char *name = text.bytes; is_known && (name = strcasestr(name, "charset="));) {
         name += strlen("charset=") + strspn(name + strlen("charset="), "\" ");
-    for (size_t i = 0; i < COUNT_OF(families) && !is_known; i++)
-        is_known = strncasecmp(name, families[i], strlen(families[i])) == 0;
+        is_known = false;
+        for (size_t i = 0; i < COUNT_OF(families); i++)
+            is_known |= strncasecmp(name, families[i], strlen(families[i])) == 0;
+    }
     text_free(&text);
     return is_known;
+}
+
+/* Whether a field of the response says that a secret in its body might not be recognized. */
+static bool hides_secrets(const struct http_field *field)
+{
+    static const char unit[] = "bytes";
+    struct span value = field->value;
+    if (span_is_word(field->name, "content-encoding"))
+        return value.length && !span_is_word(value, "identity");
+    if (span_is_word(field->name, "content-range"))
+        return span_is_word((struct span){value.bytes, MIN(value.length, strlen(unit))}, unit);
+    return span_is_word(field->name, "content-type") && !is_like_ascii(value);
 }
 
 static bool is_encoded(const struct http_response *response, bool is_scrubbed)
@@ -215,10 +229,7 @@ static bool is_encoded(const struct http_response *response, bool is_scrubbed)
         if (span_is_word(field.name, "transfer-encoding") &&
             (codings++ || !span_is_word(field.value, "chunked")))
             return true;
-        if (is_scrubbed && span_is_word(field.name, "content-encoding") && field.value.length &&
-            !span_is_word(field.value, "identity"))
-            return true;
-        if (is_scrubbed && span_is_word(field.name, "content-type") && !is_like_ascii(field.value))
+        if (is_scrubbed && hides_secrets(&field))
             return true;
     }
     return false;
@@ -244,7 +255,7 @@ const char *transfer_response(struct transfer *transfer, const struct http_reque
     transfer->body = http_method_is(request, "HEAD") ? (struct body){0} : response->head.body;
     transfer->framing = transfer->body.state == BODY_CHUNKED ? FRAMING_CHUNKED : FRAMING_NONE;
     if (transfer->body.state != BODY_COMPLETE && is_encoded(response, scrubber))
-        return "the response is compressed or encoded in a way that nsbox cannot inspect";
+        return "the response is compressed, cut or encoded in a way that nsbox cannot inspect";
     if (response->status == HTTP_SWITCHING) {
         if (!request->head.upgrades)
             return "the server switched to a protocol that nsbox cannot inspect";

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import HERE, allow, each_network
+from lab import HERE, IS_ROOT, allow, each_network
 from world import PYTHON, read_line, wait_until
 
 pytest_plugins = ["lab"]
@@ -81,9 +81,10 @@ def test_no_other_spelling_passes_a_deny_rule(tls):
     result = tls.sh(STATUS + f"""
         for path in {paths}; do status --path-as-is -d x {MOCK}/$path; done
         status -X post {MOCK}/admin; status -H 'X-HTTP-Method-Override: POST' {MOCK}/admin
+        status -H 'X.HTTP.Method.Override: POST' {MOCK}/admin
         status -H 'Host: bad.test' {MOCK}/admin; status -X GET -d x {MOCK}/
     """, *allow("good.test"), "--denied-requests=POST good.test/admin")
-    assert result.ok() == "403 " * 11 + "200 200 "
+    assert result.ok() == "403 " * 12 + "200 200 "
     assert arrived(tls) == ["GET /admin", "GET /"]
     first, second = tls.lab.log("tls").split("\n\n")[:2]
     assert "Host: good.test:8443" in first and "bad.test" not in first
@@ -102,6 +103,22 @@ def test_what_cannot_be_inspected_is_refused_only_under_rules(tls):
     assert (result.code, result.out) == (0, "") and "takes only HTTP and HTTPS" in result.err
     greeting = "    print(tunnel('good.test:5432').recv(9))"
     assert client(tls, code + greeting, *SECRET).ok() == "True\nTrue\nb'far\\n'\n"
+
+
+def test_tls_that_starts_oddly_is_not_taken_for_another_protocol(tls):
+    result = client(tls, """
+        for words in b"\\x15\\3\\1\\0\\2\\1\\x5a", b"\\x80\\x2e\\1\\3\\3", b"\\1other":
+            (connection := tunnel("good.test:7000")).sendall(words)
+            connection.shutdown(socket.SHUT_WR)
+            print(rest(connection) == words)
+    """, *SECRET)
+    assert result.ok() == "False\nFalse\nTrue\n"
+
+
+def test_rules_hold_for_the_second_name_of_an_address_in_etc_hosts(tls):
+    script = "".join(f"status --noproxy '*' https://bad.test:8443/{path}\n" for path in "xy")
+    flags = *allow("api.good.test", "bad.test:8443"), "--denied-requests=bad.test/x"
+    assert tls.sh(STATUS + script, *flags).ok() == "403 200 "
 
 
 def test_a_client_that_waits_is_inspected_all_the_same(tls):
@@ -156,6 +173,19 @@ def test_the_value_is_nowhere_that_can_be_read(tls):
     assert tls.sh("echo $TOKEN", *SECRET).ok().strip() != placeholder
 
 
+def test_no_process_shows_the_value_to_the_command(tls):
+    tls.write("look", "cat /proc/[0-9]*/environ /proc/[0-9]*/task/*/environ 2>/dev/null")
+    out = tls.host("nsbox --allow-write=. '--secret-env=TOKEN good.test' -- sh look").out
+    is_shown = TOKEN in out
+    assert "TOKEN=nsbox" in out and not is_shown
+
+
+def test_roots_that_are_absent_cannot_be_planted(tls):
+    tls.sh("touch other; ! (echo x > roots.pem) 2>/dev/null", *SECRET, "--allow-write=.",
+           env={"SSL_CERT_FILE": "roots.pem"}).ok()
+    assert not tls.path("roots.pem").exists()
+
+
 @pytest.mark.parametrize("value", [TOKEN, 'a/b+c="odd" value', "hunter2"])
 def test_every_echo_gives_the_placeholder_back(tls, value):
     hows = "plain", "chunks", "until-close", "redirect", "decoded", "json"
@@ -188,6 +218,25 @@ def test_echoes_that_are_encoded_or_cut(tls):
     script = f'curl -s -H "Authorization: $TOKEN" {MOCK}/echo?html'
     out = tls.sh(script, *SECRET, env={"TOKEN": TOKEN + "=="}).ok()
     assert out.startswith("nsbox") and out.endswith("&#61;&#61;")
+
+
+@pytest.mark.only_as("user")
+@pytest.mark.back_ends("broker")
+@pytest.mark.parametrize("value, words, outcome", [
+    (TOKEN, '-H "Authorization: $TOKEN" $echo?title', "nsbox"),
+    ("ab/0123456+789/cd", '-H "Authorization: $TOKEN" $echo?quoted', "nsbox"),
+    ("ab/0123456+789/cd", '"$echo?twice&$TOKEN"', "nsbox"),
+    ("4a0123456789abcdef0123", r'-H "Authorization: \u00$TOKEN" $echo?unescaped', "J"),
+    (TOKEN, '-H "Authorization: robo$TOKEN" $echo', "Authorization: nsbox"),
+    (TOKEN, '-r 0-8 $echo?stored', "nsbox"),
+    (TOKEN, '-H "Authorization: $TOKEN" $echo?part', "cannot inspect"),
+    (TOKEN, '-H "X: $TOKEN" -H "Accept-Parameters: xcharset=utf-8; charset=utf-16" $echo?utf-16',
+     "cannot inspect"),
+], ids=["title", "quoted", "twice", "unescaped", "overlap", "stored", "part", "charset"])
+def test_echoes_that_the_command_shapes(tls, value, words, outcome):
+    out = tls.sh(f"echo={MOCK}/echo; curl -sS {words} | tr -d '\\0'", *SECRET,
+                 "--secret-env=LOGIN good.test", env={"TOKEN": value, "LOGIN": "robot"}).ok()
+    assert outcome in out and "01234" not in out
 
 
 def test_a_placeholder_sent_elsewhere_is_reported(tls):
@@ -381,6 +430,12 @@ def test_explaining_a_url(world):
         assert world.run(policy, f"--explain-host={question}").ok().startswith(answer)
 
 
+def test_a_request_rule_opens_its_address_to_no_uninspected_name(world):
+    flags = *allow("*"), "--allowed-requests=127.0.0.1:8080/a"
+    assert world.run(*flags, "--explain-host=http://127.0.0.1:8080/a").ok().startswith("allow")
+    assert "loopback" in world.run(*flags, "--explain-host=http://localhost:8080/b").ok()
+
+
 def test_refusals_at_launch(world):
     world.env["TOKEN"] = TOKEN
     secret = "--secret-env=TOKEN good.test"
@@ -402,3 +457,14 @@ def test_nsbox_tls_is_taken_from_beside_nsbox_and_is_protected(world):
     world.write("bin/nsbox-tls", program, 0o755)
     world.sh(attempt, "--allow-write=.", secret, env=env).ok()
     assert world.path("bin/nsbox-tls").read_bytes() == program
+
+
+def test_nsbox_tls_of_another_user_gets_no_secret(world):
+    if not IS_ROOT:
+        pytest.skip("only root can give a file to another user")
+    secret, env = "--secret-env=TOKEN good.test", {"TOKEN": TOKEN}
+    world.nsbox = world.write("bin/nsbox", world.nsbox.read_bytes(), 0o755)
+    program = world.write("bin/nsbox-tls", (world.tools / "nsbox-tls").read_bytes(), 0o755)
+    world.sh("true", secret, env=env).ok()
+    os.chown(program, 4343, 4343)
+    world.sh("true", secret, env=env).refused("belongs to another user")

@@ -17,7 +17,7 @@ import ssl
 import subprocess
 import sys
 import threading
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 TOKEN = sys.argv[1]
 CONTEXT = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -85,13 +85,22 @@ class Https(socketserver.StreamRequestHandler):
         elif how == "gzip" or "gzip" in self.fields.get("accept-encoding", ""):
             self.answer(gzip.compress(head), b"Content-Encoding: gzip\r\n")
         elif how == "utf-16":
-            self.answer(head.decode().encode(how), b"Content-Type: text/plain; charset=UTF-16\r\n")
+            self.answer(head.decode().encode(how), b"Content-Type: text/plain; %s\r\n"
+                        % self.fields.get("accept-parameters", "charset=UTF-16").encode())
+        elif how == "part":
+            self.answer(credentials[:9], b"Content-Range: bytes 0-8/*\r\n", b"206 Part")
+        elif how == "stored":
+            self.answer(TOKEN.encode()[:9 if "range" in self.fields else None])
         elif how == "redirect":
             self.wfile.write(b"HTTP/1.1 103 %s\r\n\r\n" % credentials)
             self.answer(b"", b"Location: /next?%s\r\n" % self.query.encode(), b"302 " + credentials)
         else:
             self.answer({"base64": base64.b64encode(b"x" + credentials),
                          "upper": credentials.upper(),
+                         "title": credentials.title(),
+                         "quoted": quote(credentials).encode(),
+                         "twice": quote(self.query).encode(),
+                         "unescaped": credentials.decode("unicode-escape").encode(),
                          "html": credentials.replace(b"=", b"&#61;"),
                          "decoded": unquote(self.query).encode(),
                          "json": credentials.replace(b'"', b'\\"').replace(b"/", b"\\/")}

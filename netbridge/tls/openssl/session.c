@@ -16,7 +16,7 @@
 #include "netbridge/tls/openssl/internal.h"
 
 enum { PEER_MS = 30 * 1000, LINGER_MS = 5 * 1000, SILENCE_MS = 1000 };
-enum { TLS_HANDSHAKE_RECORD = 22, MAX_METHOD = 32 };
+enum { MAX_METHOD = 32 };
 
 struct session {
     const struct settings *settings;
@@ -399,19 +399,26 @@ static bool server_speaks_first(struct session *session)
     return false;
 }
 
+/* Some servers take an alert before the hello, or a hello in the format of SSL 2. */
+static bool may_start_tls(uint8_t byte)
+{
+    return (byte >= SSL3_RT_CHANGE_CIPHER_SPEC && byte <= SSL3_RT_APPLICATION_DATA) ||
+           (byte & 0xf0) == 0x80;
+}
+
 static enum protocol detect_protocol(struct session *session)
 {
     struct peer *client = &session->client;
     if (server_speaks_first(session))
         return SPEAKS_OTHER;
     int64_t deadline = now_ms() + PEER_MS;
-    char first;
+    uint8_t first;
     client->is_drained = true;
     if (client->fd < 0 || !peer_await_input(client, deadline))
         return SPEAKS_NOTHING;
     if (recv(client->fd, &first, 1, MSG_PEEK) != 1)
         return SPEAKS_NOTHING;
-    if (first == TLS_HANDSHAKE_RECORD)
+    if (may_start_tls(first))
         return SPEAKS_TLS;
     do {
         peer_read(client);
