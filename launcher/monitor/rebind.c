@@ -12,10 +12,12 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include "launcher/monitor/internal.h"
@@ -88,6 +90,24 @@ static bool create_name(int directory, const struct entry *entry)
     return mknodat(directory, TEMPORARY, S_IFREG | 0444, 0) == 0;
 }
 
+/* When the host replaces a directory, the tmpfs on it is gone, and the path leads to the host's. */
+static bool is_sandboxs_own(const struct pass *pass, const char *path, int parent)
+{
+    char ancestor[PATH_MAX];
+    struct statfs mount;
+    struct stat inside, host;
+    if (fstatfs(parent, &mount) < 0 || mount.f_type != TMPFS_MAGIC || fstat(parent, &inside) < 0)
+        return false;
+    (void)snprintf(ancestor, sizeof ancestor, "%s", path);
+    while (ancestor[1]) {
+        ancestor[path_parent_length(ancestor)] = '\0';
+        SCOPED_FD fd = open_within(pass->host, ancestor);
+        if (fd >= 0 && (fstat(fd, &host) < 0 || host.st_dev == inside.st_dev))
+            return false;
+    }
+    return true;
+}
+
 /*
  * Puts the host's entry at a path on one of the sandbox's own tmpfs mounts, in one step. The kernel
  * lets a mount point be renamed and replaced from any mount namespace but its own.
@@ -99,7 +119,8 @@ static void replace_on_tmpfs(const struct pass *pass, const char *path, const st
     bool needs_mount = entry->fd >= 0 && !*entry->target;
     SCOPED_FD mount = needs_mount ? mount_copy(entry->fd, "", attributes) : -1;
     SCOPED_FD parent = open_parent_within(pass->inside, path);
-    if ((needs_mount && mount < 0) || parent < 0 || !enter_sandbox(pass))
+    if ((needs_mount && mount < 0) || parent < 0 || !is_sandboxs_own(pass, path, parent) ||
+        !enter_sandbox(pass))
         return;
     SCOPED_FD writable = mount_copy(parent, "", 0);
     bool is_writable = writable >= 0 && mount_make_writable(writable) == 0;

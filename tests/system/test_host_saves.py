@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 
 import pytest
 from inside import Inside
@@ -105,6 +106,21 @@ def test_an_allowed_file_stays_readable(world):
     save(world, "~/.ssh/config", "new")
     wait_until(lambda: ask("cat ~/.ssh/config ~/.ssh/key") == "new", "the new file appears")
     assert ask("echo x > ~/.ssh/config && echo written") == ""
+
+
+@pytest.mark.parametrize("flags", ["--deny-read=~/now --allow-read=~/now/file",
+                                   "--deny-read=~/now/secret"])
+def test_replacing_a_directory_costs_the_host_no_file(world, flags):
+    names = ["now", *map(str, range(SAVES))]
+    world.files(" ".join(f"~/{name}/file ~/{name}/secret" for name in names))
+    inside = Inside(world, *flags.split())
+    for number, name in enumerate(names[1:]):
+        world.path("~/now").rename(world.path(f"~/old-{name}"))
+        world.path(f"~/{name}").rename(world.path("~/now"))
+        time.sleep(number % 30 / 10000)  # The next swap falls at another point of the pass.
+    inside.leave()
+    assert sorted(path.read_text().strip() for path in world.home.glob("*/file")) == sorted(
+        f"~/{name}/file" for name in names)
 
 
 def test_a_symlink_in_place_of_an_allowed_file_allows_nothing(world):
