@@ -166,10 +166,6 @@ static mode_t choose_path(struct call *call, struct path_arguments where, char p
     call->arguments[where.directory] = directory;
     call->arguments[where.path] = place(path, path == call->target || !below(2));
     mode_t type = type_at(directory, path, 0);
-    /* The broker moves no directory that it cannot check for a git directory. */
-    if (call->type->kind == CALL_RENAME && S_ISDIR(type) &&
-        faccessat(directory, path, R_OK | X_OK, 0) < 0)
-        call->arguments[where.path] = 0;
     call->ends_in_symlink = S_ISLNK(type_at(directory, path, AT_SYMLINK_NOFOLLOW));
     printf("[%stype %o]", call->ends_in_symlink ? "symlink to " : "", type >> 12);
     return type;

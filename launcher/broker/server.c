@@ -183,7 +183,10 @@ static int enter_root(struct setup *setup, struct error *error)
 static int confine(struct setup *setup, struct error *error)
 {
     (void)setup;
-    if (capabilities_drop_all_except(CAPABILITY_BIT(CAP_SYS_PTRACE)) < 0 ||
+    /* task.c and git/guard.c each raise one of these for a moment. */
+    if (capabilities_drop_all_except(CAPABILITY_BIT(CAP_SYS_PTRACE) |
+                                     CAPABILITY_BIT(CAP_DAC_READ_SEARCH)) < 0 ||
+        capability_set_effective(CAP_DAC_READ_SEARCH, false) < 0 ||
         capability_set_effective(CAP_SYS_PTRACE, false) < 0 ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
         return fail_errno(error, "cannot drop the broker's privileges");

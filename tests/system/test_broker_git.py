@@ -90,6 +90,13 @@ def test_another_programs_objects_and_refs(world):
         mv r/new r/config; grep -q repo_version r/config""") == ""
 
 
+def test_a_mode_stops_no_more_than_outside(world):
+    host(world, "repo .")
+    assert inside(world, """mkdir -p a/b c; chmod 0 c; mv c d; top=$PWD; cd a/b; chmod 0 ..
+        sleep 0.2; mkdir new; echo x > new/config; chmod 755 $top/a $top/d""") == ""
+    assert world.read("a/b/new/config") == "x\n"
+
+
 ALSO_PLANTED = {
     "open descriptor": ("repo r; mkdir x; cp -r r/.git g; rm -r g/objects; exec 3>> g/config;"
                         "mkdir g/objects; mv g x/.git; monitor /dev/fd/3; monitor x/.git/config",
@@ -154,12 +161,55 @@ SECOND = "mkdir g; cp .git/HEAD g"
     f"{HOOKS}; {SECOND}; echo ../.git > g/commondir; echo gitdir: ../h > x/.git; mv g h",
     f"{HOOKS}; mkdir x/.git; cp .git/HEAD x/.git; echo ../../.git > x/.git/commondir",
     f"{HOOKS}; git config core.worktree ../x",
+    f"{HOOKS}; mkdir d; mv x d; echo gitdir: ../.git > d/x/.git; chmod 0 d/x; mv d/x x; chmod 755 x",
 ])
 def test_a_new_work_tree_has_only_the_users_hooks(world, plant):
     host(world, f"repo .; {HUSKY}")
     assert is_refused_live(world, plant, f"cd x; {COMMIT}")
     host(world, f"rm -rf x d g h l; git worktree prune; git branch -qD x 2>&1 || :; {plant}")
     assert runs(world, f"cd x; {COMMIT}")
+
+
+def test_a_pointer_is_not_lost_beyond_the_longest_path(world):
+    host(world, f"repo .; {HUSKY}")
+    assert inside(world, f"{HOOKS}; mkdir -p d/e; mv x d/e; echo gitdir: ../../.git > d/e/x/.git") == ""
+    result = world.python("""
+        import os
+        top = os.open(".", os.O_PATH)
+        open("d/e/x/new", "w").close()
+        for _ in range(20):
+            os.mkdir("n" * 255)
+            os.chdir("n" * 255)
+        os.rename("d/e", "e", src_dir_fd=top)""", WRITE)
+    assert "cannot be checked" in result.err and world.path("d/e/x").exists()
+
+
+def test_a_removed_directory_does_not_pass_for_another(world):
+    host(world, f"repo '{DEEP} (deleted)'; cd '{DEEP} (deleted)'; {HUSKY}")
+    assert world.python(f"""
+        import contextlib, os
+        top = os.getcwd()
+        os.mkdir("{DEEP}")
+        os.chdir("{DEEP}")
+        os.rmdir(top + "/{DEEP}")
+        for path in ["new"] * 9 + [top + "/{DEEP} (deleted)/.husky/post-commit"]:
+            with contextlib.suppress(OSError), open(path, "w") as file:
+                file.write("changed")""", WRITE).err.count("refused") == 1
+    assert world.read(f"{DEEP} (deleted)/.husky/post-commit") == ""
+
+
+def test_no_symlink_slips_into_a_rename(world):
+    host(world, "repo .")
+    assert world.python("""
+        import contextlib, os
+        is_mover = os.fork()
+        for _ in range(3000):
+            with contextlib.suppress(OSError):
+                os.rename("s", ".git/MERGE_MSG") if is_mover else os.symlink("../m", "s")
+            with contextlib.suppress(OSError):
+                print("hit" * os.path.islink(".git/MERGE_MSG"), end="") if is_mover else os.unlink("s")
+        if is_mover:
+            os.wait()""", WRITE).ok() == ""
 
 
 def test_a_descriptor_leads_to_no_hook_of_a_new_work_tree(world):

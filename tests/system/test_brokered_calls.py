@@ -66,7 +66,6 @@ def broker_waits_in(process, function):
                for thread in Path(f"/proc/{broker_of(process)}/task").iterdir())
 
 
-@pytest.mark.xfail(reason="the git guard refuses writes in removed and unreadable directories")
 @pytest.mark.parametrize("flags", [[], ["--deny-read=secret"], ["--violations"]], ids=str)
 def test_random_calls_give_the_kernels_results(tools, flags):
     words = [DIFFERENTIAL, "1", "40", tools / "nsbox", "--broker=yes", *flags]

@@ -305,6 +305,7 @@ static void publish(struct server *server, struct draft *draft)
     char path[LONG_PATH];
     struct file file;
     struct text content = {0};
+    bool sees = start_seeing_past_modes();
     if (read_draft(draft, &content) < 0 || !locate(server, draft, path, &file)) {
         if (errno != ENOENT)
             broker_warn(server, "cannot check %.1024s: %s", draft->path, strerror(errno));
@@ -316,6 +317,7 @@ static void publish(struct server *server, struct draft *draft)
     } else if (file.role == ROLE_POINTER || file.role == ROLE_CONFIG) {
         track_change(server, &(struct change){.to = path});
     }
+    stop_seeing_past_modes(sees);
     text_free(&content);
     close_fd(&draft->file); /* That ends the lease, and lets a hook be executed. */
     draft->is_done = true;

@@ -1,6 +1,7 @@
 /* Performs or refuses one call that the rules allow, by what its paths are to git. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -32,6 +33,18 @@ int git_start(struct server *server)
     if (message_await(server->audit->channel[0], GIT_MONITOR_PREPARED) < 0)
         return -1;
     return git_audit_send(server->audit, GIT_BROKER_STARTED, "");
+}
+
+/* With no user namespace there is no such capability, and what a mode hides stays refused. */
+bool start_seeing_past_modes(void)
+{
+    return capability_set_effective(CAP_DAC_READ_SEARCH, true) == 0;
+}
+
+void stop_seeing_past_modes(bool has_started)
+{
+    if (has_started && capability_set_effective(CAP_DAC_READ_SEARCH, false) < 0)
+        _exit(EXIT_SETUP);
 }
 
 /* ---- Refusals ---- */
@@ -141,9 +154,16 @@ static void identify(struct call *call, const struct lookup *lookup, struct file
     file->parent = lookup->parent;
     file->path = lookup->path;
     file->is_deep = lookup->is_deep;
-    if (lookup->use && lookup->parent >= 0 && lookup->rule->is_brokered &&
-        !lookup->rule->is_private && strcmp(lookup->leaf, ".") != 0)
-        find_role(call->task.server, &call->git_ancestors, file);
+    if (!lookup->use || lookup->parent < 0 || !lookup->rule->is_brokered ||
+        lookup->rule->is_private || strcmp(lookup->leaf, ".") == 0)
+        return;
+    find_role(call->task.server, &call->git_ancestors, file);
+    if (file->role != ROLE_UNKNOWN)
+        return;
+    bool sees = start_seeing_past_modes();
+    git_forget_ancestors(&call->git_ancestors);
+    find_role(call->task.server, &call->git_ancestors, file);
+    stop_seeing_past_modes(sees);
 }
 
 static bool renames_lock_to_file(const struct call *call)
@@ -262,13 +282,31 @@ static int vet_arrival(struct step *step, const struct lookup *from, const struc
     return vet_file(server, from->parent, from->leaf, to, cause) ? 0 : EROFS;
 }
 
+/* Whether the name has no role, and what a rename brings from `from` is no repository. */
+static bool is_plain(const struct file *to, const struct lookup *from)
+{
+    if (to->role || is_telling_name(to->name.folded))
+        return false;
+    if (!from->use || !S_ISDIR(lookup_type(from)))
+        return true;
+    SCOPED_FD fd = openat(from->parent, from->leaf, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (!may_be_repository(fd, NULL))
+        return true;
+    bool sees = start_seeing_past_modes();
+    bool is_repository = may_be_repository(fd, NULL);
+    stop_seeing_past_modes(sees);
+    return !is_repository;
+}
+
 /* Describes a call that can change where a pointer leads. Returns false for any other. */
 static bool describe(struct step *step, struct change *change, char symlink[PATH_MAX])
 {
     const struct call *call = step->call;
     const struct lookup *source = &call->source;
     mode_t type = source->use ? lookup_type(source) : 0;
-    *change = (struct change){.to = call->target.path, .is_exchange = source->is_exchanged};
+    *change = (struct change){.to = call->target.path,
+                              .is_exchange = source->is_exchanged,
+                              .is_deep = call->target.is_deep || (type && source->is_deep)};
     if (call->kind == CALL_RENAME &&
         (S_ISDIR(type) || (change->is_exchange && type && lookup_type(&call->target))))
         change->from = source->path;
@@ -311,13 +349,13 @@ static bool adds_telling_name(const struct step *step)
     return target->use & USE_CREATE && !target->exists && is_telling_name(step->target.name.folded);
 }
 
-/* What is judged from the files on the disk must not change before the call is made. */
+/* What is judged must not change before the call is made: a file could give way to a symlink. */
 static bool needs_exclusion(const struct step *step)
 {
     const struct call *call = step->call;
     return adds_telling_name(step) || is_dot_git(&step->target) ||
-           (call->source.use && (is_guarded(&step->target) || call->source.is_exchanged ||
-                                 S_ISLNK(lookup_type(&call->source))));
+           (call->source.use && (step->target.role || call->source.is_exchanged ||
+                                 is_on_tracked_route(step->server, call->target.path)));
 }
 
 static struct outcome make(struct step *step)
@@ -333,6 +371,32 @@ static struct outcome make(struct step *step)
     return outcome;
 }
 
+/* Returns 0 or an errno, as vet_arrival does. `change` is NULL if it concerns no repository. */
+static int vet(struct step *step, const struct change *change)
+{
+    const struct call *call = step->call;
+    if (!note_writing(step, &step->target) ||
+        ((call->kind == CALL_LINK || call->source.is_exchanged) &&
+         !note_writing(step, &step->source)))
+        return EROFS;
+    int error = step->source.role == ROLE_LOCK ? 0 : vet_call(step);
+    if (error)
+        return error;
+    if (change && change->is_deep && !change->is_plain)
+        return EXDEV;
+    return (adds_telling_name(step) && !vet_parent(step)) ||
+                   (change && !vet_change(step->server, change, &step->cause))
+               ? EROFS
+               : 0;
+}
+
+/* What the threads remember of the directories above both names stays true. */
+static void note_move(struct git_guard *git, const struct change *change)
+{
+    size_t from = path_parent_length(change->from), to = path_parent_length(change->to);
+    git->unmoved[git->moves++ % REMEMBERED_MOVES] = from < to ? from : to;
+}
+
 static struct outcome vet_and_make(struct step *step)
 {
     struct call *call = step->call;
@@ -343,28 +407,42 @@ static struct outcome vet_and_make(struct step *step)
         call->is_exclusive = true;
         return (struct outcome){.kind = OUTCOME_RETRY};
     }
-    if (!note_writing(step, &step->target) ||
-        (call->kind == CALL_LINK && !note_writing(step, &step->source)) ||
-        (call->source.is_exchanged && !note_writing(step, &step->source)))
-        return refuse(step);
-    int error = step->source.role == ROLE_LOCK ? 0 : vet_call(step);
+    change.is_plain = is_change && is_plain(&step->target, &call->source) &&
+                      (!change.is_exchange || is_plain(&step->source, &call->target));
+    is_change = is_change && change_matters(step->server, &change);
+
+    bool sees = (is_change || adds_telling_name(step)) && start_seeing_past_modes();
+    int error = vet(step, is_change ? &change : NULL);
+    stop_seeing_past_modes(sees);
     if (error == EXDEV)
         return outcome_error(natural_error(&call->target) ? natural_error(&call->target) : EXDEV);
-    if (error || (adds_telling_name(step) && !vet_parent(step)) ||
-        (is_change && !vet_change(step->server, &change, &step->cause)))
-        return refuse(step);
-    struct outcome outcome = make(step);
-    bool may_lead_elsewhere =
-        step->completes_layout || (call->source.use && is_guarded(&step->target));
-    if (!outcome.error && outcome.kind != OUTCOME_RETRY && (is_change || may_lead_elsewhere))
+    struct outcome outcome = error ? refuse(step) : make(step);
+    if (outcome.error || outcome.kind == OUTCOME_RETRY)
+        return outcome;
+    if (is_change || step->completes_layout || (call->source.use && is_guarded(&step->target))) {
+        sees = start_seeing_past_modes();
         track_change(step->server, &change);
+        stop_seeing_past_modes(sees);
+    } else if (change.from) {
+        note_move(step->server->git, &change);
+    }
     return outcome;
+}
+
+/* Any other removal can only leave git less to run. */
+static bool is_plain_removal(const struct call *call)
+{
+    if (call->kind != CALL_UNLINK)
+        return false;
+    struct name name = name_of(call->target.path);
+    return !is_name_of_git_file(name.folded) && !is_telling_name(name.folded) &&
+           strcmp(name.folded, ".git") != 0 && strcmp(name.folded, "_") != 0;
 }
 
 struct outcome git_perform(struct call *call)
 {
     struct step step;
-    if (!(call->target.use & USE_ANY_WRITE))
+    if (!(call->target.use & USE_ANY_WRITE) || is_plain_removal(call))
         return perform(call);
     step.call = call;
     step.server = call->task.server;

@@ -19,6 +19,8 @@
 
 #define LOCK ".lock"
 
+enum { REMEMBERED_MOVES = 16 };
+
 /* A directory that git leaves by a pointer. It is vetted again when a path on its route changes. */
 struct tracked {
     const char *base;
@@ -29,6 +31,9 @@ struct tracked {
 struct git_guard {
     atomic_uint generation; /* It grows whenever a call may have changed some path's role. */
     atomic_int open_drafts; /* So many drafts are published when they are closed. */
+    /* server->names guards these: how much of the paths each recent move has left as it was. */
+    unsigned moves;
+    size_t unmoved[REMEMBERED_MOVES];
 
     pthread_mutex_t lock; /* It is recursive, guards the rest, and comes after server->names. */
     LIST_HEAD(, draft) drafts;
@@ -89,7 +94,10 @@ struct name name_of(const char *path);
 const char *path_beneath(const char *path, const char *directory);
 /* Whether git takes it for a git directory, or would once it had the name `added`, if not NULL. */
 bool has_git_layout(int directory, const char *added);
+/* Whether it is a work tree or a git directory, or would be with that name. */
+bool may_be_repository(int directory, const char *added);
 bool is_telling_name(const char *folded);
+bool is_name_of_git_file(const char *folded);
 /* `git_name` is the file's path in a git directory, by which `unprotect` can name it too. */
 bool is_exempt_in_git(const struct plan *plan, const char *path, const char *git_name);
 /* Whether a hooks directory's entry of this name could come to be run. */
@@ -100,8 +108,9 @@ bool is_guarded_hook(struct server *server, const char *folded);
 /* What a call is about to do to the name `to`. One other member is set, or `from` alone. */
 struct change {
     const char *to;
-    const char *from; /* It renames this directory. */
-    bool is_exchange;
+    const char *from;              /* It renames this directory. */
+    bool is_exchange, is_deep;     /* See struct lookup. */
+    bool is_plain;                 /* The name has no role, and what gets it is no repository. */
     const char *symlink, *content; /* It makes a symlink or a pointer with this text. */
     bool is_huskys;        /* It makes the directory "_", whose hooks run the scripts beside it. */
     bool completes_layout; /* It makes the parent a git directory. */
@@ -136,6 +145,8 @@ struct survey {
 /* `fd` is the base as it is now, or -1. The caller frees the findings. */
 void survey_run(struct survey *survey, int fd);
 const char *parent_of(struct arena *arena, const char *path);
+/* Whether an EACCES is due to another user's mode, which keeps git out too. */
+bool is_closed_by_another(struct arena *arena, const char *path);
 /* Returns where the file is now that the change will put at `path`, or NULL. */
 const char *path_before(struct arena *arena, const struct change *change, const char *path);
 const char *path_after(struct arena *arena, const struct change *change, const char *path);
@@ -145,6 +156,8 @@ bool survey_allows_work_tree(struct server *server, const char *directory, const
 /* ---- vet.c: the caller of the vet_ functions holds server->names alone. ---- */
 
 void track(const struct survey *survey);
+/* Whether the change concerns any repository. The next two do nothing otherwise. */
+bool change_matters(struct server *server, const struct change *change);
 /* Takes note of a change that has been made. */
 void track_change(struct server *server, const struct change *change);
 bool is_on_tracked_route(struct server *server, const char *path);
@@ -198,6 +211,10 @@ int copy_mode_and_times(int fd, const struct statx *status);
 
 /* ---- guard.c ---- */
 
+/* Lets the thread read the user's own files whatever their modes. No call is performed meanwhile.
+ */
+bool start_seeing_past_modes(void);
+void stop_seeing_past_modes(bool has_started);
 struct outcome git_refuse(const struct call *call, const struct lookup *lookup,
                           const struct cause *cause);
 void warn_of_refusal(const struct server *server, const char *path, const struct cause *cause);

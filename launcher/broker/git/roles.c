@@ -73,6 +73,11 @@ bool has_git_layout(int directory, const char *added)
            (may_have(directory, "commondir", added) && may_have(directory, "HEAD", added));
 }
 
+bool may_be_repository(int directory, const char *added)
+{
+    return may_have(directory, ".git", added) || has_git_layout(directory, added);
+}
+
 bool is_exempt_in_git(const struct plan *plan, const char *path, const char *git_name)
 {
     char name[NAME_MAX + 8];
@@ -96,7 +101,7 @@ struct ancestor {
 };
 
 struct git_ancestors {
-    unsigned generation;
+    unsigned generation, moves;
     int64_t expiry;
     struct text path;
     ARRAY(struct ancestor) items;
@@ -126,9 +131,13 @@ static void survey_ancestor(struct server *server, struct git_ancestors *ancesto
 {
     const char *path = ancestors->path.bytes;
     struct survey survey = {server, &ancestors->arena, .base = arena_copy(&ancestors->arena, path)};
+    if (strstr(path, " (deleted)")) /* A removed directory must not pass for one of that name. */
+        known_fd = -1;
     SCOPED_FD opened = known_fd < 0 ? open(path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     if (known_fd < 0 && opened < 0) {
-        ancestor->is_unknown |= errno != ENOENT; /* It has been removed, and is empty. */
+        /* After these errors it has been removed, and is empty. */
+        ancestor->is_unknown |=
+            errno != ENOENT && errno != ENOTDIR && errno != ELOOP && errno != ENAMETOOLONG;
         return;
     }
     survey_run(&survey, known_fd < 0 ? opened : known_fd);
@@ -160,12 +169,19 @@ static void descend(struct server *server, struct git_ancestors *ancestors, cons
 
 static struct git_ancestors *recall(struct server *server, struct git_ancestors **cache)
 {
+    const struct git_guard *git = server->git;
+    struct git_ancestors *known = *cache;
     int64_t now = now_ms();
-    if (*cache && (*cache)->generation == server->git->generation && now < (*cache)->expiry)
-        return *cache;
+    if (known && known->generation == git->generation && now < known->expiry &&
+        git->moves - known->moves <= REMEMBERED_MOVES) {
+        for (; known->moves != git->moves; known->moves++)
+            while (innermost(known)->length > git->unmoved[known->moves % REMEMBERED_MOVES])
+                known->items.count--;
+        return known;
+    }
     git_forget_ancestors(cache);
     *cache = allocate(sizeof **cache);
-    **cache = (struct git_ancestors){server->git->generation, .expiry = now + REMEMBERED_MS};
+    **cache = (struct git_ancestors){git->generation, git->moves, .expiry = now + REMEMBERED_MS};
     text_add(&(*cache)->path, "");
     ARRAY_PUSH(&(*cache)->items, (struct ancestor){0});
     return *cache;
@@ -196,7 +212,7 @@ static bool is_in_nameless_repository(const struct server *server, const struct 
     const char *added = file->name.folded;
     SCOPED_FD directory = fcntl(file->parent, F_DUPFD_CLOEXEC, 0);
     while (name_descriptor(server, directory, path) < 0) {
-        if (may_have(directory, ".git", added) || has_git_layout(directory, added))
+        if (may_be_repository(directory, added))
             return true;
         SCOPED_FD below = take_fd(&directory);
         directory = openat(below, "..", O_PATH | O_CLOEXEC);
@@ -239,7 +255,7 @@ static enum role role_in_subdirectory(struct server *server, const struct file *
     return kind == GIT_SEQUENCER_DIRECTORY ? ROLE_SEQUENCER : ROLE_NONE;
 }
 
-static bool is_name_of_git_file(const char *folded)
+bool is_name_of_git_file(const char *folded)
 {
     return starts_with(folded, "config") || git_file_kind(folded) != GIT_OTHER;
 }

@@ -55,10 +55,22 @@ static const struct change *change_at(const struct survey *survey, const char *p
     return rest && !*rest ? survey->change : &none;
 }
 
+bool is_closed_by_another(struct arena *arena, const char *path)
+{
+    struct statx status;
+    while (examine(AT_FDCWD, path, &status) < 0) {
+        if (errno != EACCES || !path[1])
+            return false;
+        path = parent_of(arena, path);
+    }
+    return status.stx_uid != geteuid();
+}
+
 /* The command could hide a file for a while, by chmod or by a lease. It cannot change a mask. */
 static void note_failure(struct survey *survey, const char *path)
 {
-    if (errno == ENOENT || errno == ENOTDIR || errno == EINVAL || errno == ELOOP)
+    if (errno == ENOENT || errno == ENOTDIR || errno == EINVAL || errno == ELOOP ||
+        (errno == EACCES && is_closed_by_another(survey->arena, path)))
         return;
     const struct access_rule *rule = plan_rule(survey->server->plan, path);
     survey->is_unreadable |= rule->is_brokered && rule->access != ACCESS_HIDDEN;

@@ -240,31 +240,53 @@ static void add_base(string_array *bases, struct arena *arena, const char *path)
         ARRAY_PUSH(bases, parent_of(arena, path));
 }
 
+static void add_scanned_bases(const struct plan *plan, const char *directory, string_array *bases,
+                              struct arena *arena)
+{
+    FOR_RULES_WITHIN (rule, plan, directory) {
+        const char *name = path_last_name(rule->path);
+        if (strcmp(name, "config") == 0 || strcmp(name, ".git") == 0)
+            add_base(bases, arena, parent_of(arena, rule->path));
+    }
+}
+
 /* Lists the directories that the change may lead elsewhere, by the paths that they have now. */
 static void list_bases(struct server *server, const struct change *change, string_array *bases,
                        struct arena *arena)
 {
     const char *parent = parent_of(arena, change->to);
-    add_base(bases, arena, parent);
+    if (!change->is_plain)
+        add_base(bases, arena, parent);
     while (change->is_huskys && parent[1]) { /* It may lie at any depth in its work tree. */
         parent = parent_of(arena, parent);
         ARRAY_PUSH(bases, parent);
     }
-    if (change->is_exchange) {
+    if (change->is_exchange && !change->is_plain) {
         add_base(bases, arena, parent_of(arena, change->from));
         add_base(bases, arena, arena_printf(arena, "%s/.git", change->to));
     }
-    if (change->from) {
+    if (change->from && !change->is_plain)
         add_base(bases, arena, arena_printf(arena, "%s/.git", change->from));
-        FOR_RULES_WITHIN (rule, server->plan, change->from)
-            if (strcmp(path_last_name(rule->path), "config") == 0)
-                add_base(bases, arena, parent_of(arena, rule->path));
-    }
+    if (change->from)
+        add_scanned_bases(server->plan, change->from, bases, arena);
+    if (change->is_exchange)
+        add_scanned_bases(server->plan, change->to, bases, arena);
     pthread_mutex_lock(&server->git->lock);
     FOR_EACH (tracked, &server->git->tracked)
         if (is_affected(tracked, change))
             ARRAY_PUSH(bases, arena_copy(arena, tracked->base));
     pthread_mutex_unlock(&server->git->lock);
+}
+
+bool change_matters(struct server *server, const struct change *change)
+{
+    struct arena arena = {0};
+    string_array bases = {0};
+    list_bases(server, change, &bases, &arena);
+    bool matters = bases.count > 0;
+    ARRAY_FREE(&bases);
+    arena_free(&arena);
+    return matters;
 }
 
 void track_change(struct server *server, const struct change *change)
@@ -351,11 +373,15 @@ static bool vet_base(struct server *server, const struct change *change, const c
     struct survey before = {server, &arena, .base = base};
     struct survey after = {server, &arena, change, .base = path_after(&arena, change, base)};
     SCOPED_FD fd = open(base, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    bool is_sound = fd >= 0 || errno == ENOENT || errno == ENOTDIR || cannot_check(cause, base);
+    bool is_sound = fd >= 0 || errno == ENOENT || errno == ENOTDIR ||
+                    (errno == EACCES && is_closed_by_another(&arena, base)) ||
+                    cannot_check(cause, base);
     if (fd >= 0 && !is_exempt_in_git(server->plan, after.base, "")) {
         survey_run(&before, fd);
         survey_run(&after, fd);
-        is_sound = !after.is_unreadable || before.is_unreadable ||
+        /* A pointer with no path could not be tracked until it is moved up again. */
+        bool is_deep = change->is_deep || strlen(after.base) + NAME_MAX >= PATH_MAX;
+        is_sound = !(after.is_unreadable || (is_deep && after.findings.count)) ||
                    because(cause, "it would lead git to files that cannot be checked");
     }
     FOR_EACH (finding, &after.findings)
