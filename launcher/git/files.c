@@ -37,7 +37,7 @@ bool git_changed_since(struct timespec start, const struct stat *status)
 
 bool git_is_writable(const struct access_rule *rule)
 {
-    return rule->access == ACCESS_WRITABLE && !rule->is_private;
+    return rule->access == ACCESS_WRITABLE && !rule->is_private && !rule->is_device;
 }
 
 /* ---- Reading ---- */
