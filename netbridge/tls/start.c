@@ -23,7 +23,7 @@
 
 enum { MAX_PEM_SIZE = 16 << 20 };
 /* A value shorter than this may be a part of any other string by chance. */
-enum { DISTINCTIVE_LENGTH = 8, SHORT_PLACEHOLDER = 16 };
+enum { DISTINCTIVE_LENGTH = 8, PREFIXED_LENGTH = 16, SHORT_PLACEHOLDER = 18 };
 
 enum trust_file { TRUST_BUNDLE, TRUST_EXTRA, TRUST_FILE_COUNT };
 static const char *const trust_files[] = {"bundle.pem", "extra.pem"};
@@ -143,17 +143,20 @@ static int send_names(int channel, const struct inspection *rules, struct error 
 
 /* ---- The secrets ---- */
 
-/* With the value's own length, it fits in the value's place, and an echo keeps its length. */
+/*
+ * With the value's own length, it fits in the value's place, and an echo keeps its length. A short
+ * value's is longer by whole groups of base64, so that the digits after it stay the same.
+ */
 static const char *make_placeholder(size_t length, struct arena *arena)
 {
     static const char prefix[] = "nsbox", digits[] = "abcdefghijklmnopqrstuvwxyz234567";
-    length = length < DISTINCTIVE_LENGTH ? SHORT_PLACEHOLDER : length;
+    length = length < DISTINCTIVE_LENGTH ? SHORT_PLACEHOLDER + length % 3 : length;
     char *placeholder = arena_allocate(arena, length + 1);
     if (getrandom(placeholder, length, 0) != (ssize_t)length)
         return NULL;
     for (size_t i = 0; i < length; i++)
         placeholder[i] = digits[(uint8_t)placeholder[i] % strlen(digits)];
-    if (length >= SHORT_PLACEHOLDER)
+    if (length >= PREFIXED_LENGTH)
         memcpy(placeholder, prefix, strlen(prefix)); // NOLINT(bugprone-not-null-terminated-result)
     return placeholder;
 }
@@ -231,9 +234,12 @@ static int choose_placeholder(struct policy *policy, struct secret_rule *rule, s
     return 0;
 }
 
-static int send_secret(int channel, const struct inspection *rules, const char *value,
-                       const char *placeholder, struct error *error)
+/* Sends the first rule's value, and the hosts of all the rules that share it. */
+static int send_secret(const struct inspection *rules, const struct secret_rule *first,
+                       struct error *error)
 {
+    int channel = rules->process->channel;
+    const char *value = value_of(first), *placeholder = first->placeholder;
     if (send_file(channel, TLS_SECRET, (struct span){value, strlen(value)}, -1, error) < 0 ||
         sent(message_send_payload(channel, TLS_PLACEHOLDER, 0, placeholder, strlen(placeholder)),
              error) < 0)
@@ -254,12 +260,12 @@ static int hide_secrets(struct invocation *invocation, char **arguments, struct 
             return -1;
     /* All are sent before any is overwritten, since one value may contain another. */
     FOR_EACH (rule, &rules->secrets) {
+        if (!rule->placeholder || !rules->process)
+            continue;
         const struct secret_rule *first = rules->secrets.items;
         while (first->placeholder != rule->placeholder)
             first++;
-        if (rule->placeholder && rule == first && rules->process &&
-            send_secret(rules->process->channel, rules, value_of(rule), rule->placeholder, error) <
-                0)
+        if (rule == first && send_secret(rules, rule, error) < 0)
             return -1;
     }
     FOR_EACH (rule, &rules->secrets)

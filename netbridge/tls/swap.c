@@ -316,8 +316,8 @@ static bool swap(struct text *out, struct span input, const secret_array *secret
     return has_swapped;
 }
 
-/* If the field is Basic authentication (RFC 7617), gives its digits and what they decode to. */
-static bool decode_basic(const struct http_field *field, struct span *digits, struct text *decoded)
+/* If the field is Basic authentication (RFC 7617), gives what its digits decode to. */
+static bool decode_basic(const struct http_field *field, struct text *decoded)
 {
     static const char scheme[] = "basic ";
     size_t start = strlen(scheme);
@@ -326,8 +326,8 @@ static bool decode_basic(const struct http_field *field, struct span *digits, st
         return false;
     while (field->value.bytes[start] == ' ')
         start++;
-    *digits = (struct span){field->value.bytes + start, field->value.length - start};
-    return text_add_from_base64(decoded, *digits);
+    struct span digits = {field->value.bytes + start, field->value.length - start};
+    return text_add_from_base64(decoded, digits);
 }
 
 /* Returns the lines after the request line. */
@@ -343,29 +343,47 @@ bool head_has_placeholder(struct span head, const char *placeholder)
     struct http_field field;
     for (struct span rest = fields_of(head); !is_found && http_take_field(&rest, &field);) {
         struct text decoded = {0};
-        struct span digits;
-        is_found =
-            decode_basic(&field, &digits, &decoded) && find(span_of_text(&decoded), placeholder);
+        is_found = decode_basic(&field, &decoded) && find(span_of_text(&decoded), placeholder);
         text_free(&decoded);
     }
     return is_found;
 }
 
+/*
+ * Only the digits that the swap changed become a spelling. The command chose the others, and could
+ * make them a guess at the start or the end of another secret.
+ */
+static void add_changed_digits(struct scrubber *scrubber, struct span sent, struct span given)
+{
+    while (MIN(sent.length, given.length) > 1 && *sent.bytes == *given.bytes) {
+        sent = (struct span){sent.bytes + 1, sent.length - 1};
+        given = (struct span){given.bytes + 1, given.length - 1};
+    }
+    while (MIN(sent.length, given.length) > 1 &&
+           sent.bytes[sent.length - 1] == given.bytes[given.length - 1]) {
+        sent.length--;
+        given.length--;
+    }
+    add_spelling(scrubber, sent, given);
+}
+
 static bool swap_basic(struct text *out, const struct http_field *field,
                        const secret_array *secrets, struct scrubber *scrubber)
 {
-    struct text decoded = {0}, swapped = {0};
-    struct span digits;
-    bool has_swapped = decode_basic(field, &digits, &decoded) &&
+    struct text decoded = {0}, swapped = {0}, given = {0};
+    bool has_swapped = decode_basic(field, &decoded) &&
                        swap(&swapped, span_of_text(&decoded), secrets, &encodings[AS_IT_IS]);
     if (has_swapped) {
         text_add(out, "Basic ");
         size_t start = out->length;
         text_add_base64(out, span_of_text(&swapped));
-        add_spelling(scrubber, (struct span){out->bytes + start, out->length - start}, digits);
+        text_add_base64(&given, span_of_text(&decoded));
+        add_changed_digits(scrubber, (struct span){out->bytes + start, out->length - start},
+                           span_of_text(&given));
     }
     text_free(&decoded);
     text_free(&swapped);
+    text_free(&given);
     return has_swapped;
 }
 

@@ -112,6 +112,32 @@ static void what_is_held_back_does_not_confirm_a_guess(void **state)
     assert_int_equal(passed_at_once("data: token_01\n\n"), 16);
 }
 
+/* The command knows the secret "robot123", and so every digit of this login. */
+static bool echo_shows_login(const char *token)
+{
+    static const char head[] = "GET / HTTP/1.1\r\nAuthorization: Basic YWJjZGVmZ2hhYmMx\r\n\r\n";
+    struct secret secrets[] = {{"abcdefgh", "robot123"}, {"nsboxaaaabbbbccc", token}};
+    struct scrubber scrubber = {0};
+    struct text sent = {0}, echo = {0}, out = {0};
+    scrubber_add(&scrubber, &secrets[1]);
+    swap_head(&sent, (struct span){head, strlen(head)}, &(secret_array){secrets, 2, 2}, &scrubber);
+    assert_non_null(strstr(sent.bytes, "cm9ib3QxMjNhYmMx"));
+    text_printf(&echo, "cm9ib3QxMjNh%s", token);
+    scrub(&scrubber, (struct span){echo.bytes, echo.length}, true, &out);
+    bool is_shown = strstr(out.bytes, "YmMx");
+    text_free(&sent);
+    text_free(&echo);
+    text_free(&out);
+    scrubber_free(&scrubber);
+    return is_shown;
+}
+
+static void a_login_cannot_carry_a_guess_at_another_secret(void **state)
+{
+    (void)state;
+    assert_int_equal(echo_shows_login("YmMx_0123456789a"), echo_shows_login("else_0123456789a"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -119,6 +145,7 @@ int main(void)
         cmocka_unit_test(ambiguous_paths_match_nothing),
         cmocka_unit_test(a_mistyped_rule_names_its_mistake),
         cmocka_unit_test(what_is_held_back_does_not_confirm_a_guess),
+        cmocka_unit_test(a_login_cannot_carry_a_guess_at_another_secret),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
