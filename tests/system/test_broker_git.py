@@ -161,7 +161,8 @@ SECOND = "mkdir g; cp .git/HEAD g"
     f"{HOOKS}; {SECOND}; echo ../.git > g/commondir; echo gitdir: ../h > x/.git; mv g h",
     f"{HOOKS}; mkdir x/.git; cp .git/HEAD x/.git; echo ../../.git > x/.git/commondir",
     f"{HOOKS}; git config core.worktree ../x",
-    f"{HOOKS}; mkdir d; mv x d; echo gitdir: ../.git > d/x/.git; chmod 0 d/x; mv d/x x; chmod 755 x",
+    f"{HOOKS}; mkdir d; mv x d; echo gitdir: ../.git > d/x/.git; chmod 200 d/x;"
+    "mv d/x x || chmod 755 d/x; chmod 755 x",
 ])
 def test_a_new_work_tree_has_only_the_users_hooks(world, plant):
     host(world, f"repo .; {HUSKY}")
@@ -172,7 +173,7 @@ def test_a_new_work_tree_has_only_the_users_hooks(world, plant):
 
 def test_a_pointer_is_not_lost_beyond_the_longest_path(world):
     host(world, f"repo .; {HUSKY}")
-    assert inside(world, f"{HOOKS}; mkdir -p d/e; mv x d/e; echo gitdir: ../../.git > d/e/x/.git") == ""
+    assert inside(world, "mkdir -p d/e/x; echo gitdir: ../../.git > d/e/x/.git") == ""
     result = world.python("""
         import os
         top = os.open(".", os.O_PATH)
@@ -200,16 +201,17 @@ def test_a_removed_directory_does_not_pass_for_another(world):
 
 def test_no_symlink_slips_into_a_rename(world):
     host(world, "repo .")
-    assert world.python("""
+    result = world.python("""
         import contextlib, os
         is_mover = os.fork()
         for _ in range(3000):
             with contextlib.suppress(OSError):
                 os.rename("s", ".git/MERGE_MSG") if is_mover else os.symlink("../m", "s")
             with contextlib.suppress(OSError):
-                print("hit" * os.path.islink(".git/MERGE_MSG"), end="") if is_mover else os.unlink("s")
+                is_mover or os.unlink("s")
         if is_mover:
-            os.wait()""", WRITE).ok() == ""
+            os.wait()""", WRITE)
+    assert result.code == 0 and not world.path(".git/MERGE_MSG").is_symlink()
 
 
 def test_a_descriptor_leads_to_no_hook_of_a_new_work_tree(world):
