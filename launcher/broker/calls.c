@@ -121,7 +121,10 @@ static unsigned source_use(const struct call *call)
 {
     if (call->kind == CALL_LINK)
         return USE_LINK | (call->flags & AT_SYMLINK_FOLLOW ? USE_FOLLOW : 0);
-    return call->kind == CALL_RENAME ? USE_REMOVE : 0;
+    if (call->kind != CALL_RENAME)
+        return 0;
+    /* A whiteout takes the file's place, which is more than a removal. */
+    return USE_REMOVE | (call->flags & RENAME_WHITEOUT ? USE_INODE : 0);
 }
 
 static int read_path(struct call *call, const struct seccomp_data *data,
@@ -193,10 +196,11 @@ static bool is_safe_to_continue(const struct call *call)
 {
     const struct broker_plan *plan = &call->task.server->plan->broker;
     bool opens_read_only = call->kind == CALL_OPEN && !(call->flags & (O_ACCMODE | O_PATH));
-    bool only_truncates = call->kind == CALL_TRUNCATE || (opens_read_only && call->flags & O_TRUNC);
     /* Landlock checks neither attributes nor an open with access mode 3, which serves for ioctl. */
-    bool is_unchecked = call->kind == CALL_ATTRIBUTES || call->kind == CALL_EXECUTE ||
-                        (call->kind == CALL_OPEN && (call->flags & (O_ACCMODE | O_PATH)) == 3);
+    bool has_mode_3 = call->kind == CALL_OPEN && (call->flags & (O_ACCMODE | O_PATH)) == 3;
+    bool is_unchecked = call->kind == CALL_ATTRIBUTES || call->kind == CALL_EXECUTE || has_mode_3;
+    bool only_truncates =
+        call->kind == CALL_TRUNCATE || ((opens_read_only || has_mode_3) && call->flags & O_TRUNC);
     if (call->task.server->init && (is_unchecked || call->kind == CALL_BIND))
         return false;
     if (!plan->is_used)

@@ -37,7 +37,8 @@ struct server {
     atomic_bool needs_capability; /* Yama has refused to let a task's memory be read without it. */
     atomic_int idle_threads;
     ARRAY(struct unmasked_tree) unmasked_trees;
-    void *spellings; /* See spelling.c. */
+    void *spellings;    /* See spelling.c. */
+    struct plan folded; /* It has only the rules, each with its last name in folded form. */
     struct arena arena;
 
     pthread_rwlock_t names;      /* See calls.c. */
@@ -170,6 +171,8 @@ void spell_as_rules(const struct server *server, char path[LONG_PATH]);
 void spell_last_as_rules(const struct server *server, char path[LONG_PATH], int directory);
 /* Writes the form of a name that all of its spellings share. */
 void fold_name(const char *name, size_t length, char folded[NAME_MAX + 1]);
+/* Does that to each name after the first `kept` bytes. Returns whether anything has changed. */
+bool fold_path(const char *path, size_t kept, char folded[LONG_PATH]);
 bool directory_may_ignore_case(int directory);
 
 /* ---- calls.c: one call, from its notification to its answer ---- */

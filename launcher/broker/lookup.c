@@ -21,6 +21,7 @@
 
 enum {
     MAX_SYMLINKS = 40, /* This is the kernel's MAXSYMLINKS. */
+    MAX_FDINFO = 1 << 16,
     PROC_MAGIC = 0x9fa0,
     PROC_ROOT_INODE = 1,
     HANDLE = O_PATH | O_CLOEXEC,
@@ -318,21 +319,44 @@ static int check_jump(const struct lookup *lookup)
     return lookup->resolve & (SCOPES | RESOLVE_NO_XDEV) ? EXDEV : 0;
 }
 
+/*
+ * Returns what the task's descriptor `leaf` is open for. The task may have replaced it since `file`
+ * was opened through it, so its fdinfo must name the same mount and inode.
+ */
+static mode_t access_of_descriptor(const struct walk *walk, int file)
+{
+    static const mode_t modes[] = {S_IRUSR, S_IWUSR, S_IRUSR | S_IWUSR, 0};
+    char tasks_name[32], own_name[32], *rest = NULL;
+    struct text tasks = {0}, own = {0};
+    mode_t access = 0;
+    (void)snprintf(tasks_name, sizeof tasks_name, "../fdinfo/%.16s", walk->lookup->leaf);
+    (void)snprintf(own_name, sizeof own_name, "self/fdinfo/%d", file);
+    if (read_file(walk->here, tasks_name, &tasks, MAX_FDINFO) == 0 &&
+        read_file(walk->task->server->proc, own_name, &own, MAX_FDINFO) == 0) {
+        const char *line = strstr(tasks.bytes, "flags:"), *inode = strstr(own.bytes, "\nmnt_id:");
+        unsigned long flags = line ? strtoul(line + strlen("flags:"), &rest, 8) : O_PATH;
+        if (!(flags & O_PATH) && inode && starts_with(rest, inode))
+            access = modes[flags & (O_WRONLY | O_RDWR)];
+    }
+    text_free(&tasks);
+    text_free(&own);
+    return access;
+}
+
 /* A magic link in /proc leads to an open file itself, whatever its text says. */
 static int jump(struct walk *walk)
 {
     struct lookup *lookup = walk->lookup;
-    struct statx link;
     int error = check_jump(lookup);
     if (!error)
         error = name_directory(walk->task->server, walk->here, lookup);
     if (error)
         return error;
-    /* The mode of /proc/PID/fd/N says what the descriptor is open for. Other links have 0777. */
-    if (examine(walk->here, lookup->leaf, &link) == 0 && !(link.stx_mode & S_IRWXO))
-        lookup->inherited_access = *walk->rest ? 0 : link.stx_mode;
-    return arrive_at(walk, lookup->is_own_proc ? open_as_tracer(walk->here, lookup->leaf, O_PATH)
-                                               : openat(walk->here, lookup->leaf, HANDLE));
+    int file = lookup->is_own_proc ? open_as_tracer(walk->here, lookup->leaf, O_PATH)
+                                   : openat(walk->here, lookup->leaf, HANDLE);
+    if (file >= 0 && !*walk->rest)
+        lookup->inherited_access = access_of_descriptor(walk, file);
+    return arrive_at(walk, file);
 }
 
 static int follow_in_procfs(struct walk *walk, const char *target)
@@ -429,6 +453,18 @@ static int visit_leaf(struct walk *walk)
     return finish(walk->task->server, lookup, &walk->here);
 }
 
+/* Unlike a final ".", this takes no right to search the directory. */
+static int end_at_directory(struct walk *walk)
+{
+    struct lookup *lookup = walk->lookup;
+    memcpy(lookup->leaf, ".", 2);
+    lookup->has_slash = false;
+    if (examine(walk->here, "", &lookup->status) < 0)
+        return errno;
+    lookup->exists = S_ISDIR(lookup->status.stx_mode);
+    return lookup->exists ? finish(walk->task->server, lookup, &walk->here) : ENOTDIR;
+}
+
 static int visit_next(struct walk *walk)
 {
     char *leaf = walk->lookup->leaf;
@@ -439,10 +475,8 @@ static int visit_next(struct walk *walk)
         return ENAMETOOLONG;
     memcpy(leaf, name, length);
     leaf[length] = '\0';
-    if (!length) { /* The path has ended at the directory itself. */
-        memcpy(leaf, ".", 2);
-        return visit_leaf(walk);
-    }
+    if (!length)
+        return end_at_directory(walk);
     if (strcmp(leaf, "..") == 0)
         return move_up(walk);
     bool is_last = !walk->rest[strspn(walk->rest, "/")];

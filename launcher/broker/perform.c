@@ -122,9 +122,16 @@ static struct outcome open_existing_file(struct call *call, int flags)
 static int flags_for_existing_file(const struct call *call)
 {
     const struct lookup *lookup = &call->target;
-    bool is_needed = call->flags & O_EXCL || S_ISDIR(lookup_type(lookup)) ||
-                     (lookup->status.stx_uid != geteuid() && lookup->use & USE_CONTENT);
+    bool is_needed = lookup->status.stx_uid != geteuid() && lookup->use & USE_CONTENT;
     return (int)call->flags & (is_needed ? ~0 : ~O_CREAT);
+}
+
+/* Opening "." would take the right to search. The slash gets O_NOFOLLOW past the magic link. */
+static struct outcome open_parent_itself(const struct call *call)
+{
+    char name[32];
+    (void)snprintf(name, sizeof name, "self/fd/%d/", call->target.parent);
+    return outcome_fd(openat(call->task.server->proc, name, (int)call->flags | O_CLOEXEC));
 }
 
 static struct outcome perform_open(struct call *call)
@@ -143,6 +150,10 @@ static struct outcome perform_open(struct call *call)
         return flags & O_CREAT ? create_file(call, flags | O_EXCL) : outcome_error(ENOENT);
     if (flags & O_CREAT && flags & O_EXCL)
         return outcome_error(EEXIST);
+    if (flags & O_CREAT && S_ISDIR(type))
+        return outcome_error(EISDIR);
+    if (lookup->parent >= 0 && strcmp(lookup->leaf, ".") == 0 && !lookup->is_own_proc)
+        return open_parent_itself(call);
     if (call->has_small_offsets && S_ISREG(type) && lookup->status.stx_size > INT32_MAX)
         return outcome_error(EOVERFLOW);
     if (lookup->parent < 0)

@@ -192,14 +192,14 @@ unsigned broker_open(struct broker *broker)
     return 0;
 }
 
-/* The view keeps the sandbox's mounts alive. */
+/*
+ * The view keeps the sandbox's mounts alive. The listener stays open: if the broker died and none
+ * were left, the command could install its own, and let every trapped call through.
+ */
 static void release(struct broker *broker)
 {
     if (broker->listener.fd >= 0)
         (void)loop_watch(broker->loop, &broker->listener, 0);
-    /* With no listener left, the command could install its own and let socket(AF_UNIX) through. */
-    if (!broker->plan->has_syslog)
-        close_fd(&broker->listener.fd);
     for (size_t i = 0; i < VIEW_FD_COUNT; i++)
         close_fd(&broker->view[i]);
 }

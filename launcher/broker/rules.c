@@ -89,19 +89,30 @@ static bool is_hosts_new_file(struct server *server, const char *path, size_t le
 }
 
 /* Looks where the scan would have looked, had the name been there at the launch. */
-static struct verdict check_hosts_new_names(struct server *server, const struct lookup *lookup)
+static bool has_hosts_new_name(struct server *server, const char *path, size_t top_length)
 {
-    const char *path = lookup->path;
-    const char *name = path + (lookup->rule->path[1] ? strlen(lookup->rule->path) : 0);
+    const char *name = path + top_length;
     for (unsigned depth = server->plan->broker.search_depth; depth && *name++ == '/'; depth--) {
         const char *protected = protected_name_at(name);
         if (protected && !path_is_exempt(server->plan, path, protected) &&
             is_hosts_new_file(server, path, (size_t)(name - path) + strlen(protected)))
-            return (struct verdict){EROFS, "a protected name that the host has created"};
+            return true;
         if (path_is_within(name, "node_modules"))
             break;
         name += strcspn(name, "/");
     }
+    return false;
+}
+
+static struct verdict check_hosts_new_names(struct server *server, const struct lookup *lookup)
+{
+    char folded[LONG_PATH];
+    size_t top_length = lookup->rule->path[1] ? strlen(lookup->rule->path) : 0;
+    if (has_hosts_new_name(server, lookup->path, top_length) ||
+        (fold_path(lookup->path, top_length, folded) &&
+         has_hosts_new_name(server, folded, top_length) &&
+         directory_may_ignore_case(lookup->parent)))
+        return (struct verdict){EROFS, "a protected name that the host has created"};
     return allowed;
 }
 
@@ -118,13 +129,25 @@ bool rules_allow_writing(const struct server *server, const char *path)
     return rule->access == ACCESS_WRITABLE || is_lapsed(server, rule);
 }
 
+/* FAT takes "a.sql." for "a.sql". This is never inlined, since check_directory recurses. */
+__attribute__((noinline)) static enum glob_reach reach_in_any_spelling(const struct path_glob *glob,
+                                                                       const char *path)
+{
+    char folded[LONG_PATH];
+    enum glob_reach reach = path_glob_reach(glob, path, LIKE_IN_ANY_CASE);
+    if (!path_is_within(path, glob->base) || !fold_path(path, strlen(glob->base), folded))
+        return reach;
+    enum glob_reach other = path_glob_reach(glob, folded, LIKE_IN_ANY_CASE);
+    return other > reach ? other : reach;
+}
+
 /* Returns how far the globs reach, and sets *origin to the one that reaches farthest. */
 static enum glob_reach reach_of_globs(const struct plan *plan, const char *path, int directory,
                                       const char **origin)
 {
     enum glob_reach farthest = GLOB_MISSES;
     FOR_EACH (glob, &plan->broker.write_globs) {
-        enum glob_reach reach = path_glob_reach(glob, path, LIKE_IN_ANY_CASE);
+        enum glob_reach reach = reach_in_any_spelling(glob, path);
         if (reach > farthest && reach != path_glob_reach(glob, path, LIKE_EXACTLY) &&
             directory >= 0 && !directory_may_ignore_case(directory))
             reach = path_glob_reach(glob, path, LIKE_EXACTLY);
@@ -158,11 +181,18 @@ static bool has_short_name(const struct lookup *lookup)
     return false;
 }
 
-static struct verdict check_copy(const struct plan *plan, const char *path)
+/* This is never inlined either. */
+__attribute__((noinline)) static struct verdict check_copy(const struct server *server,
+                                                           const char *path, int directory)
 {
-    const struct access_rule *original = plan_rule_of_original(plan, path);
-    if (!original)
-        return allowed;
+    char folded[LONG_PATH];
+    const struct access_rule *original = plan_rule_of_original(server->plan, path);
+    if (!original) {
+        fold_path(path, (size_t)(path_last_name(path) - path), folded);
+        original = plan_rule_of_original(&server->folded, folded);
+        if (!original || !directory_may_ignore_case(directory))
+            return allowed;
+    }
     return (struct verdict){rule_hides_file(original) ? EACCES : EROFS, original->origin};
 }
 
@@ -177,7 +207,7 @@ static struct verdict check_reading(const struct server *server, const struct lo
         return (struct verdict){EACCES, lookup->rule->origin};
     if (lookup->rule->is_brokered && has_short_name(lookup))
         return (struct verdict){EACCES, "a short name"};
-    struct verdict verdict = check_copy(server->plan, lookup->path);
+    struct verdict verdict = check_copy(server, lookup->path, lookup->parent);
     return verdict.error == EACCES ? verdict : allowed;
 }
 
@@ -251,7 +281,7 @@ static struct verdict check_writing(struct server *server, const struct lookup *
         return allowed;
     if (has_short_name(lookup))
         return (struct verdict){EROFS, "a short name"};
-    struct verdict verdict = check_copy(plan, lookup->path);
+    struct verdict verdict = check_copy(server, lookup->path, lookup->parent);
     if (!verdict.error)
         verdict = rules_check_globs(plan, lookup->path, lookup->parent);
     if (!verdict.error && rule->access == ACCESS_WRITABLE && !rule->is_home)
@@ -315,6 +345,8 @@ static struct verdict check_entry(struct move *move, int directory, const char *
         return errno == ENOENT ? allowed
                                : (struct verdict){EXDEV, "a directory that cannot be read"};
     struct verdict verdict = rules_check_globs(plan, move->path, directory);
+    if (!verdict.error && !move->is_departure)
+        verdict = check_copy(move->server, move->path, directory);
     if (verdict.error)
         return verdict;
     if (!move->is_departure && !rules_allow_writing(move->server, move->path)) {

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #include "launcher/broker/internal.h"
+#include "launcher/resolve/resolve.h"
 
 /* The characters that Unicode's case folding turns into ASCII, and those that ext4 ignores. */
 static const struct {
@@ -66,6 +67,23 @@ void fold_name(const char *name, size_t length, char folded[NAME_MAX + 1])
     while (end > folded + 1 && (end[-1] == '.' || end[-1] == ' '))
         end--;
     *end = '\0';
+}
+
+bool fold_path(const char *path, size_t kept, char folded[LONG_PATH])
+{
+    char *end = mempcpy(folded, path, kept);
+    *end = '\0';
+    for (const char *name = path + kept; *name;) {
+        size_t length = strcspn(name, "/");
+        fold_name(name, length, end);
+        end += strlen(end);
+        name += length;
+        if (*name == '/') {
+            end = stpcpy(end, "/");
+            name++;
+        }
+    }
+    return strcmp(path, folded) != 0;
 }
 
 bool directory_may_ignore_case(int directory)
@@ -141,10 +159,21 @@ static void add_path(struct server *server, const char *path)
     }
 }
 
+static void add_folded_rule(struct server *server, struct access_rule rule)
+{
+    char folded[LONG_PATH];
+    fold_path(rule.path, (size_t)(path_last_name(rule.path) - rule.path), folded);
+    rule.path = arena_copy(&server->arena, folded);
+    ARRAY_PUSH(&server->folded.rules, rule);
+}
+
 void spellings_collect(struct server *server)
 {
-    FOR_EACH (rule, &server->plan->rules)
+    FOR_EACH (rule, &server->plan->rules) {
         add_path(server, rule->path);
+        add_folded_rule(server, *rule);
+    }
+    sort_rules(&server->folded);
     FOR_EACH (path, &server->plan->pinned_paths)
         add_path(server, *path);
     FOR_EACH (glob, &server->plan->broker.write_globs)

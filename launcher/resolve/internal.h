@@ -394,7 +394,6 @@ struct state {
 /* With no rule, everything is readable and nothing is writable. */
 extern const struct state default_state;
 
-void sort_rules(struct plan *plan);
 /* Returns the state of a node, given that of its directory. */
 struct state state_within(struct state directory, const struct node *node);
 struct state state_of(const struct node *node);

@@ -127,6 +127,10 @@ const char *protected_name_in_project(const char *path);
 /* Says whether a directory would take files that `unprotect` covers to where it does not. */
 bool path_leaves_exemption(const struct plan *plan, const char *from, const char *to);
 
+/* ---- rules.c ---- */
+
+void sort_rules(struct plan *plan);
+
 /* ---- glob.c ---- */
 
 enum likeness {
