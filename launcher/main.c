@@ -14,6 +14,7 @@
 #include "launcher/bwrap/bwrap.h"
 #include "launcher/describe.h"
 #include "launcher/doctor/doctor.h"
+#include "launcher/report/report.h"
 #include "launcher/resolve/resolve.h"
 #include "launcher/supervise/supervise.h"
 #include "netbridge/netbridge.h"
@@ -190,7 +191,7 @@ int main(int argc, char **argv)
         return bwrap_main(argc - 1, argv + 1);
     }
 
-    struct run run = {.arguments = argv};
+    struct run run = {.arguments = argv, .invocation.reports = {.events_fd = -1, .control_fd = -1}};
     struct error error;
     if (fill_closed_streams(&error) < 0 ||
         invocation_parse(&run.invocation, argc, argv, environ, &error) < 0 ||
@@ -198,6 +199,8 @@ int main(int argc, char **argv)
         actions[run.invocation.action](&run, &error) < 0 || print(&run.output, &error) < 0) {
         tls_stop(run.invocation.policy.network.inspection.process);
         print_warning("%s", error.text);
+        if (run.invocation.action == ACTION_RUN)
+            report_early_failure(&run.invocation.reports, &error);
         return EXIT_SETUP;
     }
     return 0;

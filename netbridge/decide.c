@@ -211,6 +211,7 @@ static void start_dial_inside(struct connection *connection, const struct host *
                                .open_socket = open_socket_inside};
     if (host)
         order.target.host = *host;
+    resets_ignore_port(connection->bridge, connection->port);
     if (connection->bridge->loopback)
         aim_at_own_server(connection->bridge->loopback, &order);
     start_dial(connection, order);

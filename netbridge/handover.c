@@ -114,6 +114,8 @@ static void message_came(struct watch *watch, uint32_t events)
     host_from_address(&dialled, &address);
     bool is_served = find_service(bridge, &dialled, (uint16_t)message.value, &service);
     if (message.type == BRIDGE_MAY_CONNECT) {
+        if (!is_served)
+            resets_report(bridge, &address, (uint16_t)message.value);
         (void)message_send(fd, BRIDGE_MAY_CONNECT,
                            is_served ? answer_for(bridge, &service) : ECONNREFUSED);
     } else if (is_served) {

@@ -111,7 +111,6 @@ struct address_guard {
 
 /* Returns what the address is on every host and under every policy. */
 enum address_class address_classify(const struct address *address);
-bool host_is_loopback(const struct host *host);
 /* Whether a rule of denied_domains covers this address, whichever name led to it. */
 bool address_is_denied(const struct rules *rules, const struct address *address, uint16_t port);
 /* Returns NULL if a connection to `host` may dial this address of it, or else the reason. */
@@ -133,6 +132,7 @@ struct service {
         SERVICE_BRIDGED,   /* The client is led to `target`; `port` is the one that it dialled. */
         SERVICE_PUBLISHED, /* The client is on the host, and is led to `port` inside. */
         SERVICE_HANDOVER,  /* This is no listener, but the channel on which the broker sends. */
+        SERVICE_RESETS,    /* Nor is this, which is the raw socket of resets.c. */
     } kind;
     const struct host *host;
     uint16_t port;
@@ -150,6 +150,15 @@ struct listener_spec {
     int fd; /* It is -1 until it is open, and for good if it needs an IPv6 that is not there. */
 };
 typedef ARRAY(struct listener_spec) listener_specs;
+
+typedef uint8_t port_set[(UINT16_MAX + 1) / 8];
+
+struct resets {
+    struct watch watch;
+    int listings[2]; /* the host's /proc/net/tcp and tcp6 */
+    int64_t listing_expires;
+    port_set listening, dialled_by_bridge;
+};
 
 struct bridge {
     const struct network_plan *plan;
@@ -169,6 +178,7 @@ struct bridge {
     struct lookup_pool lookups;
     struct pipe_pool pipes;
     struct stub *stub;
+    struct resets resets;
     struct list connections;
     size_t accepted;   /* in all */
     bool is_finishing; /* The command has ended. */
@@ -300,6 +310,18 @@ struct bridge_listener *bridge_listen(struct bridge *bridge, const struct listen
 struct bridge_listener *bridge_listen_inside(struct bridge *bridge, struct listener_spec spec);
 /* Opens the listeners of an allow rule that came during the run, as far as it can. */
 void bridge_listen_for_rule(struct bridge *bridge, const struct domain_rule *rule);
+
+/* ---- resets.c ---- */
+
+/* In init: makes the raw socket, which takes CAP_NET_RAW. */
+int resets_socket(void);
+/* In the bridge process, before it is confined. `fd` may be -1. */
+void resets_open(struct bridge *bridge);
+void resets_watch(struct bridge *bridge, int fd);
+/* Reports that nothing listened inside, if something would have answered with no sandbox. */
+void resets_report(struct bridge *bridge, const struct address *address, uint16_t port);
+/* The bridge dials this port of loopback inside, and reports for itself what comes of it. */
+void resets_ignore_port(struct bridge *bridge, uint16_t port);
 
 /* ---- reply.c ---- */
 

@@ -291,6 +291,18 @@ static int make_local(const struct listener_spec *spec, int routing)
     return routing_add_to_loopback(routing, &(struct address_range){spec->address, 128});
 }
 
+static int open_inside(struct listener_spec *spec, int routing, struct error *error)
+{
+    if (spec->service.kind == SERVICE_RESETS) {
+        spec->fd = resets_socket(); /* It serves only the reports, so the run can do without it. */
+        return 0;
+    }
+    /* Where IPv6 is off, the bind that follows finds that out. */
+    if (make_local(spec, routing) < 0 && address_is_ipv4(&spec->address))
+        return fail_errno(error, "%s: cannot set up the address inside", spec->origin);
+    return bind_listener(spec, socket_for(spec), error);
+}
+
 static int send_group(int channel, listener_specs *specs, size_t first, int routing,
                       struct error *error)
 {
@@ -303,10 +315,7 @@ static int send_group(int channel, listener_specs *specs, size_t first, int rout
             close_fd(&spec->fd);
             continue;
         }
-        /* Where IPv6 is off, the bind that follows finds that out. */
-        if (make_local(spec, routing) < 0 && address_is_ipv4(&spec->address))
-            return fail_errno(error, "%s: cannot set up the address inside", spec->origin);
-        if (bind_listener(spec, socket_for(spec), error) < 0)
+        if (open_inside(spec, routing, error) < 0)
             return -1;
         if (spec->fd >= 0) {
             bits |= 1 << i;

@@ -82,6 +82,13 @@ struct netbridge *netbridge_open_shared(const struct loopback *loopback, struct 
     return open_bridge(loopback->plan, loopback, error);
 }
 
+void netbridge_expect_subscriber(struct netbridge *bridge)
+{
+    if (!bridge->loopback && bridge->listeners.count < MAX_LISTENERS)
+        ARRAY_PUSH(&bridge->listeners,
+                   (struct listener_spec){.service.kind = SERVICE_RESETS, .fd = -1});
+}
+
 int netbridge_enter(struct netbridge *bridge, struct error *error)
 {
     close_fd(&bridge->outer_end);

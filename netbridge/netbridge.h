@@ -44,6 +44,7 @@ struct network_subscriber {
 
 /* ---- Pure questions about a plan ---- */
 
+bool host_is_loopback(const struct host *host);
 /* Whether the domain lists allow the host on that port, or on any port if `port` is 0. */
 bool netbridge_allows_host(const struct network_plan *plan, const char *name, uint16_t port);
 /* Appends the line that --explain-host prints for HOST:PORT or [METHOD] URL. */
@@ -99,6 +100,8 @@ struct netbridge;
 struct netbridge *netbridge_open(const struct network_plan *plan, struct error *error);
 /* Does the same for a sandbox with no network namespace, whose init then has nothing to do. */
 struct netbridge *netbridge_open_shared(const struct loopback *loopback, struct error *error);
+/* In nsbox, before init exists. Connections that the kernel refuses inside become events too. */
+void netbridge_expect_subscriber(struct netbridge *bridge);
 
 /*
  * In init, once `lo` is up. It opens the listeners and passes them out. Returns the channel on

@@ -218,6 +218,7 @@ static int bridge_open(struct bridge *bridge, struct error *error)
         bridge->own_name = (struct host){0};
     rules_open(&bridge->rules, bridge->plan);
     list_init(&bridge->connections);
+    resets_open(bridge);
     bridge->control.ready = control_ready;
     reactor_watch(&bridge->reactor, &bridge->control, EPOLLIN);
     FOR_EACH (spec, &bridge->listeners) {
@@ -228,6 +229,8 @@ static int bridge_open(struct bridge *bridge, struct error *error)
             bridge->stub = stub_open(bridge, spec->fd, (size_t)for_names);
         else if (spec->service.kind == SERVICE_HANDOVER)
             handover_start(bridge, spec);
+        else if (spec->service.kind == SERVICE_RESETS)
+            resets_watch(bridge, spec->fd);
         else if (spec->fd >= 0)
             bridge_listen(bridge, spec);
     }

@@ -26,6 +26,8 @@ const struct file_call file_calls[] = {
     {"bind", CALL_BIND, .target = {0, 2}, .value = 1},
     {"connect", CALL_CONNECT, .target = {0, 2}, .value = 1},
     {"socket", CALL_SOCKET, .value = 2},
+    {"unshare", CALL_NAMESPACE, .flags = 1},
+    {"clone", CALL_NAMESPACE, .flags = 1},
 
     {"unlinkat", CALL_UNLINK, .target = {1, 2}, .flags = 3},
     {"unlink", CALL_UNLINK, .target = {0, 1}},

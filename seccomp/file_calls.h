@@ -22,6 +22,7 @@ enum file_call_kind {
     CALL_UNLINK,
     CALL_RENAME,
     CALL_LINK,
+    CALL_NAMESPACE, /* It makes a user namespace, and is trapped only to be refused and reported. */
 
     /* The rest are trapped only where there are no namespaces. */
     CALL_LISTEN,

@@ -26,7 +26,7 @@ static const struct named_filter {
 } filters[] = {
     [FILTER_SOCKETS] = {"sockets", PROGRAM(sockets)},
     [FILTER_SOCKETS_WITH_UNIX] = {"sockets", PROGRAM(sockets_with_unix)},
-    [FILTER_SOCKETS_WITH_SYSLOG] = {"sockets", PROGRAM(sockets_with_syslog)},
+    [FILTER_SOCKETS_WITH_TRAP] = {"sockets", PROGRAM(sockets_with_trap)},
     [FILTER_NAMESPACES] = {"namespaces", PROGRAM(namespaces)},
     [FILTER_NESTED_NAMESPACES] = {"namespaces", PROGRAM(nested_namespaces)},
     [FILTER_SHARED_GROUP] = {"process group", PROGRAM(shared_group)},

@@ -10,8 +10,8 @@
 
 enum filter {
     FILTER_SOCKETS,
-    FILTER_SOCKETS_WITH_UNIX,   /* It replaces FILTER_SOCKETS if Unix sockets are allowed. */
-    FILTER_SOCKETS_WITH_SYSLOG, /* It leaves socket(AF_UNIX) to TRAP_UNIX_SOCKET. */
+    FILTER_SOCKETS_WITH_UNIX, /* It replaces FILTER_SOCKETS if Unix sockets are allowed. */
+    FILTER_SOCKETS_WITH_TRAP, /* It leaves socket(AF_UNIX) to TRAP_UNIX_SOCKET. */
     FILTER_NAMESPACES,
     FILTER_NESTED_NAMESPACES, /* It replaces that if user namespaces are allowed. */
     FILTER_SHARED_GROUP,      /* It refuses kill(0) where Landlock cannot scope signals. */
@@ -33,6 +33,7 @@ enum trap {
     TRAP_UNIX_SOCKET = 1 << 6, /* This is socket(2) for AF_UNIX. */
     TRAP_UNIX_CONNECT =
         1 << 7, /* This is connect(2), unless the address has the length of an IP one. */
+    TRAP_USER_NAMESPACE = 1 << 13, /* These make one. Only the filter for namespaces has them. */
 
     /* TRAP_NEIGHBOURS selects the filter for a launch with no namespaces, which alone has these. */
     TRAP_NEIGHBOURS = 1 << 8, /* These change another process, or use System V IPC. */

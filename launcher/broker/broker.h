@@ -14,7 +14,7 @@
  *   lookup.c    path resolution, with spelling.c for file systems that ignore case
  *   rules.c     the verdict, with git/ for what git would run
  *   perform.c   making the call
- *   refusals.c  reports
+ *   refusals.c  reports, with unix.c for Unix sockets
  *
  * With no namespaces it also does the work of the mounts and of the PID, IPC and network
  * namespaces:
@@ -36,8 +36,11 @@
 /* This has room for a directory that the kernel can name, and for a caller's path from there. */
 enum { LONG_PATH = 2 * PATH_MAX + 8 };
 
-/* A write that the sandbox refuses, and that would have worked without it. */
+enum refusal_kind { REFUSED_WRITE, REFUSED_UNIX_SOCKET, REFUSED_HOST_SOCKET, REFUSED_NAMESPACE };
+
+/* A call that the sandbox refuses, and that would have worked without it. */
 struct refusal {
+    enum refusal_kind kind;
     char call[20];
     char origin[512];       /* This is the rule that refuses it. */
     size_t writable_length; /* So much of the path would have to be writable. */
@@ -45,7 +48,7 @@ struct refusal {
     bool may_be_absent;      /* The path is hidden, and the call works only if it exists. */
     bool fails_anyway;       /* Its directory is absent too, so it serves only for a suggestion. */
     bool has_protected_name; /* The path has one, or a symlink on the way to it does. */
-    char path[LONG_PATH];    /* It is canonical as far as it exists. */
+    char path[LONG_PATH];    /* It is canonical as far as it exists. Only a write must have one. */
 };
 
 /* The supervisor sets the first group of members, and `view` once init has sent it. */

@@ -16,10 +16,8 @@
 #include <linux/audit.h>
 #include <linux/fs.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "launcher/broker/internal.h"
@@ -166,22 +164,6 @@ static int read_open_how(struct call *call, const struct seccomp_data *data)
     return how.resolve & ~(uint64_t)KNOWN_RESOLVE_FLAGS || how.flags > UINT_MAX ? EINVAL : 0;
 }
 
-/* Only a Unix socket with a path makes a name in a directory. */
-static int read_socket_address(struct call *call, const struct seccomp_data *data)
-{
-    struct sockaddr_un address = {0};
-    size_t length = (uint32_t)call_argument(data, call->type->target.path + 1U);
-    if (length > sizeof address)
-        return NOT_OURS;
-    if (task_read(&call->task, call_argument(data, call->type->target.path), &address, length) <
-            0 ||
-        address.sun_family != AF_UNIX || !address.sun_path[0])
-        return NOT_OURS;
-    call->target.start = AT_FDCWD;
-    *(char *)mempcpy(call->target.text, address.sun_path, sizeof address.sun_path) = '\0';
-    return 0;
-}
-
 /* A 32-bit truncate has a signed length, and truncate64 has it in two halves. */
 static uint64_t length_of(const struct call *call, const struct seccomp_data *data)
 {
@@ -261,8 +243,8 @@ static int decode(struct call *call, const struct seccomp_data *data)
     call->source.use = source_use(call);
     call->source.is_exchanged = call->kind == CALL_RENAME && call->flags & RENAME_EXCHANGE;
     call->target.is_exchanged = call->source.is_exchanged;
-    if (call->kind == CALL_BIND)
-        return read_socket_address(call, data);
+    if (call->kind == CALL_BIND) /* Only a Unix socket with a path makes a name in a directory. */
+        return unix_read_address(call) == 0 && call->target.text[0] ? 0 : NOT_OURS;
     if (call->kind == CALL_SYMLINK &&
         task_read_string(&call->task, call->values[0], call->symlink_target) < 0)
         return errno;
@@ -522,25 +504,6 @@ static struct outcome attempt(struct call *call)
     return outcome;
 }
 
-/*
- * These calls are trapped for `syslog`; see launcher/supervise/syslog.c. Where the command may have
- * no Unix socket, it gets one that leads nowhere, and that only a connect to /dev/log can replace.
- */
-static struct outcome answer_socket_call(struct call *call, const struct seccomp_data *data)
-{
-    const struct server *server = call->task.server;
-    int value = (int)call_argument(data, call->type->value);
-    if (call->type->kind == CALL_SOCKET) {
-        call->flags = value & SOCK_CLOEXEC ? O_CLOEXEC : 0;
-        return (value & ~(SOCK_CLOEXEC | SOCK_NONBLOCK)) == SOCK_DGRAM
-                   ? outcome_fd(fcntl(server->unconnected, F_DUPFD_CLOEXEC, 0))
-                   : outcome_error(EPERM);
-    }
-    if (read_socket_address(call, data) != 0 || strcmp(call->target.text, SYSLOG_PATH) != 0)
-        return (struct outcome){.kind = OUTCOME_CONTINUE};
-    return outcome_of(task_replace_fd(&call->task, value, server->log));
-}
-
 struct outcome call_decide_on_path(struct call *call)
 {
     static atomic_flag has_warned = ATOMIC_FLAG_INIT;
@@ -568,8 +531,15 @@ static struct outcome decide(struct call *call, const struct seccomp_data *data)
     call->is_exclusive = false;
     call->data = data;
     call->socket = -1;
+    struct outcome outcome;
+    if (call->type && unix_answer(call, &outcome))
+        return outcome;
+    if (call->type && call->type->kind == CALL_NAMESPACE) {
+        report_other(call, REFUSED_NAMESPACE, "");
+        return outcome_error(EPERM);
+    }
     if (call->task.server->init) {
-        struct outcome outcome = outcome_error(ENOSYS);
+        outcome = outcome_error(ENOSYS);
         if (!call->type || attributes_answer_early(call, &outcome))
             return outcome;
         if (is_socket_call(call->type->kind))
@@ -577,10 +547,9 @@ static struct outcome decide(struct call *call, const struct seccomp_data *data)
         if (call->type->kind > CALL_EXECUTE)
             return neighbours_answer(call);
     }
-    if (!call->type) /* It is a bind through socketcall(2), which Landlock judges. */
+    /* A call with no type is a bind or a connect through socketcall(2). Landlock judges these. */
+    if (!call->type || call->type->kind == CALL_CONNECT)
         return (struct outcome){.kind = OUTCOME_CONTINUE};
-    if (call->type->kind == CALL_SOCKET || call->type->kind == CALL_CONNECT)
-        return answer_socket_call(call, data);
     return call_decide_on_path(call);
 }
 

@@ -29,7 +29,7 @@ struct server {
     const struct git_audit *audit;
     int listener, channel;
     int proc;             /* This is the host's /proc, in which a notification's pid is valid. */
-    int log, unconnected; /* See answer_socket_call in calls.c. */
+    int log, unconnected; /* See unix.c. */
     pid_t init; /* It is 0 if the sandbox has namespaces. Otherwise init is the broker's child. */
     struct loopback *loopback;
     struct sockets *sockets; /* See sockets.c. */
@@ -309,6 +309,13 @@ void neighbours_finish(struct server *server);
 void sockets_open(struct server *server);
 struct outcome sockets_answer(struct call *call);
 
+/* ---- unix.c: Unix sockets, for syslog and the reports ---- */
+
+/* Puts the path of a bind or a connect in call->target. Fails unless the address is AF_UNIX. */
+int unix_read_address(struct call *call);
+/* Returns whether the call, which may be of any kind, is settled by `outcome`. */
+bool unix_answer(struct call *call, struct outcome *outcome);
+
 /* ---- refusals.c: reports ---- */
 
 /* Returns the errno with which the call fails at this path with no sandbox too, or 0. */
@@ -320,4 +327,6 @@ void report_denial(const struct call *call, const struct lookup *lookup, const c
 void report_failed_lookup(const struct call *call, const struct lookup *lookup);
 /* Explains an EACCES of the kernel's, in a call that the rules allow. */
 void report_lack_of_permission(const struct call *call);
+/* Reports a call that is no write. `path` may be empty. */
+void report_other(const struct call *call, enum refusal_kind kind, const char *path);
 void broker_warn(const struct server *server, const char *format, ...) PRINTF_LIKE(2);

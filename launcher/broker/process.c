@@ -133,6 +133,20 @@ static unsigned traps_for(const struct plan *plan)
                                                                                    : TRAP_OPENAT2);
 }
 
+/* The command's other filters leave these refusals to the broker, which reports them. */
+static unsigned traps_for_reports(const struct plan *plan)
+{
+    static const unsigned by_rule[] = {
+        [SOCKETS_NO_UNIX] = TRAP_UNIX_SOCKET | TRAP_UNIX_CONNECT | TRAP_BIND,
+        [SOCKETS_PRIVATE_UNIX] = TRAP_UNIX_CONNECT,
+        [SOCKETS_ALL_UNIX] = 0,
+    };
+    if (plan->back_end == BACK_END_LANDLOCK)
+        return by_rule[plan->sockets] | TRAP_SOCKETS;
+    return by_rule[plan->sockets] | TRAP_ATTRIBUTES |
+           (plan->allows_user_namespaces ? 0 : TRAP_USER_NAMESPACE);
+}
+
 static unsigned traps_without_namespaces(const struct plan *plan, int landlock_abi)
 {
     const struct broker_plan *broker = &plan->broker;
@@ -156,7 +170,8 @@ pid_t broker_spawn(struct broker *broker, struct sandbox *sandbox, struct error 
     int to_broker[2], to_init[2];
     if (message_channel(to_broker) < 0 || message_channel(to_init) < 0)
         return fail_errno(error, "cannot make a channel to the broker");
-    sandbox->traps = traps_without_namespaces(broker->plan, sandbox->landlock_abi);
+    sandbox->traps = traps_without_namespaces(broker->plan, sandbox->landlock_abi) |
+                     (broker->on_refusal ? traps_for_reports(broker->plan) : 0);
     pid_t pid = fork();
     close_fd(&to_broker[pid == 0 ? 0 : 1]);
     close_fd(&to_init[pid == 0 ? 0 : 1]);
@@ -178,7 +193,7 @@ unsigned broker_open(struct broker *broker)
         broker->view[i] = -1;
     broker->listener.fd = broker->channel.fd = -1;
     const struct plan *plan = broker->plan;
-    unsigned traps = broker->on_refusal ? TRAP_ATTRIBUTES : 0;
+    unsigned traps = broker->on_refusal ? traps_for_reports(plan) : 0;
     if (plan->broker.is_used || broker->on_refusal)
         traps |= traps_for(plan);
     if (plan->has_syslog)
@@ -258,7 +273,9 @@ static bool receive_message(struct broker *broker)
     /* The broker handles hostile input, so its strings and lengths are not taken on trust. */
     memcpy(&refusal, message.payload, message.length + 1);
     refusal.call[sizeof refusal.call - 1] = refusal.origin[sizeof refusal.origin - 1] = '\0';
-    if (refusal.path[0] == '/' && refusal.writable_length <= strlen(refusal.path))
+    bool has_path = refusal.path[0] == '/' || (!refusal.path[0] && refusal.kind != REFUSED_WRITE);
+    if (has_path && refusal.kind <= REFUSED_NAMESPACE &&
+        refusal.writable_length <= strlen(refusal.path))
         broker->on_refusal(broker, &refusal);
     return true;
 }

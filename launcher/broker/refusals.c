@@ -67,8 +67,26 @@ bool mount_refuses(const struct lookup *lookup)
            !(lookup->inherited_access & S_IWUSR);
 }
 
-/* The message goes out before the call returns, so that nsbox has it by the time the command ends.
- */
+/* This comes before the call returns, so that nsbox has the message when the command ends. */
+static void send_to_supervisor(const struct call *call, struct refusal *refusal, const char *origin,
+                               const char *path)
+{
+    (void)snprintf(refusal->call, sizeof refusal->call, "%s", call->type->name);
+    (void)snprintf(refusal->origin, sizeof refusal->origin, "%s", origin ? origin : "");
+    size_t size = strlen(path) + 1;
+    memcpy(refusal->path, path, size);
+    /* If nsbox has gone, the sandbox is ending too. */
+    (void)message_send_payload(call->task.server->channel, BROKER_REFUSED, 0, refusal,
+                               offsetof(struct refusal, path) + size);
+}
+
+void report_other(const struct call *call, enum refusal_kind kind, const char *path)
+{
+    const char *key = kind == REFUSED_NAMESPACE ? "allow_nested_user_namespaces" : "unix_sockets";
+    if (call->task.server->reports)
+        send_to_supervisor(call, &(struct refusal){.kind = kind}, key, path);
+}
+
 static void send_refusal(const struct call *call, const struct lookup *lookup, const char *origin,
                          bool fails_anyway)
 {
@@ -84,13 +102,7 @@ static void send_refusal(const struct call *call, const struct lookup *lookup, c
         .fails_anyway = fails_anyway,
         .has_protected_name = lookup->has_protected_name || path_is_protected(lookup->path),
     };
-    (void)snprintf(refusal.call, sizeof refusal.call, "%s", call->type->name);
-    (void)snprintf(refusal.origin, sizeof refusal.origin, "%s", origin ? origin : "");
-    size_t length = strlen(lookup->path);
-    memcpy(refusal.path, lookup->path, length);
-    /* If nsbox has gone, the sandbox is ending too. */
-    (void)message_send_payload(server->channel, BROKER_REFUSED, 0, &refusal,
-                               offsetof(struct refusal, path) + length + 1);
+    send_to_supervisor(call, &refusal, origin, lookup->path);
 }
 
 void report_denial(const struct call *call, const struct lookup *lookup, const char *origin)

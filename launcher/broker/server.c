@@ -136,10 +136,10 @@ static int enter_namespaces(struct setup *setup, struct error *error)
 static int make_unconnected_socket(struct setup *setup, struct error *error)
 {
     int ends[2];
-    if (setup->server->log < 0)
+    if (setup->server->log < 0 && !setup->server->reports)
         return 0;
     if (message_channel(ends) < 0)
-        return fail_errno(error, "the broker cannot make a socket for syslog");
+        return fail_errno(error, "the broker cannot make a socket");
     setup->server->unconnected = ends[0];
     close_fd(&ends[1]);
     return 0;
@@ -230,6 +230,7 @@ static stage *const stages_without_namespaces[] = {
     await_first_call,
     start_git_guard,
     shorten_time_slice,
+    make_unconnected_socket,
     confine_without_namespaces,
     NULL,
 };

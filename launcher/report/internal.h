@@ -53,7 +53,7 @@ enum { MAX_VIOLATION_LINES = 100 };
 
 /* A zeroed struct is empty. Its memory is bounded, however much is refused. */
 struct violations {
-    struct text lines;
+    struct text lines, hints;
     unsigned long long count;
     uint64_t *seen; /* A hash set of all lines, including those that are only counted. */
 };
@@ -68,18 +68,50 @@ void violations_free(struct violations *violations);
 
 enum { MAX_SUGGESTIONS = 1000 }; /* The limit applies to each key. */
 
-/* A zeroed struct is empty. */
-struct suggestions {
-    ARRAY(char *) paths; /* None of them lies within another. */
-    ARRAY(struct host_pattern) hosts;
-    bool withheld, overflowed;
-    char *homes[2]; /* The canonical homes from $HOME and /etc/passwd. Either may be NULL. */
+/* Each is a row of the table in suggest.c. */
+enum fix {
+    FIX_WRITE,
+    FIX_TMPFS,
+    FIX_TMPFS_OVER_WORK,
+    FIX_HOME,
+    FIX_PROGRAMS,
+    FIX_UNPROTECT,
+    FIX_HOST,
+    FIX_LOOPBACK,
+    FIX_REMOTE_CONTROL,
+    FIX_PRIVATE_SOCKETS,
+    FIX_HOST_SOCKET,
+    FIX_ALL_SOCKETS,
+    FIX_NAMESPACES,
+    FIX_COUNT,
 };
 
-void suggestions_open(struct suggestions *suggestions);
+struct suggested_path {
+    char *path;
+    bool is_absent;
+};
+
+/* A zeroed struct is empty. */
+struct suggestions {
+    string_array values[FIX_COUNT];
+    /* A later refusal can change these, so they become values only at the end. */
+    ARRAY(struct suggested_path) paths; /* None of them lies within another. */
+    ARRAY(struct host_pattern) hosts;
+    bool withheld, overflowed;
+    string_array homes;    /* These are the canonical homes from $HOME and /etc/passwd. */
+    string_array programs; /* What lies in these paths runs on the host. */
+    struct arena arena;
+};
+
 void suggest_for_write(struct suggestions *suggestions, const struct plan *plan,
                        const struct refusal *refusal);
+/* Takes a refusal that is no write. */
+void suggest_for_call(struct suggestions *suggestions, const struct plan *plan,
+                      const struct refusal *refusal);
 void suggest_for_host(struct suggestions *suggestions, const struct network_event *denial);
-/* Adds nothing if nothing was refused. */
+/* Call this once, after the last refusal and before printing. */
+void suggestions_close(struct suggestions *suggestions);
+/* These two add nothing if nothing was refused. The first gives the hints of --violations. */
+void suggestions_print_hints(const struct suggestions *suggestions, struct text *text);
 void suggestions_print(const struct suggestions *suggestions, struct text *text);
 void suggestions_free(struct suggestions *suggestions);

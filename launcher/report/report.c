@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -22,6 +23,7 @@ struct report {
     struct events events;
     struct violations violations;
     struct suggestions suggestions;
+    bool timed_out;
 };
 
 /* Closes the JSON object, sends it and frees it. */
@@ -47,27 +49,55 @@ static bool is_ignored(const struct report *report, const char *subject)
     return false;
 }
 
-void report_write(struct report *report, const struct refusal *refusal)
+/* --violations takes its hints from the suggestions. */
+static bool wants_fixes(const struct report *report)
 {
+    return report->options.suggest || report->options.violations;
+}
+
+void report_call(struct report *report, const struct refusal *refusal)
+{
+    static const struct {
+        const char *name, *subject; /* The subject stands in for a path. */
+    } kinds[] = {
+        [REFUSED_WRITE] = {"write", ""},
+        [REFUSED_UNIX_SOCKET] = {"socket", "AF_UNIX"},
+        [REFUSED_HOST_SOCKET] = {"socket", "AF_UNIX"},
+        [REFUSED_NAMESPACE] = {"namespace", "CLONE_NEWUSER"},
+    };
+    const char *subject = refusal->path[0] ? refusal->path : kinds[refusal->kind].subject;
     /* The host's devices are no secret, and programs try many that no host has. */
     bool is_no_device = refusal->may_be_absent && path_is_within(refusal->path, "/dev") &&
                         access(refusal->path, F_OK) < 0;
-    if (is_no_device || is_ignored(report, refusal->path))
+    if (is_no_device || is_ignored(report, subject))
         return;
     if (report->options.violations && !refusal->fails_anyway)
-        violations_add_write(&report->violations, refusal->call, refusal->path);
-    if (report->options.suggest)
+        violations_add_write(&report->violations, refusal->call, subject);
+    if (wants_fixes(report) && refusal->kind == REFUSED_WRITE)
         suggest_for_write(&report->suggestions, report->plan, refusal);
+    else if (wants_fixes(report))
+        suggest_for_call(&report->suggestions, report->plan, refusal);
     if (refusal->fails_anyway)
         return;
 
     struct text line = {0};
     add_member(&line, "event", "deny");
-    add_member(&line, "kind", "write");
+    add_member(&line, "kind", kinds[refusal->kind].name);
     add_member(&line, "syscall", refusal->call);
-    add_member(&line, "path", refusal->path);
+    if (refusal->path[0])
+        add_member(&line, "path", refusal->path);
     add_member(&line, "rule", refusal->origin);
     send_event(report, &line, ROOM_ORDINARY);
+}
+
+static void send_error(struct report *report, const char *kind, const char *message,
+                       enum event_room room)
+{
+    struct text line = {0};
+    add_member(&line, "event", "error");
+    add_member(&line, "kind", kind);
+    add_member(&line, "message", message);
+    send_event(report, &line, room);
 }
 
 static void add_request(struct text *line, const char *request)
@@ -91,7 +121,7 @@ static void on_network_event(void *context, const struct network_event *event)
         return;
     if (denied && report->options.violations)
         violations_add_network(&report->violations, event);
-    if (denied && report->options.suggest)
+    if (denied && wants_fixes(report))
         suggest_for_host(&report->suggestions, event);
 
     struct text line = {0};
@@ -113,6 +143,12 @@ static void events_have_room(struct watch *watch, uint32_t ready)
     events_flush(&report->events);
 }
 
+static void on_control_error(void *context, const struct error *error)
+{
+    print_warning("%s", error->text);
+    send_error(context, "control", error->text, ROOM_ASK);
+}
+
 static void on_control_rule(void *context, enum network_verdict verdict,
                             const struct host_pattern *pattern, bool is_once)
 {
@@ -122,7 +158,10 @@ static void on_control_rule(void *context, enum network_verdict verdict,
     else if (report->bridge)
         netbridge_add_rule(report->bridge, verdict, pattern);
     else
-        print_warning("--control-fd: a line is ignored: domain lists need mode = filtered");
+        on_control_error(
+            report,
+            &(struct error){
+                .text = "--control-fd: a line is ignored: domain lists need mode = filtered"});
 }
 
 static int on_control_request(void *context, enum network_verdict verdict, const char *rule,
@@ -132,12 +171,6 @@ static int on_control_request(void *context, enum network_verdict verdict, const
     if (!report->bridge)
         return fail(error, "request rules need mode = filtered");
     return netbridge_add_request(report->bridge, verdict, rule, is_once, error);
-}
-
-static void on_control_error(void *context, const struct error *error)
-{
-    (void)context;
-    print_warning("%s", error->text);
 }
 
 /* Returns the number of bytes taken, which is 0 if there are none yet or no more. */
@@ -169,8 +202,9 @@ static void control_has_input(struct watch *watch, uint32_t ready)
 {
     (void)ready;
     struct error error;
-    if (read_control(CONTAINER_OF(watch, struct report, control_input), &error) < 0)
-        print_warning("%s", error.text);
+    struct report *report = CONTAINER_OF(watch, struct report, control_input);
+    if (read_control(report, &error) < 0)
+        on_control_error(report, &error);
 }
 
 /* epoll_ctl refuses a regular file with EPERM. Such a file is always ready anyway. */
@@ -219,9 +253,10 @@ int report_open(struct report **report, const struct report_options *options,
                 const struct plan *plan, struct error *error)
 {
     *report = NULL;
-    if (check_descriptor("--events-fd", options->events_fd, O_RDONLY, error) < 0 ||
-        check_descriptor("--control-fd", options->control_fd, O_WRONLY, error) < 0)
+    if (check_descriptor("--events-fd", options->events_fd, O_RDONLY, error) < 0)
         return -1;
+    /* The events can report this failure. It comes before events_open changes a descriptor. */
+    int result = check_descriptor("--control-fd", options->control_fd, O_WRONLY, error);
     if (!wants_refusals(options) && options->control_fd < 0)
         return 0;
     *report = allocate(sizeof **report);
@@ -236,9 +271,7 @@ int report_open(struct report **report, const struct report_options *options,
                     .context = *report},
         .events = events_open(options->events_fd),
     };
-    if (options->suggest)
-        suggestions_open(&(*report)->suggestions);
-    return 0;
+    return result;
 }
 
 bool report_wants_refusals(const struct report *report)
@@ -280,6 +313,18 @@ void report_remask(struct report *report, const char *path)
     send_event(report, &line, ROOM_ORDINARY);
 }
 
+void report_timeout(struct report *report)
+{
+    if (report)
+        report->timed_out = true;
+}
+
+void report_error(struct report *report, bool has_started, const struct error *error)
+{
+    if (report && error->text[0])
+        send_error(report, has_started ? "run" : "setup", error->text, ROOM_EXIT);
+}
+
 static void send_exit(struct report *report, int wait_status)
 {
     struct text line = {0};
@@ -288,6 +333,8 @@ static void send_exit(struct report *report, int wait_status)
         text_printf(&line, ",\"signal\":%d", WTERMSIG(wait_status));
     else
         text_printf(&line, ",\"code\":%d", WEXITSTATUS(wait_status));
+    if (report->timed_out)
+        text_add(&line, ",\"timed_out\":true");
     send_event(report, &line, ROOM_EXIT);
 }
 
@@ -299,8 +346,11 @@ void report_finish(struct report *report, int wait_status)
     events_close(&report->events);
 
     struct text text = {0};
+    suggestions_close(&report->suggestions);
+    suggestions_print_hints(&report->suggestions, &report->violations.hints);
     violations_print(&report->violations, &text);
-    suggestions_print(&report->suggestions, &text);
+    if (report->options.suggest)
+        suggestions_print(&report->suggestions, &text);
     (void)write_all(STDERR_FILENO, text.bytes,
                     text.length); /* There is nowhere to report a failure. */
     text_free(&text);
@@ -309,4 +359,14 @@ void report_finish(struct report *report, int wait_status)
     suggestions_free(&report->suggestions);
     close_fd(&report->control_input.fd);
     free(report);
+}
+
+void report_early_failure(const struct report_options *options, const struct error *error)
+{
+    struct report *report;
+    struct error ignored;
+    (void)signal(SIGPIPE, SIG_IGN); /* A reader that has gone must not change the exit status. */
+    (void)report_open(&report, options, NULL, &ignored);
+    report_error(report, false, error);
+    report_finish(report, EXIT_SETUP << 8);
 }

@@ -74,11 +74,14 @@ void violations_print(const struct violations *violations, struct text *text)
     text_printf(text, "<sandbox_violations>\n%s", violations->lines.bytes);
     if (violations->count > MAX_VIOLATION_LINES)
         text_printf(text, "and %llu more\n", violations->count - MAX_VIOLATION_LINES);
+    if (violations->hints.length)
+        text_add(text, violations->hints.bytes);
     text_add(text, "</sandbox_violations>\n");
 }
 
 void violations_free(struct violations *violations)
 {
     text_free(&violations->lines);
+    text_free(&violations->hints);
     free(violations->seen);
 }

@@ -52,14 +52,22 @@ static int enter_domain(const struct sandbox *sandbox, struct error *error)
     return 0;
 }
 
-/* A listener that serves only the reports is no protection, so the command can run without it. */
+/* The filters then refuse what they had left to a listener that served only the reports. */
+static int do_without_reports(const struct sandbox *sandbox, struct error *error)
+{
+    struct sandbox untrapped = *sandbox;
+    untrapped.traps = 0;
+    print_warning("file reports are off: %s", error->text);
+    return confine_with_seccomp(&untrapped, error);
+}
+
 static int await_supervisor(const struct sandbox *sandbox, struct error *error)
 {
     SCOPED_FD listener = sandbox->traps ? filter_install_traps(sandbox->traps, error) : -1;
     if (listener < 0 && (sandbox->plan->broker.is_used || sandbox->plan->has_syslog))
         return -1;
-    if (listener < 0 && sandbox->traps)
-        print_warning("file reports are off: %s", error->text);
+    if (listener < 0 && sandbox->traps && do_without_reports(sandbox, error) < 0)
+        return -1;
     if (message_send_fd(sandbox->channel, MESSAGE_READY, 0, listener) < 0 ||
         message_await(sandbox->channel, MESSAGE_GO) < 0)
         return fail_errno(error, "init cannot reach nsbox");

@@ -168,10 +168,13 @@ int confine_make_rulesets(struct sandbox *sandbox, int *outer, struct error *err
 int confine_with_seccomp(const struct sandbox *sandbox, struct error *error)
 {
     const struct plan *plan = sandbox->plan;
-    enum filter without_unix = plan->has_syslog ? FILTER_SOCKETS_WITH_SYSLOG : FILTER_SOCKETS;
+    enum filter without_unix =
+        sandbox->traps & TRAP_UNIX_SOCKET ? FILTER_SOCKETS_WITH_TRAP : FILTER_SOCKETS;
+    /* SECCOMP_RET_ERRNO would win over the trap, and keep the call from the broker. */
+    bool passes_nesting = plan->allows_user_namespaces || sandbox->traps & TRAP_USER_NAMESPACE;
     bool has_unix = plan->sockets != SOCKETS_NO_UNIX;
     if (filter_install(has_unix ? FILTER_SOCKETS_WITH_UNIX : without_unix, error) < 0 ||
-        filter_install_namespaces(plan->allows_user_namespaces, &plan->allowed_syscalls, error) < 0)
+        filter_install_namespaces(passes_nesting, &plan->allowed_syscalls, error) < 0)
         return -1;
     /* kill(0) reaches every member of the process group, even those outside the PID namespace. */
     if (sandbox->shares_group && sandbox->landlock_abi < LANDLOCK_ABI_SCOPES &&

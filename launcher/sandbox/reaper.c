@@ -277,6 +277,8 @@ int reaper_run(const struct sandbox *sandbox, int socket_requests, int monitor, 
 
     withdraw_stop(&reaper);
     kill_the_rest(&reaper);
+    if (reaper.timed_out)
+        send_to_supervisor(&reaper, MESSAGE_TIMED_OUT, 0);
     send_to_supervisor(&reaper, MESSAGE_ENDED,
                        reaper.timed_out ? EXIT_TIMEOUT << 8 : reaper.wait_status);
     /* The monitor is told second, because the supervisor kills init once the monitor has left. */

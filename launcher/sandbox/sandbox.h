@@ -43,6 +43,7 @@ enum launch_message {
     MESSAGE_STOPPED,   /* The value stopped the command. It carries the stop pipe; see job.c. */
     MESSAGE_RESUMED,   /* It answers each request to send SIGCONT. */
     MESSAGE_KILLED,    /* The command succeeded, and left so many processes that init killed. */
+    MESSAGE_TIMED_OUT, /* The timeout has ended the command. */
     MESSAGE_ENDED,     /* The value is the command's wait status. No other process is left. */
 
     /* The supervisor sends these. */

@@ -152,6 +152,9 @@ static void handle_message(struct supervisor *supervisor, struct message *messag
                       "run a daemon in the foreground",
                       message->value, message->value == 1 ? "process" : "processes");
         break;
+    case MESSAGE_TIMED_OUT:
+        report_timeout(supervisor->report);
+        break;
     case MESSAGE_ENDED:
         supervisor->wait_status = message->value;
         supervisor->is_over = true;
@@ -209,7 +212,7 @@ static void on_monitor_message(struct watch *watch, uint32_t events)
 
 static void on_refusal(struct broker *broker, const struct refusal *refusal)
 {
-    report_write(CONTAINER_OF(broker, struct supervisor, broker)->report, refusal);
+    report_call(CONTAINER_OF(broker, struct supervisor, broker)->report, refusal);
 }
 
 /* Signals are blocked, not handled, so that the command inherits the caller's dispositions. */
@@ -261,6 +264,8 @@ static int open_bridge(struct supervisor *supervisor, const struct user *user)
         return 0;
     supervisor->sandbox.bridge = is_shared ? netbridge_open_shared(&supervisor->loopback, error)
                                            : netbridge_open(network, error);
+    if (supervisor->sandbox.bridge && report_wants_refusals(supervisor->report))
+        netbridge_expect_subscriber(supervisor->sandbox.bridge);
     return supervisor->sandbox.bridge ? 0 : -1;
 }
 
@@ -392,6 +397,7 @@ static void finish(struct supervisor *supervisor)
     cgroup_close(&supervisor->cgroup);
     if (!supervisor->has_started)
         directories_remove(supervisor->plan);
+    report_error(supervisor->report, supervisor->has_started, supervisor->error);
     report_finish(supervisor->report, supervisor->wait_status);
 }
 

@@ -108,7 +108,7 @@ int main(int argc, char **argv)
     for (const struct target *target = targets; target < targets + COUNT_OF(targets); target++) {
         print_filter("sockets", &sockets_table, target);
         print_filter("sockets_with_unix", &sockets_with_unix_table, target);
-        print_filter("sockets_with_syslog", &sockets_with_syslog_table, target);
+        print_filter("sockets_with_trap", &sockets_with_trap_table, target);
         print_filter("namespaces", &namespaces_table, target);
         print_filter("nested_namespaces", &nested_namespaces_table, target);
         print_exemptions(&namespaces_table, target);

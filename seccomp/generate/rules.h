@@ -54,7 +54,7 @@ struct table {
     const struct table *base; /* Its rules count too. It may be NULL. */
 };
 
-extern const struct table sockets_table, sockets_with_unix_table, sockets_with_syslog_table,
+extern const struct table sockets_table, sockets_with_unix_table, sockets_with_trap_table,
     namespaces_table, nested_namespaces_table, shared_group_table, bridge_table, tls_table,
     broker_table, landlock_broker_table;
 extern const char known_calls[]; /* Spaces separate the names. */

@@ -139,8 +139,8 @@ static const struct rule shared_group[] = {
 };
 
 const struct table sockets_table = {sockets, COUNT_OF(sockets) - 1, .otherwise = ALLOW};
-const struct table sockets_with_syslog_table = {sockets + 1, COUNT_OF(sockets) - 1,
-                                                .otherwise = ALLOW};
+const struct table sockets_with_trap_table = {sockets + 1, COUNT_OF(sockets) - 1,
+                                              .otherwise = ALLOW};
 const struct table sockets_with_unix_table = {sockets_with_unix, COUNT_OF(sockets_with_unix),
                                               .otherwise = ALLOW};
 const struct table namespaces_table = {namespaces, COUNT_OF(namespaces), .otherwise = ALLOW,

@@ -7,6 +7,7 @@
 #include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <sched.h>
 #include <sys/prctl.h>
 
 #include "seccomp/file_calls.h"
@@ -18,6 +19,13 @@ enum { MAX_RULES = 256, FIOSETOWN_REQUEST = 0x8901, SIOCSPGRP_REQUEST = 0x8902 }
     {                                                         \
         "ioctl", TRAP(TRAP_ATTRIBUTES), IF_REQUEST_TYPE(type) \
     }
+
+static const struct rule common_rules[] = {
+    {"landlock_create_ruleset", TRAP(TRAP_LANDLOCK), ALWAYS},
+    {"landlock_restrict_self", TRAP(TRAP_LANDLOCK), ALWAYS},
+    /* If the broker died, a listener of the command's own could let every trapped call through. */
+    {"seccomp", SCMP_ACT_ERRNO(EBUSY), IF_ANY_BIT(1, SECCOMP_FILTER_FLAG_NEW_LISTENER)},
+};
 
 static const struct rule landlock_rules[] = {
     FILE_SYSTEM_REQUESTS('f'),  /* inode flags, fscrypt, fs-verity and ext4 */
@@ -41,8 +49,6 @@ static const struct rule landlock_rules[] = {
 
     /* The broker could not read a process that is not dumpable, so that call only seems to work. */
     {"prctl", SCMP_ACT_ERRNO(0), IF_IS(0, PR_SET_DUMPABLE)},
-    /* If the broker died, a listener of the command's own could let every trapped call through. */
-    {"seccomp", SCMP_ACT_ERRNO(EBUSY), IF_ANY_BIT(1, SECCOMP_FILTER_FLAG_NEW_LISTENER)},
     /* Its arguments are in memory, so the broker refuses it. */
     {"socketcall", TRAP(TRAP_SOCKETS), ALWAYS},
 };
@@ -116,7 +122,7 @@ static void add_call(struct builder *builder, const struct file_call *call)
     };
     const uint32_t ip_lengths =
         MEMBER(sizeof(struct sockaddr_in)) | MEMBER(sizeof(struct sockaddr_in6));
-    if (!builder->is_for_landlock && call->kind >= CALL_LISTEN)
+    if (builder->is_for_landlock ? call->kind == CALL_NAMESPACE : call->kind >= CALL_LISTEN)
         return;
     if (builder->is_for_landlock && is_socket_call(call->kind))
         add_socket_call(builder, call);
@@ -128,6 +134,8 @@ static void add_call(struct builder *builder, const struct file_call *call)
         ADD(TRAP_UNIX_SOCKET, IF_IS(0, AF_UNIX));
     else if (call->kind == CALL_CONNECT)
         ADD(TRAP_UNIX_CONNECT, UNLESS_IN(2, ip_lengths));
+    else if (call->kind == CALL_NAMESPACE)
+        ADD(TRAP_USER_NAMESPACE, IF_ANY_BIT(0, CLONE_NEWUSER));
     else if (call->kind == CALL_SET_OWNER)
         ADD(TRAP_SIGNALS, IF_IS(1, F_SETOWN));
     else if (call->kind == CALL_ON_PROCESS)
@@ -138,11 +146,9 @@ static void add_call(struct builder *builder, const struct file_call *call)
 
 void compile_traps(struct program *program, bool is_for_landlock, const struct target *target)
 {
-    struct builder builder = {{{"landlock_create_ruleset", TRAP(TRAP_LANDLOCK), ALWAYS},
-                               {"landlock_restrict_self", TRAP(TRAP_LANDLOCK), ALWAYS}},
-                              .count = 2,
-                              target,
-                              is_for_landlock};
+    struct builder builder = {.target = target, .is_for_landlock = is_for_landlock};
+    for (size_t i = 0; i < COUNT_OF(common_rules); i++)
+        builder.rules[builder.count++] = common_rules[i];
     for (size_t i = 0; is_for_landlock && i < COUNT_OF(landlock_rules); i++)
         builder.rules[builder.count++] = landlock_rules[i];
     for (size_t i = 0; i < file_call_count; i++)

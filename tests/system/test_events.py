@@ -56,11 +56,32 @@ def test_start_refusals_and_exit(world):
 
 @pytest.mark.parametrize("command, last", [
     (["sh", "-c", "kill $$"], {"signal": signal.SIGTERM}),
-    (["--timeout=0.05", "sleep", "30"], {"code": 124}),
+    (["--timeout=0.05", "sleep", "30"], {"code": 124, "timed_out": True}),
+    (["--timeout=30", "sh", "-c", "exit 124"], {"code": 124}),
     (["no-such-command"], {"code": 127}),
 ])
 def test_the_exit_event_says_how_nsbox_ends(world, command, last):
     assert events_of(world, *command)[-1] == {"event": "exit", **last}
+
+
+@pytest.mark.parametrize("command, phrase, code", [
+    (["--conf=absent.ini", "true"], "absent.ini", 125),
+    (["--control-fd=99", "true"], "not open", 125),
+    (["--tmpfs=/etc/passwd", "true"], "not a directory", 125),
+    (["no-such-command"], "no-such-command", 127),
+])
+def test_a_failed_setup_is_an_event(world, command, phrase, code):
+    *_, failure, last = events_of(world, *command)
+    assert phrase in failure.pop("message") and failure == {"event": "error", "kind": "setup"}
+    assert last == {"event": "exit", "code": code}
+
+
+def test_a_bad_control_line_is_an_event(world):
+    world.write("lines", "allow a.test\npermit b.test\n")
+    result = world.host("nsbox --events-fd=3 --control-fd=4 true 3>&1 4<lines")
+    _, failure, last = map(json.loads, result.out.splitlines())
+    assert "line 2" in failure.pop("message") and failure == {"event": "error", "kind": "control"}
+    assert last == {"event": "exit", "code": 0}
 
 
 @pytest.mark.parametrize("channel", [pipe, socket_pair])

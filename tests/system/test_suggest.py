@@ -11,7 +11,7 @@ def suggestions(world, script, *flags):
 
 def offered(world, text):
     return [line.removeprefix(f"allow_write = {world.top}/")
-            for line in text.splitlines() if "=" in line]
+            for line in text.splitlines() if "=" in line and line[0] != "#"]
 
 
 def test_the_narrowest_lines_are_offered_and_they_work(world):
@@ -64,7 +64,7 @@ def test_what_is_never_offered(world, path):
         deny_read = secret
     """)
     text = suggestions(world, f"echo >> {path}", policy)
-    assert text.strip().startswith("#") and "=" not in text
+    assert "#" in text and offered(world, text) == []
 
 
 def test_the_accounts_home_is_not_offered_whatever_the_variable_says(world):

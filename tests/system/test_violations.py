@@ -20,7 +20,7 @@ def block(result):
         return []
     first, *lines, last = result.err.splitlines()
     assert (first, last) == ("<sandbox_violations>", "</sandbox_violations>"), result
-    return lines
+    return [line for line in lines if not line.startswith("hint: ")]
 
 
 def paths(world, result):

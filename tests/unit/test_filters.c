@@ -33,13 +33,13 @@ struct test_filter {
     size_t length;
 };
 
-enum { SOCKETS, WITH_UNIX, WITH_SYSLOG, NAMESPACES, SHARED_GROUP, TRAPS, BRIDGE, FILTER_COUNT };
+enum { SOCKETS, WITH_UNIX, WITH_TRAP, NAMESPACES, SHARED_GROUP, TRAPS, BRIDGE, FILTER_COUNT };
 
 /* clang-format off */
 #define FILTER(code) {code, COUNT_OF(code)}
 #define FILTERS(machine) { \
     FILTER(machine##_sockets), FILTER(machine##_sockets_with_unix), \
-    FILTER(machine##_sockets_with_syslog), FILTER(machine##_namespaces), \
+    FILTER(machine##_sockets_with_trap), FILTER(machine##_namespaces), \
     FILTER(machine##_shared_group), FILTER(machine##_traps), FILTER(machine##_bridge)}
 
 /* The numbers are the kernel's, written out so that they do not come from libseccomp again. */

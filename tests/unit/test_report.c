@@ -84,6 +84,7 @@ static void hosts_are_suggested_with_the_fewest_ports(void **state)
     deny(&suggestions, "denied.test", 80, false);
     deny(&suggestions, "*", 80, true);
     deny(&suggestions, "a.test, *", 80, true);
+    suggestions_close(&suggestions);
     suggestions_print(&suggestions, &text);
     assert_string_equal(text.bytes,
                         "\n[network]\n"
