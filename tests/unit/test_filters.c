@@ -194,6 +194,8 @@ static uint32_t trap_of(const struct abi *abi, const struct seccomp_data *call)
                                                 : TRAP_READS;
     if (call->nr == LANDLOCK_CREATE || call->nr == LANDLOCK_RESTRICT)
         return TRAP_LANDLOCK;
+    if (call->nr == abi->unshare || call->nr == abi->clone)
+        return call->args[0] & CLONE_NEWUSER ? TRAP_USER_NAMESPACE : 0;
     if (call->nr == abi->socket || call->nr == abi->connect ||
         (abi->arch == AUDIT_ARCH_I386 && call->nr == SOCKETCALL))
         return trap_of_socket_call(abi, call);
@@ -212,6 +214,9 @@ static uint32_t trap_of(const struct abi *abi, const struct seccomp_data *call)
 
 static uint32_t expected(const struct abi *abi, int filter, const struct seccomp_data *call)
 {
+    int seccomp = abi->arch == AUDIT_ARCH_I386 ? 354 : abi->arch == AUDIT_ARCH_X86_64 ? 317 : 277;
+    if (filter == TRAPS && call->nr == seccomp && call->args[1] & SECCOMP_FILTER_FLAG_NEW_LISTENER)
+        return SECCOMP_RET_ERRNO | EBUSY;
     if (filter == TRAPS)
         return trap_of(abi, call) ? SECCOMP_RET_TRACE | trap_of(abi, call) : ALLOWED;
     if (filter == SHARED_GROUP)
