@@ -68,6 +68,7 @@ def test_asking_over_one_socket(net):
         assert event() == about("good.test", "ask")
         ours.sendall(b"deny good.test now\ndeny other.test\nallow good.")
         ours.sendall(b"test:80\n")
+        assert event()["kind"] == "control"
         assert (run.line(), event()) == ("200", about("good.test", "allow"))
         run.tell("bad.test")
         assert event() == about("bad.test", "ask")

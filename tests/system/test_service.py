@@ -159,7 +159,7 @@ def listen(world, name="log"):
                                   "--unix-sockets=all", "--violations"])
 def test_syslog(world, own_log, flag):
     log = listen(world)
-    world.sh("logger unheard", flag, through=own_log).ok()
+    assert world.sh("logger unheard", flag, through=own_log).code == 0
     world.sh("test -S /dev/log; logger -t tool first", "--syslog", flag, through=own_log).ok()
     world.python("import syslog; syslog.syslog('second')", "--syslog", flag, through=own_log).ok()
     assert log.recv(100).endswith(b"tool: first") and log.recv(100).endswith(b": second")
