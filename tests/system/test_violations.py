@@ -220,6 +220,7 @@ def test_callers_that_die_in_mid_call_hold_nothing_up(world):
         for n in $(seq 40); do (while :; do echo > busy; done) & sleep 0.002; kill -9 $!; done
         (while :; do echo > busy; done) &
         echo > ../outside/last
+        kill -9 $!; wait
     """
     assert refused_paths(world, script) == ["outside/last"]
 
