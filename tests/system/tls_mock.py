@@ -109,7 +109,7 @@ class Https(socketserver.StreamRequestHandler):
     def serve_events(self):
         self.start_chunks()
         self.wfile.write(chunk(b"data: first\n\n"))
-        for piece in filter(None, self.pieces()):
+        for piece in (piece for piece in self.pieces() if piece):
             self.wfile.write(chunk(b"data: %s\n\n" % piece))
         self.wfile.write(chunk(b""))
 
