@@ -144,6 +144,13 @@ static void mark_hidden(const struct oracle *oracle, const struct line *line,
             above->marks[STRICT] |= MARK_ROOM;
         above->marks[STRICT] |= MARK_REBUILT;
     }
+    /* The directory of a hidden file may be rebuilt, and so may that of a symlink to it. */
+    if (!is_tmpfs && walk->end->type != NODE_DIRECTORY && is_there(walk->end)) {
+        walk->end->parent->marks[STRICT] |= MARK_REBUILT;
+        FOR_EACH (node, &walk->passed)
+            if ((*node)->type == NODE_SYMLINK)
+                (*node)->parent->marks[STRICT] |= MARK_REBUILT;
+    }
     if (!is_sure && oracle->reading == LOOSE)
         return;
     if (is_there(walk->end))

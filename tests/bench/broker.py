@@ -62,7 +62,8 @@ def set_aside() -> None:
 def compare(command: list[str], sandboxes: dict[str, list[str]],
             prepare: Callable[[], None] = set_aside) -> None:
     """The runs take turns, in a changing order, so that noise falls on all alike."""
-    runs = [("", []), *((work, words) for work, words in sandboxes.items() if ONLY in work)]
+    runs = [(work, words) for work, words in sandboxes.items() if ONLY in work]
+    runs.append(("", []))
     times: dict[str, list[float]] = {work: [] for work, _ in runs}
     for _ in range(ROUNDS if len(runs) > 1 else 0):
         runs.append(runs.pop(0))

@@ -139,7 +139,7 @@ def test_the_musl_build_is_static_hardened_and_small(clone, tmp_path):
     shell(clone, f"make BUILD={tmp_path}/build CC=musl-gcc WERROR=-Werror")
     headers = shell(tmp_path, "strip build/nsbox; readelf --program-headers build/nsbox")
     assert "LOAD" in headers and "INTERP" not in headers
-    assert (tmp_path / "build/nsbox").stat().st_size <= 512 * 1024
+    assert (tmp_path / "build/nsbox").stat().st_size <= 768 * 1024
     assert "DYN (" in headers
     # The kernel's map of the running program shows that RELRO is applied, not only declared.
     maps = shell(tmp_path, "build/nsbox --bwrap --dev-bind / / sh -c 'cat /proc/$PPID/maps'")

@@ -76,8 +76,10 @@ static void a_link_to_a_mask_is_watched(void **state)
     (void)state;
     CHECK_PLAN("/p/.bashrc>rc /p/rc /p/.env>e /p/e", WRITE "--deny-read=/p/.env",
                "watch /p/.bashrc>rc held;|watch /p/.env>e hides;");
-    CHECK_PLAN("/h>u /u/a>b /u/b>c /u/c", "--deny-read=/h/a",
+    CHECK_PLAN("/h>u /u/a>b /u/b>c /u/c/", "--deny-read=/h/a",
                "watch /u/a>b hides;|watch /u/b>c hides;|!pin /h");
+    CHECK_PLAN("/u/a>c /u/c /u/c~ /u/d", "--deny-read=/u/a",
+               "cover /u; link /u/a; file /u/c; hide /u/c 0; file /u/d; bind /u/d ro; seal /u");
 }
 
 static void only_the_scans_finds_go_with_their_directory(void **state)
