@@ -71,11 +71,14 @@ static size_t count_hidden_files(struct tree *tree, const struct node *directory
 {
     size_t count = 0;
     FOR_EACH (child, &directory->children) {
-        const struct node *file =
-            (*child)->marks[MARK_ALIAS] ? walk_follow(tree, walk_at(*child)).end : *child;
-        count += node_is(file, FILE_REGULAR) &&
-                 (file->status.is_callers || file->status.permissions & 044) &&
-                 (file != *child || state_within(state, file).visibility == VISIBILITY_HIDDEN);
+        bool is_alias = (*child)->marks[MARK_ALIAS] != NULL;
+        struct path_walk walk = is_alias ? walk_follow(tree, walk_at(*child)) : walk_at(*child);
+        const struct node *file = walk.end;
+        bool is_readable = file->status.is_callers || file->status.permissions & 044;
+        if (walk.outcome == WALK_BLOCKED) /* It may lead to a file. */
+            count++;
+        else if (node_is(file, FILE_REGULAR) && is_readable)
+            count += is_alias || state_within(state, file).visibility == VISIBILITY_HIDDEN;
     }
     return count;
 }
