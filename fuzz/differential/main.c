@@ -89,14 +89,29 @@ static bool read_line(struct side *side)
     return strcmp(side->line, END_OF_SEQUENCE) != 0;
 }
 
+/*
+ * With no namespaces, the broker refuses by itself what a mount or procfs would, and its errno may
+ * differ. It also changes no attribute of a magic link in /proc.
+ */
+static bool fail_alike(const char *kernel, const char *broker)
+{
+    const char *result = strstr(broker, " = -1 ");
+    if (!result || strncmp(kernel, broker, (size_t)(result - broker)) != 0)
+        return false;
+    bool is_in_proc = strstr(broker, "'/proc/") || strstr(broker, "'/dev/fd/");
+    return strstr(kernel, " = -1 ") || (is_in_proc && strstr(result, strerror(EROFS)));
+}
+
 /* Only the first difference is printed, since the rest may follow from it. */
-static bool sequences_agree(unsigned seed, struct side *kernel, struct side *broker)
+static bool sequences_agree(unsigned seed, struct side *kernel, struct side *broker,
+                            bool is_lenient)
 {
     bool kernel_has_more, broker_has_more, agree;
     do {
         kernel_has_more = read_line(kernel);
         broker_has_more = read_line(broker);
-        agree = strcmp(kernel->line, broker->line) == 0;
+        agree = strcmp(kernel->line, broker->line) == 0 ||
+                (is_lenient && fail_alike(kernel->line, broker->line));
     } while (agree && kernel_has_more);
     if (!agree)
         printf("seed %u\n  kernel: %s  broker: %s", seed, kernel->line, broker->line);
@@ -124,12 +139,13 @@ int main(int argc, char **argv)
         errx(2, USAGE);
     struct side kernel, broker;
     unsigned first = number_of(argv[1]), count = number_of(argv[2]), differences = 0;
+    bool is_lenient = strcmp(argv[argc - 1], "--namespaces=no") == 0;
     start(&broker, argv, argv + 4, "yes\n");
     read_line(&broker);
     start(&kernel, argv, (char *[]){"--broker=no", NULL}, broker.line);
     read_line(&kernel);
     for (unsigned seed = first; seed < first + count; seed++)
-        differences += !sequences_agree(seed, &kernel, &broker);
+        differences += !sequences_agree(seed, &kernel, &broker, is_lenient);
     finish(&kernel);
     finish(&broker);
     printf("%lu calls, %u sequences differ\n", (unsigned long)count * CALLS_PER_SEQUENCE,

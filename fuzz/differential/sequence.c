@@ -383,14 +383,22 @@ static void change_state(void)
         descend();
 }
 
+/* The policies that lack openat2(2) include those that lack setxattrat(2) and its like. */
+static bool is_worth_making(const struct file_call *type, bool has_openat2)
+{
+    bool is_recent =
+        type->kind == CALL_OPEN_HOW || (type->kind == CALL_ATTRIBUTES && !type->attribute);
+    return type->kind <= CALL_LINK && type->kind != CALL_CONNECT && type->target.path &&
+           (has_openat2 || !is_recent);
+}
+
 /* The many calls that change attributes would crowd out the others. */
 static void *make_calls(void *has_openat2)
 {
     for (int made = 0; made < CALLS_PER_SEQUENCE;) {
         int number = (int)below(MAX_NUMBER);
         const struct file_call *type = file_call_find(number, false);
-        if (!type || type->kind == CALL_SOCKET || type->kind == CALL_CONNECT ||
-            (type->kind == CALL_OPEN_HOW && !*(bool *)has_openat2))
+        if (!type || !is_worth_making(type, *(bool *)has_openat2))
             continue;
         bool is_open = type->kind == CALL_OPEN_HOW || (type->kind == CALL_OPEN && type->flags);
         if (!is_open && below(type->kind == CALL_ATTRIBUTES ? 12 : 3))

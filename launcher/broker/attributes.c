@@ -183,6 +183,8 @@ struct outcome attributes_change(struct call *call)
     }
     if (lookup->parent < 0)
         return set_attribute(call, lookup->file);
+    if (strcmp(lookup->leaf, ".") == 0)
+        return set_attribute(call, lookup->parent);
     SCOPED_FD fd = openat(lookup->parent, lookup->leaf, O_PATH | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0 || examine(fd, "", &status) < 0)
         return outcome_error(errno);

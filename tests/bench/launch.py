@@ -120,6 +120,14 @@ def launch(programs: Programs) -> None:
         row(work, f"{own:.2f} ms", f"srt {srt:.0f} ms", f"{srt / own:.0f} x faster")
 
 
+def without_namespaces(programs: Programs) -> None:
+    ours = sandboxed(programs, "bare", everyday_policy(enter("bare")))
+    bare = [ours[0], "--namespaces=no", *ours[1:]]
+    own, usual = medians(200, bare, ours)
+    row("Launch with no namespaces", f"{own:.2f} ms", f"with them {usual:.2f} ms",
+        f"{own / usual:.2f} x")
+
+
 def many_masks(programs: Programs) -> None:
     project = enter("masks")
     files = make_files(project / "few", 1000)
@@ -225,7 +233,8 @@ def main() -> None:
     arguments = parser.parse_args()
     programs = Programs(arguments.nsbox, arguments.floor, shlex.split(arguments.srt))
     user = os.getuid() or ORDINARY_USER
-    parts = [(user, work) for work in (launch, many_masks, many_directories, many_domains, scan)]
+    parts = [(user, work) for work in (launch, without_namespaces, many_masks, many_directories,
+                                       many_domains, scan)]
     if os.getuid() == 0:
         parts[1:1] = [(0, launch)]
         parts.append((0, idle))

@@ -5,7 +5,8 @@ ARM64_CC ?= aarch64-linux-gnu-gcc
 
 # $(1): the program to test. $(2): the kind of guest.
 test_guests = NSBOX_TESTED=$(abspath $(1)) $(PYTHON) -B -m pytest $(PLATFORMS)/test_anywhere.py \
-	$(PLATFORMS)/test_$(2)*.py -k 'not test_anywhere.py or $(2)-'
+	$(PLATFORMS)/test_without_namespaces.py $(PLATFORMS)/test_$(2)*.py \
+	-k 'not (test_anywhere.py or test_without_namespaces.py) or $(2)-'
 
 .PHONY: deps-ports deps-arm64 test-container test-vm test-vm-arm64 test-install test-musl
 

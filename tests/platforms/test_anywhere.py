@@ -96,5 +96,5 @@ def test_doctor_finds_that_a_sandbox_can_start(guest):
 
 
 def test_nsbox_within_nsbox_names_itself_as_the_cause(guest):
-    result = guest.run("nsbox --proc none nsbox true")
+    result = guest.run("nsbox --proc none nsbox --namespaces yes true")
     result.refused("already inside nsbox")

@@ -67,8 +67,9 @@ def test_a_read_only_image_and_a_user_with_no_capability(podman):
 
 def test_root_without_setfcap(podman):
     with podman.container("--cap-drop=SETFCAP") as shell:
-        shell.run(HIDES).refused("CAP_SETFCAP", "--cap-add SETFCAP")
-        shell.run("nsbox --doctor >&2 || exit 1").fails("--cap-add SETFCAP")
+        shell.run("nsbox --namespaces yes true").refused("CAP_SETFCAP", "--cap-add SETFCAP")
+        assert "--cap-add SETFCAP" in shell.run("nsbox --doctor").ok()
+        assert shell.run(HIDES).out == "hidden\n"
 
 
 def test_the_capabilities_that_replace_a_user_namespace(podman):

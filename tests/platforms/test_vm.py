@@ -14,8 +14,9 @@ NAMESPACES = "user", "mnt", "pid", "net", "ipc", "uts"
 
 
 def assert_refused(shell, *phrases):
-    shell.run(HIDES).refused(*phrases)
-    shell.run("nsbox --doctor >&2 || exit 1").fails(*phrases)
+    shell.run("nsbox --namespaces yes true").refused(*phrases)
+    report = shell.run("nsbox --doctor").out
+    assert all(phrase in report for phrase in phrases), report
 
 
 def errnos(shell, command):

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite("inside", "terminal", "world")
+import landlock  # noqa: E402
 from kernel import LANDLOCK_ABI  # noqa: E402
 from world import BACK_ENDS, CHECKOUT, World, remove_tree  # noqa: E402
 
@@ -18,6 +19,7 @@ from world import BACK_ENDS, CHECKOUT, World, remove_tree  # noqa: E402
 SCRATCH = "/var/tmp"
 # Whom root becomes. Not nobody, whose id every unmapped owner seems to have in a user namespace.
 ORDINARY_ID = 4242
+USUAL = "broker" if LANDLOCK_ABI >= 2 else "placeholders"
 
 
 def pytest_configure():
@@ -31,14 +33,28 @@ def pytest_generate_tests(metafunc):
         only = metafunc.definition.get_closest_marker("only_as")
         metafunc.parametrize("who", only.args if only else ("user", "root"))
     if "back_end" in metafunc.fixturenames:
-        if chosen := metafunc.definition.get_closest_marker("back_ends"):
-            metafunc.parametrize("back_end", chosen.args, indirect=True)
+        mark = metafunc.definition.get_closest_marker("back_ends")
+        chosen = mark.args if mark else ()
+        if metafunc.module.__name__ in landlock.MODULES and "broker" in (chosen or [USUAL]):
+            chosen = (*(chosen or [USUAL]), "landlock")
+        if chosen:
+            metafunc.parametrize("back_end", chosen, indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    """To save time, root repeats only test_no_namespaces.py with no namespaces."""
+    def is_repeat(item):
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        return (item.module.__name__ in landlock.MODULES and os.getuid() == 0
+                and (parameters.get("back_end"), parameters.get("who")) == ("landlock", "root"))
+    items[:] = [item for item in items if not is_repeat(item)]
 
 
 @pytest.fixture
 def back_end(request):
-    usual = "broker" if LANDLOCK_ABI >= 2 else "placeholders"
-    chosen = getattr(request, "param", usual)
+    chosen = getattr(request, "param", USUAL)
+    if chosen == "landlock" and (reason := landlock.reason_to_skip(request.node)):
+        pytest.skip(f"with no namespaces, {reason}")
     if chosen != "placeholders" and LANDLOCK_ABI < 2:
         pytest.skip("the kernel has no Landlock ABI 2")
     return chosen

@@ -66,12 +66,16 @@ def broker_waits_in(process, function):
                for thread in Path(f"/proc/{broker_of(process)}/task").iterdir())
 
 
-@pytest.mark.parametrize("flags", [[], ["--deny-read=secret"], ["--violations"]], ids=str)
-def test_random_calls_give_the_kernels_results(tools, flags):
-    words = [DIFFERENTIAL, "1", "40", tools / "nsbox", "--broker=yes", *flags]
+# Sequence 5 moves an unsearchable directory, which the git guard can check only with namespaces.
+@pytest.mark.parametrize("first, flags", [("1", []), ("1", ["--deny-read=secret"]),
+                                          ("1", ["--violations"]), ("6", ["--namespaces=no"])],
+                         ids=str)
+def test_random_calls_give_the_kernels_results(tools, first, flags):
+    count = 41 - int(first)
+    words = [DIFFERENTIAL, first, str(count), tools / "nsbox", "--broker=yes", *flags]
     with Process(words, stdout=PIPE, stderr=PIPE, text=True) as process:
         result = process.finish(timeout=120)
-    assert (result.code, result.out) == (0, "10000 calls, 0 sequences differ\n")
+    assert (result.code, result.out) == (0, f"{250 * count} calls, 0 sequences differ\n")
 
 
 @pytest.mark.parametrize("flags", ["os.O_RDONLY", "os.O_WRONLY"])

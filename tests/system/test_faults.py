@@ -37,6 +37,15 @@ SURVEY = r"""
         if true >> "$path"; then echo "wrote $path"; fi
     done 2>/dev/null
 """
+# With no namespaces, /proc shows the machine, which changes from run to run.
+SURVEY_WITHOUT_NAMESPACES = r"""
+    grep -E '^(Cap[IPEA]|NoNew|Seccomp|Sig[BI]|[UG]id)' /proc/self/status
+    echo "$PWD" "$SECRET"; ls /proc/$$/fd; ulimit -t
+    for path in a/locked a/.bashrc absent .zshrc linked x.key ~/new; do
+        if true >> "$path" || chmod 700 "$path"; then echo "wrote $path"; fi
+    done 2>/dev/null
+    cat x.key ~/closed /proc/$PPID/environ 2>/dev/null; kill -0 $PPID 2>/dev/null && echo wrote; :
+"""
 
 # These cannot fail, or belong to libc's own start.
 NEVER_FAIL = re.compile(r"""(close|exit|exit_group|get(e?[ug]|p|pp|t)id|getpgrp|umask|munmap|brk
@@ -53,6 +62,8 @@ class Trial:
         self.world, self.flag = world, world.policy(POLICY)
         if world.has_broker:  # Otherwise a failed check of the host rightly leads to placeholders.
             world.flags.append("--broker=yes")
+        if world.back_end != "landlock":  # Likewise, it would lead to the other back end.
+            world.flags.append("--namespaces=yes")
         self.log = world.write(world.tools / f"calls-{world.uid}")
         self.refusals = self.stops = 0
         self.before = world.snapshot()
@@ -60,8 +71,9 @@ class Trial:
         assert "NoNewPrivs:\t1" in self.whole and not re.search("wrote [al]", self.whole)
 
     def run(self, through) -> Result:
+        survey = SURVEY_WITHOUT_NAMESPACES if self.world.back_end == "landlock" else SURVEY
         with open(self.world.outside / "input") as stream:
-            return self.world.run(self.flag, "/bin/sh", "-c", SURVEY, through=through,
+            return self.world.run(self.flag, "/bin/sh", "-c", survey, through=through,
                                   stdin=stream, env={"SECRET": "shown"})
 
     def inject(self, call) -> Result:
@@ -71,6 +83,9 @@ class Trial:
         self.whole = self.inject("none").ok()  # now with the injector's own filter
         calls = [call for call in self.log.read_text().split()
                  if is_chosen(call) and not NEVER_FAIL.match(call.split(":")[1])]
+        # A few calls are repeated for each Landlock rule, and an ioctl is the answer to execve.
+        if self.world.back_end == "landlock":
+            calls = [call for call in calls if int(call.split(":")[2]) <= 4 and "ioctl" not in call]
         assert_no_faults({call: self.fault_in(self.inject(call)) for call in calls})
         assert self.refusals > len(calls) / 3 > 5
 
@@ -89,6 +104,8 @@ class Trial:
         if (result.code, result.out) == (125, "") and re.match("nsbox: .+: .", result.err):
             self.refusals += 1
             return ""
+        if (result.code, result.out) == (126, "") and self.world.back_end == "landlock":
+            return ""  # the broker could not check the execve
         if result.code == KILLED and result.err.startswith("nsbox: ") and "wrote" not in result.out:
             return ""  # the call came after the word to start
         return f"ended with {result.code}, saying {result.err!r}"

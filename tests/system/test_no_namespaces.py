@@ -233,7 +233,8 @@ for pid in child.pid, int(sys.argv[1]), os.getppid():
         (os.kill, pid, 0), (libc.tgkill, pid, pid, 0), (os.setpriority, os.PRIO_PROCESS, pid, 19),
         (resource.prlimit, pid, resource.RLIMIT_CORE, (0, 0)),
         (os.sched_setaffinity, pid, os.sched_getaffinity(0)),
-        (open, f"/proc/{pid}/environ"), (open, f"/proc/{pid}/mem"), (libc.ptrace, 0x4206, pid, 0, 0),
+        (open, f"/proc/{pid}/environ"), (open, f"/proc/{pid}/mem"),
+        (libc.ptrace, 0x4206, pid, 0, 0),
     ]})
 child.kill(), child.wait()
 print(outcome(os.setpriority, os.PRIO_PGRP, 0, 19), outcome(open, "/proc/self/comm", "w"),

@@ -64,7 +64,6 @@ static bool should_fail(struct injector *injector, pid_t pid, int number)
 {
     char label[100], process[16];
     int index = MAX_PROCESSES - 1;
-    injector->execs += number == SCMP_SYS(execve);
     if (!injector->execs || number == SCMP_SYS(execve))
         return false;
     if (injector->execs == 1 || pid == injector->nsbox)
@@ -104,6 +103,7 @@ static void resume(struct injector *injector, pid_t pid, int status)
 {
     struct __ptrace_syscall_info call;
     int event = status >> 16;
+    injector->execs += event == PTRACE_EVENT_EXEC;
     if (event == PTRACE_EVENT_SECCOMP &&
         ptrace(PTRACE_GET_SYSCALL_INFO, pid, sizeof call, &call) > 0 &&
         should_fail(injector, pid, (int)call.seccomp.nr))
@@ -127,7 +127,7 @@ int main(int count, char **words)
 {
     static struct injector injector;
     const long options = PTRACE_O_TRACESECCOMP | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK |
-                         PTRACE_O_TRACECLONE | PTRACE_O_EXITKILL;
+                         PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC | PTRACE_O_EXITKILL;
     int go[2], result = 0;
     if (count < 5 || !(injector.log = fopen(words[1], "we")) || pipe(go) < 0)
         errx(BROKEN, "bad arguments");
