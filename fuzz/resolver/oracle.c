@@ -145,12 +145,12 @@ static void mark_hidden(const struct oracle *oracle, const struct line *line,
         above->marks[STRICT] |= MARK_REBUILT;
     }
     /* The directory of a hidden file may be rebuilt, and so may that of a symlink to it. */
-    if (!is_tmpfs && walk->end->type != NODE_DIRECTORY && is_there(walk->end)) {
+    bool hides_file = !is_tmpfs && walk->end->type != NODE_DIRECTORY && is_there(walk->end);
+    if (hides_file)
         walk->end->parent->marks[STRICT] |= MARK_REBUILT;
-        FOR_EACH (node, &walk->passed)
-            if ((*node)->type == NODE_SYMLINK)
-                (*node)->parent->marks[STRICT] |= MARK_REBUILT;
-    }
+    FOR_EACH (node, &walk->passed)
+        if ((*node)->type == NODE_SYMLINK && (hides_file || walk->has_obstacle || walk->blocked_at))
+            (*node)->parent->marks[STRICT] |= MARK_REBUILT;
     if (!is_sure && oracle->reading == LOOSE)
         return;
     if (is_there(walk->end))

@@ -53,6 +53,9 @@ static int check_other_forms(struct trial *trial, struct error *error)
             oracle_is_silent(*node) || modes_matter(*node))
             continue;
         unsigned opened = rights & ~launches[LESS_ONE_DENY].rights[i] & HOST_RIGHTS;
+        /* A rebuilt directory shows the same names, but the model does not call it readable. */
+        if ((*node)->type == NODE_DIRECTORY && oracle_may_rebuild(*node))
+            opened &= ~(unsigned)RIGHT_READ;
         if (opened)
             return fail(error, "the last deny rule lets %s be %s", (*node)->path,
                         right_name(opened));

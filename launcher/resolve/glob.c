@@ -171,9 +171,12 @@ static const char *after_first_name(const char *path)
 
 static bool matches_first_name(const char *pattern, const char *path, enum likeness likeness)
 {
-    char name[NAME_MAX + 1] = "";
+    char name[PATH_MAX]; /* FUSE, exFAT and NTFS allow names of more than NAME_MAX bytes. */
     size_t length = strcspn(path, "/");
-    return length <= NAME_MAX && pattern_resembles(pattern, memcpy(name, path, length), likeness);
+    if (length >= sizeof name)
+        return false;
+    *(char *)mempcpy(name, path, length) = '\0';
+    return pattern_resembles(pattern, name, likeness);
 }
 
 /* is_next[i] says that the names so far match all that comes before parts[i]. */
