@@ -12,10 +12,21 @@ static bool refuse_path(void *context, const char *path)
     return false;
 }
 
+static bool refuse_host(void *context, const char *host, unsigned port)
+{
+    (void)port;
+    return refuse_path(context, host);
+}
+
+static struct git_change change_of(const struct git_config *before, const struct git_config *after)
+{
+    return (struct git_change){before, after, .at_launch = before, .is_host_allowed = refuse_host,
+                               .is_work_tree_allowed = refuse_path};
+}
+
 static bool is_harmless(const struct git_config *before, const struct git_config *after)
 {
-    struct git_change change = {
-        .before = before, .after = after, .at_launch = before, .is_work_tree_allowed = refuse_path};
+    struct git_change change = change_of(before, after);
     struct text offender = {0};
     bool result = git_change_is_harmless(&change, &offender);
     text_free(&offender);
@@ -30,8 +41,9 @@ static void check_config(const char *text, size_t size)
     size_t from = 0, removed = 0;
     if (!git_config_parse(&config, text, size))
         size = config.settings.count ? config.settings.items[config.settings.count - 1].end : 0;
+    struct git_change change = change_of(NULL, &config);
     FOR_EACH (setting, &config.settings) {
-        if (git_setting_is_harmless(setting))
+        if (git_setting_is_harmless(setting) && !git_fetches_unasked(&change, setting))
             continue;
         text_add_bytes(&kept, text + from, setting->start - from);
         from = setting->end;

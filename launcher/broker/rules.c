@@ -425,13 +425,13 @@ struct verdict rules_check_arrival(struct server *server, const struct lookup *f
 
 /* ---- After a call ---- */
 
-/* The git guard watches whatever takes the place of these, so `rm -rf x && git clone URL x` can
- * work. */
-static bool is_gits_own(const char *path)
+/* The git guard watches whatever takes the place of these, so a removed clone can be made anew. */
+static bool is_gits_own(const struct access_rule *rule)
 {
-    const char *name = path_last_name(path);
+    const char *name = path_last_name(rule->path);
     return strcmp(name, ".git") == 0 ||
-           (strstr(path, "/.git/") && git_file_kind(name) != GIT_OTHER);
+           (strstr(rule->path, "/.git/") && git_file_kind(name) != GIT_OTHER) ||
+           (starts_with(rule->origin, GIT_TARGET_ORIGIN) && !path_is_protected(rule->path));
 }
 
 void rules_note_success(struct server *server, const struct call *call)
@@ -440,7 +440,7 @@ void rules_note_success(struct server *server, const struct call *call)
     const struct lookup *gone = call->kind == CALL_RENAME ? &call->source : &call->target;
     if (gone->use & USE_REMOVE && S_ISDIR(lookup_type(gone)))
         FOR_RULES_WITHIN (rule, plan, gone->path)
-            if (rule->denial == DENIAL_NESTED && is_gits_own(rule->path) &&
+            if (rule->denial == DENIAL_NESTED && is_gits_own(rule) &&
                 strcmp(rule->path, gone->path) != 0)
                 server->is_lapsed[rule - plan->rules.items] = true;
     if (!(call->target.use & USE_CREATE))

@@ -72,12 +72,18 @@ struct git_change {
     const struct git_config *at_launch;
     /* The template's settings pass in a repository that the run made. May be NULL. */
     const struct git_config *template;
+    bool is_work_trees; /* It is a config.worktree, so a remote may have an earlier URL. */
     /* The host is as the URL spells it, but an IPv6 address has no brackets. */
     bool (*is_host_allowed)(void *context, const char *host, unsigned port);
     /* For core.worktree, which every submodule has. A relative path starts in the git directory. */
     bool (*is_work_tree_allowed)(void *context, const char *path);
     void *context;
 };
+
+/* Returns the remote from which the setting has git fetch any missing object, or NULL. */
+const char *git_promisor_of(const struct git_setting *setting);
+/* Whether it would have even `git status` call a host that is not allowed. */
+bool git_fetches_unasked(const struct git_change *change, const struct git_setting *setting);
 
 /* If not, adds the offending setting's name, or another reason, to `offender`. */
 bool git_change_is_harmless(const struct git_change *change, struct text *offender);
@@ -137,6 +143,9 @@ bool git_may_be_hook(const struct dirent *entry);
 bool git_may_serve_hooks(const char *name); /* the same, for a name */
 /* Whether git opens files for writing in this subdirectory of a git directory. */
 bool git_writes_in(const char *name);
+
+/* This starts the origin of each access rule for a place that git's config leads to. */
+#define GIT_TARGET_ORIGIN "git's "
 
 /* Expands "~/" as git does. */
 const char *git_expand_path(struct arena *arena, const char *path);

@@ -116,7 +116,8 @@ static bool parse_url(const char *value, struct url *url)
 {
     *url = (struct url){.port = 22};
     size_t length = strspn(value, ALPHANUMERIC "+-.");
-    if (!is_operand(value) || starts_with(value + length, "::"))
+    /* From git 2.46, an empty URL clears those before it. */
+    if (!*value || !is_operand(value) || starts_with(value + length, "::"))
         return false;
     if (starts_with(value + length, "://")) {
         for (size_t i = 0; i < COUNT_OF(transports); i++)
@@ -361,15 +362,47 @@ static bool has_value(const struct git_config *config, const struct git_setting 
     return false;
 }
 
-static bool is_url_allowed(const struct git_change *change, const struct git_setting *setting)
+static bool has_allowed_host(const struct git_change *change, const struct git_setting *setting)
 {
     struct url url;
+    return parse_url(value_of(setting), &url) &&
+           (!*url.host || change->is_host_allowed(change->context, url.host, (unsigned)url.port));
+}
+
+static bool is_url_allowed(const struct git_change *change, const struct git_setting *setting)
+{
     if (git_config_has(change->at_launch, setting))
         return true;
     if (git_config_find(change->at_launch, setting->section, setting->subsection, "url"))
         return false;
-    return parse_url(value_of(setting), &url) &&
-           (!*url.host || change->is_host_allowed(change->context, url.host, (unsigned)url.port));
+    return has_allowed_host(change, setting);
+}
+
+const char *git_promisor_of(const struct git_setting *setting)
+{
+    if (is_named(setting, "extensions", "partialclone"))
+        return value_of(setting);
+    return is_named(setting, "remote", "promisor partialclonefilter") ? setting->subsection : NULL;
+}
+
+/* Git fetches from a remote's first URL, and takes the name of one that has none for a URL. */
+bool git_fetches_unasked(const struct git_change *change, const struct git_setting *setting)
+{
+    const char *name = git_promisor_of(setting);
+    if (!name || (change->at_launch && git_config_has(change->at_launch, setting)))
+        return false;
+    const struct git_config *const configs[] = {change->after, change->at_launch, NULL};
+    bool has_url = false;
+    for (const struct git_config *const *config = configs; *config; config++)
+        FOR_EACH (url, &(*config)->settings) {
+            if (!is_named(url, "remote", "url") || !url->subsection ||
+                strcmp(url->subsection, name) != 0)
+                continue;
+            if (!has_allowed_host(change, url))
+                return true;
+            has_url = true;
+        }
+    return !has_url || change->is_work_trees;
 }
 
 /* Whether a setting sends a fetch or a push to a new place that is not allowed. */
@@ -402,7 +435,8 @@ bool git_change_is_harmless(const struct git_change *change, struct text *offend
     }
     const struct git_setting *found = find_altered(change, before);
     FOR_EACH (setting, &change->after->settings)
-        if (!found && change->at_launch && redirects(change, before, setting))
+        if (!found && ((change->at_launch && redirects(change, before, setting)) ||
+                       git_fetches_unasked(change, setting)))
             found = setting;
     if (found)
         git_add_setting_name(offender, found);

@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 #include "launcher/git/internal.h"
+#include "netbridge/netbridge.h"
 
 #define SAMPLE_HOOK "pre-applypatch.sample"
 
@@ -138,6 +139,12 @@ static bool may_stay(struct repository *repository, const struct git_setting *se
            git_config_has(&template_of(repository)->config, setting);
 }
 
+static bool is_host_allowed(void *context, const char *host, unsigned port)
+{
+    const struct git_report *report = context;
+    return netbridge_allows_host(report->audit->plan->network, host, (uint16_t)port);
+}
+
 /* All else stays byte for byte, up to the last setting that git could read. */
 static void remove_settings(struct repository *repository, const struct git_entry *entry,
                             const struct text *text, const struct git_config *config,
@@ -145,10 +152,15 @@ static void remove_settings(struct repository *repository, const struct git_entr
 {
     struct git_report *report = &repository->report;
     struct text kept = {0}, name = {0};
+    struct git_change change = {.after = config,
+                                .is_work_trees = strcasecmp(entry->name, "config") != 0,
+                                .is_host_allowed = is_host_allowed,
+                                .context = report};
     size_t from = 0, end = 0;
     FOR_EACH (setting, &config->settings) {
         end = setting->end;
-        if (may_stay(repository, setting, is_trusted))
+        if (may_stay(repository, setting, is_trusted) &&
+            (is_trusted || !git_fetches_unasked(&change, setting)))
             continue;
         git_add_setting_name(&name, setting);
         git_report_add(report, name.bytes);

@@ -269,24 +269,28 @@ static const char *expand_path(struct resolver *resolver, const char *path)
 
 static const char *origin_of(struct resolver *resolver, const char *key, const struct node *source)
 {
-    return arena_printf(&resolver->plan->arena, "git's %s in %s", key,
+    return arena_printf(&resolver->plan->arena, GIT_TARGET_ORIGIN "%s in %s", key,
                         source ? source->path : "the environment");
 }
 
-/* The broker follows the config of a work tree that is moved, so its files need not stay. */
-static bool is_in_nested_work_tree(struct resolver *resolver, struct path_walk walk)
+/*
+ * The broker follows the config of a work tree that is moved or made anew, so its files need not
+ * stay. That does not hold if their `user`, a config or the place where git runs, lies elsewhere.
+ */
+static bool is_in_nested_work_tree(struct resolver *resolver, struct path_walk walk,
+                                   const struct node *user)
 {
-    if (!resolver->plan->broker.is_used || walk.traversed)
+    if (!resolver->plan->broker.is_used || walk.traversed || !user)
         return false;
     for (struct node *node = walk.end->parent; node && !is_top(resolver, node); node = node->parent)
         if (writable_tree_of(node) && tree_may_have(&resolver->tree, node, ".git"))
-            return true;
+            return path_is_within(user->path, node->path);
     return false;
 }
 
 /* Protects where `found` leads, unless `unprotect` has `name` or the path. */
 static void protect_target(struct resolver *resolver, struct path_walk found, const char *name,
-                           const char *key, const struct node *source)
+                           const char *key, const struct node *source, const struct node *user)
 {
     const struct node *entry = found.end;
     if (entry->parent && is_exempt(resolver, entry->parent, entry->name, name))
@@ -295,7 +299,8 @@ static void protect_target(struct resolver *resolver, struct path_walk found, co
     const char *origin = origin_of(resolver, key, source);
     check_reach(resolver, walk, source, strstr(entry->path, "/.husky") ? "husky" : "hook", origin);
     deny_writing(resolver, walk,
-                 is_in_nested_work_tree(resolver, walk) ? DENIAL_NESTED : DENIAL_PROTECTED, origin);
+                 is_in_nested_work_tree(resolver, walk, user) ? DENIAL_NESTED : DENIAL_PROTECTED,
+                 origin);
 }
 
 static void add_reference(struct reading *reading, enum git_reference_kind kind, const char *value)
@@ -318,7 +323,8 @@ static void include(struct reading *reading, struct node *directory, const char 
         return;
     struct path_walk found = walk_on(&resolver->tree, walk_at(directory), path);
     if (!reading->is_exempt)
-        protect_target(resolver, found, reading->name, "include", reading->source);
+        protect_target(resolver, found, reading->name, "include", reading->source,
+                       starts_with(reading->name, ".git/") ? reading->source : NULL);
     /* Git skips an include only on ENOENT or ENOTDIR, so a socket placeholder would stop it. */
     walk_follow(&resolver->tree, found).end->needs_symlink = true;
     read_config_file(reading, found, depth + 1);
@@ -373,10 +379,10 @@ static void protect_hooks(struct resolver *resolver, struct node *base, const ch
 {
     struct path_walk found = walk_on(&resolver->tree, walk_at(base), path);
     struct node *parent = found.end->parent;
-    protect_target(resolver, found, ".git/hooks", "core.hooksPath", source);
+    protect_target(resolver, found, ".git/hooks", "core.hooksPath", source, base);
     protect_symlinked_hooks(resolver, found);
     if (strcmp(found.end->name, "_") == 0 && parent != base)
-        protect_target(resolver, walk_at(parent), ".git/hooks", "core.hooksPath", source);
+        protect_target(resolver, walk_at(parent), ".git/hooks", "core.hooksPath", source, base);
 }
 
 static const char separators[] = " \t;&|";
@@ -410,7 +416,7 @@ static void protect_command(struct resolver *resolver, struct node *base, const 
         if (path && ((is_first && strchr(path, '/')) ||
                      node_is(walk_path(tree, base, path).end, FILE_REGULAR)))
             protect_target(resolver, walk_on(tree, walk_at(base), path), ".git/hooks",
-                           "core.fsmonitor", source);
+                           "core.fsmonitor", source, base);
         is_first = false;
     }
 }
@@ -431,7 +437,7 @@ static void protect_references(struct resolver *resolver, const git_references *
             protect_command(resolver, start, reference->value, reference->source);
         else if (reference->kind == GIT_TEMPLATE && !only_hooks)
             protect_target(resolver, walk_on(tree, walk_at(start), path), ".git/hooks",
-                           "init.templateDir", reference->source);
+                           "init.templateDir", reference->source, NULL);
     }
 }
 

@@ -307,6 +307,36 @@ def test_what_one_run_made_the_next_can_remove_or_move(world, make, end):
     assert inside(world, end) == ""
 
 
+def test_a_removed_clone_with_husky_can_be_made_anew(world):
+    host(world, f"repo .; {HUSKY}; git clone -q . x; git -C x config core.hooksPath .husky/_")
+    assert inside(world, "rm -rf x; git clone -q . x; git -C x diff --exit-code") == ""
+
+
+@pytest.mark.parametrize("away", ["rm -rf x", "mv x y"])
+def test_hooks_that_others_use_cannot_be_made_anew(world, away):
+    host(world, "repo .; repo x; mkdir x/h; git config --global core.hooksPath $PWD/x/h")
+    plant = "mkdir -p x/h; hook x/h/post-commit"
+    assert "Read-only" in attempt(world, f"{away} || :; {plant}") and not runs(world, COMMIT)
+    host(world, plant)
+    assert runs(world, COMMIT)
+
+
+def test_a_partial_clone(world):
+    host(world, "repo .; git config uploadpack.allowFilter true")
+    assert inside(world, "git clone -q --filter=blob:none file://$PWD x") == ""
+    host(world, "git -C x remote set-url origin host.test:r")
+    assert "unasked" in inside(world, "git -C x config user.name me; cp -a x y")
+    assert host(world, "git -C y config user.name") == "me\n"
+
+
+def test_a_pointer_from_an_earlier_run_is_followed_when_moved(world):
+    host(world, f"repo .; {HUSKY}")
+    assert inside(world, f"""mkdir -p d/e; cd d/e; {HOOKS}; git init -q ..
+        echo gitdir: ../../.git > x/.git""") == ""
+    notice = attempt(world, "mv d/e e", "--mandatory-deny-search-depth=5")
+    assert "refused" in notice and not world.path("e").exists()
+
+
 def test_the_next_run_can_move_a_work_tree(world):
     host(world, f"repo .; {HUSKY}")
     assert inside(world, "git worktree add -q x") == ""

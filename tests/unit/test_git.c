@@ -271,6 +271,13 @@ static void changes_to_a_new_repository(void **state)
     expect_change(NULL, "", "[remote \"origin\"]url=ext::x", "remote.origin.url");
     expect_change(NULL, "", "[alias]co=!x", "alias.co");
     expect_change(NULL, "", HOOKS, "core.hookspath");
+    expect_change(NULL, "", "[remote \"o\"]url=good:r\npromisor", "");
+    expect_change(NULL, ORIGIN, ORIGIN "promisor", "remote.origin.promisor");
+    expect_change(NULL, "", ORIGIN "url=good:r\npromisor", "remote.origin.promisor");
+    expect_change(NULL, "", "[remote \"other:r\"]promisor", "remote.other:r.promisor");
+    expect_change(NULL, "", ORIGIN "[extensions]partialClone=origin", "extensions.partialclone");
+    expect_change(ORIGIN, ORIGIN, ORIGIN "promisor", "remote.origin.promisor");
+    expect_change(ORIGIN "promisor", ORIGIN "promisor", ORIGIN "promisor\n[user]name=me", "");
 }
 
 static void names(void **state)

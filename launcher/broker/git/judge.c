@@ -126,6 +126,8 @@ static bool explain_setting(const struct git_config *after, const char *offender
         git_add_setting_name(&name, setting);
         if (strcmp(name.bytes, offender) == 0 && !git_setting_is_harmless(setting))
             why = "is not among the harmless settings";
+        else if (strcmp(name.bytes, offender) == 0 && git_promisor_of(setting))
+            why = "would have git fetch, unasked, from a host that is not allowed";
         else if (strcmp(name.bytes, offender) == 0 && strcmp(setting->key, "url") == 0)
             why = "would change where git fetches or pushes, or names a host that is not allowed";
         text_free(&name);
@@ -144,6 +146,7 @@ static bool judge_change(struct judged *judged, const struct git_config *before,
         .after = &after,
         .at_launch = judged->repository->is_new ? NULL : &judged->repository->at_launch,
         .template = &template_of(judged->server)->config,
+        .is_work_trees = strcmp(name_of(judged->file->path).folded, "config") != 0,
         .is_host_allowed = is_host_allowed,
         .is_work_tree_allowed = is_work_tree_allowed,
         .context = judged,
@@ -209,7 +212,7 @@ void keep_harmless_settings(const struct text *content, struct text *kept)
         return;
     }
     FOR_EACH (setting, &config.settings) {
-        if (git_setting_is_harmless(setting) ||
+        if ((git_setting_is_harmless(setting) && !git_promisor_of(setting)) ||
             setting == git_config_find(&config, "core", NULL, "worktree"))
             continue;
         text_add_bytes(kept, content->bytes + from, setting->start - from);
