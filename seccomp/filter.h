@@ -29,7 +29,7 @@ enum trap {
     TRAP_ATTRIBUTES = 1 << 2, /* These change a file's mode, owner, times or attributes by path. */
     TRAP_BIND = 1 << 3,
     TRAP_OPENAT2 = 1 << 4,     /* Its flags are in memory. With TRAP_WRITES alone it gets ENOSYS. */
-    TRAP_LANDLOCK = 1 << 5,    /* These get ENOSYS, since the broker would bypass a new domain. */
+    TRAP_LANDLOCK = 1 << 5,    /* These get ENOSYS: the broker or they would bypass Landlock. */
     TRAP_UNIX_SOCKET = 1 << 6, /* This is socket(2) for AF_UNIX. */
     TRAP_UNIX_CONNECT =
         1 << 7, /* This is connect(2), unless the address has the length of an IP one. */

@@ -53,6 +53,12 @@ static const struct rule landlock_rules[] = {
     {"socketcall", TRAP(TRAP_SOCKETS), ALWAYS},
 };
 
+/* These make a name with no check by Landlock. */
+static const struct rule subvolume_rules[] = {
+    {"ioctl", TRAP(TRAP_LANDLOCK), IF_REQUEST(0x94, 14)}, /* BTRFS_IOC_SUBVOL_CREATE */
+    {"ioctl", TRAP(TRAP_LANDLOCK), IF_REQUEST(0x94, 24)}, /* BTRFS_IOC_SUBVOL_CREATE_V2 */
+};
+
 struct builder {
     struct rule rules[MAX_RULES];
     size_t count;
@@ -151,6 +157,8 @@ void compile_traps(struct program *program, bool is_for_landlock, const struct t
         builder.rules[builder.count++] = common_rules[i];
     for (size_t i = 0; is_for_landlock && i < COUNT_OF(landlock_rules); i++)
         builder.rules[builder.count++] = landlock_rules[i];
+    for (size_t i = 0; !is_for_landlock && i < COUNT_OF(subvolume_rules); i++)
+        builder.rules[builder.count++] = subvolume_rules[i];
     for (size_t i = 0; i < file_call_count; i++)
         add_call(&builder, &file_calls[i]);
     compile(program, &(struct table){builder.rules, builder.count, .otherwise = ALLOW}, target);

@@ -128,7 +128,8 @@ def test_a_btrfs_snapshot_shows_no_hidden_file(world):
              btrfs -q subvolume delete old || cat old/file'
         nsbox --allow-write=. --deny-read=secret --deny-write=old/file -- sh -c "$try
             cp --reflink=always file twin && cat twin
-            btrfs -q subvolume create new && rmdir new && echo made"
+            btrfs -q subvolume create .vscode && echo reserved"
+        nsbox --allow-write=. --broker=no -c "btrfs -q subvolume create a && rmdir a && echo made"
         echo outside
         sh -c "$try"
     """)

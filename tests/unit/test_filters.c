@@ -194,6 +194,8 @@ static uint32_t trap_of(const struct abi *abi, const struct seccomp_data *call)
                                                 : TRAP_READS;
     if (call->nr == LANDLOCK_CREATE || call->nr == LANDLOCK_RESTRICT)
         return TRAP_LANDLOCK;
+    if (call->nr == abi->ioctl && _IOC_TYPE(call->args[1]) == 0x94)
+        return is_among(_IOC_NR(call->args[1]), (const int[]){14, 24, 0}) ? TRAP_LANDLOCK : 0;
     if (call->nr == abi->unshare || call->nr == abi->clone)
         return call->args[0] & CLONE_NEWUSER ? TRAP_USER_NAMESPACE : 0;
     if (call->nr == abi->socket || call->nr == abi->connect ||
