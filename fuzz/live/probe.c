@@ -172,11 +172,7 @@ static int try_creating(struct probe *probe, const struct mock_node *node)
     struct attempt attempt = needing(probe, "openat", node, RIGHT_CREATE);
     if (has(probe, node->parent, RIGHT_PRIVATE))
         attempt.mounts_allow = attempt.should_work = true;
-    /* The broker keeps a file in place if the path of a rule continues beneath it. */
-    bool could_not_undo = attempt.should_work && probe->plan->broker.is_used &&
-                          plan_first_rule_within(probe->plan, node->path);
-    int made =
-        could_not_undo ? 0 : oracle(probe, attempt, try_open(node->path, O_WRONLY | O_CREAT));
+    int made = oracle(probe, attempt, try_open(node->path, O_WRONLY | O_CREAT));
     if (made < 0 || (made && undo(probe, node->path, unlink(node->path)) < 0))
         return -1;
     attempt.call = "mkdirat";
