@@ -234,16 +234,21 @@ static const char *protected_part(const struct plan *plan, const struct refusal 
  * A commit stops at the first write that fails, but needs objects and refs too. So a write in a git
  * directory, or in a linked worktree's part of one, leads to the whole. Its hooks stay protected.
  */
-static void widen_to_git_directory(char *target)
+static void widen_to_git_directory(const struct plan *plan, char *target)
 {
-    char head[LONG_PATH + 16];
+    char path[LONG_PATH + 16];
     char *end = strstr(target, "/worktrees/");
     for (char *at = target; (at = strstr(at, "/.git/")); at++)
         end = at + strlen("/.git");
     if (!end)
         return;
-    (void)snprintf(head, sizeof head, "%.*s/objects/info", (int)(end - target), target);
-    if (access(head, F_OK) == 0)
+    int length = (int)(end - target);
+    (void)snprintf(path, sizeof path, "%.*s/objects/info", length, target);
+    if (access(path, F_OK) < 0)
+        return;
+    path[length] = '\0';
+    const struct access_rule *rule = plan_rule(plan, path);
+    if (rule->access == ACCESS_READ_ONLY && !rule->denial) /* allow_write also shows a path. */
         *end = '\0';
 }
 
@@ -325,7 +330,7 @@ void suggest_for_write(struct suggestions *suggestions, const struct plan *plan,
     } else if (strcmp(target, "/tmp") == 0 || strcmp(target, "/var/tmp") == 0) {
         suggest_tmpfs(suggestions, plan, target);
     } else {
-        widen_to_git_directory(target);
+        widen_to_git_directory(plan, target);
         suggest_writable(suggestions, refusal, target);
     }
 }

@@ -112,7 +112,6 @@ def test_a_protected_name_is_only_a_comment(world):
     world.sh(script, "--allow-write=.", world.policy(advice.accepted())).ok()
 
 
-@with_namespaces
 def test_the_temporary_directory(world):
     script = "mktemp -p /tmp"
     advice = advice_for(world, script, "--allow-write=.")
@@ -150,7 +149,7 @@ def test_a_place_that_holds_programs_is_only_a_comment(world, script, place):
 
 
 def test_one_round_for_a_commit_in_a_linked_worktree(world):
-    world.host("git init -q && git commit -q --allow-empty -m 1 && git worktree add -q ../tree").ok()
+    world.host("git init -q && git commit --allow-empty -qm 1 && git worktree add -q ../tree").ok()
     tree = world.top / "tree"
     script = "echo > new && git add new && git commit -qm 2"
     advice = advice_for(world, script, "--allow-write=.", cwd=tree)
@@ -158,3 +157,11 @@ def test_one_round_for_a_commit_in_a_linked_worktree(world):
     flags = "--allow-write=.", world.policy(advice.text)
     world.sh(script, *flags, cwd=tree).ok()
     assert world.sh(f"echo > {world.project}/.git/hooks/post-commit", *flags, cwd=tree).code
+
+
+def test_a_hidden_git_directory_is_not_offered_for_a_part_that_shows(world):
+    world.host("git init -q ../outside/repository").ok()
+    refs = world.outside / "repository/.git/refs"
+    flags = "--deny-read=../outside", f"--allow-read={refs}"
+    advice = advice_for(world, f"touch {refs}/new", *flags)
+    assert advice.lines == [f"allow_write = {refs}"]
