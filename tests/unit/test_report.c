@@ -37,7 +37,7 @@ static void control_lines_split_at_every_offset(void **state)
     text_printf(&stream, "allow e.test%c.f\nallow unfinished.test", '\0');
     for (size_t cut = 0; cut <= stream.length; cut++) {
         struct text log = {0};
-        struct control_parser parser = {log_rule, log_complaint, .context = &log};
+        struct control_parser parser = {log_rule, .on_error = log_complaint, .context = &log};
         control_parse(&parser, stream.bytes, cut);
         control_parse(&parser, stream.bytes + cut, stream.length - cut);
         assert_string_equal(log.bytes, "once+a.test:0 -b.test:22 4 5 6 +c.test:0 8 9 ");
