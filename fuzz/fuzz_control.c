@@ -59,7 +59,7 @@ static void expect_line(struct text *log, const char *line, size_t length)
 static void check_cut(const char *bytes, size_t size, size_t cut, const struct text *expected)
 {
     struct text log = {0};
-    struct control_parser parser = {log_rule, log_complaint, .context = &log};
+    struct control_parser parser = {log_rule, .on_error = log_complaint, .context = &log};
     text_add(&log, "");
     control_parse(&parser, bytes, cut);
     control_parse(&parser, bytes + cut, size - cut);
