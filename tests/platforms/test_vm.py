@@ -150,11 +150,24 @@ def fat(vm):
 
 
 def test_a_file_system_that_holds_no_placeholder(vm, fat):
-    vm.run("cd /work/fat; nsbox --allow-write . touch ran").refused("/work/fat/", "unprotect")
+    vm.run("cd /work/fat; nsbox --broker no --allow-write . touch ran").refused(
+        "/work/fat/", "unprotect")
     assert vm.output("ls -A /work/fat") == ""
     assert vm.output("""
-        cd /work/fat; nsbox --allow-write . --unprotect /work/fat touch ran; ls -A
+        cd /work/fat; nsbox --broker no --allow-write . --unprotect /work/fat touch ran; ls -A
     """) == "ran\n"
+
+
+def test_no_spelling_on_fat_gets_past_the_broker(vm, fat):
+    assert vm.output("""
+        mkdir -p /work/fat/project/sub; cd /work/fat/project; trap 'rm -r ../project' EXIT
+        for name in .env .env.swp open; do echo $name >$name; done
+        nsbox --allow-write . --deny-write '*.sql' --deny-write absent --deny-read .env -c '
+            for name in .BASHRC .bashrc. BASHRC~1 new.SQL new.sql. ABSENT ABSENT.TMP Free; do
+                touch $name && echo $name
+            done
+            cat .ENV ENV~1 .ENV.SWP .env.swp. OPEN' 2>/dev/null || true
+    """).split() == ["Free", "open"]
 
 
 def test_allowing_writes_on_a_read_only_file_system(vm):

@@ -262,10 +262,10 @@ def test_letter_case_makes_no_other_name(world, mount):
 
 @pytest.mark.parametrize("kind", ["folding", "stable"])
 def test_letter_case_makes_no_other_name_where_a_server_ignores_it(world, kind):
-    script = "mkfifo mnt/Free; ! mkfifo mnt/.BASHRC; ! mkfifo mnt/new.SQL"
+    script = "cd mnt; mkfifo Free; ! mkfifo .BASHRC new.SQL new.sql. .MCP.JSON.TMP"
     result = world.sh(script, "--allow-write=mnt", "--deny-write=mnt/*.sql",
                       **fuse(world, kind, "mnt"))
-    assert result.code == 0 and result.err.count("Read-only file system") == 2, result
+    assert result.code == 0 and result.err.count("Read-only file system") == 4, result
 
 
 # The choice.
