@@ -182,22 +182,34 @@ static uint32_t trap_of_socket_call(const struct abi *abi, const struct seccomp_
     return first == SYS_BIND ? TRAP_BIND : 0;
 }
 
+static uint32_t trap_of_request(const struct abi *abi, const struct seccomp_data *call)
+{
+    if (call->nr != abi->ioctl)
+        return call->args[0] & CLONE_NEWUSER ? TRAP_USER_NAMESPACE : 0;
+    bool makes_subvolume = _IOC_TYPE(call->args[1]) == 0x94 &&
+                           is_among(_IOC_NR(call->args[1]), (const int[]){14, 24, 0});
+    return makes_subvolume ? TRAP_LANDLOCK : 0;
+}
+
+static uint32_t trap_of_open(const struct abi *abi, const struct seccomp_data *call)
+{
+    const uint32_t o_directory = abi->arch == AUDIT_ARCH_AARCH64 ? 040000 : 0200000;
+    uint64_t flags = call->args[call->nr == abi->open ? 1 : 2];
+    if (flags & OPEN_WRITE_FLAGS)
+        return TRAP_WRITES;
+    return flags & (O_PATH | o_directory) ? 0 : TRAP_READS;
+}
+
 /* Returns the `enum trap` that the loader later turns into an action, or 0. */
 static uint32_t trap_of(const struct abi *abi, const struct seccomp_data *call)
 {
     enum { LANDLOCK_CREATE = 444, LANDLOCK_RESTRICT = 446, I386_BIND = 361 };
-    const uint32_t o_directory = abi->arch == AUDIT_ARCH_AARCH64 ? 040000 : 0200000;
-    uint64_t flags = call->args[call->nr == abi->open ? 1 : 2];
     if (call->nr == abi->open || call->nr == abi->openat)
-        return flags & OPEN_WRITE_FLAGS         ? TRAP_WRITES
-               : flags & (O_PATH | o_directory) ? 0
-                                                : TRAP_READS;
+        return trap_of_open(abi, call);
     if (call->nr == LANDLOCK_CREATE || call->nr == LANDLOCK_RESTRICT)
         return TRAP_LANDLOCK;
-    if (call->nr == abi->ioctl && _IOC_TYPE(call->args[1]) == 0x94)
-        return is_among(_IOC_NR(call->args[1]), (const int[]){14, 24, 0}) ? TRAP_LANDLOCK : 0;
-    if (call->nr == abi->unshare || call->nr == abi->clone)
-        return call->args[0] & CLONE_NEWUSER ? TRAP_USER_NAMESPACE : 0;
+    if (call->nr == abi->ioctl || call->nr == abi->unshare || call->nr == abi->clone)
+        return trap_of_request(abi, call);
     if (call->nr == abi->socket || call->nr == abi->connect ||
         (abi->arch == AUDIT_ARCH_I386 && call->nr == SOCKETCALL))
         return trap_of_socket_call(abi, call);
