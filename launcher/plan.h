@@ -153,6 +153,7 @@ struct home_plan {
 
 struct plan {
     enum back_end back_end;
+    bool may_write_proc; /* A process may change its own settings in /proc, such as its name. */
     ARRAY(struct access_rule) rules; /* They are in path_compare order, so the first is "/". */
     string_array pinned_paths;       /* See plan_is_pinned. They are in the same order. */
     ARRAY(struct mount_op) mounts;
@@ -175,7 +176,6 @@ struct plan {
     /* BACK_END_LANDLOCK has these in place of mounts. */
     ARRAY(struct landlock_rule) landlock_rules;
     const char *scratch; /* This directory is created for the run, and removed afterwards. */
-    bool may_write_proc; /* A process may change its own settings there, such as its name. */
 
     const struct network_plan *network;
     enum socket_rule sockets;

@@ -81,9 +81,8 @@ static const struct family *family_of(const struct call *call)
 
 static int remove_object(const struct ipc_object *object)
 {
-    const struct family *family = object->family;
-    return (int)syscall(family->control, object->id, family->command == 1 ? IPC_RMID : 0,
-                        family->command == 2 ? IPC_RMID : 0, 0);
+    _Static_assert(IPC_RMID == 0, "so it does not matter which argument is the command");
+    return (int)syscall(object->family->control, object->id, 0, 0, 0);
 }
 
 static struct outcome get_object(struct call *call)
