@@ -11,9 +11,23 @@
 
 #include "netbridge/tls/tls.h"
 
-/* Web frameworks take the method or the path from these fields. */
-static const char *const overrides[] = {"x-http-method-override", "x-http-method",
-                                        "x-method-override", "x-original-url", "x-rewrite-url"};
+/* Web frameworks and reverse proxies take the method, the path or the host from these fields. */
+static const struct {
+    const char *name;
+    enum request_flags flag;
+} overrides[] = {
+    {"x-http-method-override", REQUEST_HAS_OVERRIDE},
+    {"x-http-method", REQUEST_HAS_OVERRIDE},
+    {"x-method-override", REQUEST_HAS_OVERRIDE},
+    {"x-original-url", REQUEST_HAS_OVERRIDE},
+    {"x-rewrite-url", REQUEST_HAS_OVERRIDE},
+    {"forwarded", REQUEST_NAMES_HOST},
+    {"x-forwarded-host", REQUEST_NAMES_HOST},
+    {"x-forwarded-server", REQUEST_NAMES_HOST},
+    {"x-host", REQUEST_NAMES_HOST},
+    {"x-http-host-override", REQUEST_NAMES_HOST},
+    {"x-original-host", REQUEST_NAMES_HOST},
+};
 
 bool host_pattern_matches(const struct host_pattern *pattern, const struct host *host,
                           uint16_t port)
@@ -50,15 +64,15 @@ bool is_inspected(const struct inspection *rules, const struct host *host, uint1
 }
 
 /* CGI turns "-" in a field's name into "_" (RFC 3875, section 4.1.18), and PHP turns "." too. */
-static bool is_override(struct span name)
+static int override_flag(struct span name)
 {
     char usual[32] = "";
     for (size_t i = 0; i < name.length && name.length < sizeof usual; i++)
         usual[i] = (char)(isalnum((uint8_t)name.bytes[i]) ? name.bytes[i] : '-');
     for (size_t i = 0; i < COUNT_OF(overrides); i++)
-        if (strcasecmp(usual, overrides[i]) == 0)
-            return true;
-    return false;
+        if (strcasecmp(usual, overrides[i].name) == 0)
+            return (int)overrides[i].flag;
+    return 0;
 }
 
 void request_summarize(struct request_summary *summary, const struct http_request *request)
@@ -76,8 +90,7 @@ void request_summarize(struct request_summary *summary, const struct http_reques
     summary->flags |= request->head.body.state == BODY_COMPLETE ? 0 : REQUEST_HAS_BODY;
     struct http_field field;
     for (struct span rest = request->head.fields; http_take_field(&rest, &field);)
-        if (is_override(field.name))
-            summary->flags |= REQUEST_HAS_OVERRIDE;
+        summary->flags |= override_flag(field.name);
 }
 
 bool request_restrict(struct http_request *request)
@@ -225,6 +238,9 @@ static const char *decode_path(struct text *path, const struct request_summary *
 struct request_decision request_decide(const struct inspection *rules, const struct host *host,
                                        uint16_t port, const struct request_summary *summary)
 {
+    if (summary->flags & REQUEST_NAMES_HOST)
+        return (struct request_decision){REQUEST_DENIED, NULL,
+                                         "a field such as X-Forwarded-Host overrides the host"};
     if (!has_request_rules(rules, host, port))
         return (struct request_decision){REQUEST_ALLOWED, NULL, NULL};
     struct text path = {0};

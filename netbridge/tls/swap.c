@@ -4,9 +4,10 @@
  * The command chooses the request, and so it can often choose what the server echoes. These rules
  * keep that from revealing a secret:
  *
- *   - No request can ask for an echo that is compressed or cut into ranges.
- *   - No secret is put after "%" or "\", where a server would decode its first bytes. For longer
- *     escapes, such as "\u00", the scrubber also knows a secret without those bytes.
+ *   - No request can ask for an echo that is compressed or cut into ranges. That holds without a
+ *     placeholder too, since the server may have stored what an earlier request sent.
+ *   - No secret is put inside an escape, such as "\u00", where a server would decode its first
+ *     bytes. For "=", which cannot be refused, the scrubber knows a secret without those bytes.
  *   - Matches may overlap, or text that the command knows could hide the start of a secret.
  *   - What the scrubber holds back never depends on the secret. If it held only true prefixes, the
  *     length of each piece of output would tell whether a guess at the next byte was right.
@@ -14,6 +15,7 @@
  *     its needle, which a long download would reveal. So a keyed hash is taken at each byte.
  */
 #include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/param.h>
@@ -111,16 +113,56 @@ static void add_spelling(struct scrubber *scrubber, struct span secret, struct s
         scrubber->has_punctuation |= !is_usual_in_tokens(secret.bytes[i]);
 }
 
-/* Returns the base64 digits that depend on the string alone, if it starts `offset` bytes in. */
-static struct span base64_inside(struct text *digits, const char *string, int offset)
+/* Encodes the string as if it started `offset` bytes in. The bits next to it are zero. */
+static void add_shifted_base64(struct text *digits, const char *string, size_t offset)
 {
     struct text shifted = {0};
-    text_printf(&shifted, "%*s%s", offset, "", string);
-    text_cut(digits, 0);
+    text_add_bytes(&shifted, "\0\0", offset);
+    text_add(&shifted, string);
     text_add_base64(digits, span_of_text(&shifted));
-    size_t first = ((size_t)offset * 8 + 5) / 6, end = shifted.length * 8 / 6;
     text_free(&shifted);
-    return (struct span){digits->bytes + first, end - first};
+}
+
+static void set_bits(char *digit, unsigned mask, unsigned bits)
+{
+    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    *digit = digits[((unsigned)(strchr(digits, *digit) - digits) & ~mask) | bits];
+}
+
+/*
+ * The digit at either end may share its bits with a neighbour of the secret. Each digit that this
+ * can give makes a spelling with those inside, and the matches for the two ends overlap.
+ */
+static void add_base64(struct scrubber *scrubber, const struct secret *secret, size_t offset)
+{
+    enum { DIGIT_BITS = 6 };
+    const unsigned all = (1U << DIGIT_BITS) - 1;
+    struct text value = {0}, placeholder = {0};
+    add_shifted_base64(&value, secret->value, offset);
+    add_shifted_base64(&placeholder, secret->placeholder, offset);
+    size_t first_bit = offset * 8, end_bit = first_bit + strlen(secret->value) * 8;
+    size_t first = (first_bit + DIGIT_BITS - 1) / DIGIT_BITS, end = end_bit / DIGIT_BITS;
+    const struct {
+        size_t start, end, digit;
+        unsigned foreign; /* the bits of that digit that are a neighbour's */
+    } forms[] = {
+        {first, end, first, 0},
+        {first - 1, end, first - 1, all & ~(all >> first_bit % DIGIT_BITS)},
+        {first, end + 1, end, end_bit % DIGIT_BITS ? all >> end_bit % DIGIT_BITS : 0},
+    };
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        size_t start = forms[i].start, length = forms[i].end - start;
+        for (unsigned bits = 0; bits <= forms[i].foreign && (forms[i].foreign || !i); bits++) {
+            if (bits & ~forms[i].foreign)
+                continue;
+            set_bits(value.bytes + forms[i].digit, forms[i].foreign, bits);
+            set_bits(placeholder.bytes + forms[i].digit, forms[i].foreign, bits);
+            add_spelling(scrubber, (struct span){value.bytes + start, length},
+                         (struct span){placeholder.bytes + start, length});
+        }
+    }
+    text_free(&value);
+    text_free(&placeholder);
 }
 
 /* However a server escapes the punctuation, in HTML for one, it leaves what lies between. */
@@ -139,7 +181,7 @@ static void add_parts(struct scrubber *scrubber, const struct secret *secret)
 
 void scrubber_add(struct scrubber *scrubber, const struct secret *secret)
 {
-    struct text value = {0}, placeholder = {0};
+    struct text value = {0};
     size_t length = strlen(secret->value);
     for (size_t i = 0; i < COUNT_OF(encodings); i++) {
         text_cut(&value, 0);
@@ -149,12 +191,10 @@ void scrubber_add(struct scrubber *scrubber, const struct secret *secret)
     if (length >= MAX_ESCAPE + MIN_PART)
         add_spelling(scrubber, span_of(secret->value + MAX_ESCAPE),
                      span_of(secret->placeholder + MAX_ESCAPE));
-    for (int offset = 0; offset < 3 && length >= MIN_BASE64_SECRET; offset++)
-        add_spelling(scrubber, base64_inside(&value, secret->value, offset),
-                     base64_inside(&placeholder, secret->placeholder, offset));
+    for (size_t offset = 0; offset < 3 && length >= MIN_BASE64_SECRET; offset++)
+        add_base64(scrubber, secret, offset);
     add_parts(scrubber, secret);
     text_free(&value);
-    text_free(&placeholder);
 }
 
 void scrubber_free(struct scrubber *scrubber)
@@ -284,33 +324,49 @@ void scrub(struct scrubber *scrubber, struct span bytes, bool is_last, struct te
 
 /* ---- The request ---- */
 
-static bool ends_inside_escape(const struct text *text)
+/*
+ * Returns the length of the next character, which may be written as %XX. An escape starts with "%",
+ * "\" or the "#" of "&#", and may go on for as long as strtol(3) could take it for a number.
+ */
+static size_t follow_escape(struct span rest, bool *is_in_escape)
 {
-    const char *end = text->bytes + text->length;
-    return (text->length >= 1 && (end[-1] == '%' || end[-1] == '\\')) ||
-           (text->length >= 2 && end[-2] == '%');
+    char byte = *rest.bytes;
+    bool is_encoded = byte == '%' && rest.length >= 3 && isxdigit((uint8_t)rest.bytes[1]) &&
+                      isxdigit((uint8_t)rest.bytes[2]);
+    if (is_encoded)
+        byte = (char)strtol((char[]){rest.bytes[1], rest.bytes[2], '\0'}, NULL, 16);
+    bool goes_on = isalnum((uint8_t)byte) || strchr("{+- ", byte);
+    *is_in_escape = (byte && strchr("%\\#", byte)) || (*is_in_escape && goes_on);
+    return is_encoded ? 3 : 1;
 }
 
-/* Appends the input with secrets for their placeholders. Returns whether there were any. */
+static const struct secret *secret_at(struct span rest, const secret_array *secrets)
+{
+    FOR_EACH (secret, secrets) {
+        size_t length = *rest.bytes == *secret->placeholder ? strlen(secret->placeholder) : 0;
+        if (length && length <= rest.length && memcmp(rest.bytes, secret->placeholder, length) == 0)
+            return secret;
+    }
+    return NULL;
+}
+
+/*
+ * Appends the input with secrets for their placeholders. Returns whether there were any. Only the
+ * input decides that, or the fate of one placeholder would tell how the secret before it ends.
+ */
 static bool swap(struct text *out, struct span input, const secret_array *secrets,
                  const struct encoding *encoding)
 {
-    bool has_swapped = false;
+    bool has_swapped = false, is_in_escape = false;
     text_add(out, "");
-    for (size_t at = 0; at < input.length;) {
-        const struct secret *found = NULL;
-        FOR_EACH (secret, secrets) {
-            size_t length =
-                input.bytes[at] == *secret->placeholder ? strlen(secret->placeholder) : 0;
-            if (length && length <= input.length - at && !ends_inside_escape(out) &&
-                memcmp(input.bytes + at, secret->placeholder, length) == 0)
-                found = secret;
-        }
+    while (input.length) {
+        const struct secret *found = is_in_escape ? NULL : secret_at(input, secrets);
+        size_t length = found ? strlen(found->placeholder) : follow_escape(input, &is_in_escape);
         if (found)
             add_encoded(out, found->value, encoding);
         else
-            text_add_bytes(out, input.bytes + at, 1);
-        at += found ? strlen(found->placeholder) : 1;
+            text_add_bytes(out, input.bytes, length);
+        input = (struct span){input.bytes + length, input.length - length};
         has_swapped |= found != NULL;
     }
     return has_swapped;

@@ -56,6 +56,7 @@ enum request_flags {
     REQUEST_HAS_OVERRIDE = 1 << 2, /* A field overrides its method or its path. */
     REQUEST_IS_TOO_LONG = 1 << 3,
     REQUEST_HAS_BODY = 1 << 4,
+    REQUEST_NAMES_HOST = 1 << 5, /* A field other than Host says which site is meant. */
 };
 
 /* ---- start.c: nsbox's side ---- */
@@ -101,7 +102,7 @@ bool has_request_rules(const struct inspection *rules, const struct host *host, 
 bool is_inspected(const struct inspection *rules, const struct host *host, uint16_t port);
 
 void request_summarize(struct request_summary *summary, const struct http_request *request);
-/* Decides a request to a host that the domain lists admit. */
+/* Decides a request to an inspected host that the domain lists admit. */
 struct request_decision request_decide(const struct inspection *rules, const struct host *host,
                                        uint16_t port, const struct request_summary *summary);
 /*

@@ -209,16 +209,21 @@ static bool is_like_ascii(struct span type)
     return is_known;
 }
 
+static bool starts_with_word(struct span value, const char *word)
+{
+    return span_is_word((struct span){value.bytes, MIN(value.length, strlen(word))}, word);
+}
+
 /* Whether a field of the response says that a secret in its body might not be recognized. */
 static bool hides_secrets(const struct http_field *field)
 {
-    static const char unit[] = "bytes";
     struct span value = field->value;
     if (span_is_word(field->name, "content-encoding"))
         return value.length && !span_is_word(value, "identity");
     if (span_is_word(field->name, "content-range"))
-        return span_is_word((struct span){value.bytes, MIN(value.length, strlen(unit))}, unit);
-    return span_is_word(field->name, "content-type") && !is_like_ascii(value);
+        return starts_with_word(value, "bytes");
+    return span_is_word(field->name, "content-type") &&
+           (!is_like_ascii(value) || starts_with_word(value, "multipart/byteranges"));
 }
 
 static bool is_encoded(const struct http_response *response, bool is_scrubbed)

@@ -91,6 +91,15 @@ def test_no_other_spelling_passes_a_deny_rule(tls):
     assert "Connection: close" in second, "a body that the server may ignore must come last"
 
 
+@pytest.mark.parametrize("flags", [SECRET, ["--allowed-requests=good.test/**"]])
+def test_no_other_field_names_the_host(tls, flags):
+    result = tls.sh(STATUS + f"""
+        for field in X-Forwarded-Host:bad.test x_host:bad.test Forwarded:host=bad.test X-Other:a; do
+            status -H $field {MOCK}/; status -H $field http://good.test/
+        done""", *flags)
+    assert result.ok() == "403 " * 6 + "200 200 " and arrived(tls) == ["GET /"]
+
+
 def test_what_cannot_be_inspected_is_refused_only_under_rules(tls):
     code = """
         import contextlib
@@ -226,13 +235,13 @@ def test_echoes_that_are_encoded_or_cut(tls):
     (TOKEN, '-H "Authorization: $TOKEN" $echo?title', "nsbox"),
     ("ab/0123456+789/cd", '-H "Authorization: $TOKEN" $echo?quoted', "nsbox"),
     ("ab/0123456+789/cd", '"$echo?twice&$TOKEN"', "nsbox"),
-    ("4a0123456789abcdef0123", r'-H "Authorization: \u00$TOKEN" $echo?unescaped', "J"),
     (TOKEN, '-H "Authorization: robo$TOKEN" $echo', "Authorization: nsbox"),
     (TOKEN, '-r 0-8 $echo?stored', "nsbox"),
     (TOKEN, '-H "Authorization: $TOKEN" $echo?part', "cannot inspect"),
+    (TOKEN, '-H "Authorization: $TOKEN" $echo?parts', "cannot inspect"),
     (TOKEN, '-H "X: $TOKEN" -H "Accept-Parameters: xcharset=utf-8; charset=utf-16" $echo?utf-16',
      "cannot inspect"),
-], ids=["title", "quoted", "twice", "unescaped", "overlap", "stored", "part", "charset"])
+], ids=["title", "quoted", "twice", "overlap", "stored", "part", "parts", "charset"])
 def test_echoes_that_the_command_shapes(tls, value, words, outcome):
     out = tls.sh(f"echo={MOCK}/echo; curl -sS {words} | tr -d '\\0'", *SECRET,
                  "--secret-env=LOGIN good.test", env={"TOKEN": value, "LOGIN": "robot"}).ok()

@@ -89,6 +89,8 @@ class Https(socketserver.StreamRequestHandler):
                         % self.fields.get("accept-parameters", "charset=UTF-16").encode())
         elif how == "part":
             self.answer(credentials[:9], b"Content-Range: bytes 0-8/*\r\n", b"206 Part")
+        elif how == "parts":
+            self.answer(credentials[:9], b"Content-Type: multipart/byteranges\r\n", b"206 Parts")
         elif how == "stored":
             self.answer(TOKEN.encode()[:9 if "range" in self.fields else None])
         elif how == "redirect":
@@ -100,7 +102,6 @@ class Https(socketserver.StreamRequestHandler):
                          "title": credentials.title(),
                          "quoted": quote(credentials).encode(),
                          "twice": quote(self.query).encode(),
-                         "unescaped": credentials.decode("unicode-escape").encode(),
                          "html": credentials.replace(b"=", b"&#61;"),
                          "decoded": unquote(self.query).encode(),
                          "json": credentials.replace(b'"', b'\\"').replace(b"/", b"\\/")}

@@ -138,6 +138,64 @@ static void a_login_cannot_carry_a_guess_at_another_secret(void **state)
     assert_int_equal(echo_shows_login("YmMx_0123456789a"), echo_shows_login("else_0123456789a"));
 }
 
+static void add_base64_around(struct text *digits, int offset, char neighbour, const char *middle)
+{
+    struct text plain = {0};
+    text_printf(&plain, "%.*s%c%s%c", offset, "..", neighbour, middle, neighbour);
+    text_add_base64(digits, (struct span){plain.bytes, plain.length});
+    text_free(&plain);
+}
+
+static void base64_shows_no_bit_of_a_secret(void **state)
+{
+    const struct secret secret = {"nsboxaaaabbbbccc", "Token_012345678Z"};
+    struct scrubber scrubber = {0};
+    (void)state;
+    scrubber_add(&scrubber, &secret);
+    for (int i = 0; i < 3 * UINT8_MAX; i++) {
+        struct text echo = {0}, expected = {0}, out = {0};
+        add_base64_around(&echo, i % 3, (char)(1 + i / 3), secret.value);
+        add_base64_around(&expected, i % 3, (char)(1 + i / 3), secret.placeholder);
+        for (size_t at = 0; at < echo.length; at++)
+            scrub(&scrubber, (struct span){echo.bytes + at, 1}, at + 1 == echo.length, &out);
+        assert_string_equal(out.bytes, expected.bytes);
+        text_free(&echo);
+        text_free(&expected);
+        text_free(&out);
+    }
+    scrubber_free(&scrubber);
+}
+
+static bool is_swapped_after(const char *prefix)
+{
+    struct secret secret = {"abcdefgh", "4a012345"};
+    struct scrubber scrubber = {0};
+    struct text head = {0}, sent = {0};
+    text_printf(&head, "GET / HTTP/1.1\r\nX: %s%s\r\n\r\n", prefix, secret.placeholder);
+    swap_head(&sent, (struct span){head.bytes, head.length}, &(secret_array){&secret, 1, 1},
+              &scrubber);
+    bool is_swapped = strstr(sent.bytes, secret.value);
+    text_free(&head);
+    text_free(&sent);
+    scrubber_free(&scrubber);
+    return is_swapped;
+}
+
+static void no_secret_is_put_inside_an_escape(void **state)
+{
+    static const char *const escapes[] = {"%",  "%4",   "%+",      "%u00",        "%25",
+                                          "\\", "\\u{", "\\U0000", "%5Cu00",      "\\%7500",
+                                          "&#", "&#x",  "%26%23x", "&#x000000000"};
+    static const char *const others[] = {"", "Bearer ", "Bearer%20", "key", "a\\b:", "%22", "#a="};
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(escapes); i++)
+        if (is_swapped_after(escapes[i]))
+            fail_msg("%s", escapes[i]);
+    for (size_t i = 0; i < COUNT_OF(others); i++)
+        if (!is_swapped_after(others[i]))
+            fail_msg("%s", others[i]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -146,6 +204,8 @@ int main(void)
         cmocka_unit_test(a_mistyped_rule_names_its_mistake),
         cmocka_unit_test(what_is_held_back_does_not_confirm_a_guess),
         cmocka_unit_test(a_login_cannot_carry_a_guess_at_another_secret),
+        cmocka_unit_test(base64_shows_no_bit_of_a_secret),
+        cmocka_unit_test(no_secret_is_put_inside_an_escape),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
