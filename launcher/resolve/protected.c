@@ -401,6 +401,28 @@ static void protect_tls_program(struct resolver *resolver)
         walk_mark(walk, MARK_PERMANENT, "nsbox's own binary");
 }
 
+/*
+ * nsbox-tls verifies servers against these. Any run that could add a root, whether it inspects or
+ * not, could pose as a secret's host to a later one. `separators` split the variable into paths.
+ */
+static void protect_roots(struct resolver *resolver, const char *variable, const char *separators)
+{
+    struct tree *tree = &resolver->tree;
+    const char *value = callers_variable(resolver, variable);
+    for (char *rest = value ? arena_copy(&tree->arena, value) : NULL, *path;
+         (path = strsep(&rest, separators));) {
+        if (!*path || path_is_within(path, "/dev"))
+            continue;
+        const char *base = *path == '/' ? "" : resolver->caller->start_directory;
+        struct path_walk walk =
+            walk_path(tree, tree->root, arena_printf(&tree->arena, "%s/%s", base, path));
+        if (is_exempt_by_own_path(resolver, walk.end))
+            continue;
+        check_reach(resolver, walk, NULL, variable, variable);
+        deny_writing(resolver, walk, DENIAL_PROTECTED, variable);
+    }
+}
+
 static struct node *find_home(struct resolver *resolver)
 {
     const char *path = callers_variable(resolver, "HOME");
@@ -431,8 +453,11 @@ int mark_protected(struct resolver *resolver)
         if (allow->mark == MARK_ALLOW_WRITE && walk_exists(allow->match.walk) &&
             allow->match.walk.end->marks[MARK_ALLOW_WRITE])
             protect_writable(resolver, allow->match.walk);
-    if (files->allow_write.count)
+    if (files->allow_write.count) {
         protect_callers_names(resolver);
+        protect_roots(resolver, "SSL_CERT_FILE", "");
+        protect_roots(resolver, "SSL_CERT_DIR", ":");
+    }
     protect_git_directories(resolver);
 
     FOR_EACH (file, &files->policy_files)

@@ -315,16 +315,6 @@ static void add_path_rule(path_rules *rules, const char *path)
                (struct path_rule){.path = path, .origin = "the trust files of " TLS_PROGRAM});
 }
 
-/* A command that could add a root for the next run could pose as any host to it. */
-static void protect_roots(struct invocation *invocation, const char *path)
-{
-    struct policy *policy = &invocation->policy;
-    const char *base = *path == '/' ? "" : invocation->start_directory;
-    if (*path && !path_is_within(path, "/dev"))
-        add_path_rule(&policy->files.deny_write,
-                      arena_printf(&policy->arena, "%s%s%s", base, *base ? "/" : "", path));
-}
-
 /* Returns its descriptor and gives its path, or returns -1. */
 static int open_system_bundle(const char **path)
 {
@@ -334,19 +324,15 @@ static int open_system_bundle(const char **path)
     return fd;
 }
 
-static void read_callers_roots(struct invocation *invocation, struct text *pem, const char *system)
+/* The resolver keeps these read-only in every run. */
+static void read_callers_roots(struct text *pem, const char *system, struct arena *arena)
 {
     const char *file = getenv("SSL_CERT_FILE"), *list = getenv("SSL_CERT_DIR");
-    if (file && strcmp(file, system) != 0) {
+    if (file && strcmp(file, system) != 0)
         add_certificates(pem, AT_FDCWD, file);
-        protect_roots(invocation, file);
-    }
-    for (char *rest = arena_copy(&invocation->policy.arena, list ? list : ""), *path;
-         (path = strsep(&rest, ":"));) {
+    for (char *rest = arena_copy(arena, list ? list : ""), *path; (path = strsep(&rest, ":"));)
         if (!starts_with(system, path) || system[strlen(path)] != '/')
             add_hashed_directory(pem, path);
-        protect_roots(invocation, path);
-    }
 }
 
 /* A tool's own roots stay good for the hosts that are not inspected. */
@@ -453,8 +439,8 @@ static int set_up_trust(struct invocation *invocation, struct error *error)
     struct trust_content contents[] = {[TRUST_BUNDLE].system = system, [TRUST_EXTRA].system = -1};
     struct text *bundle = &contents[TRUST_BUNDLE].others;
     if (system >= 0)
-        protect_roots(invocation, path);
-    read_callers_roots(invocation, bundle, path);
+        add_path_rule(&policy->files.deny_write, path);
+    read_callers_roots(bundle, path, &policy->arena);
     int result = send_file(process->channel, TLS_ROOTS,
                            (struct span){bundle->bytes, bundle->length}, system, error);
     add_roots_of_tools(bundle, path);

@@ -189,10 +189,15 @@ def test_no_process_shows_the_value_to_the_command(tls):
     assert "TOKEN=nsbox" in out and not is_shown
 
 
-def test_roots_that_are_absent_cannot_be_planted(tls):
-    tls.sh("touch other; ! (echo x > roots.pem) 2>/dev/null", *SECRET, "--allow-write=.",
-           env={"SSL_CERT_FILE": "roots.pem"}).ok()
-    assert not tls.path("roots.pem").exists()
+@pytest.mark.parametrize("flags", [[], ["--secret-env=TOKEN good.test"]])
+def test_no_run_can_add_a_root(world, flags):
+    world.env |= {"TOKEN": TOKEN, "SSL_CERT_FILE": "roots.pem", "SSL_CERT_DIR": ":/absent:certs"}
+    world.write("certs/old", "")
+    script = "for name in roots.pem certs/new other; do (echo x > $name) && echo $name; done"
+    result = world.sh(script, "--allow-write=.", *flags)
+    assert (result.code, result.out) == (0, "other\n") and not world.path("roots.pem").exists()
+    result = world.sh(script, "--allow-write=.", "--unprotect=./certs", *flags)
+    assert result.out == "certs/new\nother\n"
 
 
 @pytest.mark.parametrize("value", [TOKEN, 'a/b+c="odd" value', "hunter2"])
