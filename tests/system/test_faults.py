@@ -49,7 +49,7 @@ SURVEY_WITHOUT_NAMESPACES = r"""
 
 # These cannot fail, or belong to libc's own start.
 NEVER_FAIL = re.compile(r"""(close|exit|exit_group|get(e?[ug]|p|pp|t)id|getpgrp|umask|munmap|brk
-    |rt_sig\w+|arch_prctl|set_tid_address|set_robust_list|mprotect|clock_gettime)$""", re.X)
+    |rt_sig\w+|arch_prctl|set_tid_address|set_robust_list|rseq|mprotect|clock_gettime)$""", re.X)
 SHARES = 4
 KILLED = 128 + signal.SIGKILL
 ERROR = getattr(errno, os.environ.get("FAULT_ERROR", "EIO"))
