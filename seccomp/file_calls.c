@@ -86,6 +86,7 @@ const struct file_call file_calls[] = {
     {"sched_setattr", CALL_ON_PROCESS, .value = 1},
     {"sched_setparam", CALL_ON_PROCESS, .value = 1},
     {"sched_setscheduler", CALL_ON_PROCESS, .value = 1},
+    {"setpgid", CALL_JOIN_GROUP, .value = 2},
     {"shmget", CALL_IPC, .value = 1},
     {"shmat", CALL_IPC, .value = 1},
     {"shmctl", CALL_IPC, .value = 1},

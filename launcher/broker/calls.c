@@ -365,6 +365,12 @@ static struct outcome judge_brokered_call(struct call *call)
         check_paths(call, verdicts);
     if (!verdicts[0].error && !verdicts[1].error)
         check_arrivals(call, verdicts);
+    /* Another thread may have made the entry for the command, and not yet have noted that. */
+    if ((verdicts[0].error || verdicts[1].error) && !call->is_exclusive &&
+        call->target.rule->is_in_place) {
+        call->is_exclusive = true;
+        return (struct outcome){.kind = OUTCOME_RETRY};
+    }
     if (verdicts[0].error || verdicts[1].error)
         return refuse(call, verdicts, true);
     if (!task_is_waiting(&call->task))

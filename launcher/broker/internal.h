@@ -51,7 +51,7 @@ struct server {
     int has_blocked_calls;  /* This eventfd wakes the main thread. */
     void *made_files;       /* See rules.c. */
     atomic_bool *is_lapsed; /* There is one for each access rule. */
-    string_array entries;   /* These two belong to private.c. */
+    void *entries;          /* These two belong to private.c. */
     int_array terminals;
     ARRAY(struct ipc_object) ipc_objects;
 
@@ -294,7 +294,8 @@ struct outcome attributes_change(struct call *call);
 /* These take a path whose rule has `is_in_place`. An entry lies directly in that rule's path. */
 struct verdict private_check(struct server *server, const struct lookup *lookup);
 bool private_is_entry(const struct lookup *lookup);
-void private_note_entry(struct server *server, const char *path);
+/* A call has just made, removed or moved this entry. */
+void private_note_entry(struct server *server, const struct lookup *lookup);
 /* Opens a terminal or a file in /proc that is the command's own. Returns false for any other. */
 bool private_open(struct call *call, struct outcome *outcome);
 bool terminal_is_own(struct server *server, const struct lookup *lookup);

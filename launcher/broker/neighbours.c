@@ -59,6 +59,18 @@ static struct outcome set_priority(const struct call *call)
                                           : outcome_error(EPERM);
 }
 
+/*
+ * The kernel signals a whole group when a member uses the terminal from the background, or when the
+ * group is orphaned. Landlock checks neither. A group's leader may have exited.
+ */
+static struct outcome join_group(const struct call *call)
+{
+    pid_t init = call->task.server->init, group = value(call, 0);
+    bool is_own = group <= 0 || descendants_include(init, group) > 0 || group == getpgid(init) ||
+                  descendants_signal(init, group, 0, 0) > 0;
+    return is_own ? proceed : outcome_error(EPERM);
+}
+
 /* ---- System V IPC: each object is IPC_PRIVATE, and its key exists only in the broker ---- */
 
 static const struct family {
@@ -102,11 +114,15 @@ static struct outcome get_object(struct call *call)
     return outcome_number(id);
 }
 
-/* A segment that has been removed can still be attached, for as long as it is in use. */
+/*
+ * A segment that has been removed can still be attached, for as long as it is in use. Any other
+ * with this creator was left by an earlier process that had the broker's PID.
+ */
 static bool is_own_segment(int id)
 {
     struct shmid_ds segment;
-    return shmctl(id, IPC_STAT, &segment) == 0 && segment.shm_cpid == getpid();
+    return shmctl(id, IPC_STAT, &segment) == 0 && segment.shm_cpid == getpid() &&
+           segment.shm_perm.mode & SHM_DEST;
 }
 
 static struct outcome use_object(struct call *call)
@@ -151,6 +167,8 @@ struct outcome neighbours_answer(struct call *call)
         return send_signal(call);
     case CALL_PRIORITY:
         return set_priority(call);
+    case CALL_JOIN_GROUP:
+        return join_group(call);
     case CALL_IPC:
         return answer_ipc(call);
     default:

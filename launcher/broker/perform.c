@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -350,10 +351,14 @@ static struct outcome perform_unlink(struct call *call)
     return outcome_of(parent < 0 ? -1 : unlinkat(parent, name, (int)call->flags));
 }
 
+/* In a directory that is shared with neighbours, one may have taken the new name meanwhile. */
 static struct outcome perform_rename(struct call *call)
 {
-    return outcome_of((int)syscall(SYS_renameat2, call->source.parent, last_name(&call->source),
-                                   call->target.parent, last_name(&call->target), call->flags));
+    bool must_be_new = !call->target.exists && private_is_entry(&call->target);
+    unsigned flags = call->flags | (must_be_new ? RENAME_NOREPLACE : 0);
+    long result = syscall(SYS_renameat2, call->source.parent, last_name(&call->source),
+                          call->target.parent, last_name(&call->target), flags);
+    return result < 0 && errno == EEXIST && flags != call->flags ? retry : outcome_of((int)result);
 }
 
 static struct outcome perform_link(struct call *call)

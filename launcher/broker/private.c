@@ -3,11 +3,12 @@
  * directory, /dev/shm, /dev/pts and /proc. The broker keeps the command to its own part of each.
  *
  * In a `tmpfs` directory, that is the entries which it has made, and all beneath them. They are
- * known by inode, and are removed at the end. The host can see them meanwhile, so none may have a
- * protected name.
+ * known by name and inode, and are removed at the end. The host can see them meanwhile, so none may
+ * have a protected name.
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <search.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -34,6 +35,30 @@ bool private_is_entry(const struct lookup *lookup)
     return lookup->rule->is_in_place && entry_length(lookup) == strlen(lookup->path);
 }
 
+static int compare_paths(const void *left, const void *right)
+{
+    return strcmp(left, right);
+}
+
+/*
+ * The inode alone is not enough. ext4 reuses its number at once, and before Linux 6.13 a birth time
+ * is only as exact as the clock's tick.
+ */
+static bool is_own_entry(struct server *server, const char *path, const struct statx *status)
+{
+    pthread_mutex_lock(&server->lock);
+    bool is_listed = tfind(path, &server->entries, compare_paths) != NULL;
+    pthread_mutex_unlock(&server->lock);
+    return is_listed && rules_made_here(server, status);
+}
+
+/* With O_PATH, the command could take hold of a file of the host's and await its removal. */
+static bool may_use_nameless_file(const struct lookup *lookup)
+{
+    unsigned needs_access = USE_READ | USE_CONTENT | (lookup->status.stx_nlink ? USE_LINK : 0);
+    return lookup->inherited_access & S_IRWXU || !(lookup->use & needs_access);
+}
+
 static bool is_own(struct server *server, const struct lookup *lookup)
 {
     char entry[LONG_PATH];
@@ -41,13 +66,16 @@ static bool is_own(struct server *server, const struct lookup *lookup)
     size_t length = entry_length(lookup);
     if (!length) /* Of the directory itself, only O_TMPFILE can make use. */
         return lookup->use & USE_INODE && lookup->use & USE_DIRECTORY;
-    /* With O_PATH, the command could take hold of a file of the host's and await its removal. */
-    if (lookup->parent < 0 && !lookup->status.stx_nlink)
-        return lookup->inherited_access & S_IRWXU || !(lookup->use & (USE_READ | USE_CONTENT));
+    if (lookup->parent < 0 && !may_use_nameless_file(lookup))
+        return false;
+    if (lookup->parent < 0 && (!lookup->status.stx_nlink || !lookup->path[length]))
+        return !lookup->status.stx_nlink || rules_made_here(server, &lookup->status);
+    /* A neighbour may be about to make an absent entry, so that is never removed or moved. */
     if (!lookup->path[length])
-        return !lookup->exists || rules_made_here(server, &lookup->status);
+        return lookup->exists ? is_own_entry(server, lookup->path, &lookup->status)
+                              : lookup->use & USE_CREATE;
     *(char *)mempcpy(entry, lookup->path, length) = '\0';
-    return examine(AT_FDCWD, entry, &status) == 0 && rules_made_here(server, &status);
+    return examine(AT_FDCWD, entry, &status) == 0 && is_own_entry(server, entry, &status);
 }
 
 /* Git takes a directory with a .git or a HEAD in it for the repository of all that lies beneath. */
@@ -131,10 +159,22 @@ static void remove_tree(const char *path)
         remove_entry(&(struct removal){0}, parent, path_last_name(path), 0);
 }
 
-void private_note_entry(struct server *server, const char *path)
+/* The name is examined under the lock, since another thread may have made it again meanwhile. */
+void private_note_entry(struct server *server, const struct lookup *lookup)
 {
+    struct statx status;
     pthread_mutex_lock(&server->lock);
-    ARRAY_PUSH(&server->entries, arena_copy(&server->arena, path));
+    char **node = tfind(lookup->path, &server->entries, compare_paths);
+    bool exists = examine(AT_FDCWD, lookup->path, &status) == 0;
+    if (node && !exists) {
+        char *path = *node;
+        (void)tdelete(path, &server->entries, compare_paths);
+        free(path);
+    } else if (!node && exists && (lookup->use & USE_CREATE)) {
+        size_t size = strlen(lookup->path) + 1;
+        if (!tsearch(memcpy(allocate(size), lookup->path, size), &server->entries, compare_paths))
+            _exit(EXIT_SETUP);
+    }
     pthread_mutex_unlock(&server->lock);
 }
 
@@ -146,9 +186,14 @@ void broker_remove_scratch(const struct plan *plan)
 void private_finish(struct server *server)
 {
     struct statx status;
-    FOR_EACH (path, &server->entries)
-        if (examine(AT_FDCWD, *path, &status) == 0 && rules_made_here(server, &status))
-            remove_tree(*path);
+    while (server->entries) {
+        const char *path = *(char **)server->entries;
+        if (examine(AT_FDCWD, path, &status) == 0 && rules_made_here(server, &status))
+            remove_tree(path);
+        pthread_mutex_lock(&server->lock);
+        (void)tdelete(path, &server->entries, compare_paths);
+        pthread_mutex_unlock(&server->lock);
+    }
     broker_remove_scratch(server->plan);
 }
 

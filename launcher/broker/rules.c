@@ -434,6 +434,17 @@ static bool is_gits_own(const struct access_rule *rule)
            (starts_with(rule->origin, GIT_TARGET_ORIGIN) && !path_is_protected(rule->path));
 }
 
+static void note_name(struct server *server, const struct lookup *lookup)
+{
+    if (!(lookup->use & (USE_CREATE | USE_REMOVE)))
+        return;
+    bool is_entry = private_is_entry(lookup), is_new = lookup->use & USE_CREATE;
+    if (is_entry ? is_new || lookup->is_exchanged : is_new && rules_is_protected_name(lookup->path))
+        note_made(server, lookup);
+    if (is_entry)
+        private_note_entry(server, lookup);
+}
+
 void rules_note_success(struct server *server, const struct call *call)
 {
     const struct plan *plan = server->plan;
@@ -443,10 +454,6 @@ void rules_note_success(struct server *server, const struct call *call)
             if (rule->denial == DENIAL_NESTED && is_gits_own(rule) &&
                 strcmp(rule->path, gone->path) != 0)
                 server->is_lapsed[rule - plan->rules.items] = true;
-    if (!(call->target.use & USE_CREATE))
-        return;
-    if (private_is_entry(&call->target))
-        private_note_entry(server, call->target.path);
-    if (private_is_entry(&call->target) || rules_is_protected_name(call->target.path))
-        note_made(server, &call->target);
+    note_name(server, &call->source);
+    note_name(server, &call->target);
 }

@@ -304,6 +304,12 @@ static int connect_tcp(struct job *job)
     return connect_patiently(job);
 }
 
+static bool is_closed(struct server *server, const struct lookup *socket)
+{
+    return socket->rule->access == ACCESS_HIDDEN ||
+           (socket->rule->is_in_place && private_check(server, socket).error);
+}
+
 /* The path is looked up as the task would, and the socket that was judged is the one connected to.
  */
 static int connect_to_path(struct job *job)
@@ -311,11 +317,11 @@ static int connect_to_path(struct job *job)
     struct lookup *lookup = &job->call->target;
     char *path = job->address.local.sun_path;
     lookup->start = AT_FDCWD;
-    lookup->use = USE_FOLLOW;
+    lookup->use = USE_FOLLOW | USE_READ;
     lookup->resolve = 0;
     *(char *)mempcpy(lookup->text, path, sizeof job->address.local.sun_path) = '\0';
     int error = lookup_run(&job->call->task, lookup);
-    if (!error && (!lookup->exists || lookup->rule->access == ACCESS_HIDDEN))
+    if (!error && (!lookup->exists || is_closed(job->call->task.server, lookup)))
         error = lookup->exists ? EACCES : ENOENT;
     SCOPED_FD file = -1;
     if (!error)

@@ -256,6 +256,22 @@ static void allow_writing(struct resolver *resolver, const struct access_rule *r
         allow(resolver, rule->path, 0, READ | CHANGE);
 }
 
+/* broker/sockets.c then leaves connect(2) to the kernel for any socket that it has no copy of. */
+static int check_hidden_sockets(struct resolver *resolver)
+{
+    const struct policy *policy = resolver->policy;
+    struct tree *tree = &resolver->tree;
+    if (policy->network.unix_sockets != UNIX_ALL || policy->network.mode != NETWORK_HOST)
+        return 0;
+    FOR_EACH (rule, &resolver->plan->rules)
+        if (rule_hides_file(rule) &&
+            node_is(walk_path(tree, tree->root, rule->path).end, FILE_SOCKET))
+            return refuse(resolver,
+                          arena_printf(&tree->arena, "%s: hiding %s", rule->origin, rule->path),
+                          "mode = host with unix_sockets = all reaches every socket");
+    return 0;
+}
+
 /* The mounts have served to find the pinned paths. */
 int write_landlock_rules(struct resolver *resolver)
 {
@@ -275,5 +291,5 @@ int write_landlock_rules(struct resolver *resolver)
     allow(resolver, "/dev/pts", 0, READ | WRITE);
     allow(resolver, "/proc", 0, READ | WRITE);
     allow(resolver, outer_rule(resolver, plan->scratch)->path, 0, LANDLOCK_REMOVE_DIR);
-    return 0;
+    return check_hidden_sockets(resolver);
 }

@@ -144,8 +144,8 @@ static void add_call(struct builder *builder, const struct file_call *call)
         ADD(TRAP_USER_NAMESPACE, IF_ANY_BIT(0, CLONE_NEWUSER));
     else if (call->kind == CALL_SET_OWNER)
         ADD(TRAP_SIGNALS, IF_IS(1, F_SETOWN));
-    else if (call->kind == CALL_ON_PROCESS)
-        ADD(TRAP_NEIGHBOURS, UNLESS_IN(0, MEMBER(0)));
+    else if (call->kind == CALL_ON_PROCESS || call->kind == CALL_JOIN_GROUP)
+        ADD(TRAP_NEIGHBOURS, UNLESS_IN(call->value - 1U, MEMBER(0)));
     else
         ADD(traps[call->kind] ? traps[call->kind] : TRAP_WRITES, ALWAYS);
 }

@@ -1,0 +1,153 @@
+"""With no namespaces, what neighbours have in the places that they share with the command."""
+
+import os
+import socket
+import time
+
+import pytest
+
+from test_no_namespaces import TRY, answers
+from world import PYTHON, only_landlock
+
+pytestmark = only_landlock
+
+TMPFS = "--tmpfs=../outside"
+
+
+# tmpfs directories.
+
+def beside_a_neighbour(world, setup, step):
+    """Repeats `step` inside while the host makes and removes a file. Returns how often the host's
+    file was not intact, and what the command printed."""
+    process = world.start(TMPFS, PYTHON, "-ISuc", TRY + f"""
+import select
+os.chdir("../outside")
+{setup}
+print("up")
+while not select.select([0], [], [], 0)[0]:
+    {step}
+""")
+    assert process.line() == "up"
+    theirs, harmed = world.path("../outside/theirs"), 0
+    for _ in range(500):
+        try:
+            file = open(theirs, "x")
+        except FileExistsError:
+            continue
+        with file:
+            os.fchown(file.fileno(), world.uid, -1)
+            time.sleep(0.0001)
+            own = os.readlink(f"/proc/self/fd/{file.fileno()}") == str(theirs.resolve())
+        harmed += not own
+        if own:
+            theirs.unlink(missing_ok=True)
+        time.sleep(0.0001)
+    return harmed, process.finish("\n").ok()
+
+
+@pytest.mark.parametrize("step", [
+    'outcome(os.unlink, "theirs")',
+    'outcome(os.rename, "theirs", "mine")',
+    'outcome(os.rename, "mine", "theirs"), outcome(os.rename, "theirs", "mine")',
+], ids=["unlink", "take", "replace"])
+def test_a_name_that_a_neighbour_is_just_making_is_left_alone(world, step):
+    assert beside_a_neighbour(world, 'open("mine", "w").close()', step) == (0, "")
+
+
+def test_a_neighbours_file_stays_closed_if_it_gets_the_inode_of_a_removed_one(world):
+    step = """open("mine", "w").close(), os.unlink("mine")
+    if outcome(open, "theirs") == "ok": print("opened")"""
+    assert beside_a_neighbour(world, "", step) == (0, "")
+
+
+def test_two_processes_can_make_the_same_entry_at_once(world):
+    assert answers(world, """
+child = os.fork()
+results = {outcome(open, f"../outside/{n}", "a") for n in range(1000)}
+if child:
+    os.wait()
+print(*results)""", TMPFS) == ["ok", "ok"]
+
+
+def test_an_entry_that_was_exchanged_is_removed_too(world):
+    assert answers(world, """
+os.chdir("../outside")
+os.mkdir("a"), os.makedirs("b/c")
+print(outcome(libc.renameat2, -100, b"a", -100, b"b/c", 2), outcome(os.listdir, "a"))
+os.mkdir("b/d")
+print(outcome(libc.renameat2, -100, b"b/d", -100, b"a", 2), outcome(os.listdir, "a"))
+""", TMPFS) == ["ok"] * 4
+    assert not os.listdir(world.path("../outside"))
+
+
+def test_a_file_that_lost_one_name_is_not_adopted_with_its_directory(world):
+    old = world.write("../outside/directory/old")
+    os.link(old, world.path("../outside/kept"))
+    process = world.start(TMPFS, PYTHON, "-ISuc", TRY + """
+os.chdir("../outside")
+old = f"/proc/self/fd/{os.open('directory/old', os.O_PATH)}"
+input("up\\n")
+os.mkdir("directory")
+new = f"/proc/self/fd/{os.open('directory', os.O_TMPFILE | os.O_RDWR)}"
+for path in old, new:
+    print(outcome(libc.linkat, -100, path.encode(), -100, b"link", 0x400), outcome(open, path))""")
+    assert process.line() == "up"
+    old.unlink()
+    old.parent.rmdir()
+    assert process.finish("\n").ok() == "EACCES EACCES\nok ok\n"
+
+
+@pytest.mark.parametrize("flags, expected", [
+    ([], "ok"), ([TMPFS], "EACCES"), ([TMPFS, "--allow-read=../outside/theirs"], "ok"),
+])
+def test_a_neighbours_socket_under_tmpfs_stays_closed(world, flags, expected):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(world.path("../outside/theirs")))
+        server.listen()
+        world.own(world.path("../outside/theirs"))
+        assert answers(world, """
+from socket import socket, AF_UNIX
+own, place = socket(AF_UNIX), "../outside" if os.environ.get("OWN") else os.environ["TMPDIR"]
+own.bind(place + "/own"), own.listen()
+for path in place + "/own", "../outside/theirs":
+    print(outcome(socket(AF_UNIX).connect, path))
+""", "--unix-sockets=all", *flags, env={"OWN": "1" * bool(flags)}) == ["ok", expected]
+
+
+def test_a_hidden_socket_that_could_be_reached_stops_the_launch(world):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(world.path("../outside/theirs")))
+    flags = "--unix-sockets=all", "--deny-read=../outside/theirs"
+    world.sh(":", *flags).ok()
+    world.sh(":", *flags, "--mode=host").refused("theirs", "unix_sockets = all")
+
+
+# Process groups. The terminal signals a whole group, and Landlock does not check those signals.
+
+def test_the_command_can_join_only_its_own_process_groups(world):
+    code = TRY + """
+import subprocess
+first, leader = os.getpgrp(), subprocess.Popen(["sleep", "60"], process_group=0)
+member = subprocess.Popen(["sleep", "60"], process_group=leader.pid)
+leader.kill(), leader.wait()
+print(*(outcome(os.setpgid, 0, group) for group in (int(sys.argv[1]), leader.pid, 0, first)))
+member.kill(), member.wait()"""
+    caller = """
+import subprocess, sys
+neighbour = subprocess.Popen(["sleep", "60"], process_group=0)
+subprocess.run([*sys.argv[1:], str(neighbour.pid)])
+neighbour.kill()"""
+    out = world.run(PYTHON, "-ISc", code, through=[PYTHON, "-ISc", caller]).ok()
+    assert out == "EPERM ok ok ok\n"
+
+
+def test_a_segment_of_an_earlier_process_with_the_brokers_pid_stays_closed(world):
+    through = ["unshare", "--ipc", "--pid", "--fork", "--mount-proc"]
+    through += [] if world.is_root else ["--map-root-user"]
+    code = TRY + "print({outcome(libc.shmat, id, 0, 0) for id in range(20)})"
+    assert world.host(f"""
+        echo 99 > /proc/sys/kernel/ns_last_pid
+        for i in $(seq 20); do ipcmk -M 4096 > /dev/null; done
+        echo 99 > /proc/sys/kernel/ns_last_pid
+        nsbox {PYTHON} -ISc "$CODE"
+    """, through=through, env={"CODE": code}).ok() == "{'EINVAL'}\n"
