@@ -167,6 +167,14 @@ def test_help_and_version_need_no_policy(world):
     world.run().refused("--help")
 
 
+@pytest.mark.only_as("user")
+@pytest.mark.parametrize("name", [*EXAMPLES, "appliance", "container"])
+def test_an_example_of_the_first_release_still_loads(world, name):
+    policy = world.policy((CHECKOUT / f"tests/system/released/{name}.ini").read_text())
+    result = world.run(policy, "--chdir=/usr", "--plan")
+    assert result.code == 0 and "policy.ini:" in result.out, result
+
+
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_allows_work_and_hides_secrets(world, name):
     policy = example(world, name)
