@@ -94,7 +94,7 @@ static const struct {
     [STATE_INSPECTED] = {.enter = inspected_enter, .ready = inspected_ready},
     /* Chooses between a kept-alive server, a parent proxy and a direct connection. */
     [STATE_ALLOWED] = {.enter = allowed_enter},
-    /* Looks the name up, and applies the address guard. */
+    /* Looks the name up, and applies the address check. */
     [STATE_RESOLVE] = {.enter = resolve_enter, .ready = resolve_ready},
     /* Connects to the server. */
     [STATE_DIAL_FIXED] = {.enter = dial_fixed_enter},

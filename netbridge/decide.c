@@ -105,7 +105,7 @@ enum connection_state ask_expired(struct connection *connection)
                         is_worth_allowing(connection->bridge, &connection->host, connection->port));
 }
 
-/* ---- The address guard ---- */
+/* ---- The address check ---- */
 
 /* An answer for one connection can open a port of the host's loopback, but no other exemption. */
 static const char *objection_to(const struct connection *connection, const struct address *address)

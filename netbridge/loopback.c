@@ -1,5 +1,5 @@
 /*
- * TCP for a sandbox that shares the network namespace of its surroundings. The broker calls these
+ * TCP for a sandbox that shares a network namespace with its neighbours. The broker calls these
  * functions on its copy of the command's socket. Such a socket is only ever bound to loopback, and
  * only ever connected to one of the command's own servers or to the bridge.
  *
@@ -299,11 +299,11 @@ static int ask_bridge(const struct loopback *loopback, const struct address *add
 }
 
 /* Resets each waiting client until it meets the one with this address and port, if it does. */
-static int accept_peer(int entrance, const struct address *address, uint16_t port)
+static int accept_peer(int listener, const struct address *address, uint16_t port)
 {
     for (size_t i = 0; i <= MAX_CONNECTIONS; i++) {
         struct socket_address peer = {.length = sizeof peer.ipv4};
-        SCOPED_FD fd = accept4(entrance, &peer.any, &peer.length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        SCOPED_FD fd = accept4(listener, &peer.any, &peer.length, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd < 0)
             return -1;
         struct address source = address_of_socket(&peer.any);
@@ -315,32 +315,32 @@ static int accept_peer(int entrance, const struct address *address, uint16_t por
     return -1;
 }
 
-static int open_entrance(struct loopback *loopback)
+static int open_listener(struct loopback *loopback)
 {
     SCOPED_FD fd = socket_open(AF_INET, SOCK_STREAM);
     if (fd < 0 || socket_listen(fd, &loopback_ipv4, 0) < 0)
         return -1;
-    loopback->entrance = take_fd(&fd);
+    loopback->listener = take_fd(&fd);
     return 0;
 }
 
 /* Returns the other end of the connection. The caller holds the lock. */
-static int connect_to_entrance(struct loopback *loopback, const struct loopback_socket *socket)
+static int connect_to_listener(struct loopback *loopback, const struct loopback_socket *socket)
 {
     struct address address;
     uint16_t port;
-    if ((loopback->entrance < 0 && open_entrance(loopback) < 0) ||
-        local_end(loopback->entrance, &address, &port) < 0)
+    if ((loopback->listener < 0 && open_listener(loopback) < 0) ||
+        local_end(loopback->listener, &address, &port) < 0)
         return -1;
-    (void)accept_peer(loopback->entrance, &any_ipv4, 0); /* Neighbours may fill the backlog. */
+    (void)accept_peer(loopback->listener, &any_ipv4, 0); /* Neighbours may fill the backlog. */
     if ((loopback_connect(socket, &address, port) < 0 && errno != EINPROGRESS) ||
         local_end(socket->fd, &address, &port) < 0)
         return -1;
     for (int64_t deadline = now_ms() + BRIDGE_PATIENCE_S * INT64_C(1000); ms_until(deadline);) {
-        int fd = accept_peer(loopback->entrance, &address, port);
+        int fd = accept_peer(loopback->listener, &address, port);
         if (fd >= 0 || errno != EAGAIN)
             return fd;
-        (void)poll(&(struct pollfd){loopback->entrance, POLLIN, 0}, 1, ms_until(deadline));
+        (void)poll(&(struct pollfd){loopback->listener, POLLIN, 0}, 1, ms_until(deadline));
     }
     errno = ETIMEDOUT;
     return -1;
@@ -356,7 +356,7 @@ int loopback_hand_over(struct loopback *loopback, const struct loopback_socket *
     if (!is_proxy_port(loopback, address, port) && ask_bridge(loopback, address, port) < 0)
         return -1;
     pthread_mutex_lock(&loopback->lock);
-    SCOPED_FD accepted = connect_to_entrance(loopback, socket);
+    SCOPED_FD accepted = connect_to_listener(loopback, socket);
     pthread_mutex_unlock(&loopback->lock);
     if (accepted < 0)
         return -1;

@@ -59,8 +59,8 @@ struct loopback {
     const struct network_plan *plan;
     int servers, listing; /* an epoll set of the command's listeners, and its file in fdinfo */
     int channel[2];       /* The broker has the first end, and the bridge the second. */
-    int entrance;         /* This is the broker's own listener, once it needs one. */
-    pthread_mutex_t lock; /* It guards the entrance. */
+    int listener;         /* This is the broker's own listener, once it needs one. */
+    pthread_mutex_t lock; /* It guards the listener. */
     uid_t user;           /* The caller sets this if the policy names a user other than root. */
 };
 

@@ -2,7 +2,7 @@
  * Every decision about where the command may connect. Nothing here does I/O.
  *
  * A connection passes two checks. The domain lists decide on the host as the client named it, so a
- * denied name is never looked up. The address guard then checks each address of an allowed host,
+ * denied name is never looked up. The address check then covers each address of an allowed host,
  * because whoever controls a name can point it at loopback or at a cloud metadata service. The
  * bridge dials exactly the addresses that were checked, which defeats DNS rebinding.
  */
@@ -193,7 +193,7 @@ bool netbridge_allows_host(const struct network_plan *plan, const char *name, ui
     return is_allowed;
 }
 
-/* ---- The address guard ---- */
+/* ---- The address check ---- */
 
 /* clang-format off */
 #define IPV4(bits, ...) {{{[10] = 0xff, 0xff, __VA_ARGS__}}, 96 + (bits)}

@@ -2,9 +2,10 @@
  * Init is PID 1 of the sandbox. It builds the sandbox around itself, gives up its privileges, and
  * only then starts the command, which inherits every restriction.
  *
- * `stages`, at the end of this file, is the whole set-up. Every launch runs every stage, and the
- * last stage is the only code that starts a command, so no policy can skip the confinement. If a
- * stage fails, init exits, and the kernel destroys the namespaces. The order has these reasons:
+ * `stages`, at the end of this file, is the whole set-up; landlock.c has the list for a launch with
+ * no namespaces. A launch runs every stage, and only the last starts a command, so no policy can
+ * skip the confinement. If a stage fails, init exits, and the kernel destroys the namespaces. The
+ * order has these reasons:
  *
  *   1. Work that needs no ID maps comes first, and overlaps with the supervisor's writing them.
  *   2. Listeners and mounts need capabilities, so they precede drop_privileges.

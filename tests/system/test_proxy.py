@@ -1,4 +1,4 @@
-"""The proxy ports: HTTP, CONNECT and SOCKS, the decision and the address guard."""
+"""The proxy ports: HTTP, CONNECT and SOCKS, the decision and the address check."""
 
 import signal
 from pathlib import Path

@@ -178,10 +178,10 @@ def test_neighbours_cannot_use_its_proxy(net):
             print(get("http://good.test/inside")[0])
             input()""", *GOOD)
     assert running.line() == "200"
-    (entrance,) = set(net.host(listening).ok().split()) - before
+    (listener,) = set(net.host(listening).ok().split()) - before
     other = neighbour(net, f"""
         assert outcome("127.0.0.1", 3128) == "ConnectionRefusedError"
-        c = dial("127.0.0.1", {entrance.split(":")[1]}, request("GET http://good.test/outside"))
+        c = dial("127.0.0.1", {listener.split(":")[1]}, request("GET http://good.test/outside"))
         print()
         assert error_of(c.recv, 1) == "ECONNRESET"
         """)

@@ -103,7 +103,7 @@ def test_old_names_give_way_to_new_ones(net):
 
 
 @as_user
-def test_asks_and_amendments(net):
+def test_asks_and_rule_updates(net):
     (events, events_end), (control_end, control) = os.pipe(), os.pipe()
     running = net.start_client(f"""
         assert outcome("good.test", 5432) == "far"
@@ -129,7 +129,7 @@ def test_asks_and_amendments(net):
 
 
 @as_user
-def test_amendments_from_before_the_first_client(net):
+def test_rule_updates_from_before_the_first_client(net):
     with open(net.write("lines", "deny bad.test\nallow good.test:5432\n")) as lines:
         code = 'print(get("http://bad.test/")[0], outcome("good.test", 5432))'
         flags = *allow("bad.test"), f"--control-fd={lines.fileno()}"

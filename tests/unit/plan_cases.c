@@ -45,9 +45,9 @@ static bool has_letter(const struct fake_file *file, char letter)
 
 static bool is_barred(const struct view *view, const struct fake_file *directory, char letter)
 {
-    bool is_lifted = CONTAINER_OF(view, struct fake_host, view)->has_owners_rights &&
-                     !has_letter(directory, 'o') && !has_letter(directory, 'g');
-    return has_letter(directory, letter) && !is_lifted;
+    bool is_overridden = CONTAINER_OF(view, struct fake_host, view)->has_owners_rights &&
+                         !has_letter(directory, 'o') && !has_letter(directory, 'g');
+    return has_letter(directory, letter) && !is_overridden;
 }
 
 static int failure(int reason)

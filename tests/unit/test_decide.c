@@ -1,4 +1,4 @@
-/* The domain lists, the address guard and no_proxy. Nothing here touches a network. */
+/* The domain lists, the address check and no_proxy. Nothing here touches a network. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>

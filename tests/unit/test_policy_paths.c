@@ -80,7 +80,7 @@ static void flags_are_literal(void **state)
         FLAGS("!--allow-write: the path is empty", "--allow-write="));
 }
 
-static void a_planted_name_lifts_no_denying_flag(void **state)
+static void a_file_named_like_a_glob_disables_no_flag(void **state)
 {
     (void)state;
     CHECK_POLICIES(FLAGS("hide @/~/x; hide /home/me/x", "--deny-read=~/x"),
@@ -181,7 +181,7 @@ int main(void)
         cmocka_unit_test(a_list_is_not_taken_for_one_absent_path),
         cmocka_unit_test(a_path_has_a_longest_length),
         cmocka_unit_test(flags_are_literal),
-        cmocka_unit_test(a_planted_name_lifts_no_denying_flag),
+        cmocka_unit_test(a_file_named_like_a_glob_disables_no_flag),
         cmocka_unit_test(a_denial_also_covers_what_was_meant),
         cmocka_unit_test(a_spelling_that_cannot_be_read_is_refused),
         cmocka_unit_test(real_names_stay_as_they_are),

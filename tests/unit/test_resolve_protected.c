@@ -203,7 +203,7 @@ static void a_linked_worktree_is_found_at_any_depth(void **state)
                WRITE, "protect /p/a/b/c/.git;|hold /p/a/b/c/h;|hold /p/h;");
 }
 
-static void a_planted_git_pointer_is_named(void **state)
+static void an_untrusted_git_pointer_is_named(void **state)
 {
     (void)state;
     CHECK_PLAN("/p/config/ /p/x/.git=gitdir:_..", WRITE, "warning /p/x/.git leads to /p,");
@@ -284,7 +284,7 @@ int main(void)
         cmocka_unit_test(includes_may_form_a_cycle),
         cmocka_unit_test(a_linked_worktree_is_found_at_any_depth),
         cmocka_unit_test(a_rule_says_why_it_denies),
-        cmocka_unit_test(a_planted_git_pointer_is_named),
+        cmocka_unit_test(an_untrusted_git_pointer_is_named),
         cmocka_unit_test(unprotect),
         cmocka_unit_test(the_program_is_protected_unless_it_is_named),
         cmocka_unit_test(protected_paths_are_known_by_name),

@@ -82,7 +82,7 @@ static void denies_follow_links_and_pin_them(void **state)
     CHECK_PLAN("/p/l>l", WRITE "--deny-write=/p/l", "pin /p/l|absent /p/l");
 }
 
-static void a_planted_link_carries_no_allow_rule(void **state)
+static void an_untrusted_symlink_carries_no_allow_rule(void **state)
 {
     (void)state;
     const char *refused = "error|the symlink /p/l lies in a writable directory";
@@ -188,7 +188,7 @@ int main(void)
         cmocka_unit_test(absent_paths),
         cmocka_unit_test(a_name_is_held_only_where_it_could_be_made),
         cmocka_unit_test(denies_follow_links_and_pin_them),
-        cmocka_unit_test(a_planted_link_carries_no_allow_rule),
+        cmocka_unit_test(an_untrusted_symlink_carries_no_allow_rule),
         cmocka_unit_test(globs),
         cmocka_unit_test(a_deny_falls_on_the_deepest_directory_that_can_be_seen),
         cmocka_unit_test(a_host_that_fails_to_answer_stops_the_launch),
