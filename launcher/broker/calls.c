@@ -273,8 +273,10 @@ static int look_up(struct call *call, struct lookup *lookup, unsigned use)
     if (error || !(use & USE_LINK))
         return error;
     /* link(2) finds its file before it looks at the new name. */
-    if (!lookup->exists)
+    if (!lookup->exists) {
+        report_failed_lookup(call, lookup);
         return ENOENT;
+    }
     return lookup->has_slash && !S_ISDIR(lookup_type(lookup)) ? ENOTDIR : 0;
 }
 
