@@ -129,6 +129,11 @@ def like_docker(directory: Path, allowed: Iterable[str]) -> str:
     return f"--security-opt=seccomp={directory}/seccomp.json"
 
 
+def read_only(*paths: str | Path) -> list[str]:
+    """Podman's options that show these directories of the machine in a container."""
+    return [f"--volume={path}:{path}:ro" for path in paths]
+
+
 class Podman:
     """Podman with its default confinement, and with all that it stores in one directory."""
 

@@ -33,13 +33,25 @@ def test_nothing_is_left_behind(guest):
     assert guest.output("nsbox --allow-write . touch made; ls -A") == "made\n"
 
 
-def test_a_mask_returns_when_the_host_replaces_the_file(guest):
-    assert guest.output("""
+def read_after_a_save(guest, flags, wait=":"):
+    """What the command finds once the host has saved a hidden file and has run `wait`."""
+    return guest.output(f"""
         echo old >secret; mkfifo events go; exec 4<>events 5<>go
-        nsbox --deny-read secret --events-fd 4 -c 'read go; cat secret 2>&- || echo hidden' <&5 &
+        nsbox {flags} --deny-read secret --events-fd 4 --timeout 20s \\
+            -c 'read go; cat secret 2>&- || echo hidden' <&5 &
         read -t 20 start <&4; echo new >next; mv next secret
-        read -t 20 event <&4; echo "$event" | grep -o remask; echo >&5; wait $!
-    """) == "remask\nhidden\n"
+        {wait}; echo >&5; wait $!
+    """)
+
+
+def test_a_hidden_file_stays_hidden_when_the_host_saves_it(guest):
+    assert read_after_a_save(guest, "") == "hidden\n"
+    assert read_after_a_save(guest, "--allow-write .") == "hidden\n"
+
+
+def test_without_the_broker_a_mask_returns_after_the_save(guest):
+    wait = 'read -t 20 event <&4; echo "$event" | grep -o remask'
+    assert read_after_a_save(guest, "--broker no --allow-write .", wait) == "remask\nhidden\n"
 
 
 def test_the_command_keeps_its_ids_and_holds_no_privilege(guest):

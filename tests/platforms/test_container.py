@@ -1,9 +1,11 @@
 """What is particular to containers."""
 
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
-from guest import documented_fix, example, like_docker
+from guest import documented_fix, example, like_docker, read_only
 from world import PATIENCE, read_line
 
 HIDES = "echo s >secret; nsbox --proc none --deny-read secret -c 'cat secret 2>&- || echo hidden'"
@@ -57,6 +59,24 @@ def test_the_example_policy(podman, tmp_path):
             sh -c "$look"; rm made
             nsbox --conf container.ini -c "$look"; ls
         """).ok() == "secret\n[secret]\n[]\ncontainer.ini\nmade\n"
+
+
+def test_the_example_policy_has_what_shells_need_of_proc(container):
+    assert container.run(example("container.ini") + """
+        nsbox --conf container.ini -c 'echo a >/dev/stdout; cat <(echo b)' | cat
+    """).ok() == "a\nb\n"
+
+
+@pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed")
+@pytest.mark.parametrize("namespaces", ["yes", "no"])
+def test_java_starts_under_the_example_policy(podman, namespaces):
+    """Java finds its libraries through /proc/self/exe. The machine's own stands in for an image."""
+    java = Path(shutil.which("java")).resolve()
+    volumes = read_only("/usr", "/lib", "/lib64", java.parents[1], *Path("/etc").glob("java*"))
+    with podman.container(*volumes, "--tmpfs=/tmp") as shell:
+        assert "Runtime Environment" in shell.run(example("container.ini") + f"""
+            nsbox --conf container.ini --namespaces {namespaces} {java} --version
+        """).ok()
 
 
 def test_a_read_only_image_and_a_user_with_no_capability(podman):

@@ -83,6 +83,7 @@ def test_a_prefix_in_the_home_directory_and_a_stripped_program(clone, tmp_path):
 def test_the_debian_package(clone, tmp_path):
     dpkg = f"dpkg --root={tmp_path}/root --log=/dev/null --force-not-root"
     shell(tmp_path, f"mkdir -p root/var/lib/dpkg; {dpkg} --install {clone}/build/nsbox_*.deb")
+    assert sorted(os.listdir(tmp_path / "root/usr/bin")) == ["nsbox", "nsbox-tls"]
     assert_runs_the_main_job(tmp_path / "root/usr/bin", tmp_path)
     shell(tmp_path, f"{dpkg} --purge nsbox")
     assert not (tmp_path / "root/usr").exists()

@@ -1,7 +1,7 @@
 """With no namespaces: under a profile like Docker's, and on Linux 6.1 with user namespaces off."""
 
 import pytest
-from guest import AS_USER, example, like_docker, put_file, with_sysctl
+from guest import AS_USER, example, like_docker, put_file, read_only, with_sysctl
 from test_anywhere import TRY
 from world import CHECKOUT
 
@@ -91,7 +91,7 @@ def test_the_example_policy_has_a_proc(bare):
 @pytest.mark.parametrize("_", ["container-root"])
 def test_the_demo(podman, tmp_path, _):
     """The machine's own /usr stands in for an image that has curl."""
-    volumes = [f"--volume={path}:{path}:ro" for path in ("/usr", "/lib", "/lib64")]
+    volumes = read_only("/usr", "/lib", "/lib64")
     with podman.container(like_docker(tmp_path, ["process_vm_readv"]), "--tmpfs=/tmp", *volumes,
                           f"--volume={CHECKOUT}/tests/demo.sh:/demo.sh:ro") as shell:
         result = shell.run("sh /demo.sh /bin/nsbox")
