@@ -9,6 +9,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -94,6 +95,21 @@ int descendants_signal(pid_t ancestor, pid_t group, pid_t spared, int number)
     return count;
 }
 
+/*
+ * Under hidepid, /proc does not list a process that is not dumpable, but its parent's entry does.
+ * A child keeps its PID until it is reaped.
+ */
+static void kill_children(void)
+{
+    struct text list = {0};
+    if (read_file(AT_FDCWD, "/proc/thread-self/children", &list, INT_MAX) == 0) {
+        char *at = list.bytes;
+        for (pid_t pid; at && (pid = (pid_t)strtol(at, &at, 10)) > 0;)
+            kill(pid, SIGKILL);
+    }
+    text_free(&list);
+}
+
 int descendants_kill(void)
 {
     int killed = 0, status;
@@ -102,6 +118,7 @@ int descendants_kill(void)
             killed += WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
         } else {
             (void)descendants_signal(getpid(), 0, 0, SIGKILL);
+            kill_children();
             (void)poll(NULL, 0, 1);
         }
     }

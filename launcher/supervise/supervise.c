@@ -207,7 +207,10 @@ static void on_monitor_message(struct watch *watch, uint32_t events)
         return;
     /* The monitor leaves after init has, unless it failed or was killed. */
     (void)loop_watch(&supervisor->loop, watch, 0);
-    kill(supervisor->init, SIGKILL);
+    if (supervisor->plan->back_end == BACK_END_NAMESPACES)
+        kill(supervisor->init, SIGKILL);
+    else /* The broker may be dead too, and then only init can kill the rest. */
+        (void)shutdown(supervisor->from_init.fd, SHUT_WR);
 }
 
 static void on_refusal(struct broker *broker, const struct refusal *refusal)

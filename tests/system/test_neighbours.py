@@ -1,13 +1,15 @@
 """With no namespaces, what neighbours have in the places that they share with the command."""
 
 import os
+import signal
 import socket
 import time
 
 import pytest
 
-from test_no_namespaces import TRY, answers
-from world import PYTHON, only_landlock
+from kernel import is_dead, is_stopped
+from test_no_namespaces import TRY, answers, parent_of
+from world import PYTHON, only_landlock, wait_until
 
 pytestmark = only_landlock
 
@@ -151,3 +153,29 @@ def test_a_segment_of_an_earlier_process_with_the_brokers_pid_stays_closed(world
         echo 99 > /proc/sys/kernel/ns_last_pid
         nsbox {PYTHON} -ISc "$CODE"
     """, through=through, env={"CODE": code}).ok() == "{'EINVAL'}\n"
+
+
+# The end of the run.
+
+def test_init_outlives_the_broker_and_the_monitor_to_kill_the_rest(world):
+    process = world.start("-c", "(setsid sleep 60 & echo $!); echo $$; read x")
+    daemon, init = int(process.line()), parent_of(int(process.line()))
+    with open(f"/proc/{process.pid}/task/{process.pid}/children") as children:
+        helpers = [int(pid) for pid in children.read().split()]
+    os.kill(process.pid, signal.SIGSTOP)  # It then learns of both deaths at once.
+    wait_until(lambda: is_stopped(process.pid), "nsbox has stopped")
+    os.kill(parent_of(init), signal.SIGKILL)
+    wait_until(lambda: all(map(is_dead, helpers)), "the broker and the monitor have ended")
+    os.kill(process.pid, signal.SIGCONT)
+    assert process.wait() != 0 and is_dead(daemon)
+
+
+def test_a_process_that_hidepid_hides_is_killed_too(world):
+    through = ["unshare", "--pid", "--kill-child", "--mount"]
+    through += [] if world.is_root else ["--map-root-user"]
+    result = world.host("""
+        mount -t proc -o hidepid=2,gid=4243 proc /proc
+        cp /bin/sleep .; chmod 111 sleep
+        nsbox -c './sleep 600 & while [ -e /proc/$! ]; do sleep .01; done'
+    """, through=through)
+    assert result.code == 0 and "left 1 process" in result.err
