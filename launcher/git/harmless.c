@@ -294,6 +294,10 @@ static bool defines_remote(const struct git_config *config, const char *name)
 static bool overrides_user(const struct git_config *at_launch, const struct git_setting *setting)
 {
     const char *name = setting->subsection;
+    /* The user's fetch would go on to each repository that the command has made and staged. */
+    if (is_named(setting, "fetch", "recursesubmodules") ||
+        is_named(setting, "submodule", "recurse fetchrecursesubmodules"))
+        return !is_off(value_of(setting));
     if (!is_named(setting, "remote", NULL) || !name)
         return is_named(setting, "core", "hookspath");
     return strchr(name, ':') || strchr("./~", *name) ||

@@ -263,6 +263,9 @@ def test_a_work_tree_cannot_be_led_out_of_the_project(world):
      "mkdir -p x/.git; cp .git/HEAD x/.git; git config -f x/.git/config.worktree"
      " remote.hub.pushurl /b; echo ../../.git > x/.git/commondir"),
     ("true", "git remote add hub https://host.test/b"),
+    ("true", "git config fetch.recurseSubmodules true"),
+    (f"repo {DEEP}; git -C {DEEP} remote add hub /a", f"""cd {DEEP}; mv .git g; chmod 600 g
+        mv g .git; chmod 755 .git; git remote set-url hub /b"""),
 ])
 def test_no_remote_is_redirected(world, setup, change):
     host(world, f"repo .; {setup}")

@@ -254,10 +254,11 @@ static bool vet_parent(struct step *step)
 
 static bool vet_dot_git(struct step *step, const struct lookup *from, const struct file *to)
 {
+    struct statx status;
     SCOPED_FD fd = openat(from->parent, from->leaf, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
         return because(&step->cause, "it cannot be checked");
-    return (has_git_layout(fd, NULL) && faccessat(fd, ".", X_OK, 0) == 0) ||
+    return (has_git_layout(fd, NULL) && examine(fd, ".", &status) == 0) ||
            vet_git_directory(step->server, fd, to->path, &step->cause);
 }
 

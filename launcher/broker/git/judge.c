@@ -120,7 +120,8 @@ static bool explain_setting(const struct git_config *after, const char *offender
     struct text name = {0};
     if (strchr(offender, ' ') && after->malformed_line)
         return because(cause, "it has %.200s", offender);
-    if (starts_with(offender, "remote.") || starts_with(offender, "branch."))
+    if (starts_with(offender, "remote.") || starts_with(offender, "branch.") ||
+        strstr(offender, "recurse"))
         why = "would change where git fetches or pushes";
     FOR_EACH (setting, &after->settings) {
         git_add_setting_name(&name, setting);

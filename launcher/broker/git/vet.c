@@ -168,6 +168,7 @@ bool vet_git_directory(struct server *server, int directory, const char *path, s
         struct entry entry = {fd, *name, .path = arena_printf(&arena, "%s/%s", path, *name)};
         is_sound = is_sound && vet_member(server, entry, cause);
     }
+    repository->is_new &= is_sound;
     ARRAY_FREE(&names);
     arena_free(&arena);
     return is_sound;
