@@ -264,8 +264,6 @@ def test_a_work_tree_cannot_be_led_out_of_the_project(world):
      " remote.hub.pushurl /b; echo ../../.git > x/.git/commondir"),
     ("true", "git remote add hub https://host.test/b"),
     ("true", "git config fetch.recurseSubmodules true"),
-    (f"repo {DEEP}; git -C {DEEP} remote add hub /a", f"""cd {DEEP}; mv .git g; chmod 600 g
-        mv g .git; chmod 755 .git; git remote set-url hub /b"""),
 ])
 def test_no_remote_is_redirected(world, setup, change):
     host(world, f"repo .; {setup}")
@@ -273,6 +271,13 @@ def test_no_remote_is_redirected(world, setup, change):
     assert notice.count("nsbox: ") == 1 and "where git fetches or pushes" in notice
     query = "cd x 2>/dev/null || :; git config --get-regexp 'remote.hub' || :"
     assert "/b" not in host(world, query)
+
+
+def test_a_mode_does_not_make_a_repository_new(world):
+    host(world, f"repo {DEEP}; git -C {DEEP} remote add hub /a")
+    assert "remote.hub.url" in attempt(world, f"""cd {DEEP}; mv .git g; chmod 600 g
+        mv g .git || {{ chmod 755 g; mv g .git; }}; chmod 755 .git; git remote set-url hub /b""")
+    assert host(world, f"git -C {DEEP} remote get-url hub") == "/a\n"
 
 
 def test_a_lease_does_not_hide_the_remotes(world):

@@ -345,7 +345,9 @@ def test_a_variable_moves_a_protected_name(world, variable, name):
 
 def test_the_settings_of_agents_are_reserved_only_at_the_top_of_a_project(world):
     world.files(".github/workflows/")
-    assert written(world, AGENT_NAMES + [".github/hooks/a.json"], "--allow-write=.") == []
+    assert written(world, AGENT_NAMES + [".github/hooks/a.json", ".github/extensions/a/a.mjs",
+                                         ".cursor/worktrees.json", ".cursor/sandbox.json"],
+                   "--allow-write=.") == []
     beside = ["../outside/.cursor/mcp.json", "below/.cursor/mcp.json"]
     assert written(world, beside, "--allow-write=.", "--allow-write=../outside") == beside
     assert written(world, beside, "--allow-write=.", "--allow-write=../outside") == []
