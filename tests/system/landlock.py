@@ -24,6 +24,7 @@ SKIPPED = {
         openat2_within_a_directory sockets all_opens_unix_sockets_and_nothing_else
         requests_that_pass_beneath_the_mounts socketcall_makes_no_socket_but_does_the_rest""",
     "an inherited file's times cannot be set": "writes_that_work_are_not_listed",
+    "the git guard cannot see past a mode": "a_mode_stops_no_more_than_outside",
     "the broker always runs, and is started with the sandbox": """
         the_key_chooses_and_the_plan_says_which under_another_listener_placeholders_take_over
         a_command_gets_its_own_listener_or_landlock_only_with_no_broker
