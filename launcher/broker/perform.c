@@ -135,20 +135,10 @@ static struct outcome open_parent_itself(const struct call *call)
     return outcome_fd(openat(call->task.server->proc, name, (int)call->flags | O_CLOEXEC));
 }
 
-static struct outcome perform_open(struct call *call)
+static struct outcome open_found_file(struct call *call, int flags)
 {
     struct lookup *lookup = &call->target;
-    int flags = (int)call->flags;
     mode_t type = lookup_type(lookup);
-    if (flags & O_CREAT && flags & O_DIRECTORY) /* Before Linux 6.4 this made a file, and failed. */
-        return outcome_error(EINVAL);
-    /* Handing the descriptor over would fail too, but only once the file had been changed. */
-    if (flags & (lookup->exists ? O_TRUNC : O_CREAT) && !task_has_free_descriptor(&call->task))
-        return outcome_error(EMFILE);
-    if ((flags & O_TMPFILE) == O_TMPFILE)
-        return lookup->parent < 0 ? outcome_error(ENOTDIR) : create_file(call, flags);
-    if (!lookup->exists)
-        return flags & O_CREAT ? create_file(call, flags | O_EXCL) : outcome_error(ENOENT);
     if (flags & O_CREAT && flags & O_EXCL)
         return outcome_error(EEXIST);
     if (flags & O_CREAT && S_ISDIR(type))
@@ -172,6 +162,22 @@ static struct outcome perform_open(struct call *call)
     if (S_ISREG(type) || S_ISDIR(type) || (S_ISFIFO(type) && !may_wait))
         return open_existing_file(call, flags_for_existing_file(call));
     return open_slow_file(call);
+}
+
+static struct outcome perform_open(struct call *call)
+{
+    struct lookup *lookup = &call->target;
+    int flags = (int)call->flags;
+    if (flags & O_CREAT && flags & O_DIRECTORY) /* Before Linux 6.4 this made a file, and failed. */
+        return outcome_error(EINVAL);
+    /* Handing the descriptor over would fail too, but only once the file had been changed. */
+    if (flags & (lookup->exists ? O_TRUNC : O_CREAT) && !task_has_free_descriptor(&call->task))
+        return outcome_error(EMFILE);
+    if ((flags & O_TMPFILE) == O_TMPFILE)
+        return lookup->parent < 0 ? outcome_error(ENOTDIR) : create_file(call, flags);
+    if (!lookup->exists)
+        return flags & O_CREAT ? create_file(call, flags | O_EXCL) : outcome_error(ENOENT);
+    return open_found_file(call, flags);
 }
 
 void call_set_blocked(struct call *call, bool is_blocked)
