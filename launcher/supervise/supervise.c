@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -361,10 +362,17 @@ static void close_bridge(struct supervisor *supervisor)
         supervisor->wait_status = ending;
 }
 
-/* Init is the broker's child. If the broker has died, init empties the sandbox and then exits. */
+/*
+ * Init is the broker's child. If the broker has died, init empties the sandbox and then exits. But
+ * it may be asleep in vfork(2), for a command whose execve(2) will never get an answer. Until its
+ * channel hangs up, init's PID names no other process.
+ */
 static void end_without_namespaces(struct supervisor *supervisor)
 {
     struct message message;
+    struct pollfd hang_up = {.fd = supervisor->from_init.fd};
+    if (supervisor->broker.failure.text[0] && supervisor->init > 0 && poll(&hang_up, 1, 0) == 0)
+        (void)descendants_signal(supervisor->init, 0, 0, SIGKILL);
     if (supervisor->init > 0)
         (void)shutdown(supervisor->from_init.fd, SHUT_WR);
     broker_finish(&supervisor->broker);
