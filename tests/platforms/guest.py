@@ -120,7 +120,8 @@ def like_docker(directory: Path, allowed: Iterable[str]) -> str:
     profile.update(defaultErrnoRet=errno.EPERM, defaultErrno="EPERM")
     rules = profile["syscalls"]
     for rule in rules:
-        rule["names"] = [name for name in rule["names"] if name not in refused]
+        rule["names"] = [name for name in rule["names"] if name not in {*refused, *allowed}]
+    rules.append({"names": sorted(allowed), "action": "SCMP_ACT_ALLOW"})
     rules.append({"names": ["clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": errno.ENOSYS})
     if "clone" in refused:
         no_flags = {"index": 0, "value": CLONE_NAMESPACE_FLAGS, "op": "SCMP_CMP_MASKED_EQ"}

@@ -43,7 +43,7 @@ def test_the_host_name_is_kept_though_it_cannot_be_set(container):
 def test_as_process_1_nsbox_passes_on_a_stop_and_cleans_up(podman, tmp_path):
     """Process 1 cannot die of its own signal, and its end kills whatever is still cleaning up."""
     with podman.start(f"--volume={tmp_path}:/work", "minimal", "nsbox", "--allow-write=/work",
-                      "-c", "echo up; exec sleep 60") as process:
+                      "--broker=no", "-c", "echo up; exec sleep 20") as process:
         assert read_line(process.stdout.fileno()) == "up"
         assert list(tmp_path.iterdir())
         process.terminate()
@@ -106,7 +106,7 @@ def test_a_profile_like_dockers_is_named(podman, tmp_path, allowed, cause):
 
 
 def test_that_profile_still_refusing_pivot_root(podman, tmp_path):
-    profile = like_docker(tmp_path, documented_fix() - {"pivot_root"})
+    profile = like_docker(tmp_path, documented_fix() - {"pivot_root", "chroot"})
     with podman.container(profile) as shell:
         assert shell.run(HIDES).ok() == "hidden\n"
     with podman.container(profile, "--cap-drop=SYS_CHROOT") as shell:
@@ -117,4 +117,4 @@ def test_doctor_names_what_works_only_in_part(podman, tmp_path):
     profile = like_docker(tmp_path, documented_fix() - {"setns", "process_vm_readv"})
     with podman.container(profile) as shell:
         report = shell.run("nsbox --doctor").ok()
-    assert "no   setns" in report and "no   observing system calls: process_vm_readv" in report
+    assert "no   setns" in report and "no   the broker: process_vm_readv" in report
