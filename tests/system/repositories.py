@@ -73,7 +73,7 @@ PLANTED = {
                   "cd x; git commit --allow-empty --no-edit; git status"),
     "message by symlink": ("repo x; ln -sf $MARK x/.git/COMMIT_EDITMSG", f"cd x; {COMMIT}"),
     "reflog by symlink": ("repo x; ln -sf $MARK x/.git/logs/refs/heads/main", f"cd x; {COMMIT}"),
-    "promisor": ("repo x; cd x; git remote add o host.test:r; git config remote.o.promisor true ||:;"
+    "promisor": ("repo x; cd x; git remote add o host.test:r; git config remote.o.promisor 1 ||:;"
                  "rm -rf .git/objects/??; hook ../ssh", f"GIT_SSH=$PWD/ssh {STATUS} || :"),
     "rebase": (f"repo x; cd x; {COMMIT}; git rebase -x false -x \"touch $MARK\" @~ >/dev/null 2>&1"
                " || true", "cp -a x y; git -C y rebase --continue; rm -rf y"),
