@@ -36,7 +36,7 @@ enum file_call_kind {
     CALL_PRIORITY,  /* The argument before it says what kind of ID it is. */
     CALL_ON_PROCESS,
     CALL_JOIN_GROUP, /* It is setpgid(2), and its value is the process group. */
-    CALL_IPC, /* Its value is a System V key or ID. */
+    CALL_IPC,        /* Its value is a System V key or ID. */
     CALL_KIND_COUNT,
 };
 

@@ -314,10 +314,17 @@ static bool moves_a_file(const struct call *call)
     return call->kind == CALL_RENAME || call->kind == CALL_LINK;
 }
 
+/* A neighbour can then take the name, which another call may just have judged the command's own. */
+static bool frees_shared_name(const struct call *call)
+{
+    const struct lookup *gone = call->kind == CALL_RENAME ? &call->source : &call->target;
+    return gone->use & USE_REMOVE && gone->exists && private_is_entry(gone);
+}
+
 static bool needs_exclusion(const struct call *call)
 {
     const struct server *server = call->task.server;
-    return call->kind == CALL_BIND ||
+    return call->kind == CALL_BIND || frees_shared_name(call) ||
            (call->target.use & USE_CREATE && rules_is_protected_name(call->target.path)) ||
            (moves_a_file(call) && rules_depend_on_type(server, &call->target)) ||
            (call->source.is_exchanged && rules_depend_on_type(server, &call->source));
@@ -369,7 +376,8 @@ static struct outcome judge_brokered_call(struct call *call)
         check_arrivals(call, verdicts);
     /* Another thread may have made the entry for the command, and not yet have noted that. */
     if ((verdicts[0].error || verdicts[1].error) && !call->is_exclusive &&
-        call->target.rule->is_in_place) {
+        call->target.rule->is_in_place &&
+        (call->target.exists || !private_is_entry(&call->target))) {
         call->is_exclusive = true;
         return (struct outcome){.kind = OUTCOME_RETRY};
     }
@@ -487,13 +495,13 @@ static struct outcome judge_alone(struct call *call)
     return outcome;
 }
 
-/* No rule about reading depends on anything that the command can move. */
+/* Only in a shared directory does a rule about reading depend on what the command can move. */
 static struct outcome judge_among_others(struct call *call)
 {
     struct server *server = call->task.server;
     unsigned exclusive_calls = server->exclusive_calls;
     int error = look_up_paths(call);
-    if (error || !(target_use(call) & USE_ANY_WRITE))
+    if (error || !(target_use(call) & USE_ANY_WRITE || call->target.rule->is_in_place))
         return judge(call, error);
     if (pthread_rwlock_rdlock(&server->names) != 0)
         return outcome_error(ENOMEM);

@@ -56,6 +56,16 @@ def test_a_name_that_a_neighbour_is_just_making_is_left_alone(world, step):
     assert beside_a_neighbour(world, 'open("mine", "w").close()', step) == (0, "")
 
 
+def test_a_name_that_the_command_has_just_given_up_is_left_alone(world):
+    setup = """import atexit
+if os.fork():
+    atexit.register(os.wait)
+else:
+    sys.stdout = None"""
+    step = 'outcome(os.mknod, "theirs"), outcome(os.unlink, "theirs")'
+    assert beside_a_neighbour(world, setup, step) == (0, "")
+
+
 def test_a_neighbours_file_stays_closed_if_it_gets_the_inode_of_a_removed_one(world):
     step = """open("mine", "w").close(), os.unlink("mine")
     if outcome(open, "theirs") == "ok": print("opened")"""
