@@ -10,6 +10,7 @@
 #include <linux/capability.h>
 #include <linux/mount.h>
 #include <linux/openat2.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -309,6 +310,8 @@ void process_execute(const char *program, const char *const *arguments);
 int process_wait(pid_t child);
 /* Ends this process as the wait status says, by the same signal if it was one. */
 _Noreturn void process_end_as(int wait_status);
+/* Starts a thread with a small stack. */
+int thread_start(pthread_t *thread, void *(*run)(void *context), void *context);
 
 /* ---- namespaces.c: namespaces ---- */
 

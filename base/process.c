@@ -122,3 +122,16 @@ _Noreturn void process_end_as(int wait_status)
     (void)kill(getpid(), number);
     _exit(128 + number); /* PID 1 of a container cannot signal itself. */
 }
+
+int thread_start(pthread_t *thread, void *(*run)(void *context), void *context)
+{
+    pthread_attr_t attributes;
+    if ((errno = pthread_attr_init(&attributes)))
+        return -1;
+    int reason = pthread_attr_setstacksize(&attributes, 256 * 1024);
+    if (!reason)
+        reason = pthread_create(thread, &attributes, run, context);
+    pthread_attr_destroy(&attributes);
+    errno = reason;
+    return reason ? -1 : 0;
+}

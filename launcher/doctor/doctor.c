@@ -198,11 +198,11 @@ static int await_child(int channel, enum trial_place place, struct error *error)
 /* With no `try`, only getting to the place is tried. */
 static int try_in_child(int (*try)(struct error *), enum trial_place place, struct error *error)
 {
-    const struct plan plan = {.network = &(struct network_plan){.mode = NETWORK_NONE}};
+    unsigned more = CLONE_NEWNET | (place == IN_ALL_NAMESPACES ? CLONE_NEWUSER : 0);
     int ends[2];
     if (message_channel(ends) < 0)
         return fail_errno(error, "cannot make a channel");
-    pid_t child = place == OUTSIDE ? fork() : namespaces_fork(&plan, place == IN_ALL_NAMESPACES);
+    pid_t child = place == OUTSIDE ? fork() : namespaces_fork(more);
     close_fd(&ends[child == 0 ? 0 : 1]);
     if (child == 0)
         child_main(try, ends[1]);

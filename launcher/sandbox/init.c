@@ -4,22 +4,26 @@
  *
  * `stages`, at the end of this file, is the whole set-up; landlock.c has the list for a launch with
  * no namespaces. A launch runs every stage, and only the last starts a command, so no policy can
- * skip the confinement. If a stage fails, init exits, and the kernel destroys the namespaces. The
- * order has these reasons:
+ * skip the confinement. If a stage fails, init exits, and the kernel destroys the namespaces.
  *
- *   1. Work that needs no ID maps comes first, and overlaps with the supervisor's writing them.
- *   2. Listeners and mounts need capabilities, so they precede drop_privileges.
+ * The mounts take as long as the network and the filters, so a second thread builds them. It shares
+ * init's root and descriptors. But capabilities, filters and the network namespace belong to one
+ * thread, and the command inherits those of the first. The order has these reasons:
+ *
+ *   1. Only the mounts need the ID maps, so the rest overlaps with the supervisor's writing them.
+ *   2. The network needs capabilities. So do the filters, since no_new_privs is not set yet.
  *   3. The kernel allows a new procfs only while the host's is visible, and inherited descriptors
  *      are reopened through the host's root. Both therefore precede enter_root.
  *   4. Nobody can open the namespaces of a process that is not dumpable, so the mount monitor
  *      and the broker get their descriptors before drop_privileges.
- *   5. Landlock and seccomp need no_new_privs and forbid most of the earlier work, so they follow.
+ *   5. Landlock needs no_new_privs and the finished mounts.
  *   6. Init waits for the monitor as late as it can, so that the two work in parallel.
  */
 #include "launcher/sandbox/internal.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -35,8 +39,23 @@ struct init {
     int self;            /* This is init's directory in /proc. */
     int socket_requests; /* This is the channel to the bridge, or -1. */
     int monitor;         /* This is the channel to the mount monitor, or -1. */
-    bool has_placeholders;
+    bool has_placeholders, has_builder;
+    pthread_t builder;
 };
+
+typedef int init_stage(struct init *init, struct error *error);
+
+/* A failure in either thread ends the whole process. */
+static void run_stages(struct init *init, init_stage *const *stages)
+{
+    struct error error;
+    for (; *stages; stages++) {
+        if ((*stages)(init, &error) < 0) {
+            (void)message_send_error(init->sandbox->channel, MESSAGE_FAILED, EXIT_SETUP, &error);
+            _exit(EXIT_SETUP);
+        }
+    }
+}
 
 /* If the supervisor has died already, await_ids finds the channel closed. */
 static int die_with_supervisor(struct init *init, struct error *error)
@@ -65,18 +84,6 @@ static int detach_from_host_mounts(struct init *init, struct error *error)
     return mounts_begin(&init->tree, init->plan, init->self, error);
 }
 
-static int set_up_loopback(struct init *init, struct error *error)
-{
-    if (init->plan->network->mode == NETWORK_HOST)
-        return 0;
-    /*
-     * The network namespace is the command's own, so it may bind any port there. This protects
-     * nothing, so a container's read-only /proc/sys only leaves the low ports closed.
-     */
-    (void)write_file(init->self, "../sys/net/ipv4/ip_unprivileged_port_start", "0");
-    return namespaces_set_up_loopback(error);
-}
-
 static int await_ids(struct init *init, struct error *error)
 {
     struct message message;
@@ -84,14 +91,6 @@ static int await_ids(struct init *init, struct error *error)
         message.type != MESSAGE_GO)
         return fail_errno(error, "init got no answer from nsbox");
     return 0;
-}
-
-static int open_listeners(struct init *init, struct error *error)
-{
-    if (!init->sandbox->bridge)
-        return 0;
-    init->socket_requests = netbridge_enter(init->sandbox->bridge, error);
-    return init->socket_requests < 0 ? -1 : 0;
 }
 
 static int await_from_monitor(const struct init *init, enum launch_message type,
@@ -142,6 +141,54 @@ static int enter_root(struct init *init, struct error *error)
     return 0;
 }
 
+static init_stage *const builder_stages[] = {
+    await_ids, build_mounts, reopen_inherited, enter_root, await_placeholders, NULL,
+};
+
+static void *builder_main(void *init)
+{
+    run_stages(init, builder_stages);
+    return NULL;
+}
+
+/* glibc can start no thread where a container's profile answers clone3(2) with EPERM. */
+static int start_builder(struct init *init, struct error *error)
+{
+    (void)error;
+    init->has_builder = thread_start(&init->builder, builder_main, init) == 0;
+    if (!init->has_builder)
+        run_stages(init, builder_stages);
+    return 0;
+}
+
+static int join_builder(struct init *init, struct error *error)
+{
+    errno = init->has_builder ? pthread_join(init->builder, NULL) : 0;
+    return errno ? fail_errno(error, "cannot wait for the mounts") : 0;
+}
+
+static int create_network(struct init *init, struct error *error)
+{
+    if (init->plan->network->mode == NETWORK_HOST)
+        return 0;
+    if (init->sandbox->unshares_network && unshare(CLONE_NEWNET) < 0)
+        return fail_refused(error, "cannot create the namespaces");
+    /*
+     * The network namespace is the command's own, so it may bind any port there. This protects
+     * nothing, so a container's read-only /proc/sys only leaves the low ports closed.
+     */
+    (void)write_file(init->self, "../sys/net/ipv4/ip_unprivileged_port_start", "0");
+    return namespaces_set_up_loopback(error);
+}
+
+static int open_listeners(struct init *init, struct error *error)
+{
+    if (!init->sandbox->bridge)
+        return 0;
+    init->socket_requests = netbridge_enter(init->sandbox->bridge, error);
+    return init->socket_requests < 0 ? -1 : 0;
+}
+
 static int send_mounts_to_monitor(struct init *init, struct error *error)
 {
     static const char *const names[MONITOR_FD_COUNT] = {[MONITOR_FD_MOUNTINFO] = "mountinfo",
@@ -185,10 +232,16 @@ static int send_view_to_supervisor(struct init *init, struct error *error)
     return 0;
 }
 
+static int drop_capabilities(struct init *init, struct error *error)
+{
+    (void)init;
+    return confine_capabilities(error);
+}
+
 static int drop_privileges(struct init *init, struct error *error)
 {
     (void)init;
-    return confine_capabilities(error) < 0 ? -1 : confine_privileges(error);
+    return confine_privileges(error);
 }
 
 static int enforce_landlock(struct init *init, struct error *error)
@@ -218,40 +271,33 @@ static int run_command(struct init *init, struct error *error)
     return reaper_run(init->sandbox, init->socket_requests, init->monitor, error);
 }
 
-static int (*const stages[])(struct init *init, struct error *error) = {
+static init_stage *const stages[] = {
     /* Start. */
     die_with_supervisor,
     request_ids,
     detach_from_host_mounts,
-    set_up_loopback,
-    await_ids,
-    /* Build, with all capabilities in the new namespaces. */
+    start_builder,
+    /* These overlap with builder_stages. */
+    create_network,
     open_listeners,
-    build_mounts,
-    reopen_inherited,
-    enter_root,
-    await_placeholders,
+    install_filters,
+    drop_capabilities,
+    /* From here on, init has one thread. */
+    join_builder,
     send_mounts_to_monitor,
     send_view_to_supervisor,
-    /* Confine. */
     drop_privileges,
     enforce_landlock,
-    install_filters,
     await_monitoring,
     close_descriptors,
     /* Run. */
     run_command,
+    NULL,
 };
 
 _Noreturn void init_main(const struct sandbox *sandbox)
 {
     struct init init = {.sandbox = sandbox, .plan = sandbox->plan, .socket_requests = -1};
-    struct error error;
-    for (size_t i = 0; i < COUNT_OF(stages); i++) {
-        if (stages[i](&init, &error) < 0) {
-            (void)message_send_error(sandbox->channel, MESSAGE_FAILED, EXIT_SETUP, &error);
-            _exit(EXIT_SETUP);
-        }
-    }
+    run_stages(&init, stages);
     _exit(0);
 }

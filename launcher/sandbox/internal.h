@@ -9,7 +9,7 @@
 
 /* Needs CAP_SETPCAP. */
 int confine_capabilities(struct error *error);
-/* Sets no_new_privs, which the next two need, and makes the process not dumpable. */
+/* Makes the process not dumpable, and sets no_new_privs. The rest need that, or CAP_SYS_ADMIN. */
 int confine_privileges(struct error *error);
 /* `root` is the directory in which the Plan's paths are looked up. */
 int confine_with_landlock(const struct sandbox *sandbox, int root, struct error *error);

@@ -10,11 +10,9 @@
 
 enum { MAP_SIZE_LIMIT = 16 * 1024 };
 
-pid_t namespaces_fork(const struct plan *plan, bool with_user_namespace)
+pid_t namespaces_fork(unsigned more)
 {
-    return fork_into_namespaces(CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS |
-                                (plan->network->mode == NETWORK_HOST ? 0 : CLONE_NEWNET) |
-                                (with_user_namespace ? CLONE_NEWUSER : 0));
+    return fork_into_namespaces(CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS | more);
 }
 
 int namespaces_set_up_loopback(struct error *error)
@@ -75,9 +73,13 @@ static int answer_id_request(const struct sandbox *sandbox, struct error *error)
 static pid_t try_spawn(struct sandbox *sandbox, struct error *error)
 {
     int ends[2];
+    bool has_network = sandbox->plan->network->mode != NETWORK_HOST;
+    /* A container's seccomp profile may allow clone(2) and yet refuse unshare(2). */
+    sandbox->unshares_network = has_network && unshare(0) == 0;
     if (message_channel(ends) < 0)
         return fail_errno(error, "cannot make a channel to init");
-    pid_t pid = namespaces_fork(sandbox->plan, sandbox->has_user_namespace);
+    pid_t pid = namespaces_fork((sandbox->has_user_namespace ? CLONE_NEWUSER : 0) |
+                                (has_network && !sandbox->unshares_network ? CLONE_NEWNET : 0));
     sandbox->channel = take_fd(&ends[pid == 0 ? 1 : 0]);
     close_fd(&ends[pid == 0 ? 0 : 1]);
     if (pid == 0)

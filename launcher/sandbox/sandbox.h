@@ -12,10 +12,10 @@
  *     |-- GO ----------------------->|
  *     |-- fork(2) ------------------------------------------------>|
  *     |                              |<- PLACEHOLDERS -------------|
- *     |                              | mounts, pivot_root(2)       |
+ *     |                              | mounts, network, filters    |
  *     |                              |-- BUILT ------------------->|
  *     |<- VIEW ----------------------|                             |
- *     |                              | confines itself             |
+ *     |                              | Landlock                    |
  *     |                              |<- MONITORING ---------------|
  *     |<- READY ---------------------| (the command's process      |
  *     |-- GO ----------------------->|  then calls execve(2))      |
@@ -93,9 +93,10 @@ struct sandbox {
     bool relays_keys;  /* It takes the terminal from a script, which must still get Ctrl-C. */
     unsigned traps;    /* These calls go to the broker; see seccomp/filter.h. */
 
-    /* sandbox_spawn sets these two. */
+    /* sandbox_spawn sets these three. */
     bool has_user_namespace;
-    int channel; /* Init and the supervisor each find their own end here. */
+    bool unshares_network; /* Init creates that namespace itself, while the mounts are built. */
+    int channel;           /* Init and the supervisor each find their own end here. */
 
     int ruleset; /* The command's process enters this Landlock domain, unless it is -1. */
 };
@@ -107,8 +108,8 @@ pid_t sandbox_spawn(struct sandbox *sandbox, struct error *error);
 
 /* --doctor tries these parts of a launch one at a time. */
 
-/* Forks into all of the Plan's namespaces at once. Failure is -1 and errno. */
-pid_t namespaces_fork(const struct plan *plan, bool with_user_namespace);
+/* Forks into mount, PID, IPC and UTS namespaces, and those in `more`. Failure is -1 and errno. */
+pid_t namespaces_fork(unsigned more);
 /* Maps the caller's IDs to themselves. `process` is the child's directory in /proc. */
 int namespaces_map_ids(int process, struct error *error);
 int namespaces_set_up_loopback(struct error *error);

@@ -39,7 +39,7 @@ def test_auto_takes_it_where_namespaces_are_refused_and_says_so_once(world):
     assert result.err.count("\n") == 1 and "namespaces = no" in result.err
     world.sh(":", "--namespaces=no", through=refusing).ok()
     world.sh(":", "--namespaces=yes", through=refusing).refused("mount calls", "namespaces = no")
-    assert world.sh("echo $$").ok() == "2\n"
+    assert world.sh("echo $PPID").ok() == "1\n"
 
 
 @pytest.mark.parametrize("call, cause", [("landlock_create_ruleset", "Landlock"),

@@ -214,7 +214,7 @@ def test_the_sandbox_outlives_the_thread_that_started_nsbox(world):
 
 
 @pytest.mark.parametrize("call, error", [
-    ("clone3", "ENOSYS"), ("pivot_root", "EPERM"), ("pivot_root", "EINVAL"),
+    ("clone3", "ENOSYS"), ("pivot_root", "EPERM"), ("pivot_root", "EINVAL"), ("unshare", "EPERM"),
     ("sethostname", "EPERM"), ("landlock_create_ruleset", "ENOSYS"),
     ("landlock_create_ruleset", "EOPNOTSUPP")])
 def test_the_sandbox_is_as_tight_without_an_optional_call(world, call, error):
@@ -222,7 +222,8 @@ def test_the_sandbox_is_as_tight_without_an_optional_call(world, call, error):
     script = f"""
         touch made; id -u
         for act in 'cat secret' 'touch ../outside/new' 'touch .bashrc' 'cat /../..$PWD/secret' \\
-                   'chroot / true' 'test -e /proc/{os.getpid()}'; do
+                   'chroot / true' 'test -e /proc/{os.getpid()}' \\
+                   'ls -l /proc/self/ns | grep -qw {os.stat("/proc/self/ns/net").st_ino}'; do
             if sh -c "$act" 2>/dev/null; then echo "$act"; fi
         done"""
     result = world.sh(script, "--allow-write=.", "--deny-read=secret",

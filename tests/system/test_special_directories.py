@@ -57,7 +57,7 @@ def test_the_callers_tmpdir_is_kept_if_the_policy_makes_it_writable(world):
 
 
 def test_proc_shows_only_the_sandbox(world):
-    assert world.sh("echo /proc/[0-9]*").ok() == "/proc/1 /proc/2\n"
+    assert world.sh("echo /proc/[0-9]*").ok() == "/proc/1 /proc/3\n"
 
 
 @pytest.mark.parametrize("flags", [[], ["--allow-write=/proc"], ["--proc=host"]], ids=str)
