@@ -121,6 +121,8 @@ static int host_list(const struct view *view, const char *path,
             const struct dirent *entry = (const void *)(block + at);
             if (report_entry(directory, entry, found, context) < 0)
                 return -1;
+            if (entry->d_off == INT64_MAX) /* ext4 marks the end so, which saves the last call. */
+                return 0;
             at += entry->d_reclen;
         }
     }
@@ -205,6 +207,7 @@ static int host_as_owner(const struct view *view, view_work *work, void *context
     }
     struct view owners = *view;
     owners.stat = owners_stat;
+    owners.allows_threads = false; /* The child is no process of libc's own making. */
     return run_as_owner(&owners, work, context, error);
 }
 
@@ -292,6 +295,7 @@ const struct view host_view = {
     .read = host_read,
     .can_create = host_can_create,
     .as_owner = host_as_owner,
+    .allows_threads = true,
     .letter_case = host_letter_case,
     .is_dead_mount = host_is_dead_mount,
 };

@@ -38,6 +38,7 @@ enum mark {
 
 struct directory_entry {
     const struct directory_entry *next;
+    unsigned followers; /* So many entries come after this one. */
     enum file_type type;
     char name[];
 };
@@ -87,6 +88,8 @@ struct node {
     const struct traversal *glob_traversed;
 };
 
+enum { MAX_LISTING_THREADS = 8 };
+
 struct tree {
     const struct view *view;
     struct node *root;
@@ -96,7 +99,7 @@ struct tree {
     const struct node *fault; /* The first node that gave an I/O error, or NULL. */
     int fault_reason;
     const struct node *obstacle; /* A node that gave EACCES in the caller's own files, or NULL. */
-    struct arena arena;
+    struct arena arena, thread_arenas[MAX_LISTING_THREADS];
 };
 
 void tree_init(struct tree *tree, const struct view *view);
@@ -115,6 +118,13 @@ bool tree_list(struct tree *tree, struct node *directory);
 /* Like tree_list, but may leave out unwanted entries to save memory. */
 typedef bool entry_filter(const char *name, enum file_type type);
 bool tree_list_some(struct tree *tree, struct node *directory, entry_filter *is_wanted);
+/* view->list calls this with a struct entry_collector. */
+void collect_entry(void *context, const char *name, enum file_type type);
+struct entry_collector {
+    struct arena *arena;
+    const struct directory_entry **entries;
+    entry_filter *is_wanted; /* NULL wants all. */
+};
 /* Returns CASE_UNKNOWN only if no name in the directory has a letter, or it cannot be listed. */
 enum letter_case tree_letter_case(struct tree *tree, struct node *directory);
 bool tree_ignores_case(struct tree *tree, struct node *directory);
@@ -172,6 +182,21 @@ const struct node *walk_last_symlink(struct path_walk walk);
 void walk_mark(struct path_walk walk, enum mark mark, const char *origin);
 /* Makes the same walk work inside, even where it passes through hidden directories. */
 void walk_show(struct path_walk walk);
+
+/* ---- listings.c ---- */
+
+/* A directory that need not have a node yet. */
+struct listing {
+    struct node *parent;
+    const char *name;
+    const struct directory_entry *entries; /* Only the wanted ones are here. */
+    bool is_complete;
+};
+
+typedef ARRAY(struct listing) listing_array;
+
+/* Fills in the listings if they are many. The caller must see to each that is not complete. */
+void tree_list_ahead(struct tree *tree, const listing_array *listings, entry_filter *is_wanted);
 
 /* ---- glob.c ---- */
 

@@ -6,6 +6,7 @@
  * only those that take effect there, since each one costs a placeholder and a mount.
  */
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 
 #include "launcher/resolve/internal.h"
@@ -193,9 +194,26 @@ static bool may_be_placeholder(const char *name, enum file_type type)
     return type == FILE_SOCKET || type == FILE_SYMLINK || strcmp(name, "commondir") == 0;
 }
 
+/* This is true in any letter case, since the directory may ignore that. */
+static bool may_start_protected_name(const char *entry)
+{
+    size_t length = strlen(entry);
+    if (strcasecmp(entry, ".git") == 0)
+        return true;
+    for (const struct protected_name *name = protected_names; name->path; name++)
+        if (name->places & FOUND_BY_THE_SCAN && strncasecmp(name->path, entry, length) == 0)
+            return true;
+    return false;
+}
+
 static bool may_need_a_mask(const char *name, enum file_type type)
 {
-    return name[0] == '.' || may_be_placeholder(name, type);
+    return may_be_placeholder(name, type) || (name[0] == '.' && may_start_protected_name(name));
+}
+
+static bool may_lead_to_a_mask(const char *name, enum file_type type)
+{
+    return type == FILE_DIRECTORY || may_need_a_mask(name, type);
 }
 
 /* This run must respect another run's placeholder, and removes it if it is the last to end. */
@@ -215,26 +233,49 @@ static void reserve_if_placeholder(struct resolver *resolver, struct node *direc
     node->denial = node->denial > least ? node->denial : least;
 }
 
-/* Denied directories are scanned too, since a protected name in one may be a symlink that leads
- * out. */
-static void scan(struct resolver *resolver, struct node *directory, unsigned depth)
+/* Adds the subdirectories to `deeper`. `ahead` has the directory's entries if it is complete. */
+static void scan_directory(struct resolver *resolver, struct node *directory, unsigned depth,
+                           const struct listing *ahead, listing_array *deeper)
 {
     if (depth <= directory->scanned_depth)
         return;
     directory->scanned_depth = depth;
-    if (!tree_list_some(&resolver->tree, directory, depth == 1 ? may_need_a_mask : NULL)) {
+    if (!ahead->is_complete &&
+        !tree_list_some(&resolver->tree, directory, depth == 1 ? may_need_a_mask : NULL)) {
         protect_unseen(resolver, directory);
         protect_all_names(resolver, directory, 0);
         return;
     }
-    for (const struct directory_entry *entry = directory->entries; entry; entry = entry->next) {
+    const struct directory_entry *entry = ahead->is_complete ? ahead->entries : directory->entries;
+    for (; entry; entry = entry->next) {
         protect_entry(resolver, directory, entry->name, SKIP_IF_ABSENT);
         reserve_if_placeholder(resolver, directory, entry);
-        if (depth == 1 || entry->type != FILE_DIRECTORY || strcmp(entry->name, "node_modules") == 0)
-            continue;
-        struct node *subdirectory = tree_subdirectory(&resolver->tree, directory, entry->name);
-        if (!subdirectory->marks[MARK_BOUNDARY] && !subdirectory->marks[MARK_HOME])
-            scan(resolver, subdirectory, depth - 1);
+        if (depth > 1 && entry->type == FILE_DIRECTORY && strcmp(entry->name, "node_modules") != 0)
+            ARRAY_PUSH(deeper, (struct listing){.parent = directory, .name = entry->name});
+    }
+}
+
+/*
+ * This goes level by level, so that many directories can be listed at once. Denied directories are
+ * scanned too, since a protected name in one may be a symlink that leads out.
+ */
+static void scan(struct resolver *resolver, struct node *top, unsigned depth)
+{
+    listing_array level = {0};
+    scan_directory(resolver, top, depth, &(struct listing){0}, &level);
+    while (level.count) {
+        listing_array deeper = {0};
+        depth--;
+        tree_list_ahead(&resolver->tree, &level, depth == 1 ? may_need_a_mask : may_lead_to_a_mask);
+        FOR_EACH (listing, &level) {
+            if (listing->is_complete && !listing->entries)
+                continue;
+            struct node *node = tree_subdirectory(&resolver->tree, listing->parent, listing->name);
+            if (!node->marks[MARK_BOUNDARY] && !node->marks[MARK_HOME])
+                scan_directory(resolver, node, depth, listing, &deeper);
+        }
+        ARRAY_FREE(&level);
+        level = deeper;
     }
 }
 

@@ -62,6 +62,7 @@ struct view {
     /* Runs `work` with a view that can list and search the caller's directories whatever their
      * modes. Returns its result, or fills `error` if it could not run. */
     int (*as_owner)(const struct view *view, view_work *work, void *context, struct error *error);
+    bool allows_threads; /* Several threads may call `list` at once. */
 
     /* The last two may be NULL in a view that has no such file systems. */
 

@@ -126,9 +126,8 @@ static bool may_contain(const struct node *directory, const char *name)
         return true;
     if (directory->letter_case >= CASE_IGNORED) /* Only the file system knows all that it folds. */
         return true;
-    size_t searched = 0;
     for (const struct directory_entry *entry = directory->entries; entry; entry = entry->next)
-        if (++searched > SHORT_LISTING || equals_ignoring_case(entry->name, name))
+        if (entry->followers >= SHORT_LISTING || equals_ignoring_case(entry->name, name))
             return true; /* The file system may ignore letter case. */
     return false;
 }
@@ -212,6 +211,8 @@ void tree_free(struct tree *tree)
     if (tree->root)
         free_children(tree->root);
     arena_free(&tree->arena);
+    for (size_t i = 0; i < MAX_LISTING_THREADS; i++)
+        arena_free(&tree->thread_arenas[i]);
 }
 
 int tree_check(const struct tree *tree, struct error *error)
@@ -258,33 +259,28 @@ struct node *tree_subdirectory(struct tree *tree, struct node *directory, const 
     return node;
 }
 
-struct listing {
-    struct tree *tree;
-    struct node *directory;
-    entry_filter *is_wanted;
-};
-
-static void add_entry(void *context, const char *name, enum file_type type)
+void collect_entry(void *context, const char *name, enum file_type type)
 {
-    const struct listing *listing = context;
-    if (listing->is_wanted && !listing->is_wanted(name, type))
+    const struct entry_collector *collector = context;
+    if (collector->is_wanted && !collector->is_wanted(name, type))
         return;
     size_t size = strlen(name) + 1;
-    struct directory_entry *entry = arena_allocate(&listing->tree->arena, sizeof *entry + size);
-    entry->next = listing->directory->entries;
+    struct directory_entry *entry = arena_allocate(collector->arena, sizeof *entry + size);
+    entry->next = *collector->entries;
+    entry->followers = entry->next ? entry->next->followers + 1 : 0;
     entry->type = type;
     memcpy(entry->name, name, size);
-    listing->directory->entries = entry;
+    *collector->entries = entry;
 }
 
 bool tree_list_some(struct tree *tree, struct node *directory, entry_filter *is_wanted)
 {
     if (!directory->is_listed && node_is(directory, FILE_DIRECTORY)) {
-        struct listing listing = {tree, directory, is_wanted};
+        struct entry_collector collector = {&tree->arena, &directory->entries, is_wanted};
         directory->entries = NULL;
         if (strlen(directory->path) >= PATH_MAX)
             directory->is_unlistable = true;
-        else if (tree->view->list(tree->view, directory->path, add_entry, &listing) < 0)
+        else if (tree->view->list(tree->view, directory->path, collect_entry, &collector) < 0)
             directory->is_unlistable = after_failure(tree, directory, directory) == UNSEEN;
         directory->is_listed = !is_wanted;
     }
@@ -359,7 +355,8 @@ int tree_create_error(struct tree *tree, struct node *directory)
 void tree_assume_directory(struct tree *tree, struct node *node)
 {
     (void)tree_list(tree, node->parent); /* A failure shows when a glob needs the entries. */
-    add_entry(&(struct listing){tree, node->parent, NULL}, node->name, FILE_DIRECTORY);
+    collect_entry(&(struct entry_collector){&tree->arena, &node->parent->entries, NULL}, node->name,
+                  FILE_DIRECTORY);
     node->presence = PRESENT;
     node->status = (struct file_status){FILE_DIRECTORY, 0755, true, PLACEHOLDER_NONE};
     node->is_listed = node->is_searchable = node->is_create_known = true;
