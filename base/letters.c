@@ -85,9 +85,9 @@ static uint32_t other_code_point(uint32_t code)
     static const struct {
         uint16_t first, last, distance;
     } capitals[] = {
-        {'A', 'Z', 32},     {0xc0, 0xd6, 32},   {0xd8, 0xde, 32},   {0x100, 0x12e, 1},
-        {0x139, 0x147, 1},  {0x14a, 0x176, 1},  {0x179, 0x17d, 1},  {0x391, 0x3a1, 32},
-        {0x3a3, 0x3ab, 32}, {0x400, 0x40f, 80}, {0x410, 0x42f, 32},
+        {0xc0, 0xd6, 32},   {0xd8, 0xde, 32},   {0x100, 0x12e, 1},  {0x139, 0x147, 1},
+        {0x14a, 0x176, 1},  {0x179, 0x17d, 1},  {0x391, 0x3a1, 32}, {0x3a3, 0x3ab, 32},
+        {0x400, 0x40f, 80}, {0x410, 0x42f, 32},
     };
     for (size_t i = 0; i < COUNT_OF(capitals); i++) {
         uint32_t first = capitals[i].first, distance = capitals[i].distance;
@@ -106,7 +106,7 @@ static uint32_t other_code_point(uint32_t code)
 uint32_t other_case(uint32_t character)
 {
     if (character < 0x80)
-        return other_code_point(character);
+        return (character | 0x20) - 'a' < 26 ? character ^ 0x20 : character;
     if (character < 0xc280 || character > 0xdfbf) /* Every letter in the table has two bytes. */
         return character;
     uint32_t code = other_code_point((character >> 8 & 0x1f) << 6 | (character & 0x3f));

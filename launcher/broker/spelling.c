@@ -150,12 +150,23 @@ static struct spelling *add_name(struct arena *arena, void **tree, const char *n
     return spelling;
 }
 
-static void add_path(struct server *server, const char *path)
+/* The directory of the path that was added last. Sorted paths often share it. */
+struct last_directory {
+    const char *path;
+    size_t length; /* This includes the final slash. */
+    void **tree;
+};
+
+static void add_path(struct server *server, const char *path, struct last_directory *last)
 {
-    void **tree = &server->spellings;
-    for (size_t length; *path++ == '/' && *path; path += length) {
-        length = strcspn(path, "/");
-        tree = &add_name(&server->arena, tree, path, length)->children;
+    if (strncmp(path, last->path, last->length) != 0)
+        *last = (struct last_directory){"/", 1, &server->spellings};
+    for (const char *name = path + last->length; *name; name = path + last->length) {
+        size_t length = strcspn(name, "/");
+        void **children = &add_name(&server->arena, last->tree, name, length)->children;
+        if (!name[length])
+            break;
+        *last = (struct last_directory){path, last->length + length + 1, children};
     }
 }
 
@@ -169,15 +180,16 @@ static void add_folded_rule(struct server *server, struct access_rule rule)
 
 void spellings_collect(struct server *server)
 {
+    struct last_directory last = {"/", 1, &server->spellings};
     FOR_EACH (rule, &server->plan->rules) {
-        add_path(server, rule->path);
+        add_path(server, rule->path, &last);
         add_folded_rule(server, *rule);
     }
     sort_rules(&server->folded);
     FOR_EACH (path, &server->plan->pinned_paths)
-        add_path(server, *path);
+        add_path(server, *path, &last);
     FOR_EACH (glob, &server->plan->broker.write_globs)
-        add_path(server, glob->base);
+        add_path(server, glob->base, &last);
 }
 
 /* If the rule's name exists and the other does not, the directory has told them apart. */
