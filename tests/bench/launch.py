@@ -6,6 +6,7 @@ usage: launch.py NSBOX FLOOR [--srt COMMAND] [--only WORD]
 import argparse
 import json
 import os
+import re
 import shlex
 import shutil
 import statistics
@@ -74,7 +75,14 @@ def sandboxed(programs: Programs, name: str, policy: str, *command: str) -> Comm
 def bwrap(*options: str, program: Command = ("bwrap",)) -> Command:
     return [*program, "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc",
             "--unshare-uts", "--die-with-parent", "--ro-bind", "/", "/", "--dev", "/dev",
-            "--proc", "/proc", "--bind", os.getcwd(), os.getcwd(), *options, TRUE]
+            "--proc", "/proc", "--bind", os.getcwd(), os.getcwd(), "--chdir", os.getcwd(), *options,
+            TRUE]
+
+
+def ripgrep(directory: str) -> Command:
+    """A search for protected names, to the depth of nsbox's scan."""
+    return ["rg", "--files", "--hidden", "--no-ignore", "--max-depth", "3", directory,
+            *(word for name in ("config", *MASKED_FILES) for word in ("--glob", name))]
 
 
 def masks(paths: Sequence[Path]) -> list[str]:
@@ -95,23 +103,54 @@ def everyday_policy(project: Path) -> str:
     return f"deny_read = {hidden}\n[network]\nallowed_domains = example.org"
 
 
+def same_masks(planned: Command) -> list[str]:
+    """bubblewrap's options for each path that the Plan protects, hides or holds."""
+    plan = subprocess.check_output([*planned[:-2], "--plan"], text=True)
+    options = []
+    for kind, path in re.findall(r"^  (protect|hide|hold) +(\S+)", plan, re.MULTILINE):
+        options += {"protect": ["--ro-bind", path, path], "hide": ["--tmpfs", path],
+                    "hold": ["--ro-bind", os.devnull, path]}[kind]
+    return options
+
+
+def compare(work: str, own: float, name: str, peer: float) -> None:
+    row(work, f"{own:.2f} ms", f"{name} {peer:.2f} ms", f"{own / peer:.2f} x")
+
+
+def longer_commands(ours: Command, peer: Command) -> None:
+    """The first write starts the broker, and after 10 ms the monitor starts to watch."""
+    write, nap = ["/bin/touch", "made"], ["/bin/sleep", "0.05"]
+    own, other = medians(40, [*ours[:-1], *write], [*peer[:-1], *write])
+    compare("Launch of `touch FILE`", own, "bwrap, the same masks:", other)
+    own, other = medians(40, [*ours[:-1], *nap], [*peer[:-1], *nap])
+    compare("Launch of `sleep 0.05`, less its 50 ms", own - 50, "bwrap, the same masks:", other - 50)
+
+
 def launch(programs: Programs) -> None:
     """bubblewrap gets a project of its own, as it leaves the files that it makes to mount on."""
     work = "Launch as root" if os.geteuid() == 0 else "Launch"
     theirs = enter("launch-bwrap")
     policy, hidden = everyday_policy(theirs), str(theirs.parent / "hidden")
+    options = same_masks(sandboxed(programs, "launch", policy))
+    peer, unmasked = bwrap(*options), bwrap()
+    theirs = enter("launch-bwrap-few")
     kept = [word for name in ("hooks", "config") for word in
             ("--ro-bind", f"{theirs}/.git/{name}", f"{theirs}/.git/{name}")]
-    peer = bwrap(*masks([theirs / name for name in MASKED_FILES]), *kept, "--tmpfs", hidden)
+    peers = {f"bwrap, the same {sum(word.startswith('--') for word in options)} masks:": peer,
+             "bwrap, 15 masks:": bwrap(*masks([theirs / name for name in MASKED_FILES]), *kept,
+                                       "--tmpfs", hidden),
+             "bwrap, no masks:": unmasked,
+             "bare clone:": [programs.floor, TRUE]}
     enter("launch")
     ours = sandboxed(programs, "launch", policy)
-    own, bubblewrap, floor = medians(200, ours, peer, [programs.floor, TRUE])
-    row(work, f"{own:.2f} ms", f"bwrap {bubblewrap:.2f} ms", f"{own / bubblewrap:.2f} x")
-    row(work, f"{own:.2f} ms", f"bare clone {floor:.2f} ms", f"{own / floor:.2f} x")
-    nap = ["/bin/sleep", "0.05"]  # long enough for the mount monitor to start watching
-    own, bubblewrap = (took - 50 for took in medians(60, [*ours[:-1], *nap], [*peer[:-1], *nap]))
-    row(f"{work}, `sleep 0.05` less its 50 ms", f"{own:.2f} ms", f"bwrap {bubblewrap:.2f} ms",
-        f"{own / bubblewrap:.2f} x")
+    Path("../starter.ini").write_bytes(subprocess.check_output([programs.nsbox, "--init"]))
+    own, starter, *others = medians(
+        100, ours, [programs.nsbox, "--conf", "../starter.ini", TRUE], *peers.values())
+    for name, other in zip(peers, others):
+        compare(work, own, name, other)
+    compare(f"{work}, with `--init`'s policy", starter, "the policy above:", own)
+    if os.geteuid():
+        longer_commands(ours, peer)
     if programs.srt:
         Path("../srt.json").write_text(json.dumps({
             "filesystem": {"allowWrite": ["."], "denyRead": [hidden], "denyWrite": []},
@@ -135,7 +174,7 @@ def many_masks(programs: Programs) -> None:
     few, many = ([programs.nsbox, "--allow-write", name, "--deny-read", f"{name}/*", TRUE]
                  for name in ("few", "many"))
     compatible = bwrap(*masks(files), program=[programs.nsbox, "--bwrap"])
-    own, as_bwrap, peer = medians(11, few, compatible, bwrap(*masks(files)))
+    own, as_bwrap, peer = medians(7, few, compatible, bwrap(*masks(files)))
     row("1,000 file masks", f"{own:.1f} ms", f"bwrap {peer:.0f} ms", f"{peer / own:.0f} x faster")
     row("1,000 `--ro-bind`, as `bwrap`", f"{as_bwrap:.1f} ms", f"bwrap {peer:.0f} ms",
         f"{peer / as_bwrap:.0f} x faster")
@@ -149,11 +188,16 @@ def tenfold(what: str, few: Command, many: Command) -> None:
 
 def many_directories(programs: Programs) -> None:
     project = enter("directories")
-    for count in 1000, 10000:
+    for count in 1000, 10000, 100000:
         for number in range(count):
             (project / str(count) / str(number // 100) / str(number)).mkdir(parents=True)
-    tenfold("directories to scan",
-            *([programs.nsbox, "--allow-write", count, TRUE] for count in ("1000", "10000")))
+    (project / "100000/config").touch()  # ripgrep fails if it finds nothing.
+    few, many, most = ([programs.nsbox, "--allow-write", count, TRUE]
+                       for count in ("1000", "10000", "100000"))
+    tenfold("directories to scan", few, many)
+    own, peer = medians(7, most, ripgrep("100000"))
+    row("100,000 directories to scan", f"{own:.0f} ms", f"ripgrep {peer:.0f} ms",
+        f"{own / peer:.2f} x")
 
 
 def many_domains(programs: Programs) -> None:
@@ -168,9 +212,7 @@ def scan(programs: Programs) -> None:
     project = enter("scan")
     for number in range(1000):
         make_files(project / str(number // 50) / str(number), 100)
-    names = [word for name in MASKED_FILES for word in ("--glob", name)]
-    own, peer = medians(15, [programs.nsbox, "--allow-write", ".", "--plan"], [
-        "rg", "--files", "--hidden", "--no-ignore", "--max-depth", "3", "--glob", "config", *names])
+    own, peer = medians(15, [programs.nsbox, "--allow-write", ".", "--plan"], ripgrep("."))
     row("Scan of 100,000 files", f"{own:.1f} ms", f"ripgrep {peer:.1f} ms", f"{own / peer:.2f} x")
 
 
