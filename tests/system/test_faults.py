@@ -29,10 +29,10 @@ POLICY = """
 
 # Everything that the command can learn of its confinement, in a form that each run repeats.
 SURVEY = r"""
-    grep -hoP '^(Cap|NoNew|Seccomp|Sig[BI]|[UG]id|NS[ps]).*|^ *[a-z]\w*:| \w{8}:\w{4} 0{8}' \
+    grep -hoP '^(Cap|NoNew|Seccomp|Sig[BI]|[UG]id|NSpg|NSs).*|^ *[a-z]\w*:| \w{8}:\w{4} 0{8}' \
         /proc/self/status /proc/net/dev /proc/net/tcp /proc/net/udp
     grep -oP " \K(/|/tmp|(/dev|/proc|/etc|${HOME%/*})\S*) r\S+" /proc/self/mountinfo
-    echo /proc/[0-9]* /proc/$$/fd/* ~/* "$PWD" "$SECRET"; ulimit -t
+    set -- /proc/[0-9]*; echo $# $PPID /proc/self/fd/* ~/* "$PWD" "$SECRET"; ulimit -t
     for path in /proc/self/fd/0 /proc/1/mem a/locked a/.bashrc absent .zshrc linked x.key ~/new; do
         if true >> "$path"; then echo "wrote $path"; fi
     done 2>/dev/null
@@ -47,9 +47,10 @@ SURVEY_WITHOUT_NAMESPACES = r"""
     cat x.key ~/closed /proc/$PPID/environ 2>/dev/null; kill -0 $PPID 2>/dev/null && echo wrote; :
 """
 
-# These cannot fail, or belong to libc's own start.
+# These cannot fail, or belong to libc's own start and its threads.
 NEVER_FAIL = re.compile(r"""(close|exit|exit_group|get(e?[ug]|p|pp|t)id|getpgrp|umask|munmap|brk
-    |rt_sig\w+|arch_prctl|set_tid_address|set_robust_list|rseq|mprotect|clock_gettime)$""", re.X)
+    |rt_sig\w+|arch_prctl|set_tid_address|set_robust_list|rseq|mprotect|clock_gettime
+    |futex)$""", re.X)
 SHARES = 4
 KILLED = 128 + signal.SIGKILL
 ERROR = getattr(errno, os.environ.get("FAULT_ERROR", "EIO"))
