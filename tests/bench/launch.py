@@ -123,7 +123,8 @@ def longer_commands(ours: Command, peer: Command) -> None:
     own, other = medians(40, [*ours[:-1], *write], [*peer[:-1], *write])
     compare("Launch of `touch FILE`", own, "bwrap, the same masks:", other)
     own, other = medians(40, [*ours[:-1], *nap], [*peer[:-1], *nap])
-    compare("Launch of `sleep 0.05`, less its 50 ms", own - 50, "bwrap, the same masks:", other - 50)
+    compare("Launch of `sleep 0.05`, less its 50 ms", own - 50, "bwrap, the same masks:",
+            other - 50)
 
 
 def launch(programs: Programs) -> None:
