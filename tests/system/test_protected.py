@@ -50,6 +50,19 @@ def test_the_scan_skips_node_modules_and_follows_no_link(world):
                   "write node_modules/x/.bashrc ok \n write short/.bashrc ok")
 
 
+def test_the_scan_misses_nothing_among_many_directories(world):
+    """So many are listed ahead, by several threads."""
+    world.files(" ".join(f"{number}/{number}/file" for number in range(300)))
+    world.files("7/.envrc 8/8/.mcp.json 9/9/.claude/settings.json 10/10/.bashrc 11/11/c/.bashrc rc")
+    world.symlink("12/12/.zshrc", "../../rc")
+    world.host("git init -q 13/13; chmod 0 10/10").ok()
+    inside = Inside(world, "--allow-write=.")
+    world.path("10/10").chmod(0o700)
+    inside.expect_read_only("7/.envrc", "8/8/.mcp.json", "9/9/.claude/settings.json", "rc",
+                            "10/10/.bashrc", "13/13/.git/config")
+    inside.expect("write 8/8/file ok \n write 11/11/c/.bashrc ok")
+
+
 def test_a_directory_closed_by_an_earlier_run_hides_nothing_from_the_scan(world):
     world.files("a/.bashrc")
     world.sh("chmod 0 a", "--allow-write=.").ok()
