@@ -48,7 +48,10 @@ static int make_plan(struct run *run, struct error *error)
     if (caller_describe(&run->caller, invocation->start_directory, &run->plan.arena, error) < 0)
         return -1;
     enum tristate namespaces = invocation->policy.process.namespaces;
-    if (choose_back_end(&run->caller, namespaces, &run->plan.arena, error) < 0)
+    /* Under `user`, it is still root's capabilities that create the namespaces. */
+    if (user_suspend(&run->user, error) < 0 ||
+        choose_back_end(&run->caller, namespaces, &run->plan.arena, error) < 0 ||
+        user_resume(&run->user, error) < 0)
         return -1;
     if (run->caller.back_end == BACK_END_NAMESPACES)
         look_for_broker(&run->caller, &invocation->policy, &run->plan.arena);

@@ -6,8 +6,6 @@
 
 /* ---- user.c: the change from root to the policy's user, in the order of the calls ---- */
 
-/* Goes back to root after user_assume. */
-int user_suspend(const struct user *user, struct error *error);
 /* Creates those of the Plan's directories that the user could not. */
 int user_make_directories(const struct user *user, const struct plan *plan, struct error *error);
 /* Changes the IDs for good, and keeps only the capabilities in the mask. */

@@ -12,6 +12,9 @@ struct user {
 
 /* Call this before anything looks at files or starts a process. Without a name it does nothing. */
 int user_assume(struct user *user, const struct user_rule *rule, struct error *error);
+/* These change back to root, and to the user again. With no `user`, they do nothing. */
+int user_suspend(const struct user *user, struct error *error);
+int user_resume(const struct user *user, struct error *error);
 
 struct launch {
     const struct plan *plan;

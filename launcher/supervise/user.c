@@ -128,6 +128,13 @@ int user_suspend(const struct user *user, struct error *error)
     return 0;
 }
 
+int user_resume(const struct user *user, struct error *error)
+{
+    if (user->ids.uid && set_ids(user->ids, 0) < 0)
+        return fail_errno(error, "cannot change to the user %u", user->ids.uid);
+    return 0;
+}
+
 static bool is_roots_alone(int directory)
 {
     struct stat status;
