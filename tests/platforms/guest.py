@@ -20,10 +20,11 @@ HERE = Path(__file__).parent
 GUEST_PATIENCE = 4 * PATIENCE  # an emulated machine boots in silence, and slowly under load
 MARK = "--- the guest says"
 # Takes each line as an escaped command, and sends back its output, its status and its errors.
+# A subshell does that, since process 1 gets SIGCHLD for orphans, which makes `read` lose its input.
 SERVE = (
-    f"echo; echo '{MARK}'; while read -r line; do"
+    f"echo; echo '{MARK}'; (while read -r line; do"
     ' { errors=$(eval "$(printf %b "$line")" 2>&1 >&3 3>&- </dev/null); code=$?; } 3>&1;'
-    f" printf '%s\\n' '{MARK}' $code \"$errors\" '{MARK}'; done"
+    f" printf '%s\\n' '{MARK}' $code \"$errors\" '{MARK}'; done); exit"
 )
 QEMU = {
     # The kernel panics if its timer check fails, as it can when the host is busy.
