@@ -31,7 +31,8 @@ def test_proc_host_shows_the_surrounding_one_read_only(container):
 
 def test_unmasking_gives_a_fresh_proc(podman):
     with podman.container("--security-opt=unmask=/proc/*") as shell:
-        assert shell.run("nsbox -c 'echo /proc/[0-9]*'").ok() == "/proc/1 /proc/2\n"
+        own, *listed = shell.run("nsbox -c 'echo /proc/$$ /proc/[0-9]*'").ok().split()
+    assert listed == ["/proc/1", own]
 
 
 def test_the_host_name_is_kept_though_it_cannot_be_set(container):
