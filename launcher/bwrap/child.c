@@ -36,7 +36,7 @@ struct bwrap_child {
 static int announce(const struct bwrap_child *child, enum bwrap_message type, int fd,
                     struct error *error)
 {
-    if (message_send_fd(child->channel, type, 0, fd) < 0)
+    if (message_send_fd(child->channel, (int)type, 0, fd) < 0)
         return fail_errno(error, "Can't reach the parent");
     return 0;
 }

@@ -10,6 +10,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -74,6 +75,16 @@ static int reopen_null(const struct mount_tree *tree, int fd, const struct stat 
     return 0;
 }
 
+/* Such a directory is a tmpfs inside, which has the host's entries but not its inode. */
+static bool is_rebuilt(const struct plan *plan, const char *path)
+{
+    FOR_EACH (op, &plan->mounts)
+        if (op->kind == MOUNT_TMPFS && op->flags & MOUNT_FOLLOWS_HOST &&
+            strcmp(op->path, path) == 0)
+            return true;
+    return false;
+}
+
 static int reopen(const struct mount_tree *tree, const struct sandbox *sandbox, int fd,
                   struct error *error)
 {
@@ -94,7 +105,8 @@ static int reopen(const struct mount_tree *tree, const struct sandbox *sandbox, 
         return 0;
     SCOPED_FD twin = is_directory ? open_within(tree->root, path)
                                   : mount_copy_path(tree->host, path, MOUNT_RO_NOSUID_NODEV);
-    if (replace(tree, fd, &status, twin) < 0)
+    if ((is_rebuilt(sandbox->plan, path) && fstat(twin, &status) < 0) ||
+        replace(tree, fd, &status, twin) < 0)
         return fail_errno(error, "cannot pass on descriptor %d, %s, under the policy", fd, path);
     return 0;
 }

@@ -96,7 +96,7 @@ static int await_ids(struct init *init, struct error *error)
 static int await_from_monitor(const struct init *init, enum launch_message type,
                               struct error *error)
 {
-    if (init->monitor >= 0 && message_await(init->monitor, type) < 0)
+    if (init->monitor >= 0 && message_await(init->monitor, (int)type) < 0)
         return fail_errno(error, "init got no answer from the mount monitor");
     return 0;
 }

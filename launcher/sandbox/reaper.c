@@ -48,7 +48,7 @@ static bool is_from_outside(pid_t sender)
 /* If the supervisor is gone, the loop sees the channel close. */
 static void send_to_supervisor(const struct reaper *reaper, enum launch_message type, int value)
 {
-    (void)message_send(reaper->sandbox->channel, type, value);
+    (void)message_send(reaper->sandbox->channel, (int)type, value);
 }
 
 /*

@@ -56,7 +56,7 @@ static bool is_terminal_access(int number)
 /* If init is gone, the event loop sees the channel close. */
 static void request_signal(const struct job *job, enum launch_message type, int number)
 {
-    (void)message_send(job->channel, type, number);
+    (void)message_send(job->channel, (int)type, number);
 }
 
 static void resume(struct job *job)
