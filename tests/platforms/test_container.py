@@ -72,7 +72,7 @@ def test_the_example_policy_has_what_shells_need_of_proc(container):
 @pytest.mark.parametrize("namespaces", ["yes", "no"])
 def test_java_starts_under_the_example_policy(podman, namespaces):
     """Java finds its libraries through /proc/self/exe. The machine's own stands in for an image."""
-    java = Path(shutil.which("java")).resolve()
+    java = Path(str(shutil.which("java"))).resolve()
     volumes = read_only("/usr", "/lib", "/lib64", java.parents[1], *Path("/etc").glob("java*"))
     with podman.container(*volumes, "--tmpfs=/tmp") as shell:
         assert "Runtime Environment" in shell.run(example("container.ini") + f"""
