@@ -4,6 +4,8 @@ PYTHON ?= /usr/bin/python3
 # The program that the system tests run, and further arguments for pytest.
 TESTED ?= $(BUILD)/nsbox
 PYTEST_ARGS ?= tests/system
+# Some tests mostly wait, so one more runs than there are cores.
+WORKERS ?= $$(($$(nproc) + 1))
 
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZED := $(BUILD)/sanitized
@@ -35,6 +37,7 @@ $(SANITIZED)/%.o: %.c | generated
 	$(CC) $(LANGUAGE) $(WARNINGS) $(SANITIZE) -MMD -MP -c -o $@ $<
 
 test-system: $(TESTED)
-	NSBOX_TESTED=$(abspath $(TESTED)) $(PYTHON) -B -m pytest --numprocesses auto $(PYTEST_ARGS)
+	NSBOX_TESTED=$(abspath $(TESTED)) $(PYTHON) -B -m pytest --numprocesses $(WORKERS) \
+		$(PYTEST_ARGS)
 
 -include $(UNIT_ARCHIVED:.o=.d) $(UNIT_PROGRAMS:=.d)

@@ -17,7 +17,7 @@ from typing import Callable
 
 FILES = 10_000
 SOURCES = 60
-ROUNDS = int(os.environ.get("ROUNDS", "9"))
+ROUNDS = int(os.environ.get("ROUNDS", "5"))
 ONLY = os.environ.get("ONLY", "")
 GIT = ["git", "-c", "user.name=bench", "-c", "user.email=bench@example.org"]
 

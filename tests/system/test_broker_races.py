@@ -146,7 +146,8 @@ def test_the_host_saves_a_file_under_a_tight_loop(world, name, style, act):
         for _ in range({ROUNDS}):
             {SAVES[style].format(name)}""")).finish(timeout=30 + ROUNDS / 50).ok()
     world.write("stop")
-    assert process.finish().ok() == "0 True\n"
+    result = process.finish()  # nsbox may explain why it refuses git's lock file.
+    assert (result.code, result.out) == (0, "0 True\n")
 
 
 PIPELINES = """

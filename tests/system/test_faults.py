@@ -87,6 +87,10 @@ class Trial:
         # A few calls are repeated for each Landlock rule, and an ioctl is the answer to execve.
         if self.world.back_end == "landlock":
             calls = [call for call in calls if int(call.split(":")[2]) <= 4 and "ioctl" not in call]
+        # Each placeholder repeats the same calls, and the runs with the broker cover the others.
+        if self.world.back_end == "placeholders":
+            calls = [call for call in calls
+                     if (nth := int(call.split(":")[2])) <= 8 or nth % 10 == 0]
         assert_no_faults({call: self.fault_in(self.inject(call)) for call in calls})
         assert self.refusals > len(calls) / 3 > 5
 
