@@ -253,8 +253,13 @@ static void show_case(struct text *text, struct fake_host *host, struct plan_cas
 
 void check_explain(struct plan_case plan_case, const char *path, const char *expected)
 {
-    struct fake_host host = {.view = {fake_stat, fake_read, fake_list, fake_read, fake_can_create,
-                                      fake_as_owner, fake_letter_case, NULL}};
+    struct fake_host host = {.view = {.stat = fake_stat,
+                                      .read_link = fake_read,
+                                      .list = fake_list,
+                                      .read = fake_read,
+                                      .can_create = fake_can_create,
+                                      .as_owner = fake_as_owner,
+                                      .letter_case = fake_letter_case}};
     char *files = arena_printf(&host.arena, "/dev/null:d /proc/ /home/me/ /p/ %s", plan_case.files);
     while (files && *files)
         put_word(&host, strsep(&files, " "));
