@@ -13,13 +13,12 @@ int choose_broker(struct resolver *resolver)
     struct broker_plan *broker = &resolver->plan->broker;
     if (policy->process.broker == TRISTATE_YES && !caller->can_have_broker)
         return fail(resolver->error, "broker = yes: %s", caller->broker_obstacle);
-    if (caller->back_end == BACK_END_LANDLOCK)
-        broker->is_used = true;
-    else if (policy->process.broker == TRISTATE_NO)
+    bool is_optional = caller->back_end != BACK_END_LANDLOCK;
+    if (is_optional && policy->process.broker == TRISTATE_NO)
         broker->why_unused = "broker = no";
-    else if (!policy->files.allow_write.count)
+    else if (is_optional && !policy->files.allow_write.count)
         broker->why_unused = "nothing on the host is writable";
-    else if (!caller->can_have_broker)
+    else if (is_optional && !caller->can_have_broker)
         broker->why_unused = caller->broker_obstacle;
     else
         broker->is_used = true;
@@ -99,9 +98,11 @@ static void find_hidden_files(struct tree *tree, struct node *node, struct state
 /* Git stops looking for a repository at the edge of a file system, which a tmpfs would be. */
 static bool can_rebuild(struct tree *tree, struct node *directory, size_t *entry_count)
 {
-    for (struct node *above = directory; above; above = above->parent)
+    struct node *above = directory;
+    do {
         if (tree_may_have(tree, above, ".git"))
             return false;
+    } while ((above = above->parent));
     if (!tree_list(tree, directory))
         return false;
     for (const struct directory_entry *entry = directory->entries; entry; entry = entry->next)

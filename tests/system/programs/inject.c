@@ -46,12 +46,14 @@ static int process_number(struct injector *injector, pid_t pid)
 static bool is_broker(const struct injector *injector, pid_t pid)
 {
     char line[100];
-    int process = 0, parent = 0;
+    long process = 0, parent = 0;
     snprintf(line, sizeof line, "/proc/%d/status", pid);
     FILE *status = fopen(line, "re");
     while (status && !parent && fgets(line, sizeof line, status))
-        if (sscanf(line, "Tgid: %d", &process) != 1)
-            sscanf(line, "PPid: %d", &parent);
+        if (strncmp(line, "Tgid:", 5) == 0)
+            process = strtol(line + 5, NULL, 10);
+        else if (strncmp(line, "PPid:", 5) == 0)
+            parent = strtol(line + 5, NULL, 10);
     if (status)
         fclose(status);
     for (int i = 0; i < MAX_PROCESSES - 1; i++)
