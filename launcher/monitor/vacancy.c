@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/inotify.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/base.h"
@@ -21,6 +22,7 @@
 enum {
     VACANCY_MS = 150,
     DELETION_PAUSE_MS = 1000, /* A deletion that makes no progress for this long has ended. */
+    MAX_BUSY_RETRIES = 25,
     MAX_WATCHES_PER_WALK = 128,
     MAX_READS = 256, /* This drains a full inotify queue, but not one that keeps filling. */
 };
@@ -146,6 +148,12 @@ static int stays_vacant(struct vacancies *vacancies, const struct mount_op *op, 
         return 1;
     if (op->kind != MOUNT_RESERVE) /* `git switch` deletes files too, but never a placeholder. */
         return 0;
+    /* A call in progress, such as chmod(2), also makes the mount busy, but only for a moment. */
+    for (int retries = 0; retries < MAX_BUSY_RETRIES; retries++) {
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        if (try_to_suspend(vacancies, path))
+            return 1;
+    }
     return fail(error, "the directory %.*s is being removed", (int)path_parent_length(path), path);
 }
 
