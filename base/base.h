@@ -201,6 +201,12 @@ struct stat;
 void close_fd(int *fd);
 /* Hands *fd over and leaves -1. */
 int take_fd(int *fd);
+struct fd_path {
+    char text[32];
+};
+/* Names the descriptor's magic link in /proc, which leads to its inode even if that is a symlink.
+ */
+struct fd_path fd_path(int fd);
 /* Closes every descriptor from `lowest` up but those listed. Negative entries are passed over. */
 int close_other_fds(int lowest, const int *keep, size_t count);
 /* Opens /dev/null on each closed standard stream, so that no other file gets its number. */

@@ -27,24 +27,12 @@ static uint64_t value(const struct call *call, unsigned index)
     return call_argument(call->data, (where.path ? where.path : where.directory) + 1U + index);
 }
 
-struct proc_path {
-    char text[32];
-};
-
-/* This leads to the very inode, even if that is a symlink. */
-static struct proc_path path_of(int fd)
-{
-    struct proc_path path;
-    (void)snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
-    return path;
-}
-
 static int set_mode(struct call *call, int fd)
 {
     errno = EOPNOTSUPP;
     return S_ISLNK(lookup_type(&call->target))
                ? -1
-               : fchmodat(AT_FDCWD, path_of(fd).text, (mode_t)value(call, 0), 0);
+               : fchmodat(AT_FDCWD, fd_path(fd).text, (mode_t)value(call, 0), 0);
 }
 
 /* The oldest calls of 32-bit x86 have IDs of 16 bits. */
@@ -106,11 +94,11 @@ static int set_xattr(struct call *call, int fd)
     if (task_read_string(&call->task, value(call, 0), name) < 0)
         return -1;
     if (call->type->attribute == ATTRIBUTE_NO_XATTR)
-        return (int)syscall(SYS_removexattr, path_of(fd).text, name);
+        return (int)syscall(SYS_removexattr, fd_path(fd).text, name);
     errno = E2BIG;
     if (size > sizeof bytes || (size && task_read(&call->task, value(call, 1), bytes, size) < 0))
         return -1;
-    return (int)syscall(SYS_setxattr, path_of(fd).text, name, bytes, size, (int)value(call, 3));
+    return (int)syscall(SYS_setxattr, fd_path(fd).text, name, bytes, size, (int)value(call, 3));
 }
 
 static int set_flags(struct call *call, int fd)

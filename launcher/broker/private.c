@@ -119,11 +119,9 @@ static void remove_entries(struct removal *removal, int directory, int depth)
 /* No symlink is followed, and no mount is entered. */
 static int open_for_removal(int parent, const char *name)
 {
-    char path[32];
     SCOPED_FD handle = open_resolved(parent, name, O_PATH | O_DIRECTORY | O_CLOEXEC, 0,
                                      RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", handle);
-    if (handle < 0 || fchmodat(AT_FDCWD, path, 0700, 0) < 0)
+    if (handle < 0 || fchmodat(AT_FDCWD, fd_path(handle).text, 0700, 0) < 0)
         return -1;
     return openat(handle, ".", O_RDONLY | O_CLOEXEC);
 }

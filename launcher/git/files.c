@@ -42,17 +42,6 @@ bool git_is_writable(const struct access_rule *rule)
 
 /* ---- Reading ---- */
 
-struct fd_path {
-    char text[32];
-};
-
-static struct fd_path fd_path(int fd)
-{
-    struct fd_path path;
-    (void)snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
-    return path;
-}
-
 const char *git_path_of(struct arena *arena, int directory)
 {
     char path[PATH_MAX];

@@ -39,15 +39,13 @@ static bool may_be_subdirectory(const struct dirent *entry)
  */
 static void watch_tree(int inotify, int parent, const char *name, int *budget)
 {
-    char path[32];
     string_array children = {0};
     struct arena arena = {0};
     SCOPED_FD directory = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (directory < 0)
         return;
     *budget -= 1;
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", directory);
-    (void)inotify_add_watch(inotify, path, IN_CREATE | IN_DELETE);
+    (void)inotify_add_watch(inotify, fd_path(directory).text, IN_CREATE | IN_DELETE);
     (void)list_directory(directory, may_be_subdirectory, &children, &arena);
     FOR_EACH (child, &children)
         if (*budget > 0)

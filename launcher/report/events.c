@@ -31,9 +31,8 @@ static bool can_be_reopened(int fd)
 struct events events_open(int fd)
 {
     if (fd >= 0 && can_be_reopened(fd)) {
-        char path[32];
-        (void)snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-        SCOPED_FD own = open(path, fcntl(fd, F_GETFL) | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        SCOPED_FD own =
+            open(fd_path(fd).text, fcntl(fd, F_GETFL) | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
         if (own >= 0)
             (void)dup3(own, fd, O_CLOEXEC);
     }

@@ -238,10 +238,8 @@ static bool are_two_files(const char *path, const struct stat *other)
 /* Opens `path`, and reads the name of its dentry. */
 static int open_dentry(const char *path, char name[PATH_MAX])
 {
-    char fd_path[32];
     SCOPED_FD fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    (void)snprintf(fd_path, sizeof fd_path, "/proc/self/fd/%d", fd);
-    return fd < 0 || readlink(fd_path, name, PATH_MAX - 1) < 0 ? -1 : take_fd(&fd);
+    return fd < 0 || readlink(fd_path(fd).text, name, PATH_MAX - 1) < 0 ? -1 : take_fd(&fd);
 }
 
 /*
