@@ -569,15 +569,6 @@ static struct outcome decide(struct call *call, const struct seccomp_data *data)
     return call_decide_on_path(call);
 }
 
-/*
- * While the broker has the file open too, execve fails with ETXTBSY if that is for writing, a FIFO
- * seems to have a reader, and closing a lock file does not end its flock(2).
- */
-static bool must_close_first(const struct call *call)
-{
-    return call->flags & OPEN_WRITE_FLAGS || S_ISFIFO(lookup_type(&call->target));
-}
-
 void call_answer(struct call *call, const struct seccomp_notif *notification)
 {
     struct server *server = call->task.server;
@@ -590,7 +581,7 @@ void call_answer(struct call *call, const struct seccomp_notif *notification)
     if (outcome.kind == OUTCOME_CONTINUE)
         task_continue(&call->task);
     else if (outcome.kind == OUTCOME_RETURN_FD)
-        task_return_fd(&call->task, &outcome.fd, (int)call->flags, must_close_first(call));
+        task_return_fd(&call->task, &outcome.fd, (int)call->flags);
     else if (outcome.kind == OUTCOME_NUMBER)
         task_return_number(&call->task, outcome.fd);
     else

@@ -87,7 +87,7 @@ bool task_is_waiting(const struct task *task);
 void task_return(const struct task *task, int error);
 void task_return_number(const struct task *task, int number);
 void task_continue(const struct task *task);
-void task_return_fd(const struct task *task, int *fd, int open_flags, bool closes_first);
+void task_return_fd(const struct task *task, int *fd, int open_flags);
 /* Puts a copy of `fd` in the place of the task's descriptor `number`, to be closed on exec. */
 int task_replace_fd(const struct task *task, int number, int fd);
 

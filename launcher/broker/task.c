@@ -84,18 +84,19 @@ void task_continue(const struct task *task)
     respond(task, (struct seccomp_notif_resp){.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
 }
 
-/* SECCOMP_ADDFD_FLAG_SEND saves a step, but the task runs on before the broker closes the file. */
-void task_return_fd(const struct task *task, int *fd, int open_flags, bool closes_first)
+/*
+ * SECCOMP_ADDFD_FLAG_SEND would save a step, but the task could then close the file before the
+ * broker has. Its flock(2) or its port would outlast that close, and execve would give ETXTBSY.
+ */
+void task_return_fd(const struct task *task, int *fd, int open_flags)
 {
-    struct seccomp_notif_addfd request = {.id = task->id,
-                                          .flags = closes_first ? 0 : SECCOMP_ADDFD_FLAG_SEND,
-                                          .srcfd = (uint32_t)*fd,
-                                          .newfd_flags = (uint32_t)open_flags & O_CLOEXEC};
+    struct seccomp_notif_addfd request = {
+        .id = task->id, .srcfd = (uint32_t)*fd, .newfd_flags = (uint32_t)open_flags & O_CLOEXEC};
     int number = ask(task->server->listener, SECCOMP_IOCTL_NOTIF_ADDFD, &request);
     close_fd(fd);
     if (number < 0)
         task_return(task, errno);
-    else if (closes_first)
+    else
         task_return_number(task, number);
 }
 

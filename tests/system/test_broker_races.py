@@ -150,6 +150,19 @@ def test_the_host_saves_a_file_under_a_tight_loop(world, name, style, act):
     assert (result.code, result.out) == (0, "0 True\n")
 
 
+@pytest.mark.only_as("user")
+@pytest.mark.back_ends("broker", "landlock")
+def test_the_broker_holds_nothing_that_the_command_has_closed(world):
+    """A flock(2) ends with the last descriptor, whoever has that."""
+    world.files(".env lock")
+    world.run("--allow-write=.", "--deny-read=.env", "--", PYTHON, "-ISc", textwrap.dedent(f"""
+        import fcntl
+        for _ in range({10 * ROUNDS}):
+            for mode in "rw":
+                with open("lock", mode) as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)""")).ok()
+
+
 PIPELINES = """
 for i in $(seq $1); do
     echo $i | cat >> background 2> /dev/null &
