@@ -36,6 +36,7 @@ struct access_rule {
     bool is_reserved; /* The name is absent, and the command must not create it. */
     bool is_private;  /* It is writable, but on a tmpfs: nothing written there reaches the host. */
     bool is_in_place; /* It is private, but with no mounts; see launcher/broker/private.c. */
+    bool is_noexec;   /* It is in place, among programs of the host's. No program in it can run. */
     bool is_device;   /* It is a device of the host's that may be opened. */
     bool is_brokered; /* Landlock allows no write here. The broker performs or refuses each. */
     bool is_home;     /* It is in a lasting home, where only git's names are protected. */
@@ -176,6 +177,8 @@ struct plan {
     /* BACK_END_LANDLOCK has these in place of mounts. */
     ARRAY(struct landlock_rule) landlock_rules;
     const char *scratch; /* This directory is created for the run, and removed afterwards. */
+    /* Either of these keeps hidden sockets closed under SOCKETS_ALL_UNIX. The first is Landlock. */
+    bool limits_all_sockets, refuses_unix_datagrams;
 
     const struct network_plan *network;
     enum socket_rule sockets;

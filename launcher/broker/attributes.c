@@ -9,6 +9,7 @@
 #include <linux/limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -203,7 +204,11 @@ bool attributes_answer_early(struct call *call, struct outcome *outcome)
     uint16_t request = (uint16_t)value(call, 0);
     if (call->type->attribute != ATTRIBUTE_IOCTL || request == SET_FLAGS || request == SET_FSXATTR)
         return false;
-    *outcome =
-        is_harmless(request) ? (struct outcome){.kind = OUTCOME_CONTINUE} : outcome_error(ENOTTY);
+    if (request == TIOCSPGRP)
+        *outcome = neighbours_answer(call);
+    else if (is_harmless(request))
+        *outcome = (struct outcome){.kind = OUTCOME_CONTINUE};
+    else
+        *outcome = outcome_error(ENOTTY);
     return true;
 }

@@ -5,16 +5,21 @@
  * call.
  */
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/major.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/ipc.h>
 #include <sys/resource.h>
 #include <sys/shm.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "launcher/broker/internal.h"
 
-enum { IOPRIO_WHO_PROCESS = 1, IPC_64 = 0x100 };
+enum { IOPRIO_WHO_PROCESS = 1, IPC_64 = 0x100, CONSOLE_MINOR = 1 };
 
 static const struct outcome proceed = {.kind = OUTCOME_CONTINUE};
 
@@ -59,16 +64,84 @@ static struct outcome set_priority(const struct call *call)
                                           : outcome_error(EPERM);
 }
 
+/* ---- Process groups: a terminal signals a whole group, and Landlock does not check that ---- */
+
+/* A group's leader may have exited. */
+static bool is_own_group(const struct call *call, pid_t group)
+{
+    pid_t init = call->task.server->init;
+    return descendants_include(init, group) > 0 || group == getpgid(init) ||
+           descendants_signal(init, group, 0, 0) > 0;
+}
+
 /*
- * The kernel signals a whole group when a member uses the terminal from the background, or when the
- * group is orphaned. Landlock checks neither. A group's leader may have exited.
+ * nsbox's own job lends the terminal, and a group that has ended cannot miss it. Unlike kill(2),
+ * getpriority(2) finds a group in any Landlock domain.
  */
+static bool may_take_terminal_from(const struct call *call, pid_t group)
+{
+    return group == getpgid(getppid()) || is_own_group(call, group) ||
+           syscall(SYS_getpriority, PRIO_PGRP, group) < 0;
+}
+
 static struct outcome join_group(const struct call *call)
 {
-    pid_t init = call->task.server->init, group = value(call, 0);
-    bool is_own = group <= 0 || descendants_include(init, group) > 0 || group == getpgid(init) ||
-                  descendants_signal(init, group, 0, 0) > 0;
-    return is_own ? proceed : outcome_error(EPERM);
+    pid_t group = value(call, 0);
+    return group <= 0 || is_own_group(call, group) ? proceed : outcome_error(EPERM);
+}
+
+/* Opens the controlling terminal, if that is what the task's descriptor refers to. */
+static int open_same_terminal(struct task *task, int number)
+{
+    struct statx status;
+    unsigned device;
+    errno = EBADF;
+    SCOPED_FD given = number < 0 ? -1 : task_open(task, number);
+    if (given < 0 || examine(given, "", &status) < 0)
+        return -1;
+    SCOPED_FD terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (terminal >= 0 && syscall(SYS_ioctl, terminal, TIOCGDEV, &device) == 0 &&
+        S_ISCHR(status.stx_mode) &&
+        (makedev(status.stx_rdev_major, status.stx_rdev_minor) == device ||
+         (status.stx_rdev_major == TTYAUX_MAJOR && status.stx_rdev_minor <= CONSOLE_MINOR)))
+        return take_fd(&terminal);
+    errno = ENOTTY;
+    return -1;
+}
+
+static bool takes_signal(struct task *task, int number)
+{
+    uint64_t blocked = 0, ignored = 0;
+    return task_status(task, "SigBlk", 0, 16, &blocked) == 0 &&
+           task_status(task, "SigIgn", 0, 16, &ignored) == 0 &&
+           !((blocked | ignored) >> (number - 1) & 1);
+}
+
+/*
+ * tcsetpgrp(3) keeps the group in memory, so the broker makes the call. The terminal can pass only
+ * between the sandbox's groups: a neighbour that lost it would get SIGTTIN. Any other session than
+ * the broker's was made in the sandbox, and has no neighbour in it.
+ */
+static struct outcome set_foreground(struct call *call)
+{
+    struct task *task = &call->task;
+    pid_t group, callers = getpgid(task->tid);
+    if (getsid(task->tid) != getsid(0))
+        return proceed;
+    SCOPED_FD terminal = open_same_terminal(task, (int)call_argument(call->data, 1));
+    if (terminal < 0 || task_read(task, call_argument(call->data, 3), &group, sizeof group) < 0)
+        return outcome_error(errno);
+    pid_t foreground = tcgetpgrp(terminal);
+    if (callers > 0 && callers != foreground && takes_signal(task, SIGTTOU)) {
+        (void)descendants_signal(task->server->init, callers, 0, SIGTTOU);
+        int interruption = task_interruption(task);
+        return outcome_error(interruption ? interruption : EINTR);
+    }
+    if (group <= 0)
+        return outcome_error(EINVAL);
+    if (!is_own_group(call, group) || !may_take_terminal_from(call, foreground))
+        return outcome_error(EPERM);
+    return outcome_of(tcsetpgrp(terminal, group));
 }
 
 /* ---- System V IPC: each object is IPC_PRIVATE, and its key exists only in the broker ---- */
@@ -169,6 +242,8 @@ struct outcome neighbours_answer(struct call *call)
         return set_priority(call);
     case CALL_JOIN_GROUP:
         return join_group(call);
+    case CALL_ATTRIBUTES: /* This is the kind of every ioctl(2). */
+        return set_foreground(call);
     case CALL_IPC:
         return answer_ipc(call);
     default:

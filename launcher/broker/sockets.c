@@ -147,6 +147,8 @@ static int argument_of(const struct job *job, unsigned index)
 
 static int objection_to_socket(const struct plan *plan, int family, int type, int protocol)
 {
+    if (family == AF_UNIX && plan->refuses_unix_datagrams)
+        return type == SOCK_STREAM || type == SOCK_SEQPACKET ? 0 : EPERM;
     if (family == AF_UNIX)
         return plan->sockets == SOCKETS_NO_UNIX ? EPERM : 0;
     /* getifaddrs(3) needs it. With no capability, it can change nothing and reach no process. */

@@ -3,6 +3,7 @@
  * caller. These are the only system calls that the resolver makes, and none changes a file.
  */
 #include <dirent.h>
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -286,6 +287,16 @@ static bool host_is_dead_mount(const struct view *view, const char *path)
     return host_list(view, path, count_spelling, &unused) < 0 && errno != EACCES;
 }
 
+static bool host_may_be_elf(const struct view *view, const char *path)
+{
+    (void)view;
+    char magic[SELFMAG] = "";
+    SCOPED_FD fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0 || read(fd, magic, sizeof magic) < 0)
+        return access(path, X_OK) == 0;
+    return memcmp(magic, ELFMAG, SELFMAG) == 0;
+}
+
 const struct view host_view = {
     .stat = host_stat,
     .read_link = host_read_link,
@@ -296,6 +307,7 @@ const struct view host_view = {
     .allows_threads = true,
     .letter_case = host_letter_case,
     .is_dead_mount = host_is_dead_mount,
+    .may_be_elf = host_may_be_elf,
 };
 
 int caller_check_descriptors(const int_array *kept, struct error *error)

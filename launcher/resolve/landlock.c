@@ -4,11 +4,13 @@
  * Landlock cannot subtract: a right on a directory holds for all that lies beneath it. So a
  * directory that leads to a hidden path gets no right to read, and its other entries get it one by
  * one. That cannot work where new entries appear, as in a writable tree. Such a tree is readable as
- * a whole, and the broker makes every open (`guards_reads`).
+ * a whole, and the broker makes every open (`guards_reads`). Two things pass by the broker even so:
+ * execve(2), and the address in a sendmsg(2). Each has a section below.
  *
  * TMPDIR is a directory of the run's own, in a parent that is hidden from every run. A `tmpfs` is
  * the host's directory itself, where the broker keeps the command to the entries that it has made.
  */
+#include <errno.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -17,8 +19,10 @@
 enum {
     READ = LANDLOCK_READ_FILE,
     LIST = LANDLOCK_READ_DIR,
+    CONNECT = LANDLOCK_RESOLVE_UNIX,
     WRITE = LANDLOCK_WRITE_FILE | LANDLOCK_TRUNCATE,
     CHANGE = WRITE | LANDLOCK_CHANGE_DIRECTORY,
+    TMPFS_SEARCH_LIMIT = 500, /* A busy /tmp must not slow every launch. */
 };
 
 static int refuse(struct resolver *resolver, const char *rule, const char *why)
@@ -149,6 +153,11 @@ static bool is_hosts_tree(const struct access_rule *rule)
     return rule->access == ACCESS_WRITABLE && !rule->is_private && !rule->is_device;
 }
 
+static bool is_closed(const struct access_rule *rule)
+{
+    return rule->access == ACCESS_HIDDEN || rule->is_in_place;
+}
+
 static const struct access_rule *outer_rule(struct resolver *resolver, const char *path)
 {
     return plan_rule(resolver->plan,
@@ -182,19 +191,22 @@ static bool is_plain_shm(const struct resolver *resolver, const struct access_ru
 }
 
 /* Returns the rights that a rule takes from the directories above it. /dev may be listed. */
-static uint32_t withheld_by(const struct resolver *resolver, const struct access_rule *rule)
+static uint32_t withheld_by(struct resolver *resolver, const struct access_rule *rule)
 {
-    if (rule->access != ACCESS_HIDDEN && !rule->is_in_place)
+    struct tree *tree = &resolver->tree;
+    if (!is_closed(rule))
         return 0;
+    if (!rule->is_directory)
+        return node_is(walk_path(tree, tree->root, rule->path).end, FILE_SOCKET) ? READ | CONNECT
+                                                                                 : READ;
     bool is_nsboxs_own = rule->denial == DENIAL_SYSTEM && !path_is_within(rule->path, "/proc");
-    bool may_list = is_nsboxs_own || is_plain_shm(resolver, rule) || !rule->is_directory;
-    return may_list ? READ : READ | LIST;
+    return READ | CONNECT | (is_nsboxs_own || is_plain_shm(resolver, rule) ? 0 : LIST);
 }
 
 static void add_entry(void *context, const char *name, enum file_type type)
 {
     struct text *names = context;
-    if (type != FILE_SYMLINK && type != FILE_DEVICE && type != FILE_SOCKET)
+    if (type != FILE_SYMLINK && type != FILE_DEVICE)
         text_add_bytes(names, name, strlen(name) + 1);
 }
 
@@ -207,8 +219,8 @@ static void allow_entries(struct resolver *resolver, const char *path, uint32_t 
     struct arena *arena = &resolver->tree.arena;
     struct text names = {0};
     size_t start = path[1] ? strlen(path) + 1 : 1;
-    bool is_hidden = withheld_by(resolver, plan_rule(resolver->plan, path));
-    if (is_hidden || view->list(view, path, add_entry, &names) < 0) {
+    if (is_closed(plan_rule(resolver->plan, path)) ||
+        view->list(view, path, add_entry, &names) < 0) {
         const char *last = "/";
         FOR_RULES_WITHIN (rule, resolver->plan, path) {
             if (strlen(rule->path) <= start || (last[1] && path_is_within(rule->path, last)))
@@ -227,16 +239,19 @@ static void allow_reading(struct resolver *resolver, const char *path, uint32_t 
 {
     struct broker_plan *broker = &resolver->plan->broker;
     const struct access_rule *rule = plan_rule(resolver->plan, path);
-    uint32_t withheld = withheld_by(resolver, rule) ? READ | LIST : 0;
+    uint32_t withheld = is_closed(rule) ? wanted : 0;
     FOR_RULES_WITHIN (inner, resolver->plan, path)
         withheld |= withheld_by(resolver, inner);
     withheld &= wanted;
     bool grows = is_hosts_tree(rule) || (rule->is_in_place && !is_plain_shm(resolver, rule)) ||
                  (strcmp(path, "/proc") == 0 && rule->access != ACCESS_HIDDEN);
-    if (grows && withheld) {
+    if (grows && withheld & (READ | LIST)) {
         broker->guards_reads = true;
-        allow(resolver, path, wanted & READ, 0);
-        return;
+        if (!rule->is_noexec) {
+            allow(resolver, path, wanted & READ, 0);
+            wanted &= CONNECT;
+            withheld &= CONNECT;
+        }
     }
     if (!rule->is_device && !rule->is_private)
         allow(resolver, path, wanted & ~withheld, 0);
@@ -256,19 +271,97 @@ static void allow_writing(struct resolver *resolver, const struct access_rule *r
         allow(resolver, rule->path, 0, READ | CHANGE);
 }
 
-/* broker/sockets.c then leaves connect(2) to the kernel for any socket that it has no copy of. */
+/* ---- Hidden programs ---- */
+
+/*
+ * The kernel itself opens a program, and the interpreter that a script or a program names. In a
+ * tree that is readable as a whole, the command could so run any ELF file that has an x bit, and
+ * then read its memory. A hidden one must therefore not lie in such a tree.
+ */
+
+/* Returns a path that the rule covers and that is, or may hold, such a file. Or returns NULL. */
+static const char *find_program(struct resolver *resolver, const struct access_rule *rule,
+                                const char *path, size_t *budget)
+{
+    const struct view *view = resolver->tree.view;
+    struct arena *arena = &resolver->tree.arena;
+    struct file_status status;
+    if (plan_rule(resolver->plan, path) != rule)
+        return NULL;
+    if (view->stat(view, path, &status) < 0)
+        return errno == ENOENT || errno == ENOTDIR || errno == EACCES ? NULL : path;
+    if (status.type == FILE_REGULAR)
+        return status.permissions & 0111 && view->may_be_elf && view->may_be_elf(view, path) ? path
+                                                                                             : NULL;
+    if (status.type != FILE_DIRECTORY)
+        return NULL;
+    struct text names = {0};
+    const char *found = NULL;
+    /* A directory that cannot be listed is safe only if it cannot be searched either. */
+    if (view->list(view, path, add_entry, &names) < 0 &&
+        view->stat(view, arena_printf(arena, "%s/.", path), &status) == 0)
+        found = path;
+    for (size_t at = 0; at < names.length && !found; at += strlen(names.bytes + at) + 1) {
+        const char *entry = arena_printf(arena, "%s/%s", path, names.bytes + at);
+        found = --*budget ? find_program(resolver, rule, entry, budget) : path;
+    }
+    text_free(&names);
+    return found;
+}
+
+static int refuse_hiding(struct resolver *resolver, const struct access_rule *rule,
+                         const char *path, const char *why)
+{
+    return refuse(resolver,
+                  arena_printf(&resolver->tree.arena, "%s: hiding %s", rule->origin, path), why);
+}
+
+/* What is built in a writable tree has to run. A tmpfs can do without, as under MS_NOEXEC. */
+static int check_hidden_programs(struct resolver *resolver)
+{
+    const char *checked = NULL; /* Whatever lies within this tree has been searched. */
+    FOR_EACH (top, &resolver->plan->rules) {
+        bool is_tmpfs = top->is_in_place && !is_plain_shm(resolver, top);
+        if (!(is_tmpfs || is_hosts_tree(top)) || (checked && path_is_within(top->path, checked)))
+            continue;
+        size_t budget = is_tmpfs ? TMPFS_SEARCH_LIMIT : SIZE_MAX;
+        FOR_RULES_WITHIN (rule, resolver->plan, top->path) {
+            if (!is_closed(rule) || rule->denial == DENIAL_SYSTEM || top->is_noexec)
+                continue;
+            const char *program = find_program(resolver, rule, rule->path, &budget);
+            if (program && !is_tmpfs)
+                return refuse_hiding(resolver, rule, program,
+                                     "a program in a writable directory can always be run; move "
+                                     "it out, or take its x bits away");
+            top->is_noexec = program != NULL;
+        }
+        checked = top->is_noexec ? NULL : top->path;
+    }
+    return 0;
+}
+
+/* ---- Hidden sockets ---- */
+
+/*
+ * The broker refuses a connect(2) to a hidden socket, but it cannot see where a datagram goes. With
+ * mode = host it also leaves connect(2) to the kernel for any socket that it has no copy of.
+ */
 static int check_hidden_sockets(struct resolver *resolver)
 {
-    const struct policy *policy = resolver->policy;
-    struct tree *tree = &resolver->tree;
-    if (policy->network.unix_sockets != UNIX_ALL || policy->network.mode != NETWORK_HOST)
+    struct plan *plan = resolver->plan;
+    if (resolver->policy->network.unix_sockets != UNIX_ALL)
         return 0;
-    FOR_EACH (rule, &resolver->plan->rules)
-        if (rule_hides_file(rule) &&
-            node_is(walk_path(tree, tree->root, rule->path).end, FILE_SOCKET))
-            return refuse(resolver,
-                          arena_printf(&tree->arena, "%s: hiding %s", rule->origin, rule->path),
-                          "mode = host with unix_sockets = all reaches every socket");
+    plan->limits_all_sockets = resolver->caller->landlock_abi >= LANDLOCK_ABI_UNIX_SOCKETS;
+    FOR_EACH (rule, &plan->rules) {
+        if (plan->limits_all_sockets || !(withheld_by(resolver, rule) & CONNECT) ||
+            rule->denial == DENIAL_SYSTEM || is_plain_shm(resolver, rule))
+            continue;
+        if (resolver->policy->network.mode == NETWORK_HOST)
+            return refuse_hiding(resolver, rule, rule->path,
+                                 "before Linux 7.1, mode = host with unix_sockets = all reaches "
+                                 "every socket");
+        plan->refuses_unix_datagrams = true;
+    }
     return 0;
 }
 
@@ -279,9 +372,14 @@ int write_landlock_rules(struct resolver *resolver)
     plan->mounts.count = 0;
     adapt_rules(plan);
     mark_brokered(resolver);
-    allow_reading(resolver, "/", READ | LIST);
+    if (check_hidden_programs(resolver) < 0 || check_hidden_sockets(resolver) < 0)
+        return -1;
+    uint32_t wanted = READ | LIST | (plan->limits_all_sockets ? CONNECT : 0);
+    allow_reading(resolver, "/", wanted);
     FOR_EACH (directory, &plan->directories_to_make) /* No listing has shown these. */
-        allow_reading(resolver, directory->path, READ | LIST);
+        allow_reading(resolver, directory->path, wanted);
+    FOR_EACH (socket, &plan->host_sockets)
+        allow_reading(resolver, *socket, CONNECT);
     FOR_EACH (rule, &plan->rules) {
         allow_writing(resolver, rule);
         plan->broker.guards_listing |= withheld_by(resolver, rule) & LIST;
@@ -291,5 +389,5 @@ int write_landlock_rules(struct resolver *resolver)
     allow(resolver, "/dev/pts", 0, READ | WRITE);
     allow(resolver, "/proc", 0, READ | WRITE);
     allow(resolver, outer_rule(resolver, plan->scratch)->path, 0, LANDLOCK_REMOVE_DIR);
-    return check_hidden_sockets(resolver);
+    return 0;
 }

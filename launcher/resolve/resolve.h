@@ -64,12 +64,14 @@ struct view {
     int (*as_owner)(const struct view *view, view_work *work, void *context, struct error *error);
     bool allows_threads; /* Several threads may call `list` at once. */
 
-    /* The last two may be NULL in a view that has no such file systems. */
+    /* The last three may be NULL in a view that has no such files. */
 
     /* Returns the letter_case of the directory that holds `path`, which exists. */
     int (*letter_case)(const struct view *view, const char *path);
     /* Says whether `path` is a mount point whose file system does not answer the caller. */
     bool (*is_dead_mount)(const struct view *view, const char *path);
+    /* Says whether a regular file starts as an ELF file does, or can only be executed. */
+    bool (*may_be_elf)(const struct view *view, const char *path);
 };
 
 extern const struct view host_view;

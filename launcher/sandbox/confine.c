@@ -77,7 +77,7 @@ static int allow_callers_files(const struct ruleset *ruleset, const struct plan 
     FOR_EACH (fd, &plan->kept_fds)
         if (allow_inherited(ruleset, *fd, error) < 0)
             return -1;
-    if (!(ruleset->handled & LANDLOCK_RESOLVE_UNIX))
+    if (!(ruleset->handled & LANDLOCK_RESOLVE_UNIX) || plan->back_end == BACK_END_LANDLOCK)
         return 0;
     FOR_EACH (path, &plan->host_sockets) {
         SCOPED_FD fd = open_within(root, *path);
@@ -96,7 +96,7 @@ static int open_ruleset(struct ruleset *ruleset, const struct sandbox *sandbox, 
 {
     int abi = sandbox->landlock_abi;
     uint64_t scopes = abi >= LANDLOCK_ABI_SCOPES ? LANDLOCK_SCOPED_SIGNALS : 0;
-    if (also & LANDLOCK_RESOLVE_UNIX)
+    if (also & LANDLOCK_RESOLVE_UNIX && sandbox->plan->sockets == SOCKETS_PRIVATE_UNIX)
         scopes |= LANDLOCK_SCOPED_ABSTRACT_SOCKETS;
     ruleset->handled = LANDLOCK_WRITE_FILE | LANDLOCK_CHANGE_DIRECTORY | also |
                        (abi >= LANDLOCK_ABI_TRUNCATE ? LANDLOCK_TRUNCATE : 0);
@@ -108,7 +108,8 @@ static int open_ruleset(struct ruleset *ruleset, const struct sandbox *sandbox, 
 
 static uint64_t socket_rights(const struct plan *plan)
 {
-    return plan->sockets == SOCKETS_PRIVATE_UNIX ? LANDLOCK_RESOLVE_UNIX : 0;
+    return plan->sockets == SOCKETS_PRIVATE_UNIX || plan->limits_all_sockets ? LANDLOCK_RESOLVE_UNIX
+                                                                             : 0;
 }
 
 /* A failure ends the process, so it need not close the ruleset. */
@@ -168,11 +169,11 @@ int confine_make_rulesets(struct sandbox *sandbox, int *outer, struct error *err
 int confine_with_seccomp(const struct sandbox *sandbox, struct error *error)
 {
     const struct plan *plan = sandbox->plan;
-    enum filter without_unix =
-        sandbox->traps & TRAP_UNIX_SOCKET ? FILTER_SOCKETS_WITH_TRAP : FILTER_SOCKETS;
+    bool broker_judges_unix = sandbox->traps & TRAP_UNIX_SOCKET || plan->refuses_unix_datagrams;
+    enum filter without_unix = broker_judges_unix ? FILTER_SOCKETS_WITH_TRAP : FILTER_SOCKETS;
     /* SECCOMP_RET_ERRNO would win over the trap, and keep the call from the broker. */
     bool passes_nesting = plan->allows_user_namespaces || sandbox->traps & TRAP_USER_NAMESPACE;
-    bool has_unix = plan->sockets != SOCKETS_NO_UNIX;
+    bool has_unix = plan->sockets != SOCKETS_NO_UNIX && !plan->refuses_unix_datagrams;
     if (filter_install(has_unix ? FILTER_SOCKETS_WITH_UNIX : without_unix, error) < 0 ||
         filter_install_namespaces(passes_nesting, &plan->allowed_syscalls, error) < 0)
         return -1;

@@ -94,6 +94,11 @@ static const struct rule landlock_broker[] = {
     {"ioctl", ALLOW, IF_REQUEST('f', 2)},    /* FS_IOC_SETFLAGS */
     {"ioctl", ALLOW, IF_REQUEST('X', 32)},   /* FS_IOC_FSSETXATTR */
     {"ioctl", ALLOW, IF_REQUEST('T', 0x30)}, /* TIOCGPTN */
+    {"ioctl", ALLOW, IF_REQUEST('T', 0x0f)}, /* TIOCGPGRP */
+    {"ioctl", ALLOW, IF_REQUEST('T', 0x10)}, /* TIOCSPGRP */
+    {"ioctl", ALLOW, IF_REQUEST('T', 0x32)}, /* TIOCGDEV */
+    {"getpriority", ALLOW, ALWAYS},
+    {"getppid", ALLOW, ALWAYS},
     {"getpgid", ALLOW, ALWAYS},
     {"pidfd_send_signal", ALLOW, ALWAYS},
     {"kill", ALLOW, ALWAYS},

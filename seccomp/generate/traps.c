@@ -8,6 +8,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 
 #include "seccomp/file_calls.h"
@@ -39,6 +40,8 @@ static const struct rule landlock_rules[] = {
     FILE_SYSTEM_REQUESTS(0x97), /* Ceph */
     FILE_SYSTEM_REQUESTS(0xcf), /* CIFS */
     FILE_SYSTEM_REQUESTS(0xf5), /* F2FS */
+
+    {"ioctl", TRAP(TRAP_NEIGHBOURS), IF_IS(1, TIOCSPGRP)},
 
     /* These keep the process that gets SIGIO in memory, and a pidfd could be swapped. */
     {"fcntl", TRAP(TRAP_UNCHECKED_SIGNALS), IF_IS(1, F_SETOWN_EX)},

@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from kernel import is_dead, is_stopped
+from kernel import LANDLOCK_ABI, is_dead, is_stopped
+from terminal import Terminal
 from test_no_namespaces import TRY, answers, parent_of
 from world import PYTHON, only_landlock, wait_until
 
@@ -126,12 +127,58 @@ for path in place + "/own", "../outside/theirs":
 """, "--unix-sockets=all", *flags, env={"OWN": "1" * bool(flags)}) == ["ok", expected]
 
 
-def test_a_hidden_socket_that_could_be_reached_stops_the_launch(world):
-    with socket.socket(socket.AF_UNIX) as server:
-        server.bind(str(world.path("../outside/theirs")))
-    flags = "--unix-sockets=all", "--deny-read=../outside/theirs"
-    world.sh(":", *flags).ok()
-    world.sh(":", *flags, "--mode=host").refused("theirs", "unix_sockets = all")
+# Hidden sockets.
+
+SEND = """
+from socket import *
+def by_pair(path):
+    socketpair(type=SOCK_DGRAM)[0].sendto(b"x", path)
+for place in "../outside/open", "../outside/a/b", "a/b":
+    print(outcome(socket(AF_UNIX).connect, place + "/stream"),
+          outcome(lambda: socket(AF_UNIX, SOCK_DGRAM).sendto(b"x", place + "/datagram")),
+          outcome(by_pair, place + "/datagram"))
+"""
+HIDE = "--deny-read=../outside/a", "--deny-read=a"
+BEFORE_LINUX_7_1 = ["strace", "-qqo", "/dev/null", "-e", "inject=landlock_create_ruleset:retval=2"]
+needs_abi_9 = pytest.mark.skipif(LANDLOCK_ABI < 9, reason="the kernel has no Landlock ABI 9")
+
+
+@pytest.fixture
+def servers(world):
+    for place in "../outside/open", "../outside/a/b", "a/b":
+        world.files(f"{place}/file")
+        for name, kind in ("stream", socket.SOCK_STREAM), ("datagram", socket.SOCK_DGRAM):
+            server = world.cleanups.enter_context(socket.socket(socket.AF_UNIX, kind))
+            server.bind(str(world.path(f"{place}/{name}")))
+            world.own(world.path(f"{place}/{name}"))
+            if kind == socket.SOCK_STREAM:
+                server.listen()
+
+
+@needs_abi_9
+@pytest.mark.parametrize("sockets", [
+    "--unix-sockets=all", "--unix-sockets=all --mode=host",
+    "--unix-sockets=private --allow-unix-sockets=../outside --allow-unix-sockets=.",
+])
+@pytest.mark.parametrize("rules", [
+    HIDE, ["--tmpfs=../outside/a", "--tmpfs=a"],
+    ["--deny-read=../outside/a/b/*m", "--deny-read=a/b/*m"],
+], ids=["directory", "tmpfs", "socket"])
+def test_a_hidden_socket_cannot_be_reached(world, servers, sockets, rules):
+    flags = "--allow-write=.", *sockets.split()
+    assert answers(world, SEND, *flags) == ["ok"] * 9
+    assert answers(world, SEND + """
+own = socket(AF_UNIX, SOCK_DGRAM)
+own.bind("own")
+print(outcome(own.sendto, b"x", "own"))""", *flags, *rules) == ["ok"] * 3 + ["EACCES"] * 6 + ["ok"]
+
+
+def test_an_older_kernel_allows_no_datagram_beside_a_hidden_socket(world, servers):
+    flags, old = ("--allow-write=.", "--unix-sockets=all"), {"through": BEFORE_LINUX_7_1}
+    assert answers(world, SEND, *flags, "--mode=host", "--deny-read=a/b/file", **old) == ["ok"] * 9
+    assert answers(world, SEND, *flags, *HIDE, **old) == [
+        "ok", "EPERM", "EPERM"] + ["EACCES", "EPERM", "EPERM"] * 2
+    world.sh(":", *flags, *HIDE, "--mode=host", **old).refused("deny-read", "unix_sockets = all")
 
 
 # Process groups. The terminal signals a whole group, and Landlock does not check those signals.
@@ -151,6 +198,49 @@ subprocess.run([*sys.argv[1:], str(neighbour.pid)])
 neighbour.kill()"""
     out = world.run(PYTHON, "-ISc", code, through=[PYTHON, "-ISc", caller]).ok()
     assert out == "EPERM ok ok ok\n"
+
+
+# This plays a shell with two jobs. It starts the command, and gives the terminal to one of them.
+TWO_JOBS = """
+import os, signal, subprocess, sys
+neighbour = subprocess.Popen(["sleep", "60"], process_group=0)
+command = os.fork()
+if not command:
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    os.tcsetpgrp(0, os.getpid() if sys.argv[1] == "command" else neighbour.pid)
+    os.execvp(sys.argv[2], [*sys.argv[2:], str(neighbour.pid)])
+os.waitpid(command, 0)
+print(os.tcgetpgrp(0) == neighbour.pid, "end")"""
+
+
+@pytest.mark.parametrize("foreground, expected", [
+    ("command", "EPERM ok ok ENOTTY False"), ("neighbour", "EPERM EPERM EPERM ENOTTY True"),
+])
+def test_the_terminal_passes_only_between_its_own_groups(world, foreground, expected):
+    terminal = Terminal(world, PYTHON, "-ISc", TWO_JOBS, foreground, "nsbox", PYTHON, "-ISc", TRY + """
+import signal, subprocess
+signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+job = subprocess.Popen(["sleep", "60"], process_group=0)
+print(outcome(os.tcsetpgrp, 0, int(sys.argv[1])), outcome(os.tcsetpgrp, 0, job.pid))
+job.kill(), job.wait()
+for path in "/dev/tty", "/dev/null":
+    print(outcome(os.tcsetpgrp, os.open(path, os.O_RDWR), os.getpgrp()))""")
+    assert terminal.expect("end").split() == expected.split()
+
+
+def test_a_background_job_that_asks_for_the_terminal_is_stopped_until_it_has_it(world):
+    terminal = Terminal(world, "nsbox", PYTHON, "-ISuc", TRY + """
+import signal
+job = os.fork()
+if not job:
+    os.setpgid(0, 0)
+    sys.exit(print(outcome(os.tcsetpgrp, 0, os.getpgrp()), "end"))
+print(os.WSTOPSIG(os.waitpid(job, os.WUNTRACED)[1]) == signal.SIGTTOU)
+os.tcsetpgrp(0, job)
+os.kill(job, signal.SIGCONT)
+os.wait()""")
+    assert terminal.expect("end").split() == ["True", "ok"]
 
 
 def test_a_segment_of_an_earlier_process_with_the_brokers_pid_stays_closed(world):

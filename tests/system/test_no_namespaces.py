@@ -102,7 +102,8 @@ def test_tar_keeps_modes_and_times(world):
 @pytest.mark.parametrize("place", ["", "../outside/"])
 def test_a_hidden_path_cannot_be_opened_listed_or_run(world, place):
     world.files(f"{place}secret/key {place}plain {place}open/file")
-    world.host(f"cp /bin/true {place}program; cp /bin/true {place}secret; cp /bin/true shown").ok()
+    world.host(f"""printf '#!/bin/sh\\n' > {place}program; chmod +x {place}program
+                   cp {place}program {place}secret/true; cp /bin/true shown""").ok()
     flags = f"{PROJECT} --deny-read={place}secret --deny-read={place}program"
     expect_inside(world, flags, f"""
         read {place}secret/key       EACCES
@@ -119,6 +120,51 @@ def test_a_hidden_path_cannot_be_opened_listed_or_run(world, place):
         assert world.run(*flags.split(), f"./{place}{program}").code == 126
     world.sh("mkdir new; cp shown new; new/shown; cp shown $TMPDIR; $TMPDIR/shown",
              *flags.split()).ok()
+
+
+# The kernel opens an interpreter by itself, so the broker never sees its name.
+INTERPRET = """printf '#!%s\\n' "$PWD/{}" > $TMPDIR/script; chmod +x $TMPDIR/script
+               $TMPDIR/script > /dev/null 2>&1 && echo 0 || echo $?"""
+
+
+@pytest.mark.parametrize("rule, program", [
+    ("--deny-read=../outside/a", "../outside/a/b/echo"), ("--tmpfs=../outside", "../outside/echo"),
+    ("--tmpfs=../outside", "../outside/a/b/echo"),
+    ("--tmpfs=../outside --allow-read=../outside/a --deny-read=../outside/a/b/echo",
+     "../outside/a/b/echo"),
+])
+def test_a_hidden_program_is_no_interpreter(world, rule, program):
+    world.host(f"mkdir -p ../outside/a/b; cp /bin/echo {program}").ok()
+    script = INTERPRET.format(program) + "; cp /bin/echo new; ./new built; rm new"
+    assert world.sh(script, PROJECT).ok() == "0\nbuilt\n"
+    assert world.sh(script, PROJECT, *rule.split()).ok() == "126\nbuilt\n"
+
+
+@pytest.mark.parametrize("rule", ["--deny-read=a", "--deny-read=a/b/echo", "--tmpfs=a"])
+def test_a_hidden_program_in_a_writable_directory_stops_the_launch(world, rule):
+    world.host("mkdir -p a/b; cp /bin/echo a/b").ok()
+    script = INTERPRET.format("a/b/echo")
+    world.sh(script, PROJECT, rule).refused(rule.partition("=")[0], "a/b/echo", "x bits")
+    assert world.sh(script, PROJECT, "--deny-read=absent").ok() == "0\n"
+    world.path("a/b/echo").chmod(0o644)
+    assert world.sh(script, PROJECT, rule).ok() == "126\n"
+
+
+@pytest.mark.only_as("user")
+def test_a_hidden_directory_that_can_only_be_searched_may_hold_a_program(world):
+    world.host("mkdir -p a/b; cp /bin/echo a/b; chmod 100 a/b").ok()
+    world.sh(":", PROJECT, "--deny-read=a").refused("a/b")
+    world.path("a/b").chmod(0)
+    world.sh(":", PROJECT, "--deny-read=a").ok()
+
+
+@pytest.mark.parametrize("setup, code", [
+    ("touch old", 0), ("cp /bin/true old", 126), ("touch $(seq 500)", 126),
+])
+def test_programs_run_under_tmpfs_unless_it_may_hide_one(world, setup, code):
+    world.host(f"cd ../outside; {setup}").ok()
+    script = "cp /bin/true ../outside/new && cmp /bin/true ../outside/new && ../outside/new"
+    assert world.sh(script, "--tmpfs=../outside").code == code
 
 
 def test_nothing_moves_between_tmpdir_and_a_writable_tree(world):
