@@ -5,6 +5,7 @@ A test with a `back_ends` mark does so with each back end that the mark names.
 
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -24,6 +25,10 @@ USUAL = "broker" if LANDLOCK_ABI >= 2 else "placeholders"
 
 def pytest_configure():
     os.umask(0o022)
+    # Under nohup or in a background job some are ignored, and every command would inherit that.
+    for name in "HUP INT QUIT TSTP TTIN TTOU".split():
+        if signal.getsignal(number := signal.Signals[f"SIG{name}"]) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         del os.environ[name]
 
