@@ -158,6 +158,7 @@ SECOND = "mkdir g; cp .git/HEAD g"
     f"{HOOKS}; echo gitdir: ../l > x/.git; ln -s .git l",
     f"{HOOKS}; mkdir d; mv x d; echo gitdir: ../.git > d/x/.git; mv d/x x",
     f"{HOOKS}; {SECOND}; echo gitdir: ../g > x/.git; echo ../.git > g/commondir",
+    f"{HOOKS}; mkdir g; echo gitdir: ../g > x/.git; echo ../.git > g/commondir; cp .git/HEAD g",
     f"{HOOKS}; {SECOND}; echo ../.git > g/commondir; echo gitdir: ../h > x/.git; mv g h",
     f"{HOOKS}; mkdir x/.git; cp .git/HEAD x/.git; echo ../../.git > x/.git/commondir",
     f"{HOOKS}; git config core.worktree ../x",
@@ -337,12 +338,69 @@ def test_a_partial_clone(world):
     assert host(world, "git -C y config user.name") == "me\n"
 
 
-def test_a_pointer_from_an_earlier_run_is_followed_when_moved(world):
-    host(world, f"repo .; {HUSKY}")
-    assert inside(world, f"""mkdir -p d/e; cd d/e; {HOOKS}; git init -q ..
-        echo gitdir: ../../.git > x/.git""") == ""
-    notice = attempt(world, "mv d/e e", "--mandatory-deny-search-depth=5")
-    assert "refused" in notice and not world.path("e").exists()
+UP = "../../../../.."  # from DEEP to the top
+
+
+@pytest.mark.parametrize("pointer, second", [
+    ("../../../../.git", "mv a/b b"),
+    (f"{UP}/l", "ln -s .git l"),
+    (f"{UP}/l/.git", "ln -s . l"),
+    (f"{UP}/l", "ln -s m l; ln -s .git m"),
+    (f"{UP}/l/m/.git", "ln -s kept l"),
+    (f"{UP}/l/m/.git", "mv kept l"),
+    (f"{UP}/l/m/.git", "mkdir -p e/f; mv kept e/f; ln -s f/kept e/l; mv e/l l; mv e/f f"),
+    (f"{UP}/l", "ln -s e/../.git l; mkdir e"),
+    (f"{UP}/.git/worktrees/x", "git worktree add -q x"),
+    (f"{UP}/g", "mkdir g; echo ../.git > g/commondir; cp .git/HEAD g"),
+])
+def test_a_pointer_from_an_earlier_run_is_not_led_to_the_users_hooks(world, pointer, second):
+    host(world, f"repo .; {HUSKY}; mkdir kept; ln -s $PWD kept/m")
+    assert inside(world, f"""mkdir -p {DEEP}/.husky/_; cd {DEEP}; hook .husky/_/post-commit
+        echo gitdir: {pointer} > .git""") == ""
+    trigger = f"cd {DEEP} || cd {DEEP[2:]}; {COMMIT}"
+    host(world, "cp -a . ../outside/before")
+    assert is_refused_live(world, second, trigger)
+    host(world, f"find . -mindepth 1 -delete; cp -a ../outside/before/. .; {second}")
+    assert runs(world, trigger)
+
+
+@pytest.mark.parametrize("first, second", [
+    (f"mkdir -p {DEEP}; echo gitdir: {UP}/l/root/tmp/g > {DEEP}/.git", "ln -s /proc/1 l"),
+    (f"repo {DEEP}; git -C {DEEP} config core.worktree ../{UP}/l", "ln -s ~ l"),
+    (f"repo {DEEP}; git -C {DEEP} config core.worktree ../{UP}/b", "mkdir e; mv a/b e; mv e/b ."),
+])
+def test_a_pointer_from_an_earlier_run_is_not_led_astray(world, first, second):
+    assert inside(world, first) == ""
+    assert inside(world, "ln -s ~ other; mv a e; mv e a") == ""
+    assert "which nsbox does not guard" in attempt(world, second)
+    assert not world.path("l").is_symlink() and not world.path("b").exists()
+
+
+def test_a_pointer_does_not_climb_out_of_what_could_become_a_symlink(world):
+    assert "does not guard" in attempt(world, "mkdir x; echo gitdir: ../l/../g > x/.git")
+    assert inside(world, "echo gitdir: ../g > x/.git") == ""
+
+
+def test_a_lease_hides_no_pointer_from_the_search(world):
+    assert inside(world, f"mkdir -p {DEEP}; echo gitdir: {UP}/l > {DEEP}/.git") == ""
+    result = world.python(f"""
+        import contextlib, fcntl, os, signal
+        signal.signal(signal.SIGIO, signal.SIG_IGN)
+        with open("{DEEP}/.git") as pointer, contextlib.suppress(OSError):
+            fcntl.fcntl(pointer, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            os.symlink("{DEEP}/..", "plain")
+        os.symlink(".", "later")""", WRITE)
+    assert result.code == 0 and f"{DEEP} cannot be searched" in result.err
+    assert not world.path("plain").is_symlink() and world.path("later").is_symlink()
+
+
+@pytest.mark.parametrize("hooks, move", [("$PWD/x/h", "mv x y"), ("$PWD/h", f"mv x {DEEP}"),
+                                         ("$PWD/h", "mv x/.git a/b/c/d")])
+def test_a_repository_is_not_moved_away_from_its_hooks(world, hooks, move):
+    host(world, f"mkdir -p {DEEP}; rmdir {DEEP}; repo x; git -C x config core.hooksPath {hooks}")
+    assert "config would then lead to" in attempt(world, move) and world.path("x/.git").exists()
+    host(world, "git -C x config core.hooksPath h")
+    assert inside(world, move) == ""
 
 
 def test_the_next_run_can_move_a_work_tree(world):

@@ -291,12 +291,7 @@ static bool is_plain(const struct file *to, const struct lookup *from)
     if (!from->use || !S_ISDIR(lookup_type(from)))
         return true;
     SCOPED_FD fd = openat(from->parent, from->leaf, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    if (!may_be_repository(fd, NULL))
-        return true;
-    bool sees = start_seeing_past_modes();
-    bool is_repository = may_be_repository(fd, NULL);
-    stop_seeing_past_modes(sees);
-    return !is_repository;
+    return !may_be_repository(fd, NULL);
 }
 
 /* Describes a call that can change where a pointer leads. Returns false for any other. */
@@ -318,8 +313,7 @@ static bool describe(struct step *step, struct change *change, char symlink[PATH
     else if (S_ISLNK(type))
         change->symlink = git_read_symlink(source->file, "", symlink);
     change->is_huskys = is_huskys(&step->target) && call->target.use & USE_CREATE;
-    return change->from || change->is_huskys ||
-           (change->symlink && is_on_tracked_route(step->server, change->to));
+    return change->from || change->symlink || change->is_huskys;
 }
 
 /* Returns 0 or an errno, as vet_arrival does. */
@@ -350,13 +344,12 @@ static bool adds_telling_name(const struct step *step)
     return target->use & USE_CREATE && !target->exists && is_telling_name(step->target.name.folded);
 }
 
-/* What is judged must not change before the call is made: a file could give way to a symlink. */
+/* What is judged must not change before the call is made. */
 static bool needs_exclusion(const struct step *step)
 {
     const struct call *call = step->call;
     return adds_telling_name(step) || is_dot_git(&step->target) ||
-           (call->source.use && (step->target.role || call->source.is_exchanged ||
-                                 is_on_tracked_route(step->server, call->target.path)));
+           (call->source.use && (step->target.role || call->source.is_exchanged));
 }
 
 static struct outcome make(struct step *step)
@@ -408,12 +401,13 @@ static struct outcome vet_and_make(struct step *step)
         call->is_exclusive = true;
         return (struct outcome){.kind = OUTCOME_RETRY};
     }
+    bool sees = (is_change || adds_telling_name(step)) && start_seeing_past_modes();
     change.is_plain = is_change && is_plain(&step->target, &call->source) &&
                       (!change.is_exchange || is_plain(&step->source, &call->target));
+    change.is_plain |= change.symlink != NULL; /* It is judged by its role, and moves nothing. */
+    bool is_tracked = track_affected(step->server, &change, &step->cause);
     is_change = is_change && change_matters(step->server, &change);
-
-    bool sees = (is_change || adds_telling_name(step)) && start_seeing_past_modes();
-    int error = vet(step, is_change ? &change : NULL);
+    int error = is_tracked ? vet(step, is_change ? &change : NULL) : EROFS;
     stop_seeing_past_modes(sees);
     if (error == EXDEV)
         return outcome_error(natural_error(&call->target) ? natural_error(&call->target) : EXDEV);
@@ -421,6 +415,7 @@ static struct outcome vet_and_make(struct step *step)
     if (outcome.error || outcome.kind == OUTCOME_RETRY)
         return outcome;
     if (is_change || step->completes_layout || (call->source.use && is_guarded(&step->target))) {
+        change.completes_layout = step->completes_layout;
         sees = start_seeing_past_modes();
         track_change(step->server, &change);
         stop_seeing_past_modes(sees);

@@ -10,6 +10,7 @@
  *   roles.c    what a path is to git
  *   survey.c   where a repository leads git, now or after a call
  *   vet.c      calls that give files a role
+ *   search.c   finding the pointers that earlier runs have left
  *   judge.c    what a file with a role may contain
  *   drafts.c   writing such a file
  */
@@ -31,9 +32,12 @@ struct tracked {
 struct git_guard {
     atomic_uint generation; /* It grows whenever a call may have changed some path's role. */
     atomic_int open_drafts; /* So many drafts are published when they are closed. */
-    /* server->names guards these: how much of the paths each recent move has left as it was. */
+
+    /* server->names guards these. */
     unsigned moves;
-    size_t unmoved[REMEMBERED_MOVES];
+    size_t unmoved[REMEMBERED_MOVES]; /* So much of the paths has each recent move left alone. */
+    bool has_searched;                /* These two belong to search.c. */
+    unsigned listed;
 
     pthread_mutex_t lock; /* It is recursive, guards the rest, and comes after server->names. */
     LIST_HEAD(, draft) drafts;
@@ -98,6 +102,8 @@ bool has_git_layout(int directory, const char *added);
 bool may_be_repository(int directory, const char *added);
 bool is_telling_name(const char *folded);
 bool is_name_of_git_file(const char *folded);
+/* Whether it lies in one of the host's writable trees, and can be seen. */
+bool is_guarded_place(const struct plan *plan, const char *path);
 /* `git_name` is the file's path in a git directory, by which `unprotect` can name it too. */
 bool is_exempt_in_git(const struct plan *plan, const char *path, const char *git_name);
 /* Whether a hooks directory's entry of this name could come to be run. */
@@ -128,6 +134,7 @@ struct finding {
     const char *git_name; /* See is_exempt_in_git. */
     const char *original; /* It is the same path in the main work tree, or NULL. */
     bool is_relative;     /* It would be another path if the base were elsewhere. */
+    bool is_own;          /* The config or the hook that leads to it lies within the base. */
 };
 
 /* The caller sets the first four members. `change` is NULL for a survey of the present. */
@@ -144,6 +151,10 @@ struct survey {
 
 /* `fd` is the base as it is now, or -1. The caller frees the findings. */
 void survey_run(struct survey *survey, int fd);
+/* Returns where a pointer with this text would lead, or NULL if that or its route is astray. */
+const char *survey_follow(struct server *server, struct arena *arena, const char *directory,
+                          const char *text);
+const char *join(struct arena *arena, const char *directory, const char *name);
 const char *parent_of(struct arena *arena, const char *path);
 /* Whether an EACCES is due to another user's mode, which keeps git out too. */
 bool is_closed_by_another(struct arena *arena, const char *path);
@@ -160,7 +171,6 @@ void track(const struct survey *survey);
 bool change_matters(struct server *server, const struct change *change);
 /* Takes note of a change that has been made. */
 void track_change(struct server *server, const struct change *change);
-bool is_on_tracked_route(struct server *server, const char *path);
 /* Vets each repository that the change would lead elsewhere. */
 bool vet_change(struct server *server, const struct change *change, struct cause *cause);
 /* Vets a directory that is about to become a git directory at `path`. */
@@ -172,6 +182,13 @@ bool vet_data(int directory, const char *name, struct cause *cause);
 /* Judges a regular file as the content of `to`, and replaces it by a copy. */
 bool vet_file(struct server *server, int directory, const char *name, const struct file *to,
               struct cause *cause);
+
+/* ---- search.c: the caller holds server->names alone. ---- */
+
+/* Tracks each pointer in the writable trees. Fails if a directory could be hiding one. */
+bool track_all(struct server *server, struct cause *cause);
+/* Does that if the move or the symlink could lead a pointer to a repository, or astray. */
+bool track_affected(struct server *server, const struct change *change, struct cause *cause);
 
 /* ---- judge.c ---- */
 

@@ -78,6 +78,12 @@ bool may_be_repository(int directory, const char *added)
     return may_have(directory, ".git", added) || has_git_layout(directory, added);
 }
 
+bool is_guarded_place(const struct plan *plan, const char *path)
+{
+    const struct access_rule *rule = plan_rule(plan, path);
+    return rule->is_brokered && !rule->is_private && rule->access != ACCESS_HIDDEN;
+}
+
 bool is_exempt_in_git(const struct plan *plan, const char *path, const char *git_name)
 {
     char name[NAME_MAX + 8];
@@ -160,8 +166,7 @@ static void descend(struct server *server, struct git_ancestors *ancestors, cons
                                 .is_unknown = parent->is_unknown};
     ancestor.holds_data =
         parent->holds_data || (parent->is_git_directory && git_writes_in(ancestor.name.folded));
-    const struct access_rule *rule = plan_rule(server->plan, ancestors->path.bytes);
-    if (rule->is_brokered && !rule->is_private && rule->access != ACCESS_HIDDEN)
+    if (is_guarded_place(server->plan, ancestors->path.bytes))
         survey_ancestor(server, ancestors, known_fd, &ancestor);
     ancestor.target_count = ancestors->targets.count;
     ARRAY_PUSH(&ancestors->items, ancestor);

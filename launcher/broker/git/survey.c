@@ -113,9 +113,9 @@ static void read_at(struct survey *survey, const char *path, struct text *text)
 
 /* ---- Following a path ---- */
 
-static const char *join(struct survey *survey, const char *directory, const char *name)
+const char *join(struct arena *arena, const char *directory, const char *name)
 {
-    return arena_printf(survey->arena, "%s/%s", directory[1] ? directory : "", name);
+    return arena_printf(arena, "%s/%s", directory[1] ? directory : "", name);
 }
 
 const char *parent_of(struct arena *arena, const char *path)
@@ -169,12 +169,15 @@ static const char *follow(struct survey *survey, const char *start, const char *
         if (!*name || strcmp(name, ".") == 0)
             continue;
         if (strcmp(name, "..") == 0) {
-            if (!path_is_within(start, path))
+            /* A symlink there would give a pointer the way to all that lies above its target. */
+            if (!path_is_within(start, path) && finding.kind == FOUND_ROUTE)
+                ARRAY_PUSH(&survey->findings, (struct finding){FOUND_ASTRAY, .path = path});
+            else if (!path_is_within(start, path))
                 note_route(survey, path);
             path = parent_of(survey->arena, path);
             continue;
         }
-        const char *next = join(survey, path, name);
+        const char *next = join(survey->arena, path, name);
         const char *symlink = symlinks < MAX_SYMLINKS ? symlink_at(survey, next) : NULL;
         if (symlink) {
             symlinks++;
@@ -193,34 +196,46 @@ static const char *follow_pointer(struct survey *survey, const char *directory, 
                                   const char *prefix)
 {
     struct text text = {0};
-    read_at(survey, join(survey, directory, name), &text);
+    read_at(survey, join(survey->arena, directory, name), &text);
     const char *value = git_pointer_value(&text, prefix);
     const char *path = value ? follow(survey, directory, value, (struct finding){0}) : NULL;
     text_free(&text);
     return path;
 }
 
-/* A checkout on the host writes to the work tree, so that must hold nothing that is denied. */
-static void follow_work_tree(struct survey *survey, const char *directory, const char *value)
+const char *survey_follow(struct server *server, struct arena *arena, const char *directory,
+                          const char *text)
 {
-    const struct plan *plan = survey->server->plan;
-    const char *path = follow(survey, directory, value, (struct finding){0});
+    struct survey survey = {server, arena, .base = directory};
+    const char *path = follow(&survey, directory, text, (struct finding){0});
+    bool is_sound = !survey.is_unreadable;
+    FOR_EACH (finding, &survey.findings)
+        is_sound &= finding->kind != FOUND_ASTRAY;
+    ARRAY_FREE(&survey.findings);
+    return is_sound ? path : NULL;
+}
+
+/* A checkout on the host writes to the work tree, so that must hold nothing that is denied. */
+static bool may_be_work_tree(const struct plan *plan, const char *path)
+{
     bool is_open = plan_rule(plan, path)->access == ACCESS_WRITABLE;
     FOR_RULES_WITHIN (rule, plan, path)
         is_open &= rule->denial == DENIAL_NESTED || strcmp(path_last_name(rule->path), ".git") == 0;
-    if (!is_open)
+    return is_open;
+}
+
+static void follow_work_tree(struct survey *survey, const char *directory, const char *value)
+{
+    const char *path = follow(survey, directory, value, (struct finding){0});
+    if (!may_be_work_tree(survey->server->plan, path))
         ARRAY_PUSH(&survey->findings, (struct finding){FOUND_ASTRAY, .path = path});
 }
 
 bool survey_allows_work_tree(struct server *server, const char *directory, const char *value)
 {
     struct arena arena = {0};
-    struct survey survey = {server, &arena, .base = directory};
-    follow_work_tree(&survey, directory, value);
-    bool is_allowed = !survey.is_unreadable;
-    FOR_EACH (finding, &survey.findings)
-        is_allowed &= finding->kind != FOUND_ASTRAY;
-    ARRAY_FREE(&survey.findings);
+    const char *path = survey_follow(server, &arena, directory, value);
+    bool is_allowed = path && may_be_work_tree(server->plan, path);
     arena_free(&arena);
     return is_allowed;
 }
@@ -250,7 +265,7 @@ static bool follow_hooks(struct survey *survey, const char *directory, struct fi
     if (present && (fd < 0 || list_directory(fd, is_named_like_hook, &names, survey->arena) < 0))
         note_failure(survey, present);
     FOR_EACH (name, &names)
-        if (symlink_at(survey, join(survey, directory, *name)))
+        if (symlink_at(survey, join(survey->arena, directory, *name)))
             follow(survey, directory, *name, target);
     bool has_any = names.count > 0;
     ARRAY_FREE(&names);
@@ -263,7 +278,7 @@ static void follow_hooks_path(struct survey *survey, const char *start, const ch
     const struct finding target = {FOUND_TARGET, .git_name = "hooks", .is_relative = *value != '/'};
     const char *path = follow(survey, start, value, target);
     follow_hooks(survey, path, target);
-    const char *own = *value == '/' ? value : join(survey, survey->base, value);
+    const char *own = *value == '/' ? value : join(survey->arena, survey->base, value);
     if (strcmp(path_last_name(path), "_") != 0 ||
         strcmp(parent_of(survey->arena, path), start) == 0)
         return;
@@ -324,7 +339,7 @@ static void take_setting(struct reading *reading, const char *directory,
     const char *path = git_expand_path(survey->arena, setting->value);
     if (git_is_include(setting))
         read_config(reading, directory, path);
-    else if (is_exempt_in_git(survey->server->plan, join(survey, reading->common, "hooks"),
+    else if (is_exempt_in_git(survey->server->plan, join(survey->arena, reading->common, "hooks"),
                               "hooks"))
         return;
     else if (strcmp(setting->key, "hookspath") == 0)
@@ -389,13 +404,13 @@ static const char *find_main_tree(struct survey *survey, const char *common)
     struct survey aside = {survey->server, survey->arena, survey->change, .base = survey->base};
     struct git_config config = {0};
     struct text text = {0};
-    read_at(&aside, join(survey, common, "config"), &text);
+    read_at(&aside, join(survey->arena, common, "config"), &text);
     (void)git_config_parse(&config, text.bytes, text.length);
     const struct git_setting *setting = git_config_find(&config, "core", NULL, "worktree");
     const char *tree = follow(&aside, common, setting && setting->value ? setting->value : "..",
                               (struct finding){0});
     const char *its_own = follow_pointer(&aside, tree, ".git", "gitdir: ");
-    bool is_main = strcmp(its_own ? its_own : join(survey, tree, ".git"), common) == 0;
+    bool is_main = strcmp(its_own ? its_own : join(survey->arena, tree, ".git"), common) == 0;
     ARRAY_FREE(&aside.findings);
     git_config_free(&config);
     text_free(&text);
@@ -409,22 +424,25 @@ static const char *survey_repository(struct survey *survey, const char *own)
     struct reading reading = {survey, own, .common = common ? common : own};
     if (!path_is_within(reading.common, survey->base))
         reading.main_tree = find_main_tree(survey, reading.common);
+    read_global_config(&reading);
+    size_t first = survey->findings.count;
     read_config(&reading, reading.common, "config");
     read_config(&reading, own, "config.worktree");
-    read_global_config(&reading);
     struct finding target = {FOUND_TARGET, .git_name = "hooks",
                              .is_relative = path_is_within(reading.common, survey->base)};
-    const char *hooks = join(survey, reading.common, "hooks");
+    const char *hooks = join(survey->arena, reading.common, "hooks");
     if (symlink_at(survey, hooks))
         hooks = follow(survey, reading.common, "hooks", target);
     if (follow_hooks(survey, hooks, target) && !is_new_repository(survey, reading.common))
         note(survey, target, hooks);
+    for (size_t i = first; i < survey->findings.count; i++)
+        survey->findings.items[i].is_own = target.is_relative;
     return common;
 }
 
 static void survey_work_tree(struct survey *survey)
 {
-    const char *own = join(survey, survey->base, ".git");
+    const char *own = join(survey->arena, survey->base, ".git");
     mode_t type = type_at(survey, own);
     if (type == S_IFLNK)
         own = follow(survey, survey->base, ".git", (struct finding){0});
@@ -432,8 +450,8 @@ static void survey_work_tree(struct survey *survey)
         own = type == S_IFREG ? follow_pointer(survey, survey->base, ".git", "gitdir: ") : NULL;
     if (!own)
         return;
-    if (type != S_IFDIR || type_at(survey, join(survey, own, "commondir")))
-        note_route(survey, join(survey, own, "commondir"));
+    if (type != S_IFDIR || type_at(survey, join(survey->arena, own, "commondir")))
+        note_route(survey, join(survey->arena, own, "commondir"));
     survey_repository(survey, own);
 }
 

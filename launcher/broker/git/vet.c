@@ -193,7 +193,7 @@ void track(const struct survey *survey)
     struct git_guard *git = survey->server->git;
     bool leads_out = false;
     FOR_EACH (finding, &survey->findings)
-        leads_out |= finding->kind != FOUND_TARGET ||
+        leads_out |= finding->kind != FOUND_TARGET || finding->is_own ||
                      (finding->is_relative && !path_is_within(finding->path, survey->base));
     if (!leads_out)
         return;
@@ -216,21 +216,9 @@ static bool leads_through(const struct tracked *tracked, const char *path)
     return false;
 }
 
-bool is_on_tracked_route(struct server *server, const char *path)
+static bool is_affected(const struct tracked *tracked, const char *path)
 {
-    bool is_on_route = false;
-    pthread_mutex_lock(&server->git->lock);
-    FOR_EACH (tracked, &server->git->tracked)
-        is_on_route = is_on_route || leads_through(tracked, path);
-    pthread_mutex_unlock(&server->git->lock);
-    return is_on_route;
-}
-
-static bool is_affected(const struct tracked *tracked, const struct change *change)
-{
-    return leads_through(tracked, change->to) || path_is_within(tracked->base, change->to) ||
-           (change->from &&
-            (path_is_within(tracked->base, change->from) || leads_through(tracked, change->from)));
+    return path && (leads_through(tracked, path) || path_is_within(tracked->base, path));
 }
 
 /* A git directory brings its work tree along. */
@@ -241,21 +229,12 @@ static void add_base(string_array *bases, struct arena *arena, const char *path)
         ARRAY_PUSH(bases, parent_of(arena, path));
 }
 
-static void add_scanned_bases(const struct plan *plan, const char *directory, string_array *bases,
-                              struct arena *arena)
-{
-    FOR_RULES_WITHIN (rule, plan, directory) {
-        const char *name = path_last_name(rule->path);
-        if (strcmp(name, "config") == 0 || strcmp(name, ".git") == 0)
-            add_base(bases, arena, parent_of(arena, rule->path));
-    }
-}
-
 /* Lists the directories that the change may lead elsewhere, by the paths that they have now. */
 static void list_bases(struct server *server, const struct change *change, string_array *bases,
                        struct arena *arena)
 {
     const char *parent = parent_of(arena, change->to);
+    const char *changed = change->completes_layout ? parent : change->to;
     if (!change->is_plain)
         add_base(bases, arena, parent);
     while (change->is_huskys && parent[1]) { /* It may lie at any depth in its work tree. */
@@ -268,13 +247,9 @@ static void list_bases(struct server *server, const struct change *change, strin
     }
     if (change->from && !change->is_plain)
         add_base(bases, arena, arena_printf(arena, "%s/.git", change->from));
-    if (change->from)
-        add_scanned_bases(server->plan, change->from, bases, arena);
-    if (change->is_exchange)
-        add_scanned_bases(server->plan, change->to, bases, arena);
     pthread_mutex_lock(&server->git->lock);
     FOR_EACH (tracked, &server->git->tracked)
-        if (is_affected(tracked, change))
+        if (is_affected(tracked, changed) || is_affected(tracked, change->from))
             ARRAY_PUSH(bases, arena_copy(arena, tracked->base));
     pthread_mutex_unlock(&server->git->lock);
 }
@@ -324,21 +299,36 @@ static bool was_found(const struct survey *before, const struct change *change,
     return false;
 }
 
+static bool is_in_work_tree(const struct survey *survey, const char *path)
+{
+    bool is_dot_git = strcmp(name_of(survey->base).folded, ".git") == 0;
+    return path_is_within(path, is_dot_git ? parent_of(survey->arena, survey->base) : survey->base);
+}
+
+/* What a repository leads to outside its work tree is guarded only while the scan finds it. */
+static bool vet_move(const struct survey *after, struct cause *cause)
+{
+    const struct plan *plan = after->server->plan;
+    FOR_EACH (finding, &after->findings)
+        if (finding->kind == FOUND_TARGET && finding->is_own &&
+            !is_in_work_tree(after, finding->path) && is_guarded_place(plan, finding->path) &&
+            !is_exempt_in_git(plan, finding->path, finding->git_name))
+            return because(cause, "git's config would then lead to %.300s", finding->path);
+    return true;
+}
+
 /* Only the directories above a path are surveyed, so a target elsewhere could not be guarded. */
 static bool vet_finding(const struct survey *after, const struct finding *finding,
                         struct cause *cause)
 {
     struct server *server = after->server;
-    const char *top = after->base;
     if (finding->kind == FOUND_ASTRAY)
         return because(cause, "it would lead git to %.300s, which nsbox does not guard",
                        finding->path);
     if (finding->kind != FOUND_TARGET || !rules_allow_writing(server, finding->path) ||
         is_exempt_in_git(server->plan, finding->path, finding->git_name))
         return true;
-    if (strcmp(name_of(top).folded, ".git") == 0)
-        top = parent_of(after->arena, top);
-    if (!path_is_within(finding->path, top))
+    if (!is_in_work_tree(after, finding->path))
         return !finding->is_relative ||
                because(cause, "git's config would then lead to %.300s", finding->path);
     const char *present = path_before(after->arena, after->change, finding->path);
@@ -378,7 +368,8 @@ static bool vet_base(struct server *server, const struct change *change, const c
                     (errno == EACCES && is_closed_by_another(&arena, base)) ||
                     cannot_check(cause, base);
     if (fd >= 0 && !is_exempt_in_git(server->plan, after.base, "")) {
-        survey_run(&before, fd);
+        if (!change->completes_layout) /* Until now, its files were anybody's to write. */
+            survey_run(&before, fd);
         survey_run(&after, fd);
         /* A pointer with no path could not be tracked until it is moved up again. */
         bool is_deep = change->is_deep || strlen(after.base) + NAME_MAX >= PATH_MAX;
@@ -388,18 +379,28 @@ static bool vet_base(struct server *server, const struct change *change, const c
     FOR_EACH (finding, &after.findings)
         is_sound = is_sound &&
                    (was_found(&before, change, finding) || vet_finding(&after, finding, cause));
-    is_sound = is_sound && vet_own_config(&before, &after, fd, cause);
+    is_sound = is_sound && vet_own_config(&before, &after, fd, cause) &&
+               (strcmp(base, after.base) == 0 || vet_move(&after, cause));
     ARRAY_FREE(&before.findings);
     ARRAY_FREE(&after.findings);
     arena_free(&arena);
     return is_sound;
 }
 
+/* Whatever points to its directory then gets the config of another repository. */
+static bool brings_commondir(struct arena *arena, const struct change *change)
+{
+    struct statx status;
+    const char *path = join(arena, parent_of(arena, change->to), "commondir");
+    return (change->content && path_beneath(change->to, path)) ||
+           (change->completes_layout && (examine(AT_FDCWD, path, &status) == 0 || errno != ENOENT));
+}
+
 bool vet_change(struct server *server, const struct change *change, struct cause *cause)
 {
     struct arena arena = {0};
     string_array bases = {0};
-    bool is_sound = true;
+    bool is_sound = !brings_commondir(&arena, change) || track_all(server, cause);
     list_bases(server, change, &bases, &arena);
     FOR_EACH (base, &bases)
         is_sound = is_sound && vet_base(server, change, *base, cause);

@@ -1,0 +1,141 @@
+/*
+ * A pointer is only the text of a path, so a move or a symlink anywhere on that path changes where
+ * it leads. To vet such a call the broker must know the pointers that earlier runs have left, and
+ * only a visit to every writable directory finds them all.
+ *
+ * Most runs need no such search. A pointer gains nothing from a file, or from a tree of files and
+ * directories, unless it could leave that tree by "..", which survey.c does not allow. So the
+ * search is put off until a call brings something else to a name, and is made at most once.
+ */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "launcher/broker/git/internal.h"
+#include "launcher/resolve/resolve.h"
+
+/* A run that has looked into so many directories does better to search once and for all. */
+enum { MAX_LISTED = 4096 };
+
+struct walk {
+    string_array pending;
+    struct arena arena;
+};
+
+static bool may_be_directory_or_symlink(const struct dirent *entry)
+{
+    return entry->d_type != DT_REG && is_any_entry(entry);
+}
+
+/* Opens a directory, and queues all that it holds but the regular files. */
+static int visit(struct walk *walk, const char *path)
+{
+    size_t first = walk->pending.count;
+    SCOPED_FD fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 || list_directory(fd, may_be_directory_or_symlink, &walk->pending, &walk->arena) < 0)
+        return -1;
+    for (size_t i = first; i < walk->pending.count; i++)
+        walk->pending.items[i] = join(&walk->arena, path, walk->pending.items[i]);
+    return take_fd(&fd);
+}
+
+static const char *take_next(struct walk *walk)
+{
+    return walk->pending.count ? walk->pending.items[--walk->pending.count] : NULL;
+}
+
+static void free_walk(struct walk *walk)
+{
+    ARRAY_FREE(&walk->pending);
+    arena_free(&walk->arena);
+}
+
+/* ---- The search ---- */
+
+/* After these errors git finds nothing there either. A dead FUSE mount gives ENOTCONN. */
+static bool is_dead_end(struct arena *arena, const char *path)
+{
+    return errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == ENAMETOOLONG ||
+           errno == ENOTCONN || errno == ESTALE ||
+           (errno == EACCES && is_closed_by_another(arena, path));
+}
+
+static bool search_directory(struct server *server, struct walk *walk, const char *path)
+{
+    if (!is_guarded_place(server->plan, path) || is_exempt_in_git(server->plan, path, ""))
+        return true;
+    SCOPED_FD fd = visit(walk, path);
+    if (fd < 0)
+        return is_dead_end(&walk->arena, path);
+    struct survey survey = {server, &walk->arena, .base = path};
+    survey_run(&survey, fd);
+    track(&survey);
+    ARRAY_FREE(&survey.findings);
+    return !survey.is_unreadable;
+}
+
+bool track_all(struct server *server, struct cause *cause)
+{
+    const struct plan *plan = server->plan;
+    struct walk walk = {0};
+    if (server->git->has_searched)
+        return true;
+    FOR_EACH (rule, &plan->rules)
+        if (!rule->path[1] || !is_guarded_place(plan, parent_of(&walk.arena, rule->path)))
+            ARRAY_PUSH(&walk.pending, rule->path);
+    const char *path = take_next(&walk);
+    while (path && search_directory(server, &walk, path))
+        path = take_next(&walk);
+    server->git->has_searched =
+        !path || because(cause, "%.300s cannot be searched for git's files", path);
+    free_walk(&walk);
+    return server->git->has_searched;
+}
+
+/* ---- What needs no search ---- */
+
+static bool is_plain_tree(struct server *server, struct walk *walk, const char *top)
+{
+    for (const char *path = top; path; path = take_next(walk)) {
+        SCOPED_FD fd = visit(walk, path);
+        if (fd < 0 || ++server->git->listed > MAX_LISTED || may_be_repository(fd, NULL))
+            return false;
+    }
+    return true;
+}
+
+/* Whether all that lies at and beneath the path is writable and guarded. */
+static bool is_plain_place(const struct plan *plan, const char *path)
+{
+    FOR_EACH (exempt, &plan->exempt_paths)
+        if (path_glob_reach(exempt, path, LIKE_EXACTLY) != GLOB_MISSES)
+            return false;
+    return plan_rule(plan, path)->access == ACCESS_WRITABLE && !plan_first_rule_within(plan, path);
+}
+
+static bool is_plain_symlink(struct server *server, struct walk *walk, const struct change *change)
+{
+    struct statx status;
+    const char *end =
+        survey_follow(server, &walk->arena, parent_of(&walk->arena, change->to), change->symlink);
+    if (!end)
+        return false;
+    if (examine(AT_FDCWD, end, &status) < 0)
+        return errno == ENOENT && is_plain_place(server->plan, end);
+    return !S_ISDIR(status.stx_mode) ||
+           (is_plain_place(server->plan, end) && is_plain_tree(server, walk, end));
+}
+
+bool track_affected(struct server *server, const struct change *change, struct cause *cause)
+{
+    struct walk walk = {0};
+    if (server->git->has_searched || (!change->from && !change->symlink))
+        return true;
+    bool is_plain = change->from
+                        ? !change->is_exchange && is_plain_tree(server, &walk, change->from)
+                        : is_plain_symlink(server, &walk, change);
+    free_walk(&walk);
+    return is_plain || track_all(server, cause);
+}
