@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -21,8 +22,9 @@
 #include "launcher/broker/internal.h"
 
 enum {
-    /* Most paths fit in one piece, and no aligned piece reaches into a page that is unmapped. */
+    /* Most paths fit in one piece. None crosses into the next page, which may be unmapped. */
     PIECE = 256,
+    SMALLEST_PAGE = 4096,
     STATUS_SIZE = 4096,
     /* The kernel turns this into EINTR or a restart, as the signal's SA_RESTART says. */
     ERESTARTSYS = 512,
@@ -153,9 +155,8 @@ int task_read(struct task *task, uint64_t address, void *bytes, size_t length)
 int task_read_string(struct task *task, uint64_t address, char text[PATH_MAX])
 {
     for (size_t done = 0, length; done < PATH_MAX; done += length) {
-        length = PIECE - (address + done) % PIECE;
-        if (length > PATH_MAX - done)
-            length = PATH_MAX - done;
+        length = SMALLEST_PAGE - (address + done) % SMALLEST_PAGE;
+        length = MIN(length, MIN(PIECE, PATH_MAX - done));
         if (task_read(task, address + done, text + done, length) < 0)
             return -1;
         if (memchr(text + done, '\0', length))
