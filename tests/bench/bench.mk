@@ -4,13 +4,13 @@
 SRT ?=
 
 .PHONY: bench
-bench: $(BUILD)/nsbox $(BUILD)/bench/floor
+bench: $(BUILD)/nsbox $(BUILD)/bench/floor $(BUILD)/bench/listener
 	@printf '| Work | nsbox | Beside | Ratio |\n|---|---|---|---|\n'
-	@$(PYTHON) -B tests/bench/launch.py $^ --srt '$(SRT)'
-	@$(PYTHON) -B tests/bench/broker.py $<
+	@$(PYTHON) -B tests/bench/launch.py $< $(BUILD)/bench/floor --srt '$(SRT)'
+	@$(PYTHON) -B tests/bench/broker.py $< $(BUILD)/bench/listener
 	@$(PYTHON) -B tests/bench/network.py $<
 	$(if $(WITH_TLS),@$(PYTHON) -B tests/bench/tls.py $< '$(SRT)')
 
-$(BUILD)/bench/floor: tests/bench/floor.c
+$(BUILD)/bench/%: tests/bench/%.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(LINKAGE) -o $@ $<

@@ -1,6 +1,6 @@
 """What the broker adds to real work, against the same work with no sandbox. Prints table rows.
 
-usage: broker.py NSBOX [FLAG...]
+usage: broker.py NSBOX LISTENER [FLAG...]
 """
 
 import io
@@ -83,7 +83,7 @@ def enter(top: Path, name: str) -> None:
     os.chdir(top / name)
 
 
-def measure(top: Path, nsbox: list[str]) -> None:
+def measure(top: Path, nsbox: list[str], listener: str) -> None:
     make_archive(top / "files.tar")
     tar = ["tar", "--no-same-owner", "-xf", str(top / "files.tar")]
 
@@ -91,11 +91,15 @@ def measure(top: Path, nsbox: list[str]) -> None:
     for number in range(SOURCES):
         Path(f"source{number}.c").write_text(C_SOURCE)
     Path("Makefile").write_text(MAKEFILE)
-    compare(["make", "-s", f"-j{os.cpu_count()}"], {"A parallel C build": nsbox})
+    compare(["make", "-s", f"-j{os.cpu_count()}"],
+            {"A parallel C build": nsbox,
+             "The same, with no namespaces": [*nsbox, "--namespaces=no"]})
 
     enter(top, "unpack")
     compare(tar, {f"Unpacking {FILES:,} files": nsbox,
-                  "The same, with reports": [*nsbox, "--violations", "--suggest"]})
+                  "The same, with reports": [*nsbox, "--violations", "--suggest"],
+                  "The same, with no namespaces": [*nsbox, "--namespaces=no"],
+                  "The same, under a bare listener": [listener, "creates"]})
 
     enter(top, "search")
     subprocess.run(tar, check=True)
@@ -103,20 +107,23 @@ def measure(top: Path, nsbox: list[str]) -> None:
     compare(["grep", "-rc", "source", *["out"] * 5], {
         f"`grep -r` over {5 * FILES:,} files": nsbox,
         "The same, with a file hidden in the writable tree": [*nsbox, "--deny-read=.env"],
+        "The same, under a bare listener that opens every file": [listener, "opens"],
     }, lambda: None)
 
     for words in ["init", "-q"], ["add", "out"], ["commit", "-qm", "files"], ["gc", "-q"]:
         subprocess.run([*GIT, "-c", "gc.auto=0", *words], check=True)
     enter(top, "clone")
     compare(["git", "clone", "-q", f"file://{top}/search", "out"],
-            {f"`git clone` of {FILES:,} files": nsbox})
+            {f"`git clone` of {FILES:,} files": nsbox,
+             "The same, under a bare listener": [listener, "creates"]})
 
 
 def main() -> None:
-    nsbox = [os.path.abspath(sys.argv[1]), "--allow-write=.", *sys.argv[2:]]
+    nsbox = [os.path.abspath(sys.argv[1]), "--allow-write=.", *sys.argv[3:]]
+    listener = os.path.abspath(sys.argv[2])
     top = Path(tempfile.mkdtemp(prefix="nsbox-bench-", dir="/var/tmp"))
     try:
-        measure(top, nsbox)
+        measure(top, nsbox, listener)
     finally:
         shutil.rmtree(top)
 

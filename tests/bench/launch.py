@@ -6,6 +6,7 @@ usage: launch.py NSBOX FLOOR [--srt COMMAND] [--only WORD]
 import argparse
 import json
 import os
+import random
 import re
 import shlex
 import shutil
@@ -49,9 +50,13 @@ def run_once(command: Command) -> float:
 
 
 def medians(rounds: int, *commands: Command) -> list[float]:
-    """Interleaved, after one round that warms the caches."""
-    times = [[run_once(command) for command in commands] for _ in range(rounds + 1)]
-    return [statistics.median(column) for column in zip(*times[1:])]
+    """Interleaved, after one round that warms the caches. The order changes from round to round,
+    since a command pays for what the kernel still has to free after the one before."""
+    times: list[list[float]] = [[] for _ in commands]
+    for _ in range(rounds + 1):
+        for number in random.sample(range(len(commands)), len(commands)):
+            times[number].append(run_once(commands[number]))
+    return [statistics.median(column[1:]) for column in times]
 
 
 def row(work: str, result: str, beside: str, ratio: str) -> None:
