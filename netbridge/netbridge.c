@@ -247,7 +247,7 @@ int netbridge_watch(struct netbridge *bridge, const struct loop *loop,
     if (!bridge->loopback && listeners_receive(bridge->outer_end, &bridge->listeners, error) < 0)
         return -1;
     struct tls_process *tls = bridge->plan->inspection.process;
-    if (tls && (bridge->tls = tls_await(tls, error)) < 0)
+    if (tls && (bridge->tls = tls_watch(tls, loop, &bridge->failure, error)) < 0)
         return -1;
     bridge->loop = loop;
     bridge->subscriber = subscriber;
@@ -385,7 +385,7 @@ int netbridge_close(struct netbridge *bridge, int64_t deadline)
     ARRAY_FREE(&bridge->listeners);
     ARRAY_FREE(&bridge->updates);
     arena_free(&bridge->arena);
-    close_fd(&bridge->tls);
+    tls_kill(bridge->plan->inspection.process); /* It ends while nsbox waits for init. */
     close_fd(&bridge->outer_end);
     close_fd(&bridge->inner_end);
     free(bridge->activations);

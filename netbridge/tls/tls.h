@@ -16,17 +16,13 @@
 /* ---- The messages to and from nsbox-tls ---- */
 
 enum tls_message {
-    /* From nsbox at launch, in this order, on the standard input of nsbox-tls. */
-    TLS_NAME,        /* The payload is a host_pattern that the CA may certify. */
-    TLS_SECRET,      /* The descriptor is a file that holds the value. */
-    TLS_PLACEHOLDER, /* The payload stands for that value. */
-    TLS_SECRET_HOST, /* The payload is a host_pattern that gets that value. */
-    TLS_ROOTS,       /* The descriptors are files of the roots that servers must chain to. */
-    /* The answers to TLS_ROOTS. */
+    /* From nsbox, on the standard input of nsbox-tls. */
+    TLS_SETTINGS, /* The descriptors are a file of tls_settings, and the system's bundle if any. */
+    /* The answers to that. */
     TLS_CA,     /* The payload is the next part of the CA's certificate. An empty one ends it. */
     TLS_FAILED, /* The payload is an error. */
 
-    /* From the bridge, on the same channel. Nothing else is accepted after TLS_ROOTS. */
+    /* From the bridge, on the same channel. Nothing else is accepted after TLS_SETTINGS. */
     TLS_CLIENT, /* The descriptors are a client's socket and a channel for that client alone. */
 
     /* On a client's channel, from the bridge. */
@@ -42,7 +38,18 @@ enum tls_message {
     TLS_DELIVERED, /* The client has closed its side, and all that it sent has been passed on. */
 };
 
-enum { ROOT_FILE_COUNT = 2 }; /* the caller's own, and the system's if there is one */
+enum tls_setting_type {
+    SETTING_NAME,        /* a host_pattern that the CA may certify */
+    SETTING_ROOTS,       /* the caller's own certificates that servers may chain to */
+    SETTING_SECRET,      /* a value */
+    SETTING_PLACEHOLDER, /* what stands for the last value */
+    SETTING_SECRET_HOST, /* a host_pattern that gets the last value */
+};
+
+struct tls_setting {
+    enum tls_setting_type type;
+    uint32_t length; /* of the bytes that follow */
+};
 
 struct tls_target {
     struct host host;
@@ -66,18 +73,44 @@ enum request_flags {
 /*
  * Call this before nsbox forks or prints anything about the policy. It gives each secret a
  * placeholder, writes that over the value wherever the command or its neighbours could read it, and
- * adds to the policy what the command needs to trust the CA. Unless `starts` is false, it also
- * starts nsbox-tls from beside `own_binary`. It does nothing if no host is inspected.
+ * adds to the policy what the command needs to trust the CA. If the command `runs` and a host is
+ * inspected, it also looks for nsbox-tls beside `own_binary`, and sets the policy's `process`.
  */
-int tls_prepare(struct invocation *invocation, char **arguments, const char *own_binary,
-                bool starts, struct error *error);
+int tls_prepare(struct invocation *invocation, char **arguments, const char *own_binary, bool runs,
+                struct error *error);
 /*
- * Waits for the CA, which was made while the sandbox was built, and writes the files that the
- * command trusts. Returns the channel for TLS_CLIENT messages. Closing it ends nsbox-tls.
+ * Call this just before the command starts. The loop then starts nsbox-tls, and fills in `failure`
+ * if that fails. Returns the channel for TLS_CLIENT messages, which stays the process's own.
  */
-int tls_await(struct tls_process *process, struct error *error);
-/* Ends nsbox-tls and removes those files. It takes NULL too. */
-void tls_stop(struct tls_process *process);
+int tls_watch(struct tls_process *process, const struct loop *loop, struct error *failure,
+              struct error *error);
+/* These take NULL too. The second also waits for its end, and removes the files of trust.c. */
+void tls_kill(const struct tls_process *process);
+void tls_stop(const struct tls_process *process);
+
+/* ---- trust.c: the files of certificates that the command trusts ---- */
+
+enum { TRUST_BUNDLE, TRUST_EXTRA, TRUST_FILE_COUNT };
+
+struct trust_file {
+    int fd;
+    int system;         /* It is the system's bundle if the file starts with that, or else -1. */
+    struct text others; /* These certificates follow. */
+};
+
+struct trust {
+    const char *path; /* of the directory */
+    int directory;    /* It is locked for as long as the run lasts. */
+    struct trust_file files[TRUST_FILE_COUNT];
+    size_t callers_length; /* So much of the bundle's `others` is good for verifying servers. */
+};
+
+/* Fills in a zeroed trust, creates its files empty, and has the policy show them. */
+int trust_create(struct trust *trust, struct policy *policy, struct error *error);
+/* Makes open(2) wait for trust_publish. Returns false if the kernel cannot. */
+bool trust_make_readers_wait(const struct trust *trust);
+int trust_publish(struct trust *trust, struct error *error);
+void trust_remove(const struct trust *trust);
 
 /* ---- requests.c: the rules on requests. Nothing here does I/O. ---- */
 

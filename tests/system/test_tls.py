@@ -59,6 +59,7 @@ def client(tls, code, *flags, **options):
 
 
 def process_of(nsbox):
+    """It has started once the command has read one of the files of certificates."""
     children = Path(f"/proc/{nsbox.pid}/task/{nsbox.pid}/children").read_text().split()
     return next(int(pid) for pid in children
                 if Path("/proc", pid, "comm").read_text() == "nsbox-tls\n")
@@ -165,10 +166,21 @@ def test_the_ca_is_limited_and_other_hosts_keep_their_certificate(tls):
     assert not Path(out[-1]).parent.exists()
 
 
+def test_the_first_reader_of_a_trust_file_gets_the_ca(world):
+    script = "read line < $NODE_EXTRA_CA_CERTS; echo $line"
+    assert "BEGIN CERTIFICATE" in world.sh(script, "--allowed-requests=good.test").ok()
+
+
+def test_thousands_of_names_do_not_block_the_launch(world):
+    rules = "".join(f"allowed_requests = host{number}.test\n" for number in range(2000))
+    script = "openssl x509 -in $NODE_EXTRA_CA_CERTS -noout -ext nameConstraints | grep -c :host"
+    assert world.sh(script, world.policy("[network]\n" + rules)).ok() == "2000\n"
+
+
 def test_the_value_is_nowhere_that_can_be_read(tls):
     tls.env["COPY"] = f"https://me:{TOKEN}@good.test"
     run = tls.start(*SECRET, f"--set-env=MORE={TOKEN}", "--keep-env=COPY", "--", "sh", "-c",
-                    'echo "$TOKEN $COPY $MORE $0"; read _', TOKEN)
+                    ': < $SSL_CERT_FILE; echo "$TOKEN $COPY $MORE $0"; read _', TOKEN)
     line = run.line()
     placeholder = line.split()[0]
     assert line.count(placeholder) == 4 and len(placeholder) == len(TOKEN) and TOKEN not in line
@@ -375,7 +387,7 @@ def test_if_nsbox_tls_dies_its_hosts_stay_closed(tls):
 
 
 def test_the_next_run_removes_what_a_killed_one_left(tls):
-    run = tls.start(*SECRET, "--", "sh", "-c", "echo $SSL_CERT_FILE; read _")
+    run = tls.start(*SECRET, "--", "sh", "-c", "echo $SSL_CERT_FILE < $SSL_CERT_FILE; read _")
     bundle, process = Path(run.line()), Path(f"/proc/{process_of(run)}/status")
     tls.sh("true", *SECRET).ok()
     assert bundle.exists()
@@ -471,6 +483,15 @@ def test_nsbox_tls_is_taken_from_beside_nsbox_and_is_protected(world):
     world.write("bin/nsbox-tls", program, 0o755)
     world.sh(attempt, "--allow-write=.", secret, env=env).ok()
     assert world.path("bin/nsbox-tls").read_bytes() == program
+
+
+def test_a_broken_nsbox_tls_ends_the_run(world):
+    rule, script = "--allowed-requests=good.test", ": < $SSL_CERT_FILE; sleep 60"
+    world.nsbox = world.write("bin/nsbox", world.nsbox.read_bytes(), 0o755)
+    world.write("bin/nsbox-tls", "", 0o644)
+    world.sh(script, rule).refused("cannot start", "Permission denied")
+    world.write("bin/nsbox-tls", "#!/bin/sh\n", 0o755)
+    world.sh(script, rule).refused("ended as it started")
 
 
 def test_nsbox_tls_of_another_user_gets_no_secret(world):

@@ -37,7 +37,7 @@ struct root {
 struct authority {
     EC_KEY *key;
     X509 *certificate;
-    int root_files[ROOT_FILE_COUNT];
+    const struct settings *settings;
 
     pthread_mutex_t lock; /* of what follows, which is made at the first use */
     SSL_CTX *for_clients, *for_servers;
@@ -207,8 +207,8 @@ static bool add_pem(struct text *pem, X509 *certificate)
     return length > 0;
 }
 
-struct authority *authority_create(const host_patterns *names, const int *root_files,
-                                   struct text *pem, struct error *error)
+struct authority *authority_create(const struct settings *settings, struct text *pem,
+                                   struct error *error)
 {
     static const RAND_METHOD kernel = {
         .bytes = random_bytes, .pseudorand = random_bytes, .status = is_seeded};
@@ -224,10 +224,10 @@ struct authority *authority_create(const host_patterns *names, const int *root_f
         {NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
         {NID_key_usage, "critical,keyCertSign"},
         {NID_subject_key_identifier, identifier.bytes},
-        {NID_name_constraints, name_constraints(&constraints, names)},
+        {NID_name_constraints, name_constraints(&constraints, &settings->names)},
         {0},
     };
-    memcpy(authority->root_files, root_files, sizeof authority->root_files);
+    authority->settings = settings;
     authority->key = is_made ? new_key() : NULL;
     authority->certificate = issue(authority, authority->key, extensions);
     text_free(&constraints);
@@ -313,12 +313,12 @@ SSL *tls_for_client(struct authority *authority, const struct host *host)
 }
 
 /* Here and below, a root that cannot be read is left out, which only makes fewer servers pass. */
-static void read_roots(struct authority *authority, int file)
+static void read_roots(struct authority *authority)
 {
     struct text pem = {0};
-    BIO *memory = NULL;
-    if (read_all(file, &pem, MAX_ROOTS_SIZE) == 0 && pem.length)
-        memory = BIO_new_mem_buf(pem.bytes, (int)pem.length);
+    text_add(&pem, authority->settings->callers_roots);
+    (void)read_all(authority->settings->system_bundle, &pem, MAX_ROOTS_SIZE);
+    BIO *memory = BIO_new_mem_buf(pem.bytes, (int)pem.length);
     while (memory && !BIO_eof(memory)) {
         struct root root = {0};
         if (PEM_bytes_read_bio(&root.der, &root.length, NULL, PEM_STRING_X509, memory, NULL, ""))
@@ -390,8 +390,7 @@ SSL *tls_for_server(struct authority *authority, const struct host *host)
     pthread_mutex_lock(&authority->lock);
     if (!authority->for_servers && (authority->for_servers = new_context(TLS_client_method(), 0))) {
         SSL_CTX_set_cert_verify_callback(authority->for_servers, verify_chain, authority);
-        for (size_t i = 0; i < ROOT_FILE_COUNT; i++)
-            read_roots(authority, authority->root_files[i]);
+        read_roots(authority);
     }
     SSL *tls = authority->for_servers ? SSL_new(authority->for_servers) : NULL;
     pthread_mutex_unlock(&authority->lock);

@@ -7,16 +7,26 @@
 
 typedef ARRAY(struct host_pattern) host_patterns;
 
+struct scoped_secret {
+    struct secret secret;
+    host_patterns hosts;
+};
+
+/* Nothing changes these once clients are being served. */
+struct settings {
+    host_patterns names;
+    ARRAY(struct scoped_secret) secrets;
+    const char *callers_roots;
+    int system_bundle; /* or -1 */
+    struct authority *authority;
+    struct arena arena;
+};
+
 /* ---- certificates.c: the run's CA, and the two ends of TLS ---- */
 
-struct authority;
-
-/*
- * Makes a CA that can certify only these names, and appends its certificate in PEM. It takes the
- * descriptors of TLS_ROOTS, and reads them at the first connection to a server.
- */
-struct authority *authority_create(const host_patterns *names, const int *root_files,
-                                   struct text *pem, struct error *error);
+/* Makes a CA that can certify only the settings' names, and appends its certificate in PEM. */
+struct authority *authority_create(const struct settings *settings, struct text *pem,
+                                   struct error *error);
 /* Any thread may call these. They return a connection that awaits its handshake, or NULL. */
 SSL *tls_for_client(struct authority *authority, const struct host *host);
 SSL *tls_for_server(struct authority *authority, const struct host *host);
@@ -57,17 +67,6 @@ void peer_shut_down(struct peer *peer, int64_t deadline);
 void peer_close(struct peer *peer);
 
 /* ---- session.c: one client ---- */
-
-struct scoped_secret {
-    struct secret secret;
-    host_patterns hosts;
-};
-
-/* Nothing changes these once clients are being served. */
-struct settings {
-    struct authority *authority;
-    ARRAY(struct scoped_secret) secrets;
-};
 
 /* Serves the client to its end, and closes both descriptors. */
 void session_run(const struct settings *settings, int client, int channel);

@@ -1,7 +1,7 @@
 /*
- * nsbox-tls. nsbox starts it with a channel as its standard input. It
- * confines itself, makes the run's CA, receives the secrets, and then serves each client that the
- * bridge hands over in a thread of its own. It ends when the channel closes.
+ * nsbox-tls. nsbox starts it with a channel as its standard input. It confines itself, receives the
+ * secrets, makes the run's CA, and then serves each client that the bridge hands over in a thread
+ * of its own. It ends when the channel closes.
  */
 #include <errno.h>
 #include <pthread.h>
@@ -14,7 +14,7 @@
 #include "netbridge/tls/openssl/internal.h"
 #include "seccomp/filter.h"
 
-enum { CHANNEL = STDIN_FILENO, STACK_SIZE = 256 * 1024, MAX_SECRET = 1 << 20 };
+enum { CHANNEL = STDIN_FILENO, STACK_SIZE = 256 * 1024, MAX_SETTINGS_SIZE = 64 << 20 };
 
 /*
  * A process that is not dumpable leaves no core file, and others of its user can neither trace it
@@ -33,12 +33,12 @@ static int confine(struct error *error)
     return filter_install(FILTER_TLS, error);
 }
 
-static int add_pattern(host_patterns *patterns, const struct message *message)
+static int add_pattern(host_patterns *patterns, struct span value)
 {
     struct host_pattern pattern;
-    if (message->length != sizeof pattern)
+    if (value.length != sizeof pattern)
         return -1;
-    memcpy(&pattern, message->payload, sizeof pattern);
+    memcpy(&pattern, value.bytes, sizeof pattern);
     ARRAY_PUSH(patterns, pattern);
     return 0;
 }
@@ -53,44 +53,59 @@ static int send_certificate(const struct text *pem)
     return 0;
 }
 
-/* Returns -1 unless the message is in its place. */
-static int take_setting(struct settings *settings, host_patterns *names,
-                        const struct message *message, int fd)
+/* Takes the next setting from the file's content. Returns -1 unless it is in its place. */
+static int take_setting(struct settings *settings, struct span *rest)
 {
     size_t count = settings->secrets.count;
     struct scoped_secret *last = count ? &settings->secrets.items[count - 1] : NULL;
-    struct text text = {0};
-    if (message->type == TLS_NAME)
-        return add_pattern(names, message);
-    if (message->type == TLS_SECRET_HOST && last)
-        return add_pattern(&last->hosts, message);
-    if (message->type == TLS_PLACEHOLDER && last) {
-        text_add(&text, message->payload);
-        last->secret.placeholder = text.bytes;
-        return 0;
-    }
-    if (message->type != TLS_SECRET || read_all(fd, &text, MAX_SECRET) < 0)
+    struct tls_setting setting;
+    if (rest->length < sizeof setting)
         return -1;
-    ARRAY_PUSH(&settings->secrets, (struct scoped_secret){.secret.value = text.bytes});
+    memcpy(&setting, rest->bytes, sizeof setting);
+    if (rest->length - sizeof setting < setting.length)
+        return -1;
+    struct span value = {rest->bytes + sizeof setting, setting.length};
+    *rest = (struct span){value.bytes + value.length, rest->length - sizeof setting - value.length};
+    if (setting.type == SETTING_NAME)
+        return add_pattern(&settings->names, value);
+    if (setting.type == SETTING_SECRET_HOST && last)
+        return add_pattern(&last->hosts, value);
+    const char *string = arena_copy_part(&settings->arena, value.bytes, value.length);
+    if (setting.type == SETTING_ROOTS)
+        settings->callers_roots = string;
+    else if (setting.type == SETTING_SECRET)
+        ARRAY_PUSH(&settings->secrets, (struct scoped_secret){.secret.value = string});
+    else if (setting.type == SETTING_PLACEHOLDER && last)
+        last->secret.placeholder = string;
+    else
+        return -1;
+    return 0;
+}
+
+static int receive_settings(struct settings *settings, struct error *error)
+{
+    struct text file = {0};
+    struct message message;
+    int fds[2];
+    if (message_receive(CHANNEL, &message, fds, COUNT_OF(fds)) < 0)
+        return fail_errno(error, "cannot receive its settings");
+    settings->system_bundle = fds[1];
+    int result = message.type == TLS_SETTINGS ? read_all(fds[0], &file, MAX_SETTINGS_SIZE) : -1;
+    for (struct span rest = {file.bytes, file.length}; result == 0 && rest.length;)
+        result = take_setting(settings, &rest);
+    text_free(&file);
+    close_fd(&fds[0]);
+    if (result < 0)
+        return fail(error, "it does not understand this nsbox; install the two together");
     return 0;
 }
 
 static int set_up(struct settings *settings, struct error *error)
 {
-    host_patterns names = {0};
     struct text pem = {0};
-    struct message message;
-    int fds[ROOT_FILE_COUNT];
-    for (;;) {
-        if (message_receive(CHANNEL, &message, fds, COUNT_OF(fds)) < 0)
-            return fail_errno(error, "cannot receive its settings");
-        if (message.type == TLS_ROOTS)
-            break;
-        if (take_setting(settings, &names, &message, fds[0]) < 0)
-            return fail(error, "it does not understand this nsbox; install the two together");
-        close_fd(&fds[0]);
-    }
-    settings->authority = authority_create(&names, fds, &pem, error);
+    if (receive_settings(settings, error) < 0)
+        return -1;
+    settings->authority = authority_create(settings, &pem, error);
     if (!settings->authority)
         return -1;
     return send_certificate(&pem) < 0 ? fail_errno(error, "cannot send the CA") : 0;
