@@ -411,6 +411,11 @@ static struct outcome judge_execution(struct call *call)
 {
     bool has_name = call->target.exists && call->target.status.stx_nlink;
     int error = has_name ? rules_check_path(call->task.server, &call->target).error : 0;
+    if (has_name && !error && call->target.rule->is_noexec)
+        broker_warn(call->task.server,
+                    "cannot run %s, since without namespaces the host's programs in %s could then "
+                    "run too; build it in TMPDIR",
+                    call->target.path, call->target.rule->path);
     return error ? outcome_error(error) : (struct outcome){.kind = OUTCOME_CONTINUE};
 }
 
