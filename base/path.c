@@ -51,9 +51,9 @@ enum { ATTEMPTS = 8 };
 /* RESOLVE_IN_ROOT gives EXDEV if the host removes a mount point during the lookup, so try again. */
 static int open_without_symlinks(int root, const char *path, unsigned flags)
 {
+    uint64_t resolve = RESOLVE_NO_SYMLINKS | (root == AT_FDCWD ? 0 : RESOLVE_IN_ROOT);
     for (int attempt = 1;; attempt++) {
-        int fd = open_resolved(root, path, O_PATH | O_CLOEXEC | flags, 0,
-                               RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
+        int fd = open_resolved(root, path, O_PATH | O_CLOEXEC | flags, 0, resolve);
         if (fd >= 0 || errno != EXDEV || attempt == ATTEMPTS)
             return fd;
     }
@@ -82,6 +82,5 @@ int open_parent_within(int root, const char *path)
 
 int open_parent(const char *path)
 {
-    SCOPED_FD root = open("/", O_PATH | O_CLOEXEC);
-    return root < 0 ? -1 : open_parent_within(root, path);
+    return open_parent_within(AT_FDCWD, path);
 }

@@ -170,7 +170,7 @@ struct outcome attributes_change(struct call *call)
         report_denial(call, lookup, verdict.origin);
         return outcome_error(verdict.error);
     }
-    if (lookup->parent < 0)
+    if (lookup->file >= 0)
         return set_attribute(call, lookup->file);
     if (strcmp(lookup->leaf, ".") == 0)
         return set_attribute(call, lookup->parent);
