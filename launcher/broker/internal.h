@@ -134,7 +134,7 @@ struct lookup {
     uint64_t resolve;  /* the RESOLVE_* flags of openat2(2) */
     char text[PATH_MAX];
 
-    /* The result is `leaf` in `parent`. If the file has no name in the sandbox, it is `file`. */
+    /* The result is `leaf` in `parent`, if it has a name. One reached by descriptor is `file`. */
     int parent, file;
     char leaf[PATH_MAX + 1]; /* It is "." if the path ends in "/", "." or "..". */
     bool has_slash;          /* The path ends in a slash. */

@@ -273,7 +273,6 @@ static bool find_by_name(const struct server *server, struct lookup *lookup)
         return false;
     (void)snprintf(lookup->leaf, sizeof lookup->leaf, "%s", name);
     lookup->parent = take_fd(&parent);
-    close_fd(&lookup->file);
     return true;
 }
 
