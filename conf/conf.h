@@ -207,7 +207,8 @@ struct process_policy {
     struct path_rule chdir; /* Its path is NULL if the key is not set. */
     string_array set_env;   /* Each is NAME=VALUE, and a later one replaces an earlier one. */
     string_array unset_env, keep_env;
-    bool has_keep_env; /* An empty keep_env differs from none: it keeps nothing. */
+    bool has_keep_env;             /* An empty keep_env differs from none: it keeps nothing. */
+    string_array safe_directories; /* Git gets these as safe.directory. Only JSON sets them. */
     int_array keep_fds;
     string_array ignore_violations; /* Each is a glob for a whole path or HOST:PORT. */
     bool allow_nested_user_namespaces;
@@ -222,9 +223,8 @@ struct policy {
     struct file_policy files;
     struct network_policy network;
     struct process_policy process;
-    string_array
-        warnings;       /* These are about rules that are valid, but may not do what was meant. */
-    struct arena arena; /* It owns every string above. */
+    string_array warnings; /* They are about valid rules that may not do what was meant. */
+    struct arena arena;    /* It owns every string above. */
 };
 
 /* Sets the defaults. */

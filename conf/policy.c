@@ -27,6 +27,7 @@ void policy_free(struct policy *policy)
     }
     free(policy->files.policy_files.items);
     free(policy->process.limits.items);
+    ARRAY_FREE(&policy->process.safe_directories);
     ARRAY_FREE(&policy->warnings);
     arena_free(&policy->arena);
     policy_init(policy);

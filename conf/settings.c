@@ -13,8 +13,6 @@
 
 #include "conf/internal.h"
 
-#define GIT_COUNT "GIT_CONFIG_COUNT"
-
 struct settings {
     struct draft *draft;
     struct arena *arena; /* It is the Policy's. */
@@ -413,24 +411,16 @@ static int read_ignored(struct settings *settings, const struct setting *row,
     return result;
 }
 
-/* Git reads settings from numbered variables. These follow any that the caller has set. */
 static int read_safe_directories(struct settings *settings, const struct setting *row,
                                  const struct json *list)
 {
-    const char *given = draft_variable(settings->draft, GIT_COUNT, strlen(GIT_COUNT));
-    unsigned long count = given ? strtoul(given, NULL, 10) : 0;
-    string_array *variables = &settings->draft->policy->process.set_env;
-    struct arena *arena = settings->arena;
     (void)row;
     FOR_EACH_JSON (value, list) {
         if (expect(settings, value, JSON_STRING) < 0)
             return -1;
-        ARRAY_PUSH(variables, arena_printf(arena, "GIT_CONFIG_KEY_%lu=safe.directory", count));
-        ARRAY_PUSH(variables, arena_printf(arena, "GIT_CONFIG_VALUE_%lu=%s", count, value->text));
-        count++;
+        ARRAY_PUSH(&settings->draft->policy->process.safe_directories,
+                   arena_copy(settings->arena, value->text));
     }
-    if (list->first)
-        ARRAY_PUSH(variables, arena_printf(arena, GIT_COUNT "=%lu", count));
     return 0;
 }
 

@@ -164,20 +164,21 @@ static bool is_kept(const struct plan *plan, int fd)
     return false;
 }
 
-static int number_in(const struct resolver *resolver, const char *variable)
+/* Returns 0 for NULL, and for anything else that is no number. */
+static int number_in(const char *value)
 {
     unsigned long long number;
-    const char *value = callers_variable(resolver, variable);
     return value && parse_number(value, strlen(value), INT_MAX, &number) ? (int)number : 0;
 }
 
-/* Socket activation passes LISTEN_FDS descriptors, from 3 on, to the process that LISTEN_PID names.
- */
+/* Socket activation passes LISTEN_FDS descriptors, from 3 on, to the process LISTEN_PID. */
 static bool is_activated(struct resolver *resolver)
 {
     enum { FIRST_FD = 3 };
-    int pid = number_in(resolver, "LISTEN_PID");
-    int count = pid && pid == resolver->caller->pid ? number_in(resolver, "LISTEN_FDS") : 0;
+    int pid = number_in(callers_variable(resolver, "LISTEN_PID"));
+    if (!pid || pid != resolver->caller->pid)
+        return false;
+    int count = number_in(callers_variable(resolver, "LISTEN_FDS"));
     for (int fd = FIRST_FD; fd - FIRST_FD < count; fd++) {
         if (!is_kept(resolver->plan, fd)) {
             add_warning(resolver, "socket activation is off, because keep_fds lacks %d", fd);
@@ -218,8 +219,27 @@ static void free_nothing(void *variable)
     (void)variable;
 }
 
-/* Returns the variables that nsbox and the policy set. Of two with the same name, the later
- * counts. */
+/* Git reads settings from numbered variables. These follow any that the command gets anyway. */
+static void add_safe_directories(struct resolver *resolver, string_array *own)
+{
+    static const char name[] = "GIT_CONFIG_COUNT";
+    const string_array *directories = &resolver->policy->process.safe_directories;
+    struct arena *arena = &resolver->plan->arena;
+    if (!directories->count)
+        return;
+    const char *given = policys_variable(resolver, name);
+    if (!given && is_inherited(resolver, name))
+        given = callers_variable(resolver, name);
+    long count = number_in(given);
+    FOR_EACH (directory, directories) {
+        ARRAY_PUSH(own, arena_printf(arena, "GIT_CONFIG_KEY_%ld=safe.directory", count));
+        ARRAY_PUSH(own, arena_printf(arena, "GIT_CONFIG_VALUE_%ld=%s", count, *directory));
+        count++;
+    }
+    ARRAY_PUSH(own, arena_printf(arena, "%s=%ld", name, count));
+}
+
+/* Returns the variables that nsbox and the policy set. Of two with one name, the later counts. */
 static string_array own_variables(struct resolver *resolver)
 {
     struct plan *plan = resolver->plan;
@@ -242,6 +262,7 @@ static string_array own_variables(struct resolver *resolver)
     }
     FOR_EACH (variable, &resolver->policy->process.set_env)
         ARRAY_PUSH(&own, plan_copy(resolver, *variable));
+    add_safe_directories(resolver, &own);
     ARRAY_PUSH(&own, arena_printf(&plan->arena, "TMPDIR=%s", resolver->temporary_directory));
     return own;
 }

@@ -36,3 +36,18 @@ def test_claudes_paths_start_at_the_project(world):
                          "../.claude/settings.json", "-c", PROBE.format("new")).finish()
     assert (result.out, result.err) == ("end\n", "")
     assert (world.read("sub/new"), world.read("sub/.env")) == ("new\n", "sub/.env")
+
+
+@pytest.mark.parametrize("flags, kept", [
+    ([], ["user.name=caller"]),
+    (["--keep-env=PATH"], []),
+    (["--set-env=GIT_CONFIG_COUNT=2", "--set-env=GIT_CONFIG_KEY_1=user.email",
+      "--set-env=GIT_CONFIG_VALUE_1=policy"], ["user.name=caller", "user.email=policy"]),
+], ids=["inherited", "dropped", "set"])
+def test_safe_directories_add_to_gits_other_variables(world, flags, kept):
+    for name in "a", "b":
+        settings = json.dumps({"git": {"safeDirectories": [f"/{name}"]}})
+        flags = [*flags, f"--settings={world.write(f'{name}.json', settings)}"]
+    env = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "user.name", "GIT_CONFIG_VALUE_0": "caller"}
+    listed = world.sh("git config --list --show-scope | grep ^command | cut -f2", *flags, env=env)
+    assert listed.ok().split() == [*kept, "safe.directory=/a", "safe.directory=/b"]

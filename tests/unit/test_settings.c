@@ -92,10 +92,7 @@ static void the_rest(void **state)
         JSON("{`credentials`: {`envVars`: [{`name`: `KEY`}]}}", "!needs \"name\" and \"mode\""),
         JSON("{`ignoreViolations`: {`*`: [`~/a/**`], `comm`: [`b`], `git`: [`c`]}}",
              "ignore */home/me/a*; ignore *b*"),
-        JSON("{`git`: {`safeDirectories`: [`/r`]}}",
-             "set GIT_CONFIG_KEY_2=safe.directory; set GIT_CONFIG_VALUE_2=/r; "
-             "set GIT_CONFIG_COUNT=3",
-             .variables = {"GIT_CONFIG_COUNT=2"}),
+        JSON("{`git`: {`safeDirectories`: [1]}}", "!safeDirectories: expected a string"),
         JSON("{`$schema`: ``, `mandatoryDenySearchDepth`: 5, `allowNestedUserNamespaces`: true}",
              "depth 5; nested"));
 }
