@@ -201,18 +201,19 @@ struct stat;
 void close_fd(int *fd);
 /* Hands *fd over and leaves -1. */
 int take_fd(int *fd);
-struct fd_path {
-    char text[32];
-};
-/* Names the descriptor's magic link in /proc, which leads to its inode even if that is a symlink.
- */
-struct fd_path fd_path(int fd);
 /* Closes every descriptor from `lowest` up but those listed. Negative entries are passed over. */
 int close_other_fds(int lowest, const int *keep, size_t count);
 /* Opens /dev/null on each closed standard stream, so that no other file gets its number. */
 int fill_closed_streams(struct error *error);
 /* Raises the soft limit on open descriptors to the hard one. Returns the limit then in force. */
 long raise_fd_limit(void);
+
+struct fd_path {
+    char text[32];
+};
+
+/* Names the descriptor's magic link in /proc. That leads to its inode, even a symlink's. */
+struct fd_path fd_path(int fd);
 
 int write_all(int fd, const void *bytes, size_t length);
 /* Appends the rest of the file. EFBIG if that is more than `limit` bytes. */
@@ -397,9 +398,7 @@ int mount_set_propagation(int mount, enum propagation propagation, int at_flags)
 
 /* ---- privileges.c: capabilities and Landlock ---- */
 
-/*
- * These act on the capabilities(7) of the calling thread alone. A mask has one bit for each.
- */
+/* These act on the capabilities(7) of the calling thread alone. A mask has one bit for each. */
 
 #define CAPABILITY_BIT(number) (UINT64_C(1) << (number))
 

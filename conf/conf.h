@@ -278,6 +278,8 @@ int invocation_parse(struct invocation *invocation, int argc, char **argv, char 
                      struct error *error);
 void invocation_free(struct invocation *invocation);
 
+/* ---- help.c ---- */
+
 void help_text(struct text *text);
 
 /* ---- ini.c: writing a policy. ---- */

@@ -246,8 +246,7 @@ int settings_read(struct draft *draft, const char *name, const struct text *text
 
 /* ---- spelling.c: paths as input methods, word processors and Windows spell them. ---- */
 
-/* Real names contain full-width letters and punctuation, so a path is read both with and without.
- */
+/* Real names contain full-width characters too, so a path is read in more than one way. */
 enum respelling {
     RESPELL_SYNTAX,     /* Only a leading ~, slashes and variables are converted. */
     RESPELL_SEPARATORS, /* Look-alike commas and spaces become newlines too. */

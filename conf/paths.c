@@ -170,8 +170,7 @@ static const char *absent_part(struct draft *draft, const char *path)
     return path + (name - directory);
 }
 
-/* Whether several paths were given where one belongs: in a flag, or in one pair of double quotes.
- */
+/* Whether several paths stand where one belongs: in a flag, or in one pair of double quotes. */
 static bool looks_like_list(struct draft *draft, const struct item *item, const char *path)
 {
     const char *comma = strchr(path, ',');

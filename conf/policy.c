@@ -107,7 +107,7 @@ static const char *path_behind(struct arena *arena, int fd, const struct stat *s
     char path[PATH_MAX];
     if (!S_ISREG(status->st_mode) || status->st_nlink == 0)
         return NULL;
-    ssize_t length = readlink(arena_printf(arena, "/proc/self/fd/%d", fd), path, sizeof path);
+    ssize_t length = readlink(fd_path(fd).text, path, sizeof path);
     return length > 0 && path[0] == '/' ? arena_copy_part(arena, path, (size_t)length) : NULL;
 }
 

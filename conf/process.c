@@ -140,11 +140,11 @@ static int read_cpu(struct draft *draft, const struct item *item, struct error *
         *share > (uint64_t)MOST_PROCESSORS * CPU_PERIOD)
         return fail(error, "expected a number of processors such as 2 or 0.5, or from 1%% of one");
     if (!strchr(value, '%') && *share > (uint64_t)sysconf(_SC_NPROCESSORS_CONF) * CPU_PERIOD)
-        ARRAY_PUSH(&draft->policy->warnings,
+        draft_warn(draft, item,
                    arena_printf(&draft->policy->arena,
-                                "%s: total_cpu: this machine has fewer than %s processors, so this "
+                                "total_cpu: this machine has fewer than %s processors, so this "
                                 "limits nothing; a share of one is written as in 50%%",
-                                item->origin, value));
+                                value));
     return 0;
 }
 
@@ -186,7 +186,6 @@ int read_user(struct draft *draft, const struct item *item, struct error *error)
     return 0;
 }
 
-/* Quotes are dropped only from around all of the item or all of its value. */
 /* Says whether a value has $NAME or ${NAME} in it. */
 static bool refers_to(const char *value, const char *name)
 {
@@ -198,6 +197,7 @@ static bool refers_to(const char *value, const char *name)
     return false;
 }
 
+/* Quotes are dropped only from around all of the item or all of its value. */
 int read_assignment(struct draft *draft, const struct item *item, struct error *error)
 {
     bool is_wrapped = !item->is_flag && is_quoted(item->text);

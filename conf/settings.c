@@ -13,7 +13,7 @@
 
 #include "conf/internal.h"
 
-struct settings {
+struct settings_file {
     struct draft *draft;
     struct arena *arena; /* It is the Policy's. */
     const char *name;
@@ -24,7 +24,8 @@ struct settings {
 struct setting {
     const char *name;
     enum json_type type;
-    int (*read)(struct settings *settings, const struct setting *row, const struct json *value);
+    int (*read)(struct settings_file *settings, const struct setting *row,
+                const struct json *value);
     const char *key;               /* The policy key that it sets. */
     const char *text;              /* Its meaning depends on `read`. */
     const struct setting *members; /* The table for the members of an object. */
@@ -32,13 +33,13 @@ struct setting {
 
 /* ---- Messages, and the way into the table of keys. ---- */
 
-static const char *origin_of(const struct settings *settings, const struct json *value)
+static const char *origin_of(const struct settings_file *settings, const struct json *value)
 {
     return arena_printf(settings->arena, "%s:%u", settings->name, value->line);
 }
 
 /* Puts the line and the setting's name before the error's text. */
-static int fail_at(const struct settings *settings, const struct json *value)
+static int fail_at(const struct settings_file *settings, const struct json *value)
 {
     const struct json *named = value;
     while (!named->name && named->parent)
@@ -48,13 +49,14 @@ static int fail_at(const struct settings *settings, const struct json *value)
     return fail_within(settings->error, "%s", origin_of(settings, value));
 }
 
-static int refuse(const struct settings *settings, const struct json *value, const char *why)
+static int refuse(const struct settings_file *settings, const struct json *value, const char *why)
 {
     fail(settings->error, "%s", why);
     return fail_at(settings, value);
 }
 
-static int expect(const struct settings *settings, const struct json *value, enum json_type type)
+static int expect(const struct settings_file *settings, const struct json *value,
+                  enum json_type type)
 {
     static const char *const messages[] = {
         [JSON_BOOLEAN] = "expected true or false",   [JSON_NUMBER] = "expected a number",
@@ -64,7 +66,7 @@ static int expect(const struct settings *settings, const struct json *value, enu
     return type == JSON_ANY || value->type == type ? 0 : refuse(settings, value, messages[type]);
 }
 
-static int add_item(struct settings *settings, const struct json *value, struct item item)
+static int add_item(struct settings_file *settings, const struct json *value, struct item item)
 {
     item.origin = origin_of(settings, value);
     item.text = arena_copy(settings->arena, item.text);
@@ -77,7 +79,7 @@ static int add_item(struct settings *settings, const struct json *value, struct 
 }
 
 /* Does what the flag --KEY=TEXT does. `value` gives the line. */
-static int add(struct settings *settings, const struct json *value, const char *key,
+static int add(struct settings_file *settings, const struct json *value, const char *key,
                const char *text)
 {
     return add_item(settings, value, (struct item){.key = key_find(key), .text = text});
@@ -92,7 +94,7 @@ static const struct setting *find_row(const struct setting *row, const char *nam
     return row->name ? row : NULL;
 }
 
-static int refuse_unknown(const struct settings *settings, const struct setting *rows,
+static int refuse_unknown(const struct settings_file *settings, const struct setting *rows,
                           const struct json *member)
 {
     struct best_match best = {0};
@@ -109,7 +111,7 @@ static bool is_comment(const char *name)
            starts_with(name, "_comment") || starts_with(name, "//");
 }
 
-static int read_members(struct settings *settings, const struct setting *rows,
+static int read_members(struct settings_file *settings, const struct setting *rows,
                         const struct json *object)
 {
     if (expect(settings, object, JSON_OBJECT) < 0)
@@ -130,14 +132,14 @@ static int read_members(struct settings *settings, const struct setting *rows,
     return 0;
 }
 
-static int read_object(struct settings *settings, const struct setting *row,
+static int read_object(struct settings_file *settings, const struct setting *row,
                        const struct json *value)
 {
     return read_members(settings, row->members, value);
 }
 
 /* The item is the value, after the row's text if it has any. */
-static int read_value(struct settings *settings, const struct setting *row,
+static int read_value(struct settings_file *settings, const struct setting *row,
                       const struct json *value)
 {
     char *item = arena_printf(settings->arena, "%s%s", row->text ? row->text : "", value->text);
@@ -147,7 +149,8 @@ static int read_value(struct settings *settings, const struct setting *row,
     return add(settings, value, row->key, item);
 }
 
-static int read_list(struct settings *settings, const struct setting *row, const struct json *list)
+static int read_list(struct settings_file *settings, const struct setting *row,
+                     const struct json *list)
 {
     FOR_EACH_JSON (value, list)
         if (expect(settings, value, JSON_STRING) < 0 || read_value(settings, row, value) < 0)
@@ -155,14 +158,14 @@ static int read_list(struct settings *settings, const struct setting *row, const
     return 0;
 }
 
-static int read_switch(struct settings *settings, const struct setting *row,
+static int read_switch(struct settings_file *settings, const struct setting *row,
                        const struct json *value)
 {
     return strcmp(value->text, "true") == 0 ? add(settings, value, row->key, row->text) : 0;
 }
 
 /* The row's text is the one value, if any, that asks for nothing. So does an empty list. */
-static int read_unsupported(struct settings *settings, const struct setting *row,
+static int read_unsupported(struct settings_file *settings, const struct setting *row,
                             const struct json *value)
 {
     if (row->text ? strcmp(value->text, row->text) == 0
@@ -186,7 +189,8 @@ static bool is_windows_path(const char *path)
  * An allowWrite is useless unless the path exists, or for a glob its directory. Any other rule can
  * well name what is absent, so only a missing top directory (/Users) or home (/home/name) counts.
  */
-static bool is_missing(struct settings *settings, const struct path_rule *rule, bool must_exist)
+static bool is_missing(struct settings_file *settings, const struct path_rule *rule,
+                       bool must_exist)
 {
     char *path = arena_copy(settings->arena, rule->path);
     if (!must_exist) {
@@ -201,7 +205,7 @@ static bool is_missing(struct settings *settings, const struct path_rule *rule, 
     return lstat(path, &(struct stat){0}) < 0;
 }
 
-static void count_foreign_path(struct settings *settings, const struct json *value,
+static void count_foreign_path(struct settings_file *settings, const struct json *value,
                                const char *path)
 {
     if (settings->draft->foreign_path_count++ == 0)
@@ -209,7 +213,7 @@ static void count_foreign_path(struct settings *settings, const struct json *val
             arena_printf(settings->arena, "%s: %.200s", origin_of(settings, value), path);
 }
 
-static int add_path(struct settings *settings, const struct json *value, struct item item)
+static int add_path(struct settings_file *settings, const struct json *value, struct item item)
 {
     if (is_windows_path(item.text)) {
         count_foreign_path(settings, value, item.text);
@@ -229,7 +233,7 @@ static int add_path(struct settings *settings, const struct json *value, struct 
 }
 
 /* An entry is a string, or {"path": PATH, "literal": true} for a path that is never a glob. */
-static int read_path_list(struct settings *settings, const struct setting *row,
+static int read_path_list(struct settings_file *settings, const struct setting *row,
                           const struct json *list)
 {
     static const struct setting literal_path[] = {
@@ -254,7 +258,7 @@ static int read_path_list(struct settings *settings, const struct setting *row,
 
 /* ---- The settings that need more than a row. ---- */
 
-static int read_denied_domains(struct settings *settings, const struct setting *row,
+static int read_denied_domains(struct settings_file *settings, const struct setting *row,
                                const struct json *list)
 {
     const struct json *reasons = json_member(list->parent, "deniedDomainReasons");
@@ -272,7 +276,7 @@ static int read_denied_domains(struct settings *settings, const struct setting *
 }
 
 /* parent_proxy sets one proxy for everything, but "https" must leave the one from "http" alone. */
-static int read_https_proxy(struct settings *settings, const struct setting *row,
+static int read_https_proxy(struct settings_file *settings, const struct setting *row,
                             const struct json *value)
 {
     struct network_policy *network = &settings->draft->policy->network;
@@ -283,7 +287,7 @@ static int read_https_proxy(struct settings *settings, const struct setting *row
     return result;
 }
 
-static int read_no_proxy(struct settings *settings, const struct setting *row,
+static int read_no_proxy(struct settings_file *settings, const struct setting *row,
                          const struct json *value)
 {
     (void)row;
@@ -295,7 +299,7 @@ static int read_no_proxy(struct settings *settings, const struct setting *row,
  * An entry is HOST[/PATH]. It covers all beneath it, unless it is a glob in an allow list. In srt's
  * deny lists a * matches slashes too, and a * inside a segment has no such equal here.
  */
-static int add_request(struct settings *settings, const struct setting *row,
+static int add_request(struct settings_file *settings, const struct setting *row,
                        const struct json *entry, const struct json *reason)
 {
     bool is_deny = strcmp(row->key, "denied_requests") == 0;
@@ -324,7 +328,7 @@ static int add_request(struct settings *settings, const struct setting *row,
 }
 
 /* An entry of a deny list may also be an object, with one path or several and a reason. */
-static int read_requests(struct settings *settings, const struct setting *row,
+static int read_requests(struct settings_file *settings, const struct setting *row,
                          const struct json *list)
 {
     FOR_EACH_JSON (entry, list) {
@@ -345,7 +349,8 @@ static int read_requests(struct settings *settings, const struct setting *row,
 }
 
 /* With no injectHosts, a masked variable goes to each of the allowedDomains. */
-static int add_secret(struct settings *settings, const struct json *entry, const struct json *name)
+static int add_secret(struct settings_file *settings, const struct json *entry,
+                      const struct json *name)
 {
     static const char *const partial[] = {"extract", "decode", "maskClaims"};
     const struct json *hosts = json_member(entry, "injectHosts");
@@ -369,7 +374,7 @@ static int add_secret(struct settings *settings, const struct json *entry, const
 }
 
 /* The first row of an entry's table is the file's path or the variable's name. */
-static int read_credentials(struct settings *settings, const struct setting *row,
+static int read_credentials(struct settings_file *settings, const struct setting *row,
                             const struct json *list)
 {
     FOR_EACH_JSON (entry, list) {
@@ -394,7 +399,7 @@ static int read_credentials(struct settings *settings, const struct setting *row
 }
 
 /* Each key is "*", or text that the command line must contain for its list to apply. */
-static int read_ignored(struct settings *settings, const struct setting *row,
+static int read_ignored(struct settings_file *settings, const struct setting *row,
                         const struct json *object)
 {
     struct text command = {0};
@@ -411,7 +416,7 @@ static int read_ignored(struct settings *settings, const struct setting *row,
     return result;
 }
 
-static int read_safe_directories(struct settings *settings, const struct setting *row,
+static int read_safe_directories(struct settings_file *settings, const struct setting *row,
                                  const struct json *list)
 {
     (void)row;
@@ -570,7 +575,7 @@ static const struct setting top_settings[] = {
  * Claude Code takes relative paths from the project that contains .claude/, or from ~/.claude for
  * the user's own settings. For a file anywhere else, they start in the working directory.
  */
-static const char *claude_base(const struct settings *settings)
+static const char *claude_base(const struct settings_file *settings)
 {
     struct draft *draft = settings->draft;
     const char *file = absolute_path(draft, settings->name);
@@ -589,7 +594,8 @@ static const char *claude_base(const struct settings *settings)
  * Claude Code's sandbox also obeys Read(PATH) and Edit(PATH) in permissions.deny. There, // starts
  * an absolute path, / starts at the base, and a bare name matches at any depth, as in .gitignore.
  */
-static int read_permission(struct settings *settings, const struct json *rule, const char *base)
+static int read_permission(struct settings_file *settings, const struct json *rule,
+                           const char *base)
 {
     bool is_read = starts_with(rule->text, "Read(");
     size_t length = strlen(rule->text);
@@ -618,7 +624,7 @@ static int read_permission(struct settings *settings, const struct json *rule, c
     return result;
 }
 
-static int read_claude_settings(struct settings *settings, const struct json *root,
+static int read_claude_settings(struct settings_file *settings, const struct json *root,
                                 const struct json *sandbox)
 {
     FOR_EACH_JSON (member, root) {
@@ -647,7 +653,7 @@ static int read_claude_settings(struct settings *settings, const struct json *ro
 int settings_read(struct draft *draft, const char *name, const struct text *text,
                   struct error *error)
 {
-    struct settings settings = {draft, &draft->policy->arena, name, error};
+    struct settings_file settings = {draft, &draft->policy->arena, name, error};
     struct arena tree = {0};
     struct json root;
     int result = json_parse(&root, name, text, &tree, error);

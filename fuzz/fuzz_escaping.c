@@ -91,8 +91,8 @@ static void check_write(const char *name)
 {
     struct violations violations = {0};
     struct text expected = {0};
-    violations_add_write(&violations, "openat", name);
-    violations_add_write(&violations, "openat", name);
+    violations_add_call(&violations, "openat", name);
+    violations_add_call(&violations, "openat", name);
     text_printf(&expected, "deny openat %s", name);
     check_block(&violations, &expected);
 }

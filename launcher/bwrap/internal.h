@@ -54,8 +54,7 @@ struct overlay_layers {
 struct bwrap_op {
     enum bwrap_op_kind kind;
     unsigned flags;
-    const char
-        *path; /* It is absolute in the new root and has no final slash, but is not canonical. */
+    const char *path; /* It is absolute in the new root, has no final slash, and may have "..". */
     const char *source;
     int fd;
     mode_t mode;

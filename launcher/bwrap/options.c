@@ -315,7 +315,7 @@ static int apply_bind_fd(const struct option_use *use)
     int fd = use_descriptor(use);
     if (fd < 0)
         return -1;
-    const char *source = arena_printf(&use->request->arena, "/proc/self/fd/%d", fd);
+    const char *source = arena_copy(&use->request->arena, fd_path(fd).text);
     return add(use, (struct bwrap_op){.kind = OP_BIND_FD, .source = source, .fd = fd});
 }
 

@@ -152,7 +152,8 @@ enum likelihood probe_refusal(void)
     return may_be_chroot || is_limited || apparmor_may_refuse() ? POSSIBLE : UNLIKELY;
 }
 
-void probe_host(struct host_probe *found)
+/* This looks at the calling process, so it sees most from outside the new namespaces. */
+static void probe_host(struct host_probe *found)
 {
     *found = (struct host_probe){
         .inside_nsbox = getenv("NSBOX") != NULL,

@@ -8,6 +8,17 @@
 
 /* Runs --doctor. Returns the exit status, which is 0 if a sandbox can start. */
 int doctor_main(void);
+
+/* ---- trial.c ---- */
+
+enum trial_place { OUTSIDE, IN_ALL_NAMESPACES, WITHOUT_USER_NAMESPACE };
+
+/* With no `try`, only getting to the place is tried. */
+int try_in_child(int (*try)(struct error *), enum trial_place place, struct error *error);
+/* These two need a mount namespace of their own. */
+int try_mounts(struct error *error);
+int try_pivot_root(struct error *error);
+
 /*
  * Sets the caller's back end by the `namespaces` key. If neither can work, `auto` keeps the one
  * with namespaces, whose failure then names the cause.
@@ -43,12 +54,10 @@ enum likelihood { UNLIKELY, POSSIBLE, CERTAIN };
 
 /* Says, in a few system calls, whether the host may refuse namespaces. */
 enum likelihood probe_refusal(void);
-/* Looks at the calling process, so it sees most from outside the new namespaces. */
-void probe_host(struct host_probe *found);
 /* Finds what would make a step of the set-up fail with this errno. It only reads its arguments. */
 bool diagnose(int errno_value, const struct host_probe *found, struct diagnosis *diagnosis);
 
-/* Does both for an error with the code ERROR_HOST_REFUSED, and returns false for any other. */
+/* Probes the host for an error with the code ERROR_HOST_REFUSED. Returns false for any other. */
 bool diagnose_error(const struct error *error, struct diagnosis *diagnosis);
 /* Adds the cause and the fix, if they are known, to the text of an error that is to be shown. */
 void diagnosis_append(struct error *error);

@@ -3,7 +3,7 @@
 
 #include "launcher/report/report.h"
 
-/* ---- events.c: the stream of --events-fd, and the lines of --control-fd. ---- */
+/* ---- events.c: the stream of --events-fd. ---- */
 
 struct events {
     int fd; /* It is -1 if there is no stream, or if the reader has closed it. */
@@ -26,6 +26,8 @@ void events_send(struct events *events, const struct text *line, enum event_room
 void events_flush(struct events *events);
 /* Delivers the backlog, for as long as the reader keeps taking some, and frees it. */
 void events_close(struct events *events);
+
+/* ---- control.c: the lines of --control-fd. ---- */
 
 enum { MAX_CONTROL_LINE = 1024 };
 
@@ -58,7 +60,7 @@ struct violations {
     uint64_t *seen; /* A hash set of all lines, including those that are only counted. */
 };
 
-void violations_add_write(struct violations *violations, const char *call, const char *path);
+void violations_add_call(struct violations *violations, const char *call, const char *path);
 void violations_add_network(struct violations *violations, const struct network_event *event);
 /* Adds nothing if nothing was refused. */
 void violations_print(const struct violations *violations, struct text *text);

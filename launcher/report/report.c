@@ -72,7 +72,7 @@ void report_call(struct report *report, const struct refusal *refusal)
     if (is_no_device || is_ignored(report, subject))
         return;
     if (report->options.violations && !refusal->fails_anyway)
-        violations_add_write(&report->violations, refusal->call, subject);
+        violations_add_call(&report->violations, refusal->call, subject);
     if (wants_fixes(report) && refusal->kind == REFUSED_WRITE)
         suggest_for_write(&report->suggestions, report->plan, refusal);
     else if (wants_fixes(report))
@@ -351,8 +351,7 @@ void report_finish(struct report *report, int wait_status)
     violations_print(&report->violations, &text);
     if (report->options.suggest)
         suggestions_print(&report->suggestions, &text);
-    (void)write_all(STDERR_FILENO, text.bytes,
-                    text.length); /* There is nowhere to report a failure. */
+    (void)write_all(STDERR_FILENO, text.bytes, text.length); /* There is nowhere to report this. */
     text_free(&text);
 
     violations_free(&report->violations);

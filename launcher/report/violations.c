@@ -39,7 +39,7 @@ static void take_line(struct violations *violations, struct text *line)
     text_free(line);
 }
 
-void violations_add_write(struct violations *violations, const char *call, const char *path)
+void violations_add_call(struct violations *violations, const char *call, const char *path)
 {
     struct text line = {0};
     text_printf(&line, "%s ", call);

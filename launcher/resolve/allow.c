@@ -31,8 +31,7 @@ static bool is_untrusted_symlink(const struct node *symlink)
     return false;
 }
 
-/* An untrusted symlink may lead only to what the rules without such symlinks have allowed
- * already. */
+/* An untrusted symlink may lead only to what the rules without such symlinks allow. */
 static int check_untrusted_symlink(struct resolver *resolver, const struct allow *allow,
                                    const struct node *symlink)
 {
@@ -89,8 +88,7 @@ void plan_private_directory(struct resolver *resolver, struct node *node, const 
     plan->private_directory_count += plan->directories_to_make.count - count;
 }
 
-/* A symlink that the user could have made must not choose the place where root creates something.
- */
+/* A symlink that the user could have made must not choose where root creates something. */
 void plan_user_directory(struct resolver *resolver, struct path_walk walk)
 {
     for (const struct traversal *step = walk.traversed; step; step = step->earlier) {
@@ -181,8 +179,7 @@ int find_allows(struct resolver *resolver)
     return 0;
 }
 
-/* This may be asked before all rules are marked, so it goes by what does not depend on their order.
- */
+/* Not all rules are marked yet, so this goes by what does not depend on their order. */
 static bool would_be_writable(const struct node *absent)
 {
     for (const struct node *node = absent; node; node = node->parent) {

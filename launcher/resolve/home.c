@@ -14,7 +14,7 @@
 
 #include "launcher/resolve/internal.h"
 
-struct span passwd_home_field(const char *passwd, uid_t uid)
+struct passwd_field passwd_home_field(const char *passwd, uid_t uid)
 {
     enum { UID_FIELD = 2, HOME_FIELD = 5 };
     for (const char *at = passwd; *at; at += *at == '\n') {
@@ -25,11 +25,11 @@ struct span passwd_home_field(const char *passwd, uid_t uid)
             if (field == UID_FIELD)
                 is_wanted = parse_number(at, length, UINT32_MAX, &id) && id == uid;
             if (field == HOME_FIELD && is_wanted)
-                return (struct span){at, length};
+                return (struct passwd_field){at, length};
             at += length + (at[length] == ':');
         }
     }
-    return (struct span){0};
+    return (struct passwd_field){0};
 }
 
 /* In a container HOME may be "/" or /dev/null, and neither is anybody's home. */
@@ -48,7 +48,7 @@ void find_callers_homes(struct resolver *resolver, const char *paths[MAX_HOMES])
     struct tree *tree = &resolver->tree;
     const char *variable = callers_variable(resolver, "HOME");
     const char *passwd = tree_read(tree, walk_path(tree, tree->root, "/etc/passwd").end);
-    struct span field = passwd_home_field(passwd ? passwd : "", resolver->caller->uid);
+    struct passwd_field field = passwd_home_field(passwd ? passwd : "", resolver->caller->uid);
     const char *listed =
         field.start ? arena_copy_part(&tree->arena, field.start, field.length) : "";
     const struct node *first = home_at(tree, variable), *second = home_at(tree, listed);

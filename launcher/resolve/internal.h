@@ -266,8 +266,8 @@ struct resolver {
 
 /* resolve.c lists the stages in order, and says what each one does. */
 typedef int resolver_stage(struct resolver *resolver);
-resolver_stage mark_system_directories, mark_shared_memory, hide_ssh_includes,
-    show_system_directories, replace_system_files; /* system.c */
+resolver_stage mark_system_directories, mark_shared_memory, show_system_directories; /* system.c */
+resolver_stage hide_ssh_includes, replace_system_files;                              /* etc.c */
 resolver_stage plan_absent_directories, find_allows, mark_allows, show_allows,
     show_usr_symlinks; /* allow.c */
 resolver_stage mark_deny_read, mark_deny_write, deny_past_unsearchable,
@@ -318,13 +318,13 @@ void deny_writing(struct resolver *resolver, struct path_walk walk, enum denial 
 
 /* ---- home.c ---- */
 
-struct span {
+struct passwd_field {
     const char *start;
     size_t length;
 };
 
 /* Finds a user's home directory in the text of passwd(5). `start` is NULL if it is not there. */
-struct span passwd_home_field(const char *passwd, uid_t uid);
+struct passwd_field passwd_home_field(const char *passwd, uid_t uid);
 
 enum { MAX_HOMES = 2 };
 
@@ -373,24 +373,17 @@ bool uses_reftable(struct resolver *resolver, struct node *directory);
 /* ---- system.c ---- */
 
 enum system_kind {
-    SYSTEM_DEVICE,       /* The host's device is bound here. */
-    SYSTEM_DEVPTS,       /* The sandbox's own terminals are mounted here. */
-    SYSTEM_SYMLINK,      /* The sandbox has a symlink to `target` here. */
-    SYSTEM_TMPDIR,       /* This becomes TMPDIR if no other directory is writable. */
-    SYSTEM_PROCESS,      /* This differs for each process, as /proc/PID does. */
-    SYSTEM_NETWORK_FILE, /* It is replaced so that names go to the bridge's stub resolver. */
-    SYSTEM_USER_FILE,    /* It is replaced if it lacks the caller, or names another home. */
-    SYSTEM_GROUP_FILE,   /* It is replaced if the user file was, and it lacks the caller's group. */
+    SYSTEM_DEVICE,  /* The host's device is bound here. */
+    SYSTEM_DEVPTS,  /* The sandbox's own terminals are mounted here. */
+    SYSTEM_SYMLINK, /* The sandbox has a symlink to `target` here. */
+    SYSTEM_TMPDIR,  /* This becomes TMPDIR if no other directory is writable. */
+    SYSTEM_PROCESS, /* This differs for each process, as /proc/PID does. */
 };
-
-/* Returns the content that a file has inside, or NULL if the host's will do. */
-typedef const char *file_rewriter(struct resolver *resolver, struct node *file);
 
 struct system_path {
     const char *path; /* It is NULL in the last entry. */
     enum system_kind kind;
     const char *target;
-    file_rewriter *rewrite;
 };
 extern const struct system_path system_paths[];
 

@@ -22,13 +22,13 @@ struct work {
     atomic_size_t next;
 };
 
-struct worker {
+struct listing_thread {
     struct work *work;
     struct arena *arena;
     pthread_t thread;
 };
 
-static void list_one(const struct worker *worker, struct listing *listing)
+static void list_one(const struct listing_thread *worker, struct listing *listing)
 {
     const struct view *view = worker->work->view;
     const char *parent = listing->parent->parent ? listing->parent->path : "";
@@ -40,7 +40,7 @@ static void list_one(const struct worker *worker, struct listing *listing)
     listing->is_complete = view->list(view, path, collect_entry, &collector) == 0;
 }
 
-static void list_batches(const struct worker *worker)
+static void list_batches(const struct listing_thread *worker)
 {
     const listing_array *listings = worker->work->listings;
     for (size_t first;
@@ -66,13 +66,14 @@ static size_t count_cores(void)
 void tree_list_ahead(struct tree *tree, const listing_array *listings, entry_filter *is_wanted)
 {
     struct work work = {tree->view, listings, is_wanted, 0};
-    struct worker workers[MAX_LISTING_THREADS] = {{.work = &work, .arena = &tree->arena}};
+    struct listing_thread workers[MAX_LISTING_THREADS] = {{.work = &work, .arena = &tree->arena}};
     if (listings->count < BATCH_SIZE)
         return;
     size_t cores = tree->view->allows_threads ? count_cores() : 1, count = 1;
     for (; count < cores && count < COUNT_OF(workers) && count * BATCH_SIZE < listings->count;
          count++) {
-        workers[count] = (struct worker){.work = &work, .arena = &tree->thread_arenas[count]};
+        workers[count] =
+            (struct listing_thread){.work = &work, .arena = &tree->thread_arenas[count]};
         if (thread_start(&workers[count].thread, worker_main, &workers[count]) < 0)
             break;
     }

@@ -183,8 +183,8 @@ static void add_beneath(struct starter *starter, const struct node *directory, c
  */
 static void add_installation(struct starter *starter, struct node *prefix)
 {
-    static const char *const whole[] = {"pyvenv.cfg", "lib/modules",
-                                        "pkg/tool"}; /* venv, JDK, Go */
+    /* These mark a Python venv, a JDK and Go, which are shown whole. */
+    static const char *const whole[] = {"pyvenv.cfg", "lib/modules", "pkg/tool"};
     static const char *const parts[] = {"bin",      "lib",     "lib64",      "libexec",
                                         "include",  "boot",    "plugins",    "versions",
                                         "installs", "version", "tools/image"};
@@ -219,8 +219,8 @@ static void add_symlinked_programs(struct starter *starter, struct node *directo
             add_installation(starter, file->parent->parent);
             add_symlinked_programs(starter, file->parent);
         }
-        bool is_versioned =
-            strcmp(file->parent->name, "versions") == 0; /* An update replaces it. */
+        /* An update replaces such a file with one of another name. */
+        bool is_versioned = strcmp(file->parent->name, "versions") == 0;
         add_readable(starter, is_versioned ? file->parent->path : file->path);
     }
 }

@@ -10,8 +10,7 @@
 int user_make_directories(const struct user *user, const struct plan *plan, struct error *error);
 /* Changes the IDs for good, and keeps only the capabilities in the mask. */
 int user_become(const struct user *user, uint64_t capabilities, struct error *error);
-/* These two go around sandbox_spawn. With no user namespace, helpers need the capabilities later.
- */
+/* These go around sandbox_spawn. With no user namespace, helpers need the capabilities later. */
 int user_begin_spawn(const struct user *user, struct error *error);
 int user_end_spawn(const struct user *user, bool keeps_capabilities, struct error *error);
 

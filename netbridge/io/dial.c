@@ -113,12 +113,10 @@ static int open_without_symlinks(const char *path)
 static int connect_to_path(int fd, const char *path, bool follows_symlinks)
 {
     struct socket_address place;
-    char handle_path[sizeof "/proc/self/fd/" + 11];
     SCOPED_FD handle = follows_symlinks ? -1 : open_without_symlinks(path);
     if (!follows_symlinks && handle < 0)
         return -1;
-    snprintf(handle_path, sizeof handle_path, "/proc/self/fd/%d", handle);
-    if (socket_address_of_path(&place, follows_symlinks ? path : handle_path) < 0)
+    if (socket_address_of_path(&place, follows_symlinks ? path : fd_path(handle).text) < 0)
         return -1;
     return connect(fd, &place.any, place.length);
 }

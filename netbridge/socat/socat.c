@@ -9,7 +9,7 @@
 
 enum { RUNNING = -1, SPARE_DESCRIPTORS = 16 + 2 * MAX_PIPES };
 
-struct server {
+struct socat_server {
     struct socat *socat;
     struct acceptor acceptor;
     struct listener listener;
@@ -18,18 +18,18 @@ struct server {
     int status;
 };
 
-struct client {
-    struct server *server;
+struct socat_client {
+    struct socat_server *server;
     struct relay relay;
     struct dial *dial;
 };
 
-static bool serves_many(const struct server *server)
+static bool serves_many(const struct socat_server *server)
 {
     return server->socat->from.options[SOCAT_FORK] > 0;
 }
 
-static void end_client(struct client *client, bool aborts, int status)
+static void end_client(struct socat_client *client, bool aborts, int status)
 {
     if (!serves_many(client->server))
         client->server->status = status;
@@ -39,7 +39,7 @@ static void end_client(struct client *client, bool aborts, int status)
     reactor_discard(client->relay.reactor, client);
 }
 
-static void check_tunnel(struct client *client, enum tunnel_status status)
+static void check_tunnel(struct socat_client *client, enum tunnel_status status)
 {
     bool is_broken = status == TUNNEL_BROKEN;
     if (is_broken && !serves_many(client->server))
@@ -51,12 +51,12 @@ static void check_tunnel(struct client *client, enum tunnel_status status)
 
 static void tunnel_ready(struct relay *relay, struct relay_events events)
 {
-    check_tunnel(CONTAINER_OF(relay, struct client, relay), tunnel_move(relay, events));
+    check_tunnel(CONTAINER_OF(relay, struct socat_client, relay), tunnel_move(relay, events));
 }
 
 static void check_dial(void *context)
 {
-    struct client *client = context;
+    struct socat_client *client = context;
     struct dial *dial = client->dial;
     const struct socat_address *to = &client->server->socat->to;
     if (dial->status == DIAL_BUSY)
@@ -75,9 +75,9 @@ static void check_dial(void *context)
 
 static void accepted(struct listener *listener, int fd)
 {
-    struct server *server = CONTAINER_OF(listener, struct server, listener);
+    struct socat_server *server = CONTAINER_OF(listener, struct socat_server, listener);
     struct socat *socat = server->socat;
-    struct client *client = allocate(sizeof *client);
+    struct socat_client *client = allocate(sizeof *client);
     if (!serves_many(server))
         listener_close(listener);
     client->server = server;
@@ -112,17 +112,17 @@ static void signal_came(struct watch *watch, uint32_t events)
     (void)events;
     struct signalfd_siginfo signal;
     if (read(watch->fd, &signal, sizeof signal) == sizeof signal)
-        CONTAINER_OF(watch, struct server, signals)->status = 128 + (int)signal.ssi_signo;
+        CONTAINER_OF(watch, struct socat_server, signals)->status = 128 + (int)signal.ssi_signo;
 }
 
 /* With `fork`, one process serves every client. Signals are caught to remove the socket's file. */
 static int serve(struct socat *socat, struct error *error)
 {
     const struct endpoint *place = &socat->from.endpoint;
-    struct server server = {.socat = socat,
-                            .pipes.room = MAX_PIPES,
-                            .signals = {.fd = open_ending_signals(), .ready = signal_came},
-                            .status = RUNNING};
+    struct socat_server server = {.socat = socat,
+                                  .pipes.room = MAX_PIPES,
+                                  .signals = {.fd = open_ending_signals(), .ready = signal_came},
+                                  .status = RUNNING};
     int fd = server.signals.fd < 0 ? -1 : open_listener(&socat->from);
     if (fd < 0 && place->unix_path)
         return fail_errno(error, "cannot listen on %s", place->unix_path);

@@ -15,7 +15,7 @@
 enum { IDLE_INPUT_NS = 500 * 1000 * 1000, SECOND_NS = 1000 * 1000 * 1000 };
 
 /* One direction of the stream. */
-struct copy {
+struct stream_copy {
     int from, to;
     atomic_uint steps; /* odd while a block is being written */
     int write_error;
@@ -82,7 +82,7 @@ static int write_block(int to, const char *block, ssize_t length)
     return 0;
 }
 
-static int copy_to_end(struct copy *copy)
+static int copy_to_end(struct stream_copy *copy)
 {
     char block[64 * 1024];
     for (ssize_t length; (length = read(copy->from, block, sizeof block));) {
@@ -100,7 +100,7 @@ static int copy_to_end(struct copy *copy)
 
 static void *send_input(void *context)
 {
-    struct copy *upload = context;
+    struct stream_copy *upload = context;
     (void)copy_to_end(upload); /* finish_upload reports a failed write */
     (void)shutdown(upload->to, SHUT_WR);
     return NULL;
@@ -116,7 +116,7 @@ static bool ends_soon(pthread_t thread)
 }
 
 /* A peer that has closed its side may still read. Like socat, this goes on until input pauses. */
-static int finish_upload(pthread_t sender, struct copy *upload, struct error *error)
+static int finish_upload(pthread_t sender, struct stream_copy *upload, struct error *error)
 {
     for (unsigned before = upload->steps; !ends_soon(sender); before = upload->steps)
         if (before % 2 == 0 && before == upload->steps)
@@ -136,12 +136,12 @@ int socat_through_proxy(struct socat *socat, struct error *error)
     if (open_tunnel(fd, &socat->to, error) < 0)
         return -1;
     /* The sender may outlive this function, blocked on its input. */
-    struct copy *upload = allocate(sizeof *upload);
+    struct stream_copy *upload = allocate(sizeof *upload);
     upload->from = STDIN_FILENO;
     upload->to = fd;
     if ((errno = pthread_create(&sender, NULL, send_input, upload)))
         return fail_errno(error, "cannot start a thread");
-    if (copy_to_end(&(struct copy){.from = fd, .to = STDOUT_FILENO}) < 0)
+    if (copy_to_end(&(struct stream_copy){.from = fd, .to = STDOUT_FILENO}) < 0)
         return fail_errno(error, "the tunnel broke");
     (void)close(STDOUT_FILENO); /* so that its reader need not wait for the upload */
     return finish_upload(sender, upload, error);

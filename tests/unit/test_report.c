@@ -54,8 +54,8 @@ static void violations_are_counted_past_their_table(void **state)
     for (int i = 0; i < 100000; i++) {
         char path[16];
         assert_true(snprintf(path, sizeof path, "/%d", i) > 0);
-        violations_add_write(&violations, "openat", path);
-        violations_add_write(&violations, "openat", "/0");
+        violations_add_call(&violations, "openat", path);
+        violations_add_call(&violations, "openat", "/0");
     }
     violations_print(&violations, &block);
     assert_non_null(strstr(block.bytes, "deny openat /99\nand 99900 more\n</sandbox_violations>"));
