@@ -343,6 +343,8 @@ static void protect_dot_git(const struct oracle *oracle, const struct oracle_wal
         follow_plain_repository(oracle, at);
     else if (node_child(at->end, ".gitmodules"))
         protect(oracle, at, ".gitmodules", ".gitmodules");
+    if (is_strict(oracle) && oracle->has_broker)
+        protect(oracle, at, ".lfsconfig", ".lfsconfig");
     struct oracle_walk git = oracle_walk_copy(at);
     oracle_walk_follow(oracle->tree, &git, ".git");
     bool is_pointer = git.end->type == NODE_FILE;

@@ -67,7 +67,7 @@ struct git_change {
     /*
      * What the repository's config said at launch, with its includes and the global config if they
      * are known. Its remotes are those that cannot be redirected. NULL if the run made the
-     * repository, and then any URL of git's own transports passes.
+     * repository.
      */
     const struct git_config *at_launch;
     /* The template's settings pass in a repository that the run made. May be NULL. */
@@ -75,11 +75,19 @@ struct git_change {
     bool is_work_trees; /* It is a config.worktree, so a remote may have an earlier URL. */
     /* The host is as the URL spells it, but an IPv6 address has no brackets. */
     bool (*is_host_allowed)(void *context, const char *host, unsigned port);
+    /* A repository that the run made may name these hosts too, or any if this is NULL. */
+    bool (*is_host_familiar)(void *context, const char *host);
     /* For core.worktree, which every submodule has. A relative path starts in the git directory. */
     bool (*is_work_tree_allowed)(void *context, const char *path);
     void *context;
 };
 
+enum { GIT_HOST_SIZE = 264 };
+
+/* If git fetches from the setting's URL or pushes to it, writes its host, and any unusual port. */
+bool git_host_of(const struct git_setting *setting, char host[GIT_HOST_SIZE]);
+/* Whether that host is new to the config, and neither allowed nor familiar. */
+bool git_adds_host(const struct git_change *change, const struct git_setting *setting);
 /* Returns the remote from which the setting has git fetch any missing object, or NULL. */
 const char *git_promisor_of(const struct git_setting *setting);
 /* Whether it would have even `git status` call a host that is not allowed. */

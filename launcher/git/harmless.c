@@ -7,6 +7,7 @@
  * freely, and must leave all others as they are. In a repository that is older than the run, it
  * must also leave alone where the user's next fetch or push goes.
  */
+#include <stdio.h>
 #include <string.h>
 
 #include "launcher/git/internal.h"
@@ -382,6 +383,36 @@ static bool is_url_allowed(const struct git_change *change, const struct git_set
     return has_allowed_host(change, setting);
 }
 
+/* These take a URL as well as the name of a remote. */
+static bool chooses_remote(const struct git_setting *setting)
+{
+    return is_named(setting, "branch", "remote pushremote") ||
+           is_named(setting, "remote", "pushdefault") ||
+           is_named(setting, "extensions", "partialclone");
+}
+
+/* A forge serves the same repositories by HTTPS and by ssh. */
+bool git_host_of(const struct git_setting *setting, char host[GIT_HOST_SIZE])
+{
+    struct url url;
+    if ((!is_named(setting, "remote", "url pushurl") && !chooses_remote(setting)) ||
+        !parse_url(value_of(setting), &url) || !*url.host)
+        return false;
+    bool is_usual = url.port == 22 || url.port == 443;
+    (void)snprintf(host, GIT_HOST_SIZE, is_usual ? "%s" : "%s/%llu", url.host, url.port);
+    return true;
+}
+
+bool git_adds_host(const struct git_change *change, const struct git_setting *setting)
+{
+    char host[GIT_HOST_SIZE];
+    if (!change->is_host_familiar || !git_host_of(setting, host) ||
+        (change->before && has_value(change->before, setting)) ||
+        (change->template && git_config_has(change->template, setting)))
+        return false;
+    return !has_allowed_host(change, setting) && !change->is_host_familiar(change->context, host);
+}
+
 const char *git_promisor_of(const struct git_setting *setting)
 {
     if (is_named(setting, "extensions", "partialclone"))
@@ -414,12 +445,11 @@ static bool redirects(const struct git_change *change, const struct git_config *
                       const struct git_setting *setting)
 {
     const char *value = value_of(setting);
+    if (!change->at_launch)
+        return git_adds_host(change, setting);
     if (is_named(setting, "remote", "url pushurl") || is_named(setting, "submodule", "url"))
         return !git_config_has(before, setting) && !is_url_allowed(change, setting);
-    /* These take a URL as well as the name of a remote. */
-    if (is_named(setting, "branch", "remote pushremote") ||
-        is_named(setting, "remote", "pushdefault") ||
-        is_named(setting, "extensions", "partialclone"))
+    if (chooses_remote(setting))
         return !has_value(before, setting) && strcmp(value, ".") != 0 &&
                !defines_remote(change->after, value) && !defines_remote(change->at_launch, value);
     return false;
@@ -439,8 +469,7 @@ bool git_change_is_harmless(const struct git_change *change, struct text *offend
     }
     const struct git_setting *found = find_altered(change, before);
     FOR_EACH (setting, &change->after->settings)
-        if (!found && ((change->at_launch && redirects(change, before, setting)) ||
-                       git_fetches_unasked(change, setting)))
+        if (!found && (redirects(change, before, setting) || git_fetches_unasked(change, setting)))
             found = setting;
     if (found)
         git_add_setting_name(offender, found);

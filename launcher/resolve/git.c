@@ -656,6 +656,10 @@ void protect_git_directories(struct resolver *resolver)
             found.work_tree->is_work_tree = true;
             check_git_entry(resolver, found.work_tree, directory);
             find_submodules(resolver, found.work_tree);
+            /* It tells Git LFS where to upload. On the host, that could not read a placeholder. */
+            bool reserves = resolver->plan->broker.is_used && is_top(resolver, found.work_tree);
+            protect_name(resolver, found.work_tree, ".lfsconfig", ".lfsconfig",
+                         reserves ? RESERVE_IF_ABSENT : SKIP_IF_ABSENT);
         }
         if (is_new || is_new_work_tree)
             follow_git_config(resolver, directory, found.work_tree);

@@ -243,8 +243,8 @@ static void add_exempt_path(struct resolver *resolver, const char *path, bool is
 /* Says whether a path from the top of a project or a home is a protected name, or leads to one. */
 static bool is_known_name(struct resolver *resolver, const char *text)
 {
-    static const char *const in_git[] = {".git/modules", ".git/worktrees", ".git/remotes",
-                                         ".git/sequencer", ".git/rebase-merge"};
+    static const char *const in_git[] = {".git/modules",   ".git/worktrees",    ".git/remotes",
+                                         ".git/sequencer", ".git/rebase-merge", ".lfsconfig"};
     for (size_t i = 0; i < COUNT_OF(in_git); i++)
         if (path_is_within(text, in_git[i]) || path_is_within(in_git[i], text))
             return true;

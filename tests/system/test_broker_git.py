@@ -274,6 +274,48 @@ def test_no_remote_is_redirected(world, setup, change):
     assert "/b" not in host(world, query)
 
 
+SUBMODULE = """git add x 2>/dev/null
+    git update-index --add --cacheinfo 100644,$(printf '[submodule "x"]\\npath = x\\n%s\\n' \\
+        'fetchRecurseSubmodules = true' | git hash-object -w --stdin),.gitmodules"""
+
+
+@pytest.mark.parametrize("plant", [
+    "git -C x remote add origin host.test:r",
+    "git -C x config branch.main.remote host.test:r",
+    "cp x/.git/config .; git config -f config remote.origin.url host.test:r; cp config x/.git",
+    "cp x/.git/config /tmp; git config -f /tmp/config remote.origin.url host.test:r;"
+    "mkdir /tmp/objects /tmp/refs; rm x/.git/config; cp /tmp/config x/.git",
+], ids=["remote", "branch", "copy", "private copy"])
+def test_a_fetch_above_a_new_repository_calls_no_new_host(world, plant):
+    host(world, "repo .; git remote add origin .; hook ../outside/ssh")
+    fetch = "GIT_SSH=$PWD/../outside/ssh git fetch || :"
+    plant = plant.replace("/tmp", "${TMPDIR:-/tmp}")
+    assert is_refused_live(world, f"repo x; {SUBMODULE}; {plant}", fetch)
+    assert inside(world, "git -C x remote add origin host.test:r",
+                  "--allowed-domains=host.test:22") == ""
+    assert runs(world, fetch)
+
+
+def test_a_new_repository_may_name_the_users_hosts(world):
+    host(world, """repo .; git remote add origin https://forge.test/a; cd ../outside; repo r
+        git -C r remote add origin https://host.test/r; git clone -q --bare r r/bare.git
+        git -C r/bare.git remote add hub https://third.test/r""")
+    assert inside(world, """git init -q new; git -C new remote add origin git@forge.test:b
+        cp -a ../outside/r x; diff -r x ../outside/r""") == ""
+    notice = inside(world, "mkdir y; tar -cC x .git | tar -xC y")
+    assert notice == "" and host(world, "git -C y remote get-url origin") == "https://host.test/r\n"
+
+
+@pytest.mark.parametrize("setup", ["true", "git config -f .lfsconfig lfs.locksverify false"])
+def test_git_lfs_is_not_sent_elsewhere_by_a_file(world, setup):
+    host(world, f"repo .; git remote add origin /a; {setup}")
+    plant = "git config -f .lfsconfig lfs.url https://host.test/l"
+    attempt(world, f"{plant}; mv .lfsconfig old; echo '[lfs]url=https://host.test/l' > .lfsconfig")
+    assert "host.test" not in host(world, "git lfs env")
+    assert inside(world, plant, "--unprotect=.lfsconfig") == ""
+    assert "host.test" in host(world, "git lfs env")
+
+
 def test_a_mode_does_not_make_a_repository_new(world):
     host(world, f"repo {DEEP}; git -C {DEEP} remote add hub /a")
     assert "remote.hub.url" in attempt(world, f"""cd {DEEP}; mv .git g; chmod 600 g

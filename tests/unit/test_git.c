@@ -130,6 +130,12 @@ static bool is_host_allowed(void *context, const char *host, unsigned port)
     return (strcmp(host, "good") == 0 || strcmp(host, "::1") == 0) && (port == 443 || port == 22);
 }
 
+static bool is_host_familiar(void *context, const char *host)
+{
+    (void)context;
+    return strcmp(host, "other") == 0;
+}
+
 static bool is_work_tree_allowed(void *context, const char *path)
 {
     (void)context;
@@ -151,6 +157,7 @@ static void expect_change(const char *at_launch, const char *before, const char 
         .at_launch = at_launch ? &configs[2] : NULL,
         .template = &configs[3],
         .is_host_allowed = is_host_allowed,
+        .is_host_familiar = is_host_familiar,
         .is_work_tree_allowed = is_work_tree_allowed,
     };
     text_add(&found, "");
@@ -267,7 +274,11 @@ static void changes_to_a_new_repository(void **state)
 {
     (void)state;
     expect_change(NULL, "", ORIGIN MODULE "[core]worktree=../../s\n[alias]co=checkout", "");
-    expect_change(NULL, ORIGIN, "[remote \"origin\"]url=third:r\n[branch \"b\"]remote=other:r", "");
+    expect_change(NULL, ORIGIN, "[remote \"origin\"]url=good:r\n[branch \"b\"]remote=other:r", "");
+    expect_change(NULL, "", "[remote \"o\"]url=third:r", "remote.o.url");
+    expect_change(NULL, "", "[remote \"o\"]pushurl=https://other:1/r", "remote.o.pushurl");
+    expect_change(NULL, "", "[branch \"b\"]remote=third:r", "branch.b.remote");
+    expect_change(NULL, "[remote \"o\"]url=third:r", "[remote \"p\"]url=third:r", "");
     expect_change(NULL, "", "[remote \"origin\"]url=ext::x", "remote.origin.url");
     expect_change(NULL, "", "[alias]co=!x", "alias.co");
     expect_change(NULL, "", HOOKS, "core.hookspath");

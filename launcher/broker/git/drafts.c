@@ -272,7 +272,7 @@ static bool accept_content(struct server *server, const struct draft *draft,
     if (judge(server, file, content, false, &cause))
         return true;
     if (file->role == ROLE_CONFIG && draft->has_created)
-        keep_harmless_settings(content, &kept);
+        keep_harmless_settings(server, content, &kept);
     text_free(content);
     *content = kept;
     if (!kept.length || !judge(server, file, content, false, &(struct cause){0})) {

@@ -355,6 +355,8 @@ static bool needs_exclusion(const struct step *step)
 static struct outcome make(struct step *step)
 {
     struct call *call = step->call;
+    if (call->kind == CALL_OPEN && strcmp(step->target.name.folded, "config") == 0)
+        learn_hosts_of_original(call);
     if (step->source.role == ROLE_LOCK)
         return draft_commit(call, &step->target);
     if (call->kind == CALL_OPEN && is_guarded(&step->target))

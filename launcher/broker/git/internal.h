@@ -12,6 +12,7 @@
  *   vet.c      calls that give files a role
  *   search.c   finding the pointers that earlier runs have left
  *   judge.c    what a file with a role may contain
+ *   hosts.c    where a new repository's remotes may be
  *   drafts.c   writing such a file
  */
 #pragma once
@@ -47,6 +48,9 @@ struct git_guard {
     struct git_template template;
     struct git_config global;
     bool has_template, has_global;
+    bool limits_hosts; /* These three belong to hosts.c. */
+    string_array hosts;
+    struct arena arena;
 };
 
 /* Why something is refused. An empty one means that it is not. */
@@ -212,8 +216,15 @@ bool judge_new_config(struct server *server, const struct file *file, const char
 /* Whether judge could accept any content that is written in place. */
 bool is_worth_a_draft(struct server *server, const struct file *file, bool exists,
                       struct cause *cause);
-/* Adds what is left of a config without the settings that are not on the allow list. */
-void keep_harmless_settings(const struct text *content, struct text *kept);
+/* Adds what is left of a config without the settings that a new repository may not have. */
+void keep_harmless_settings(struct server *server, const struct text *content, struct text *kept);
+
+/* ---- hosts.c ---- */
+
+/* Whether a new repository may name this host, even if the policy does not allow it. */
+bool is_host_familiar(struct server *server, const char *host);
+/* The call creates a file named "config", perhaps as a copy of a repository's. */
+void learn_hosts_of_original(struct call *call);
 
 /* ---- drafts.c ---- */
 

@@ -86,6 +86,12 @@ static bool is_host_allowed(void *context, const char *host, unsigned port)
     return netbridge_allows_host(judged->server->plan->network, host, (uint16_t)port);
 }
 
+static bool is_familiar(void *context, const char *host)
+{
+    const struct judged *judged = context;
+    return is_host_familiar(judged->server, host);
+}
+
 /* A relative core.hooksPath or core.fsmonitor of the user's would start in the new work tree. */
 static bool is_work_tree_allowed(void *context, const char *value)
 {
@@ -149,6 +155,7 @@ static bool judge_change(struct judged *judged, const struct git_config *before,
         .template = &template_of(judged->server)->config,
         .is_work_trees = strcmp(name_of(judged->file->path).folded, "config") != 0,
         .is_host_allowed = is_host_allowed,
+        .is_host_familiar = is_familiar,
         .is_work_tree_allowed = is_work_tree_allowed,
         .context = judged,
     };
@@ -203,8 +210,11 @@ static bool judge_config(struct server *server, const struct file *file, const s
     return is_harmless;
 }
 
-void keep_harmless_settings(const struct text *content, struct text *kept)
+void keep_harmless_settings(struct server *server, const struct text *content, struct text *kept)
 {
+    const struct git_change change = {.is_host_allowed = is_host_allowed,
+                                      .is_host_familiar = is_familiar,
+                                      .context = &(struct judged){.server = server}};
     struct git_config config = {0};
     size_t from = 0;
     (void)git_config_parse(&config, content->bytes, content->length);
@@ -213,7 +223,8 @@ void keep_harmless_settings(const struct text *content, struct text *kept)
         return;
     }
     FOR_EACH (setting, &config.settings) {
-        if ((git_setting_is_harmless(setting) && !git_promisor_of(setting)) ||
+        if ((git_setting_is_harmless(setting) && !git_promisor_of(setting) &&
+             !git_adds_host(&change, setting)) ||
             setting == git_config_find(&config, "core", NULL, "worktree"))
             continue;
         text_add_bytes(kept, content->bytes + from, setting->start - from);
