@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -326,21 +327,27 @@ static int interruption_of_other_thread(struct task *task, pid_t process, uint64
     return interruption;
 }
 
-/* ERESTARTSYS is safe only if the kernel has chosen this thread to handle a signal. */
+/*
+ * ERESTARTSYS is safe only if the kernel has chosen this thread to handle a signal. SIGCHLD goes to
+ * the thread that forked, and /proc does not say which that was.
+ */
 int task_interruption(struct task *task)
 {
     struct text status = {0};
-    uint64_t blocked = 0, own = 0, shared = 0, process = 0;
+    uint64_t blocked = 0, own = 0, shared = 0, process = 0, threads = 0;
     bool is_read = read_status(task, &status) == 0 &&
                    parse_field(status.bytes, "SigBlk", 0, 16, &blocked) == 0 &&
                    parse_field(status.bytes, "SigPnd", 0, 16, &own) == 0 &&
                    parse_field(status.bytes, "ShdPnd", 0, 16, &shared) == 0 &&
-                   parse_field(status.bytes, "Tgid", 0, 10, &process) == 0;
+                   parse_field(status.bytes, "Tgid", 0, 10, &process) == 0 &&
+                   parse_field(status.bytes, "Threads", 0, 10, &threads) == 0;
     text_free(&status);
     if (!is_read)
         return 0;
     if (own & ~blocked)
         return ERESTARTSYS;
+    if (threads > 1 && shared & ~blocked & UINT64_C(1) << (SIGCHLD - 1))
+        return EINTR;
     if ((pid_t)process != task->tid)
         return interruption_of_other_thread(task, (pid_t)process, shared & ~blocked);
     return shared & ~blocked ? ERESTARTSYS : 0;

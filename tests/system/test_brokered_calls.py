@@ -138,10 +138,27 @@ def test_a_signal_that_another_thread_takes_leaves_the_open_waiting(box):
         thread = threading.Thread(target=lambda: print(open_once(b"fifo", os.O_WRONLY)))
         thread.start()
         time.sleep(0.05)
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
         print(open_once(b"fifo", os.O_WRONLY))
+        signal.setitimer(signal.ITIMER_REAL, 0)
         time.sleep(0.05)
         os.open("fifo", os.O_RDONLY)
+        """, "EINTR ok")
+
+
+def test_sigchld_reaches_the_thread_that_forked(box):
+    """There are several children, since the first ones may end before the open begins."""
+    expect_as_outside(box, """
+        os.mkfifo("never"), os.mkfifo("done")
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        def fork_and_open():
+            children = [os.fork() or os._exit(time.sleep(delay) or 0) for delay in (20, 2, 0.1)]
+            print(open_once(b"never", os.O_WRONLY))
+            for child in children:
+                os.kill(child, signal.SIGKILL), os.waitpid(child, 0)
+            os.open("done", os.O_RDONLY)
+        threading.Thread(target=fork_and_open).start()
+        print(outcome(os.open, "done", os.O_WRONLY))
         """, "EINTR ok")
 
 
