@@ -101,8 +101,8 @@ static bool denies_copy(const struct access_rule *rule, const struct copy_name *
 {
     const char *name = path_last_name(rule->path);
     bool is_gits = *name == '.' || starts_with(name, "config") || strcmp(name, "credentials") == 0;
-    if (!rule_hides_file(rule) && (rule->access == ACCESS_WRITABLE || rule->is_directory ||
-                                   rule->denial == DENIAL_SYSTEM || rule->denial == DENIAL_NESTED))
+    if (!rule_hides_file(rule) &&
+        (rule->access == ACCESS_WRITABLE || rule->is_directory || rule->denial == DENIAL_SYSTEM))
         return false;
     if (strcmp(copy->suffix, ".lock") == 0)
         return is_gits || rule->denial == DENIAL_PROTECTED;

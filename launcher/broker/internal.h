@@ -174,6 +174,7 @@ void fold_name(const char *name, size_t length, char folded[NAME_MAX + 1]);
 /* Does that to each name after the first `kept` bytes. Returns whether anything has changed. */
 bool fold_path(const char *path, size_t kept, char folded[LONG_PATH]);
 bool directory_may_ignore_case(int directory);
+bool directory_may_have_short_names(int directory);
 
 /* ---- calls.c: one call, from its notification to its answer ---- */
 

@@ -5,7 +5,7 @@
  *
  * A protected name below the top of a tree (DENIAL_NESTED) cannot be written or replaced. But it
  * can be removed or moved with its directory, or no run could clean up a clone that another has
- * made.
+ * made. Once that directory is removed, the rule lapses, so that a new clone can take its place.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -45,10 +45,10 @@ bool rules_made_here(struct server *server, const struct statx *status)
     return was_made;
 }
 
-static void note_made(struct server *server, const struct lookup *lookup)
+static void note_made(struct server *server, const char *path)
 {
     struct statx status;
-    if (examine(AT_FDCWD, lookup->path, &status) < 0)
+    if (examine(AT_FDCWD, path, &status) < 0)
         return;
     pthread_mutex_lock(&server->lock);
     struct file_id *id = arena_allocate(&server->arena, sizeof *id);
@@ -73,29 +73,47 @@ bool rules_is_protected_name(const char *path)
     return false;
 }
 
-static bool is_hosts_new_file(struct server *server, const char *path, size_t length)
+static bool only_removes(const struct lookup *lookup)
+{
+    return (lookup->use & USE_ANY_WRITE) == USE_REMOVE && !lookup->is_exchanged;
+}
+
+static bool is_older_than_run(const struct server *server, const struct statx *status)
+{
+    struct statx_timestamp birth =
+        status->stx_mask & STATX_BTIME ? status->stx_btime : status->stx_ctime;
+    struct timespec start = server->audit->start;
+    return birth.tv_sec != start.tv_sec ? birth.tv_sec < start.tv_sec
+                                        : birth.tv_nsec < start.tv_nsec;
+}
+
+/*
+ * A protected name that has no rule and that the command has not made is the host's. An old one may
+ * have come with a directory that the command has moved, and so can still be removed.
+ */
+static bool is_hosts_file(struct server *server, const struct lookup *lookup, const char *path,
+                          size_t length)
 {
     char prefix[LONG_PATH];
-    struct statx status;
+    struct statx status = lookup->status;
     *(char *)mempcpy(prefix, path, length) = '\0';
-    if (examine(AT_FDCWD, prefix, &status) < 0)
+    if (!path[length] && !lookup->exists)
         return false;
-    struct statx_timestamp birth =
-        status.stx_mask & STATX_BTIME ? status.stx_btime : status.stx_ctime;
-    struct timespec start = server->audit->start;
-    bool is_new =
-        birth.tv_sec != start.tv_sec ? birth.tv_sec > start.tv_sec : birth.tv_nsec >= start.tv_nsec;
-    return is_new && !rules_made_here(server, &status);
+    if (path[length] && examine(AT_FDCWD, prefix, &status) < 0)
+        return errno != ENOENT;
+    return !rules_made_here(server, &status) &&
+           !(only_removes(lookup) && is_older_than_run(server, &status));
 }
 
 /* Looks where the scan would have looked, had the name been there at the launch. */
-static bool has_hosts_new_name(struct server *server, const char *path, size_t top_length)
+static bool has_hosts_name(struct server *server, const struct lookup *lookup, const char *path,
+                           size_t top_length)
 {
     const char *name = path + top_length;
     for (unsigned depth = server->plan->broker.search_depth; depth && *name++ == '/'; depth--) {
         const char *protected = protected_name_at(name);
         if (protected && !path_is_exempt(server->plan, path, protected) &&
-            is_hosts_new_file(server, path, (size_t)(name - path) + strlen(protected)))
+            is_hosts_file(server, lookup, path, (size_t)(name - path) + strlen(protected)))
             return true;
         if (path_is_within(name, "node_modules"))
             break;
@@ -104,15 +122,15 @@ static bool has_hosts_new_name(struct server *server, const char *path, size_t t
     return false;
 }
 
-static struct verdict check_hosts_new_names(struct server *server, const struct lookup *lookup)
+static struct verdict check_hosts_names(struct server *server, const struct lookup *lookup)
 {
     char folded[LONG_PATH];
     size_t top_length = lookup->rule->path[1] ? strlen(lookup->rule->path) : 0;
-    if (has_hosts_new_name(server, lookup->path, top_length) ||
+    if (has_hosts_name(server, lookup, lookup->path, top_length) ||
         (fold_path(lookup->path, top_length, folded) &&
-         has_hosts_new_name(server, folded, top_length) &&
+         has_hosts_name(server, lookup, folded, top_length) &&
          directory_may_ignore_case(lookup->parent)))
-        return (struct verdict){EROFS, "a protected name that the host has created"};
+        return (struct verdict){EROFS, "a protected name that the command has not created"};
     return allowed;
 }
 
@@ -176,23 +194,28 @@ static bool has_short_name(const struct lookup *lookup)
         const char *end = tilde + 1 + strspn(tilde + 1, "0123456789");
         if (tilde > name && end > tilde + 1 && end - name <= 8 && strchr("./", *end) &&
             name > path + strlen(lookup->rule->path))
-            return lookup->parent < 0 || directory_may_ignore_case(lookup->parent);
+            return directory_may_have_short_names(lookup->parent < 0 ? lookup->file
+                                                                     : lookup->parent);
     }
     return false;
 }
 
-/* This is never inlined either. */
-__attribute__((noinline)) static struct verdict check_copy(const struct server *server,
-                                                           const char *path, int directory)
+/* This is never inlined either. The copies of a nested name go with it. */
+__attribute__((noinline)) static struct verdict
+check_copy(const struct server *server, const char *path, int directory, bool is_removal)
 {
     char folded[LONG_PATH];
     const struct access_rule *original = plan_rule_of_original(server->plan, path);
+    if (original && is_lapsed(server, original))
+        return allowed;
     if (!original) {
         fold_path(path, (size_t)(path_last_name(path) - path), folded);
         original = plan_rule_of_original(&server->folded, folded);
         if (!original || !directory_may_ignore_case(directory))
             return allowed;
     }
+    if (is_removal && original->denial == DENIAL_NESTED)
+        return allowed;
     return (struct verdict){rule_hides_file(original) ? EACCES : EROFS, original->origin};
 }
 
@@ -207,7 +230,7 @@ static struct verdict check_reading(const struct server *server, const struct lo
         return (struct verdict){EACCES, lookup->rule->origin};
     if (lookup->rule->is_brokered && has_short_name(lookup))
         return (struct verdict){EACCES, "a short name"};
-    struct verdict verdict = check_copy(server, lookup->path, lookup->parent);
+    struct verdict verdict = check_copy(server, lookup->path, lookup->parent, false);
     return verdict.error == EACCES ? verdict : allowed;
 }
 
@@ -259,9 +282,8 @@ static struct verdict deny_by_rule(const struct lookup *lookup)
 static bool rule_yields(const struct server *server, const struct lookup *lookup)
 {
     const struct access_rule *rule = lookup->rule;
-    bool only_removes = (lookup->use & USE_ANY_WRITE) == USE_REMOVE && !lookup->is_exchanged;
     return rule->is_brokered && rule->denial == DENIAL_NESTED &&
-           (only_removes || is_lapsed(server, rule));
+           (only_removes(lookup) || is_lapsed(server, rule));
 }
 
 static struct verdict check_writing(struct server *server, const struct lookup *lookup)
@@ -281,11 +303,11 @@ static struct verdict check_writing(struct server *server, const struct lookup *
         return allowed;
     if (has_short_name(lookup))
         return (struct verdict){EROFS, "a short name"};
-    struct verdict verdict = check_copy(server, lookup->path, lookup->parent);
+    struct verdict verdict = check_copy(server, lookup->path, lookup->parent, only_removes(lookup));
     if (!verdict.error)
         verdict = rules_check_globs(plan, lookup->path, lookup->parent);
     if (!verdict.error && rule->access == ACCESS_WRITABLE && !rule->is_home)
-        verdict = check_hosts_new_names(server, lookup);
+        verdict = check_hosts_names(server, lookup);
     if (verdict.error && lookup->use & USE_LINK)
         verdict.error = EXDEV;
     return verdict;
@@ -346,7 +368,7 @@ static struct verdict check_entry(struct move *move, int directory, const char *
                                : (struct verdict){EXDEV, "a directory that cannot be read"};
     struct verdict verdict = rules_check_globs(plan, move->path, directory);
     if (!verdict.error && !move->is_departure)
-        verdict = check_copy(move->server, move->path, directory);
+        verdict = check_copy(move->server, move->path, directory, false);
     if (verdict.error)
         return verdict;
     if (!move->is_departure && !rules_allow_writing(move->server, move->path)) {
@@ -434,26 +456,54 @@ static bool is_gits_own(const struct access_rule *rule)
            (starts_with(rule->origin, GIT_TARGET_ORIGIN) && !path_is_protected(rule->path));
 }
 
+/* A directory that is renamed to .github, say, makes protected names of its entries. */
+static void note_entries(struct server *server, const struct lookup *lookup)
+{
+    string_array names = {0};
+    struct arena arena = {0};
+    SCOPED_FD directory =
+        openat(lookup->parent, lookup->leaf, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (directory >= 0)
+        (void)list_directory(directory, is_any_entry, &names, &arena);
+    FOR_EACH (name, &names)
+        if (rules_is_protected_name(
+                arena_printf(&arena, "/%s/%s", path_last_name(lookup->path), *name)) &&
+            !protected_name_at(*name))
+            note_made(server, arena_printf(&arena, "%s/%s", lookup->path, *name));
+    ARRAY_FREE(&names);
+    arena_free(&arena);
+}
+
 static void note_name(struct server *server, const struct lookup *lookup)
 {
     if (!(lookup->use & (USE_CREATE | USE_REMOVE)))
         return;
     bool is_entry = private_is_entry(lookup), is_new = lookup->use & USE_CREATE;
     if (is_entry ? is_new || lookup->is_exchanged : is_new && rules_is_protected_name(lookup->path))
-        note_made(server, lookup);
+        note_made(server, lookup->path);
     if (is_entry)
         private_note_entry(server, lookup);
+}
+
+/* Other names stay denied after a rename, since the directory may come back with them changed. */
+static bool lapses(const struct access_rule *rule, const struct call *call, const char *directory)
+{
+    const char *rest = rule->path + strlen(directory);
+    return rule->denial == DENIAL_NESTED && *rest &&
+           (is_gits_own(rule) || (call->kind == CALL_UNLINK && path_is_protected(rest)));
 }
 
 void rules_note_success(struct server *server, const struct call *call)
 {
     const struct plan *plan = server->plan;
     const struct lookup *gone = call->kind == CALL_RENAME ? &call->source : &call->target;
-    if (gone->use & USE_REMOVE && S_ISDIR(lookup_type(gone)))
+    if (gone->use & USE_REMOVE && S_ISDIR(lookup_type(gone))) {
         FOR_RULES_WITHIN (rule, plan, gone->path)
-            if (rule->denial == DENIAL_NESTED && is_gits_own(rule) &&
-                strcmp(rule->path, gone->path) != 0)
+            if (lapses(rule, call, gone->path))
                 server->is_lapsed[rule - plan->rules.items] = true;
+        if (call->kind == CALL_RENAME && call->target.leaf[0] == '.')
+            note_entries(server, &call->target);
+    }
     note_name(server, &call->source);
     note_name(server, &call->target);
 }

@@ -18,6 +18,8 @@
 #include "launcher/broker/internal.h"
 #include "launcher/resolve/resolve.h"
 
+enum { NTFS_MAGIC = 0x5346544e, NTFS3_MAGIC = 0x7366746e, VBOXSF_MAGIC = 0x786f4256 };
+
 /* The characters that Unicode's case folding turns into ASCII, and those that ext4 ignores. */
 static const struct {
     uint32_t first, last;
@@ -99,6 +101,21 @@ bool directory_may_ignore_case(int directory)
         if ((unsigned long)mount.f_type == flagged[i])
             return syscall(SYS_ioctl, fd, FS_IOC_GETFLAGS, &flags) == 0 && flags & FS_CASEFOLD_FL;
     return true;
+}
+
+/* These are FAT and NTFS, and the protocols through which they may be served. */
+bool directory_may_have_short_names(int directory)
+{
+    static const uint32_t types[] = {MSDOS_SUPER_MAGIC, NTFS_MAGIC,       NTFS3_MAGIC,
+                                     CIFS_SUPER_MAGIC,  SMB2_SUPER_MAGIC, V9FS_MAGIC,
+                                     FUSE_SUPER_MAGIC,  VBOXSF_MAGIC};
+    struct statfs mount;
+    if (fstatfs(directory, &mount) < 0)
+        return true;
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if ((uint32_t)mount.f_type == types[i])
+            return true;
+    return false;
 }
 
 /* A name that a rule's path has. Its children form a tree of tsearch(3), keyed by `folded`. */

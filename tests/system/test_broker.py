@@ -174,6 +174,39 @@ def test_a_nested_name_cannot_be_removed_and_made_anew(world):
     expect_inside(world, "--allow-write .", "unlink sub/.mcp.json ok \n create sub/.mcp.json EROFS")
 
 
+def test_a_clone_can_take_the_place_of_one_that_is_removed(world):
+    world.files("../outside/.vscode/tasks.json ../outside/.envrc ../outside/.claude/settings.json")
+    world.host(f"git init -q .; {COMMIT}", cwd=world.outside).ok()
+    for _ in range(2):
+        assert world.sh("rm -rf one; git clone -q ../outside one; git -C one status -s",
+                        "--allow-write=.").ok() == ""
+
+
+def test_a_nested_name_stays_protected_where_its_directory_is_moved(world):
+    world.files("sub/.mcp.json sub/free")
+    expect_inside(world, "--allow-write .", """
+        rename sub moved        ok
+        write moved/free        ok
+        write moved/.mcp.json   EROFS
+        unlink moved/.mcp.json  ok""")
+
+
+def test_what_the_host_renames_over_a_nested_name_cannot_be_written(world):
+    world.files("sub/.gitmodules sub/.gitmodules.lock sub/.envrc sub/.envrc.tmp sub/other.tmp")
+    expect_inside(world, "--allow-write .", """
+        write sub/.gitmodules.lock  EROFS
+        write sub/.envrc.tmp        EROFS
+        write sub/other.tmp         ok
+        unlink sub/.envrc.tmp       ok""")
+
+
+def test_names_that_a_rename_makes_protected_are_the_commands_own(world):
+    world.sh("""
+        mkdir -p app/template/agents; echo a > app/template/agents/x; mv app/template app/.github
+        echo b > app/.github/agents/x; rm -r app""", "--allow-write=.").ok()
+    assert os.listdir(world.project) == []
+
+
 def test_a_nested_name_stays_where_nothing_is_writable(world):
     world.files("a/b/.vscode/file c/.vscode/file")
     expect_inside(world, "--allow-write . --deny-read a --allow-read a/b",
@@ -206,6 +239,24 @@ def test_a_name_that_the_host_creates_is_protected_from_then_on(world, directory
         replace {directory}/.mcp.json   refused""")
     inside.leave()
     assert world.read(f"{directory}/.mcp.json") == world.read(f"{directory}/.idea/file") == "mine\n"
+
+
+def test_so_is_an_old_file_that_the_host_gives_such_a_name(world):
+    world.files("sub/example sub/free")
+    inside = Inside(world, "--allow-write=.")
+    world.host("mv sub/example sub/.envrc").ok()
+    inside.expect("write sub/.envrc EROFS \n write sub/free ok")
+
+
+def test_an_unsearchable_ancestor_does_not_unprotect_the_hosts_name(world):
+    world.files("sub/")
+    process = world.start("--allow-write=.", "-c", """
+        cd sub; echo up; read _; chmod 0 ..
+        for name in .envrc .idea/file; do (echo x >> $name) 2>/dev/null && echo $name; done
+        chmod 755 "$OLDPWD"; echo x > free""")
+    assert process.line() == "up"
+    world.files("sub/.envrc sub/.idea/file")
+    assert process.finish("\n").out == "" and world.read("sub/free") == "x\n"
 
 
 @pytest.mark.parametrize("copy", [".env~", ".env.swp", "#.env#", ".env.bak", ".env.tmp.123"])
@@ -258,6 +309,12 @@ def test_letter_case_makes_no_other_name(world, mount):
         create ../outside/a/.BASHRC     EROFS
         create ../outside/a/new.SQL     EROFS
         create ../outside/a/Free        ok""", through=through)
+
+
+@pytest.mark.only_as("root")
+def test_a_tilde_makes_no_short_name_on_other_file_systems(world):
+    expect_inside(world, "--allow-write ../outside", "create ../outside/HEAD~1.diff ok",
+                  through=world.mounting("mount -t ramfs none ../outside"))
 
 
 @pytest.mark.parametrize("kind", ["folding", "stable"])
