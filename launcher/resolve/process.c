@@ -63,6 +63,11 @@ int check_working_directory(struct resolver *resolver)
         return fail(resolver->error,
                     "the working directory %s is hidden (%s); add it to allow_read, or set chdir",
                     directory->path, state.read_origin);
+    if (directory->marks[MARK_TMPFS] && directory->marks[MARK_ALLOW_WRITE])
+        add_warning(resolver,
+                    "%s: the working directory %s is a tmpfs, so nothing that is written there is "
+                    "kept; start in a project's directory",
+                    directory->marks[MARK_TMPFS], directory->path);
     resolver->plan->working_directory = plan_copy(resolver, directory->path);
     return 0;
 }

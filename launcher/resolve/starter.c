@@ -133,6 +133,9 @@ static int find_project(struct starter *starter, struct error *error)
         starter->git_directory = entry;
         break;
     }
+    if (starter->top == walk_path(tree, tree->root, "/tmp").end)
+        return fail(error, "--init: the policy gives the command its own /tmp, and would discard "
+                           "work that is done there; run it in a project's directory");
     struct node *named = follow_pointer(starter, starter->top, ".git", "gitdir: ");
     struct node *shared = named ? find_shared_repository(starter, named) : NULL;
     if (shared && has(starter, shared, "HEAD") && has(starter, shared, "objects") &&
@@ -406,8 +409,8 @@ static const char network_and_process[] =
     "# allow_nested_user_namespaces = yes\n"
     "# Only these variables are passed on.\n"
     "keep_env =\n"
-    "    PATH, USER, LOGNAME, SHELL, TERM, COLORTERM, NO_COLOR, LANG, LANGUAGE, LC_*, TZ, CI\n"
-    "    EDITOR, VISUAL, PAGER, JAVA_HOME, GOROOT, RUSTUP_HOME, VIRTUAL_ENV\n"
+    "    PATH, HOME, USER, LOGNAME, SHELL, TERM, COLORTERM, NO_COLOR, LANG, LANGUAGE, LC_*, TZ\n"
+    "    CI, EDITOR, VISUAL, PAGER, JAVA_HOME, GOROOT, RUSTUP_HOME, VIRTUAL_ENV\n"
     "    SSL_CERT_FILE, SSL_CERT_DIR, NODE_EXTRA_CA_CERTS, GIT_AUTHOR_*, GIT_COMMITTER_*\n";
 
 static int check_nameable(const struct node *node, struct error *error)

@@ -118,3 +118,12 @@ def test_the_home_is_never_taken_for_the_project(world):
     world.run("--init", cwd=world.home).refused("contains your home directory")
     assert "allow_write = ~/notes\n" in starter(world, cwd=world.mkdir("~/notes"))
     world.run("--init", "policy.ini").refused("--init > FILE")
+
+
+def test_tmp_is_never_taken_for_the_project(world):
+    world.run("--init", cwd="/tmp").refused("would discard")
+
+
+def test_home_is_passed_on_if_the_policy_keeps_the_callers(world):
+    policy = world.policy(starter(world))
+    assert world.sh("echo $HOME", policy, "--home=host").ok() == f"{world.home}\n"

@@ -110,3 +110,9 @@ def test_the_doctor_finds_all_that_a_launch_uses_here(world):
     lines = world.run("--doctor").ok().splitlines()
     assert not [line for line in lines if line.startswith(("no ", "? ")) and "Landlock" not in line]
     assert "yes  the mount API" in lines and lines[-1] == "A sandbox can start."
+
+
+def test_a_tmpfs_that_takes_the_writable_working_directory_gets_a_warning(world):
+    result = world.run("--allow-write=.", "--tmpfs=.", "--plan")
+    assert result.code == 0 and "nothing that is written there is kept" in result.err
+    world.run("--tmpfs=.", "--plan").ok()
