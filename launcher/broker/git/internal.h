@@ -141,12 +141,13 @@ struct finding {
     bool is_own;          /* The config or the hook that leads to it lies within the base. */
 };
 
-/* The caller sets the first four members. `change` is NULL for a survey of the present. */
+/* The caller sets the first five members. `change` is NULL for a survey of the present. */
 struct survey {
     struct server *server;
     struct arena *arena;
     const struct change *change;
-    const char *base; /* It is a work tree, a git directory, or neither. */
+    const char *base;   /* It is a work tree, a git directory, or neither. */
+    bool avoids_mounts; /* What may_not_answer counts as unreadable. */
 
     ARRAY(struct finding) findings;
     const char *common; /* The base is a git directory whose commondir leads here, or it is NULL. */
@@ -155,9 +156,10 @@ struct survey {
 
 /* `fd` is the base as it is now, or -1. The caller frees the findings. */
 void survey_run(struct survey *survey, int fd);
-/* Returns where a pointer with this text would lead, or NULL if that or its route is astray. */
-const char *survey_follow(struct server *server, struct arena *arena, const char *directory,
-                          const char *text);
+/* Returns where a pointer in the base would lead, or NULL if that or its route is astray. */
+const char *survey_follow(struct survey survey, const char *text);
+/* Whether a mount such as FUSE or NFS starts here, and is no writable tree. This never waits. */
+bool may_not_answer(const struct plan *plan, struct arena *arena, const char *path);
 const char *join(struct arena *arena, const char *directory, const char *name);
 const char *parent_of(struct arena *arena, const char *path);
 /* Whether an EACCES is due to another user's mode, which keeps git out too. */

@@ -5,7 +5,8 @@
  *
  * Most runs need no such search. A pointer gains nothing from a file, or from a tree of files and
  * directories, unless it could leave that tree by "..", which survey.c does not allow. So the
- * search is put off until a call brings something else to a name, and is made at most once.
+ * search is put off until a call brings something else to a name, and is made at most once. All
+ * other calls wait for it, so it enters no mount that could keep it waiting.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -64,7 +65,9 @@ static bool is_dead_end(struct arena *arena, const char *path)
 
 static bool search_directory(struct server *server, struct walk *walk, const char *path)
 {
-    if (!is_guarded_place(server->plan, path) || is_exempt_in_git(server->plan, path, ""))
+    const struct plan *plan = server->plan;
+    if (!is_guarded_place(plan, path) || is_exempt_in_git(plan, path, "") ||
+        may_not_answer(plan, &walk->arena, path))
         return true;
     SCOPED_FD fd = visit(walk, path);
     if (fd < 0)
@@ -99,7 +102,7 @@ bool track_all(struct server *server, struct cause *cause)
 static bool is_plain_tree(struct server *server, struct walk *walk, const char *top)
 {
     for (const char *path = top; path; path = take_next(walk)) {
-        SCOPED_FD fd = visit(walk, path);
+        SCOPED_FD fd = may_not_answer(server->plan, &walk->arena, path) ? -1 : visit(walk, path);
         if (fd < 0 || ++server->git->listed > MAX_LISTED || may_be_repository(fd, NULL))
             return false;
     }
@@ -118,8 +121,9 @@ static bool is_plain_place(const struct plan *plan, const char *path)
 static bool is_plain_symlink(struct server *server, struct walk *walk, const struct change *change)
 {
     struct statx status;
-    const char *end =
-        survey_follow(server, &walk->arena, parent_of(&walk->arena, change->to), change->symlink);
+    struct survey survey = {server, &walk->arena, .base = parent_of(&walk->arena, change->to),
+                            .avoids_mounts = true};
+    const char *end = survey_follow(survey, change->symlink);
     if (!end)
         return false;
     if (examine(AT_FDCWD, end, &status) < 0)

@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "launcher/broker/git/internal.h"
@@ -64,6 +65,25 @@ bool is_closed_by_another(struct arena *arena, const char *path)
         path = parent_of(arena, path);
     }
     return status.stx_uid != geteuid();
+}
+
+/* With AT_STATX_DONT_SYNC, the kernel asks no server. */
+static bool peek(const char *path, struct statx *status)
+{
+    const int flags = AT_STATX_DONT_SYNC | AT_NO_AUTOMOUNT | AT_SYMLINK_NOFOLLOW;
+    return syscall(SYS_statx, AT_FDCWD, path, flags, 0, status) == 0;
+}
+
+/* Major number 0 means that it has no block device. A mask is on its parent's file system. */
+bool may_not_answer(const struct plan *plan, struct arena *arena, const char *path)
+{
+    struct statx own, above;
+    if (!peek(path, &own) || own.stx_dev_major || !(own.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+        return false;
+    const struct access_rule *rule = plan_rule(plan, path);
+    return !(rule->access == ACCESS_WRITABLE && strcmp(rule->path, path) == 0) &&
+           peek(parent_of(arena, path), &above) &&
+           (above.stx_dev_major || above.stx_dev_minor != own.stx_dev_minor);
 }
 
 /* The command could hide a file for a while, by chmod or by a lease. It cannot change a mask. */
@@ -178,6 +198,11 @@ static const char *follow(struct survey *survey, const char *start, const char *
             continue;
         }
         const char *next = join(survey->arena, path, name);
+        if (survey->avoids_mounts && !path_is_within(start, next) &&
+            may_not_answer(survey->server->plan, survey->arena, next)) {
+            survey->is_unreadable = true;
+            break;
+        }
         const char *symlink = symlinks < MAX_SYMLINKS ? symlink_at(survey, next) : NULL;
         if (symlink) {
             symlinks++;
@@ -203,11 +228,9 @@ static const char *follow_pointer(struct survey *survey, const char *directory, 
     return path;
 }
 
-const char *survey_follow(struct server *server, struct arena *arena, const char *directory,
-                          const char *text)
+const char *survey_follow(struct survey survey, const char *text)
 {
-    struct survey survey = {server, arena, .base = directory};
-    const char *path = follow(&survey, directory, text, (struct finding){0});
+    const char *path = follow(&survey, survey.base, text, (struct finding){0});
     bool is_sound = !survey.is_unreadable;
     FOR_EACH (finding, &survey.findings)
         is_sound &= finding->kind != FOUND_ASTRAY;
@@ -234,7 +257,7 @@ static void follow_work_tree(struct survey *survey, const char *directory, const
 bool survey_allows_work_tree(struct server *server, const char *directory, const char *value)
 {
     struct arena arena = {0};
-    const char *path = survey_follow(server, &arena, directory, value);
+    const char *path = survey_follow((struct survey){server, &arena, .base = directory}, value);
     bool is_allowed = path && may_be_work_tree(server->plan, path);
     arena_free(&arena);
     return is_allowed;
