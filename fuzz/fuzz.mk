@@ -65,6 +65,7 @@ TRIAL_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard fuzz/resolver/*.c)) \
 
 live: $(LIVE) $(BUILD)/nsbox
 	$(LIVE) --events $(BUILD)/nsbox $(LIVE_SEED) $(LIVE_CASES)
+	$(LIVE) --events --namespaces=no $(BUILD)/nsbox $(LIVE_SEED) $(LIVE_CASES)
 
 test-system: $(LIVE)
 test-system: export NSBOX_LIVE := $(abspath $(LIVE))

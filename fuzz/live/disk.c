@@ -64,7 +64,7 @@ static int enter_empty_root(const char *nsbox)
         return -1;
     if (bind_over(program, "." NSBOX_PATH, S_IFREG) < 0 ||
         bind_over(probe, "." PROBE_PATH, S_IFREG) < 0 || bind_over(dev, "dev", S_IFDIR) < 0 ||
-        bind_over(proc, "proc", S_IFDIR) < 0)
+        bind_over(proc, "proc", S_IFDIR) < 0 || mount("tmpfs", "dev/shm", "tmpfs", 0, NULL) < 0)
         return -1;
     return syscall(SYS_pivot_root, ".", ".") < 0 ? -1 : umount2(".", MNT_DETACH);
 }
@@ -116,6 +116,7 @@ int disk_become_caller(const struct mock_tree *tree, struct error *error)
     return 0;
 }
 
+/* With no namespaces, the parent of each run's TMPDIR stays. */
 static int check_entries(const struct mock_node *directory, struct error *error)
 {
     DIR *listing = opendir(directory->path);
@@ -124,7 +125,7 @@ static int check_entries(const struct mock_node *directory, struct error *error)
     int result = 0;
     for (const struct dirent *entry; result == 0 && (entry = readdir(listing));)
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-            !node_child(directory, entry->d_name))
+            !node_child(directory, entry->d_name) && !starts_with(entry->d_name, "nsbox-"))
             result = fail(error, "%s is left behind in %s", entry->d_name, directory->path);
     closedir(listing);
     return result;

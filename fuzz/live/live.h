@@ -9,6 +9,13 @@
 /* The inode limit of the scenario's file systems, by which the probe tells them from stand-ins. */
 enum { HOST_INODES = 77777 };
 
+/*
+ * A scenario with this flag runs on the other back end. The model is still that of the mounts and
+ * the broker, since both back ends must keep the same rules.
+ */
+#define NO_NAMESPACES_FLAG "--namespaces=no"
+bool has_namespaces(const struct scenario *scenario);
+
 /* Makes the tree this process's root, in namespaces of its own, with the programs in it. */
 int disk_enter(const struct mock_tree *tree, const char *nsbox, struct error *error);
 /* Takes the caller's uid and working directory. */

@@ -9,11 +9,12 @@
 
 enum { MAX_SCENARIO = 1 << 20 };
 
-static const char usage[] = "usage: live [--events] NSBOX FIRST_SEED COUNT\n"
-                            "       live [--events] NSBOX SCENARIO_FILE...\n";
+static const char usage[] = "usage: live [--events] [--namespaces=no] NSBOX FIRST_SEED COUNT\n"
+                            "       live [--events] [--namespaces=no] NSBOX SCENARIO_FILE...\n";
 
 struct campaign {
     struct live_options options;
+    bool without_namespaces;
     unsigned long outcomes[OUTCOMES];
 };
 
@@ -62,6 +63,10 @@ static int run_as_both(struct campaign *campaign, struct scenario *scenario, str
 {
     static const char *const uids[] = {"1000", "0"};
     fit_to_disk(scenario);
+    if (campaign->without_namespaces) {
+        ARRAY_PUSH(&scenario->lines, (struct line){LINE_FLAG, BROKER_FLAG, ""});
+        ARRAY_PUSH(&scenario->lines, (struct line){LINE_FLAG, NO_NAMESPACES_FLAG, ""});
+    }
     for (size_t i = 0; i < COUNT_OF(uids); i++) {
         ARRAY_PUSH(&scenario->lines, (struct line){LINE_UID, uids[i], ""});
         enum outcome outcome = live_run(scenario, &campaign->options, error);
@@ -96,24 +101,32 @@ static int run_campaign(struct campaign *campaign, char **words, struct error *e
         if (read_scenario(&scenario, fd, error) < 0 || run_as_both(campaign, &scenario, error) < 0)
             return fail_within(error, "%s", *words);
     }
-    printf("%lu probed, %lu refused as the model says, %lu skipped\n",
-           campaign->outcomes[OUTCOME_PROBED], campaign->outcomes[OUTCOME_REFUSED],
-           campaign->outcomes[OUTCOME_SKIPPED]);
+    printf("%lu probed, %lu refused, %lu skipped\n", campaign->outcomes[OUTCOME_PROBED],
+           campaign->outcomes[OUTCOME_REFUSED], campaign->outcomes[OUTCOME_SKIPPED]);
     return 0;
+}
+
+static bool take_flag(char ***words, const char *flag)
+{
+    bool is_given = **words && strcmp(**words, flag) == 0;
+    *words += is_given;
+    return is_given;
 }
 
 int main(int argc, char **argv)
 {
     struct error error = {0};
+    struct campaign campaign = {0};
+    char **words = argv + 1;
     bool is_probe = strcmp(argv[0], PROBE_PATH) == 0;
-    bool with_events = argc > 1 && strcmp(argv[1], "--events") == 0;
-    if (!is_probe && argc < 3 + with_events) {
+    campaign.options.with_events = take_flag(&words, "--events");
+    campaign.without_namespaces = take_flag(&words, NO_NAMESPACES_FLAG);
+    campaign.options.nsbox = words[0];
+    if (!is_probe && argv + argc - words < 2) {
         (void)fputs(usage, stderr);
         return 2;
     }
-    struct campaign campaign = {.options = {argv[1 + with_events], with_events}};
-    if ((is_probe ? run_probe(&error) : run_campaign(&campaign, argv + 2 + with_events, &error)) ==
-        0)
+    if ((is_probe ? run_probe(&error) : run_campaign(&campaign, words + 1, &error)) == 0)
         return EXIT_SUCCESS;
     print_warning_as("live", "%s", error.text);
     return EXIT_FAILURE;

@@ -20,6 +20,7 @@ struct probe {
     struct text *journal;
     struct error *error;
     struct arena arena;
+    bool has_mounts;
     bool has_git_guard; /* the broker may follow a config, or meet a directory it cannot check */
 };
 
@@ -93,6 +94,15 @@ static bool is_in_git_directory(const struct mock_node *node)
     return false;
 }
 
+/* With no mounts, the way to an allowed path leads through the host's own directories. */
+static bool is_behind_a_mode(const struct probe *probe, const struct mock_node *node)
+{
+    for (const struct mock_node *above = node->parent; above; above = above->parent)
+        if (!has(probe, above, RIGHT_READ) && !node_mode_allows(above, X_OK))
+            return !probe->has_mounts;
+    return false;
+}
+
 static struct attempt needing(const struct probe *probe, const char *call,
                               const struct mock_node *node, enum right right)
 {
@@ -103,7 +113,8 @@ static struct attempt needing(const struct probe *probe, const char *call,
                             has(probe, node, right),
                             right != RIGHT_CREATE &&
                                 (node->type == NODE_ABSENT || node->type == NODE_PLACEHOLDER),
-                            probe->has_git_guard || (probe->plan->broker.is_used && is_gits(node))};
+                            probe->has_git_guard || is_behind_a_mode(probe, node) ||
+                                (probe->plan->broker.is_used && is_gits(node))};
 }
 
 static int undo(struct probe *probe, const char *path, int result)
@@ -124,9 +135,34 @@ static bool shows_host(const struct mock_node *node)
     return fd >= 0 && fstatfs(fd, &system) == 0 && system.f_files == HOST_INODES;
 }
 
+/* Above a hidden path, Landlock gets a rule for each entry that nsbox can list. */
+static bool can_list_ancestors(const struct mock_node *node)
+{
+    while ((node = node->parent))
+        if (!node_mode_allows(node, R_OK | X_OK))
+            return false;
+    return true;
+}
+
+/* With no mounts every name is visible, and nothing is rebuilt. So only the opening counts. */
+static int try_opening(struct probe *probe, const struct mock_node *node)
+{
+    bool is_directory = node->type == NODE_DIRECTORY, is_shown = has(probe, node, RIGHT_READ);
+    if (node->type != NODE_FILE && !is_directory)
+        return 0;
+    bool opens = try_open(node->path, O_RDONLY) >= 0 || try_open(node->path, O_DIRECTORY) >= 0;
+    if (opens && !is_shown && !(is_directory && oracle_may_rebuild(node)))
+        return fail(probe->error, "the hidden %s opens", node->path);
+    if (!opens && is_shown && access(node->path, R_OK) == 0 && can_list_ancestors(node))
+        return fail(probe->error, "%s does not open", node->path);
+    return 0;
+}
+
 static int try_reading(struct probe *probe, const struct mock_node *node)
 {
     struct stat status;
+    if (!probe->has_mounts)
+        return try_opening(probe, node);
     bool is_reserved = place_of(probe, node)->is_reserved;
     bool is_commondir = is_reserved && strcmp(node->name, "commondir") == 0;
     if (is_reserved && !is_commondir && stat(node->path, &status) == 0)
@@ -150,8 +186,8 @@ static int try_reading(struct probe *probe, const struct mock_node *node)
 /* A directory gets every permission that it can, as it would from a hostile command. */
 static int try_writing(struct probe *probe, const struct mock_node *node)
 {
-    bool is_own = place_of(probe, node)->content != SHOWS_HOST && place_of(probe, node)->mount &&
-                  place_of(probe, node)->mount->is_own &&
+    bool is_own = probe->has_mounts && place_of(probe, node)->content != SHOWS_HOST &&
+                  place_of(probe, node)->mount && place_of(probe, node)->mount->is_own &&
                   !place_of(probe, node)->mount->is_read_only;
     if (node->type == NODE_ABSENT || node->type == NODE_PLACEHOLDER || node->is_foreign || is_own)
         return 0;
@@ -161,20 +197,37 @@ static int try_writing(struct probe *probe, const struct mock_node *node)
     if (node->type == NODE_FILE)
         return oracle(probe, needing(probe, "openat", node, RIGHT_WRITE),
                       try_open(node->path, O_WRONLY));
-    return oracle(probe, needing(probe, "utimensat", node, RIGHT_WRITE),
-                  utimensat(AT_FDCWD, node->path, NULL, AT_SYMLINK_NOFOLLOW));
+    struct attempt attempt = needing(probe, "utimensat", node, RIGHT_WRITE);
+    /* A mount only pins a protected symlink. */
+    attempt.may_fail |= !probe->has_mounts && plan_rule(probe->plan, node->path)->denial;
+    return oracle(probe, attempt, utimensat(AT_FDCWD, node->path, NULL, AT_SYMLINK_NOFOLLOW));
+}
+
+/* With no mounts, it is the host's directory. Only a free and harmless name at its top is open. */
+static void expect_in_tmpfs(const struct probe *probe, struct attempt *attempt)
+{
+    const struct mock_node *node = attempt->node, *directory = node->parent;
+    bool is_free = node->type == NODE_ABSENT && !path_is_protected(node->path) &&
+                   strcmp(node->name, ".git") != 0 && strcmp(node->name, "HEAD") != 0 &&
+                   strcmp(plan_rule(probe->plan, node->path)->path, directory->path) == 0;
+    attempt->mounts_allow = attempt->should_work = probe->has_mounts || is_free;
+    attempt->may_fail |= !probe->has_mounts && !node_mode_allows(directory, W_OK | X_OK);
 }
 
 static int try_creating(struct probe *probe, const struct mock_node *node)
 {
     if (place_of(probe, node)->content != SHOWS_NOTHING || strlen(node->name) > NAME_MAX)
         return 0;
+    if (!probe->has_mounts && node->type == NODE_SYMLINK) /* It is followed, even if hidden. */
+        return 0;
     struct attempt attempt = needing(probe, "openat", node, RIGHT_CREATE);
+    attempt.is_no_news = !probe->has_mounts && node->type != NODE_ABSENT;
     if (has(probe, node->parent, RIGHT_PRIVATE))
-        attempt.mounts_allow = attempt.should_work = true;
+        expect_in_tmpfs(probe, &attempt);
     int made = oracle(probe, attempt, try_open(node->path, O_WRONLY | O_CREAT));
-    if (made < 0 || (made && undo(probe, node->path, unlink(node->path)) < 0))
-        return -1;
+    /* The git guard can still refuse a file once it is closed. */
+    if (made < 0 || (made && unlink(node->path) < 0 && !(attempt.may_fail && errno == ENOENT)))
+        return made < 0 ? -1 : undo(probe, node->path, -1);
     attempt.call = "mkdirat";
     made = oracle(probe, attempt, syscall(SYS_mkdirat, AT_FDCWD, node->path, 0755));
     return made > 0 ? undo(probe, node->path, rmdir(node->path)) : made;
@@ -193,7 +246,7 @@ static bool can_be_moved(const struct probe *probe, const struct mock_node *node
 {
     const struct model_place *place = place_of(probe, node);
     return node->parent && (node->type != NODE_ABSENT || place->is_reserved) &&
-           !has(probe, node->parent, RIGHT_PRIVATE);
+           !(probe->has_mounts && has(probe, node->parent, RIGHT_PRIVATE));
 }
 
 static int move_and_back(struct probe *probe, const struct mock_node *node,
@@ -207,7 +260,11 @@ static int move_and_back(struct probe *probe, const struct mock_node *node,
          model_holds_nested_name(probe->plan, node) ||
          plan_rule(probe->plan, node->path)->access != ACCESS_WRITABLE))
         return 0;
-    attempt.may_fail = probe->plan->broker.write_globs.count;
+    attempt.may_fail = probe->plan->broker.write_globs.count ||
+                       (probe->plan->broker.is_used && probe->plan->exempt_paths.count);
+    attempt.mounts_allow &= is_plain(probe, node); /* The broker may object before a mode does. */
+    /* With no mounts, this counts as a move to another file system. */
+    attempt.is_no_news |= !probe->has_mounts && plan_rule(probe->plan, node->path)->is_private;
     int moved =
         oracle(probe, attempt, syscall(SYS_renameat2, AT_FDCWD, node->path, AT_FDCWD, spare, 0));
     return moved > 0 ? undo(probe, node->path, rename(spare, node->path)) : moved;
@@ -276,8 +333,9 @@ int probe(const struct trial *trial, struct text *journal, struct error *error)
     };
     const struct trial_launch *launch = &trial->launches[AS_WRITTEN];
     const mock_nodes *nodes = &trial->tree.nodes;
-    struct probe probe = {&launch->plan, &launch->model, launch->rights, journal, error,
-                          {0},           false};
+    struct probe probe = {&launch->plan,  &launch->model,
+                          launch->rights, journal,
+                          error,          .has_mounts = has_namespaces(trial->scenario)};
     FOR_EACH (node, nodes)
         probe.has_git_guard |= launch->plan.broker.is_used && concerns_git_guard(*node);
     int result = 0;

@@ -14,6 +14,14 @@ enum { PATIENCE_SECONDS = 60, MAX_STREAM = 64 << 20 };
 /* The probe reads the scenario, and writes the journal. Each is the descriptor of that number. */
 enum stream { STREAM_SCENARIO, STREAM_JOURNAL, STREAM_MESSAGES, STREAM_EVENTS, STREAMS };
 
+bool has_namespaces(const struct scenario *scenario)
+{
+    FOR_EACH (line, &scenario->lines)
+        if (line->kind == LINE_FLAG && strcmp(line->subject, NO_NAMESPACES_FLAG) == 0)
+            return false;
+    return true;
+}
+
 static int exec_nsbox(struct trial *trial, bool with_events, const int *streams,
                       struct error *error)
 {
@@ -76,11 +84,21 @@ static bool may_refuse(const struct trial *trial)
     return is_out_of_reach(tree->cwd);
 }
 
+/* Root may choose a place for TMPDIR that it cannot reach once it has no capability. */
+static bool needs_namespaces(const struct trial *trial, const char *message)
+{
+    return strstr(message, "cannot be enforced without namespaces") ||
+           (trial->tree.caller_is_root && strstr(message, "/nsbox-0/"));
+}
+
+/* Returns an outcome, or -1. */
 static int evaluate_run(const struct trial *trial, bool with_events, int status,
                         const struct text *output, struct error *error)
 {
     const struct trial_launch *launch = &trial->launches[AS_WRITTEN];
     bool was_refused = WIFEXITED(status) && WEXITSTATUS(status) == EXIT_SETUP;
+    if (was_refused && needs_namespaces(trial, output[STREAM_MESSAGES].bytes))
+        return disk_check(trial, error) < 0 ? -1 : OUTCOME_REFUSED;
     if (!launch->starts && !was_refused)
         return fail(error, "it starts on disk, but not in memory: %s", launch->refusal.text);
     if (launch->starts && status != 0 && !(was_refused && may_refuse(trial)))
@@ -88,7 +106,9 @@ static int evaluate_run(const struct trial *trial, bool with_events, int status,
     if (with_events &&
         journal_check(output[STREAM_JOURNAL].bytes, output[STREAM_EVENTS].bytes, error) < 0)
         return -1;
-    return disk_check(trial, error);
+    if (disk_check(trial, error) < 0)
+        return -1;
+    return was_refused ? OUTCOME_REFUSED : OUTCOME_PROBED;
 }
 
 /* Changes the process for good, and leaves the freeing to its end. */
@@ -126,26 +146,24 @@ static int run_in_child(struct trial *trial, const struct live_options *options,
     int status = -1;
     pid_t child = fork();
     if (child == 0)
-        _exit(run_on_disk(trial, options, shared) < 0);
-    if (child > 0 && waitpid(child, &status, 0) == child && status != 0)
+        _exit(run_on_disk(trial, options, shared));
+    if (child > 0 && waitpid(child, &status, 0) == child && shared->text[0])
         *error = *shared;
     munmap(shared, sizeof *shared);
     if (status == -1)
         return fail_errno(error, "cannot run the scenario");
-    return status == 0 ? 0 : -1;
+    return WIFEXITED(status) && WEXITSTATUS(status) < OUTCOMES ? WEXITSTATUS(status) : -1;
 }
 
 enum outcome live_run(const struct scenario *scenario, const struct live_options *options,
                       struct error *error)
 {
     struct trial trial;
-    enum outcome outcome = OUTCOME_FAILED;
-    if (trial_run(&trial, scenario, error) == 0) {
-        if (!trial.is_valid || trial.verdict.differs_on_disk)
-            outcome = OUTCOME_SKIPPED;
-        else if (run_in_child(&trial, options, error) == 0)
-            outcome = trial.launches[AS_WRITTEN].starts ? OUTCOME_PROBED : OUTCOME_REFUSED;
-    }
+    int outcome = trial_run(&trial, scenario, error);
+    if (outcome == 0)
+        outcome = !trial.is_valid || trial.verdict.differs_on_disk
+                      ? OUTCOME_SKIPPED
+                      : run_in_child(&trial, options, error);
     trial_free(&trial);
-    return outcome;
+    return outcome < 0 ? OUTCOME_FAILED : (enum outcome)outcome;
 }

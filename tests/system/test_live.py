@@ -4,6 +4,7 @@ import os
 from subprocess import PIPE
 
 import pytest
+from kernel import needs_landlock
 from world import CHECKOUT, Process
 
 LIVE = os.environ.get("NSBOX_LIVE", CHECKOUT / "build/live")
@@ -16,7 +17,10 @@ def probed(*words):
         return int(process.finish(timeout=300).ok().split()[0])
 
 
-@pytest.mark.parametrize("flags, first_seed", [([], 1), (["--events"], 1 + CASES)])
+@pytest.mark.parametrize("flags, first_seed", [
+    ([], 1), (["--events"], 1 + CASES),
+    pytest.param(["--events", "--namespaces=no"], 1 + 2 * CASES, marks=needs_landlock),
+])
 def test_the_kernel_agrees_with_the_model(tools, flags, first_seed):
     # Each case runs as a user and as root, and most of them start.
     assert probed(*flags, tools / "nsbox", first_seed, CASES) > CASES
