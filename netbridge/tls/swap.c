@@ -12,7 +12,8 @@
  *   - What the scrubber holds back never depends on the secret. If it held only true prefixes, the
  *     length of each piece of output would tell whether a guess at the next byte was right.
  *   - Nor does the speed of the search. memmem(3) skips ahead by where a pair of bytes occurs in
- *     its needle, which a long download would reveal. So a keyed hash is taken at each byte.
+ *     its needle, which a long download would reveal. So the search goes in even steps, and stops
+ *     only for 8 bytes from the end of a secret. Its start is often common to all of its kind.
  */
 #include <ctype.h>
 #include <stdlib.h>
@@ -28,7 +29,9 @@ enum { MIN_BASE64_SECRET = 8 };
 enum { MIN_PART = 12 };
 /* An escape that ends in a secret takes no more of it than the six digits of a code point. */
 enum { MAX_ESCAPE = 6 };
-enum { CASE_BIT = 'a' ^ 'A' };
+enum { CASE_BIT = 'a' ^ 'A', MAX_STEP = 8 };
+/* A window is read as a whole word, even if it is narrower. */
+enum { PADDING = sizeof(uint64_t) };
 
 /* These ask for another encoding, or for a part (RFC 9110, sections 12.5 and 14; RFC 7692). */
 static const char *const dropped_fields[] = {
@@ -103,10 +106,11 @@ static void add_spelling(struct scrubber *scrubber, struct span secret, struct s
         if (known->secret.length == secret.length &&
             memcmp(known->secret.bytes, secret.bytes, secret.length) == 0)
             return;
-    secret.bytes = arena_copy_part(&scrubber->arena, secret.bytes, secret.length);
+    secret.bytes = memcpy(arena_allocate(&scrubber->arena, secret.length + PADDING), secret.bytes,
+                          secret.length);
     replacement.bytes = arena_copy_part(&scrubber->arena, replacement.bytes, replacement.length);
     ARRAY_PUSH(&scrubber->spellings, (struct spelling){secret, replacement, 0});
-    scrubber->key = 0;
+    scrubber->filter.key = 0;
     scrubber->longest = MAX(scrubber->longest, secret.length);
     scrubber->changes_length |= secret.length != replacement.length;
     for (size_t i = 0; i < secret.length; i++)
@@ -207,51 +211,55 @@ void scrubber_free(struct scrubber *scrubber)
 
 /* ---- The response ---- */
 
+struct echo {
+    size_t start;
+    const struct spelling *spelling;
+};
+typedef ARRAY(struct echo) echoes;
+
 /* A line end is never held, so each server-sent event passes at once. */
-static size_t length_to_hold(const struct scrubber *scrubber)
+static size_t length_to_hold(const struct scrubber *scrubber, struct span text)
 {
-    const struct text *held = &scrubber->held;
     size_t length = 0;
-    for (; length < held->length && length + 1 < scrubber->longest; length++) {
-        char byte = held->bytes[held->length - 1 - length];
+    for (; length < text.length && length + 1 < scrubber->longest; length++) {
+        char byte = text.bytes[text.length - 1 - length];
         if (!(scrubber->has_punctuation ? wire_is_text(byte) : is_usual_in_tokens(byte)))
             break;
     }
     return length;
 }
 
-/* Of the shortest spelling's length from `at` on, returns the last 8 bytes without their case. */
-static uint64_t window_at(const struct scrubber *scrubber, const char *at)
+/* Returns the bytes before `end` without their letter case. */
+static uint64_t window_before(const struct window_filter *filter, const char *end)
 {
     uint64_t window;
-    memcpy(&window, at + scrubber->window_offset, sizeof window);
-    return window & scrubber->window_mask;
+    memcpy(&window, end - filter->width, sizeof window);
+    return window & filter->mask;
 }
 
-static size_t slot_of(const struct scrubber *scrubber, uint64_t window)
+static size_t slot_of(const struct window_filter *filter, const char *end)
 {
-    return (size_t)(window * scrubber->key >> (64 - SCRUBBER_FILTER_BITS));
+    return (size_t)(window_before(filter, end) * filter->key >> (64 - FILTER_BITS));
 }
 
+/* With the last `step` windows of each spelling in the filter, the search cannot step over one. */
 static void build_filter(struct scrubber *scrubber)
 {
+    struct window_filter *filter = &scrubber->filter;
     size_t shortest = scrubber->longest;
     uint64_t key = (uint64_t)now_ms();
     FOR_EACH (spelling, &scrubber->spellings) {
         shortest = MIN(shortest, spelling->secret.length);
         key = hash_string(key, spelling->secret.bytes);
     }
-    size_t width = MIN(shortest, sizeof scrubber->window_mask);
-    scrubber->key = key | 1;
-    scrubber->window_offset = shortest - width;
-    scrubber->window_mask = 0;
-    memset(&scrubber->window_mask, UINT8_MAX ^ CASE_BIT, width);
-    memset(scrubber->filter, 0, sizeof scrubber->filter);
+    *filter = (struct window_filter){.key = key | 1, .width = MIN(shortest, sizeof key)};
+    filter->step = MIN(MAX(shortest / 2, filter->width) - filter->width + 1, MAX_STEP);
+    memset(&filter->mask, UINT8_MAX ^ CASE_BIT, filter->width);
     FOR_EACH (spelling, &scrubber->spellings) {
-        spelling->window = 0;
-        memcpy(&spelling->window, spelling->secret.bytes + scrubber->window_offset, width);
-        spelling->window &= scrubber->window_mask;
-        scrubber->filter[slot_of(scrubber, spelling->window)] = true;
+        const char *end = spelling->secret.bytes + spelling->secret.length;
+        spelling->window = window_before(filter, end);
+        for (size_t i = 0; i < filter->step; i++)
+            filter->slots[slot_of(filter, end - i)] = true;
     }
 }
 
@@ -270,56 +278,91 @@ static bool is_same(const char *bytes, struct span secret)
     return !difference;
 }
 
-static const struct spelling *longest_at(const struct scrubber *scrubber, const char *at,
-                                         const char *end)
+/* Appends the spellings that end `end` bytes into the text. */
+static void add_echoes(echoes *found, const struct scrubber *scrubber, const char *text, size_t end)
 {
-    const struct spelling *longest = NULL;
+    uint64_t window = window_before(&scrubber->filter, text + end);
     FOR_EACH (spelling, &scrubber->spellings) {
-        struct span secret = spelling->secret;
-        if (spelling->window == window_at(scrubber, at) && secret.length <= (size_t)(end - at) &&
-            is_same(at, secret) && (!longest || secret.length > longest->secret.length))
-            longest = spelling;
+        size_t length = spelling->secret.length;
+        if (spelling->window == window && length <= end &&
+            is_same(text + end - length, spelling->secret))
+            ARRAY_PUSH(found, (struct echo){end - length, spelling});
     }
-    return longest;
 }
 
-/* Returns the first place before `limit` where a spelling may start, or else `limit`. */
-static const char *next_candidate(const struct scrubber *scrubber, const char *at,
-                                  const char *limit)
+/* Of two that start at the same byte, the longer comes first. */
+static int compare_echoes(const void *one, const void *other)
 {
-#pragma GCC unroll 8
-    for (; at < limit; at++)
-        if (scrubber->filter[slot_of(scrubber, window_at(scrubber, at))])
-            break;
+    const struct echo *left = one, *right = other;
+    if (left->start != right->start)
+        return left->start < right->start ? -1 : 1;
+    return (int)right->spelling->secret.length - (int)left->spelling->secret.length;
+}
+
+/* Returns the end of the next window that is in the filter, or else a place past the text. */
+static size_t next_hit(const struct window_filter *filter, struct span text, size_t at)
+{
+    while (at <= text.length && !filter->slots[slot_of(filter, text.bytes + at)])
+        at += filter->step;
     return at;
 }
 
+static void find_echoes(echoes *found, const struct scrubber *scrubber, struct span text)
+{
+    const struct window_filter *filter = &scrubber->filter;
+    for (size_t at = filter->width; (at = next_hit(filter, text, at)) <= text.length;)
+        for (size_t stop = at + filter->step; at < stop && at <= text.length; at++)
+            add_echoes(found, scrubber, text.bytes, at);
+    if (found->count)
+        qsort(found->items, found->count, sizeof *found->items, compare_echoes);
+}
+
+/* Appends the text as far as `limit`, or to the end of an echo that starts before that. */
+static void replace_echoes(struct scrubber *scrubber, const char *text, size_t limit,
+                           const echoes *found, struct text *out)
+{
+    size_t done = scrubber->replaced;
+    FOR_EACH (echo, found) {
+        size_t end = echo->start + echo->spelling->secret.length;
+        if (echo->start >= limit || end <= done)
+            continue;
+        if (echo->start > done)
+            text_add_bytes(out, text + done, echo->start - done);
+        struct span replacement = echo->spelling->replacement;
+        size_t overlap = echo->start < done ? MIN(done - echo->start, replacement.length) : 0;
+        text_add_bytes(out, replacement.bytes + overlap, replacement.length - overlap);
+        done = end;
+    }
+    if (done < limit)
+        text_add_bytes(out, text + done, limit - done);
+    scrubber->replaced = done > limit ? done - limit : 0;
+}
+
+/* Most pieces have no echo, so each is searched where it would then belong. */
 void scrub(struct scrubber *scrubber, struct span bytes, bool is_last, struct text *out)
 {
-    struct text *held = &scrubber->held;
-    if (!scrubber->key)
+    struct text *held = &scrubber->held, copy = {0};
+    echoes found = {0};
+    size_t start = out->length;
+    if (!scrubber->filter.key)
         build_filter(scrubber);
-    text_add_bytes(held, bytes.bytes, bytes.length);
-    size_t length = held->length, kept = is_last ? 0 : length_to_hold(scrubber);
-    text_add_bytes(held, &(uint64_t){0}, sizeof(uint64_t)); /* window_at reads this far. */
-    const char *done = held->bytes + scrubber->replaced, *end = held->bytes + length;
-    const char *limit = end - MIN(length, MAX(kept, scrubber->window_offset));
-    for (const char *at = held->bytes; (at = next_candidate(scrubber, at, limit)) < limit; at++) {
-        const struct spelling *found = longest_at(scrubber, at, end);
-        if (!found || at + found->secret.length <= done)
-            continue;
-        if (at > done)
-            text_add_bytes(out, done, (size_t)(at - done));
-        struct span replacement = found->replacement;
-        size_t overlap = at < done ? MIN((size_t)(done - at), replacement.length) : 0;
-        text_add_bytes(out, replacement.bytes + overlap, replacement.length - overlap);
-        done = at + found->secret.length;
+    text_add_bytes(out, held->bytes, held->length);
+    text_add_bytes(out, bytes.bytes, bytes.length);
+    text_add_bytes(out, (char[PADDING]){0}, PADDING);
+    struct span text = {out->bytes + start, held->length + bytes.length};
+    size_t limit = text.length - (is_last ? 0 : length_to_hold(scrubber, text));
+    find_echoes(&found, scrubber, text);
+    text_cut(held, 0);
+    text_add_bytes(held, text.bytes + limit, text.length - limit);
+    if (!found.count && !scrubber->replaced) {
+        text_cut(out, start + limit);
+        return;
     }
-    if (done < end - kept)
-        text_add_bytes(out, done, (size_t)(end - kept - done));
-    scrubber->replaced = done > end - kept ? (size_t)(done - (end - kept)) : 0;
-    memmove(held->bytes, end - kept, kept);
-    text_cut(held, kept);
+    text_add_bytes(&copy, text.bytes, limit);
+    text_cut(out, start);
+    replace_echoes(scrubber, copy.bytes, limit, &found, out);
+    text_free(&copy);
+    ARRAY_FREE(&found);
 }
 
 /* ---- The request ---- */

@@ -154,10 +154,18 @@ typedef ARRAY(struct secret) secret_array;
 /* One way in which a secret can be written, and what the command gets instead. */
 struct spelling {
     struct span secret, replacement;
-    uint64_t window; /* the 8 bytes of the secret that the filter knows it by */
+    uint64_t window; /* its last bytes, as the filter sees them */
 };
 
-enum { SCRUBBER_FILTER_BITS = 12 };
+enum { FILTER_BITS = 14 };
+
+/* A set of keyed hashes of windows, which are runs of `width` bytes in the spellings. */
+struct window_filter {
+    uint64_t key; /* It is 0 until the filter has been built. */
+    uint64_t mask;
+    size_t width, step;
+    bool slots[1 << FILTER_BITS];
+};
 
 /* Replaces secrets in a stream. A zeroed scrubber replaces nothing. */
 struct scrubber {
@@ -165,10 +173,7 @@ struct scrubber {
     size_t longest;
     bool changes_length;
     bool has_punctuation; /* Some spelling has a byte that tokens do not usually have. */
-    /* The filter is true at the hash of each window. The key is 0 until it has been built. */
-    bool filter[1 << SCRUBBER_FILTER_BITS];
-    uint64_t key, window_mask;
-    size_t window_offset;
+    struct window_filter filter;
     struct text held;
     size_t replaced; /* This many bytes at the start of `held` have been replaced already. */
     struct arena arena;

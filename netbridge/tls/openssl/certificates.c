@@ -19,7 +19,7 @@
 #include "netbridge/tls/openssl/internal.h"
 
 enum { DAY = 24 * 60 * 60, DAYS_VALID = 397, MAX_LEAVES = 256, MAX_ROOTS_SIZE = 64 << 20 };
-enum { READ_AHEAD_SIZE = 128 * 1024, MAX_SIGNATURE = 72 };
+enum { MAX_SIGNATURE = 72 };
 
 static const unsigned char http_1_1[] = "\x08http/1.1";
 
@@ -288,7 +288,6 @@ static SSL_CTX *new_context(const SSL_METHOD *method, uint64_t options)
                                      SSL_OP_NO_TICKET);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_read_ahead(context, 1);
-    SSL_CTX_set_default_read_buffer_len(context, READ_AHEAD_SIZE);
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
     return context;
 }

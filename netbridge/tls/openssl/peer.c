@@ -110,8 +110,9 @@ void peer_read(struct peer *peer)
             return;
         }
         input->length += (size_t)length;
-        /* poll(2) reports what is left in the kernel, but not what OpenSSL has read ahead. */
-        peer->is_drained = !peer->tls || !SSL_has_pending(peer->tls);
+        /* poll(2) does not report what OpenSSL has read ahead. A full record is rarely the last. */
+        peer->is_drained =
+            !peer->tls || (length < SSL3_RT_MAX_PLAIN_LENGTH && !SSL_has_pending(peer->tls));
     }
 }
 
