@@ -134,3 +134,10 @@ int netbridge_check(const struct netbridge *bridge, struct error *error);
  * INT, QUIT or TERM. Returns that signal if data was lost by it, and otherwise 0.
  */
 int netbridge_close(struct netbridge *bridge, int64_t deadline);
+
+/* ---- tls/trust.c: which files of SSL_CERT_DIR nsbox-tls verifies servers against ---- */
+
+/* No file in the system's own directory counts. The system's bundle is read in their place. */
+bool is_system_certificates(const char *directory);
+/* OpenSSL reads only names such as 5ad8a5d6.0, which `openssl rehash` makes. */
+bool is_hashed_certificate(const char *name);

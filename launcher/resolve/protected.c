@@ -442,6 +442,26 @@ static void protect_tls_program(struct resolver *resolver)
         walk_mark(walk, MARK_PERMANENT, "nsbox's own binary");
 }
 
+/* Returns whether it is not exempt. */
+static bool protect_root(struct resolver *resolver, struct path_walk walk, const char *variable)
+{
+    if (is_exempt_by_own_path(resolver, walk.end))
+        return false;
+    check_reach(resolver, walk, NULL, variable, variable);
+    deny_writing(resolver, walk, DENIAL_PROTECTED, variable);
+    return true;
+}
+
+static void protect_linked_roots(struct resolver *resolver, struct node *directory,
+                                 const char *variable)
+{
+    if (!tree_list(&resolver->tree, directory))
+        return;
+    for (const struct directory_entry *entry = directory->entries; entry; entry = entry->next)
+        if (entry->type == FILE_SYMLINK && is_hashed_certificate(entry->name))
+            protect_root(resolver, walk_path(&resolver->tree, directory, entry->name), variable);
+}
+
 /*
  * nsbox-tls verifies servers against these. Any run that could add a root, whether it inspects or
  * not, could pose as a secret's host to a later one. `separators` split the variable into paths.
@@ -452,15 +472,14 @@ static void protect_roots(struct resolver *resolver, const char *variable, const
     const char *value = callers_variable(resolver, variable);
     for (char *rest = value ? arena_copy(&tree->arena, value) : NULL, *path;
          (path = strsep(&rest, separators));) {
-        if (!*path || path_is_within(path, "/dev"))
+        if (!*path || (path_is_within(path, "/dev") && !path_is_within(path, "/dev/shm")))
             continue;
         const char *base = *path == '/' ? "" : resolver->caller->start_directory;
         struct path_walk walk =
             walk_path(tree, tree->root, arena_printf(&tree->arena, "%s/%s", base, path));
-        if (is_exempt_by_own_path(resolver, walk.end))
-            continue;
-        check_reach(resolver, walk, NULL, variable, variable);
-        deny_writing(resolver, walk, DENIAL_PROTECTED, variable);
+        if (protect_root(resolver, walk, variable) && walk_exists(walk) &&
+            !is_system_certificates(path))
+            protect_linked_roots(resolver, walk.end, variable);
     }
 }
 

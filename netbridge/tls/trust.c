@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "netbridge/netbridge.h"
 #include "netbridge/tls/tls.h"
 
 #define DIRECTORY_PREFIX "nsbox-ca-"
@@ -63,12 +64,23 @@ static void add_certificates(struct text *pem, int directory, const char *path)
     text_free(&file);
 }
 
-/* OpenSSL looks only at names such as 5ad8a5d6.0 there, which `openssl rehash` makes. */
+bool is_system_certificates(const char *directory)
+{
+    return strcmp(directory, "/etc/ssl/certs") == 0 ||
+           strcmp(directory, "/usr/lib/ssl/certs") == 0 ||
+           strcmp(directory, "/etc/pki/tls/certs") == 0;
+}
+
+bool is_hashed_certificate(const char *name)
+{
+    return strspn(name, "0123456789abcdef") == 8 && name[8] == '.';
+}
+
 static void add_hashed_directory(struct text *pem, const char *path)
 {
     DIR *directory = opendir(path);
     for (const struct dirent *entry; directory && (entry = readdir(directory));)
-        if (strspn(entry->d_name, "0123456789abcdef") == 8 && entry->d_name[8] == '.')
+        if (is_hashed_certificate(entry->d_name))
             add_certificates(pem, dirfd(directory), entry->d_name);
     if (directory)
         closedir(directory);
@@ -90,7 +102,7 @@ static void read_callers_roots(struct text *pem, const char *system, struct aren
     if (file && strcmp(file, system) != 0)
         add_certificates(pem, AT_FDCWD, file);
     for (char *rest = arena_copy(arena, list ? list : ""), *path; (path = strsep(&rest, ":"));)
-        if (!starts_with(system, path) || system[strlen(path)] != '/')
+        if (!is_system_certificates(path))
             add_hashed_directory(pem, path);
 }
 
