@@ -6,6 +6,7 @@ It runs in namespaces of its own. curl is the client, and nginx the server, acro
 
 import json
 import os
+import select
 import shlex
 import statistics
 import subprocess
@@ -17,8 +18,8 @@ from pathlib import Path
 from network import GIB, row
 
 NAME = "far.test"
-ROUNDS, REQUESTS, LAUNCHES = 5, 3000, 300
-CURL = ["curl", "--http1.1", "-fsS", "-o", "/dev/null"]
+ROUNDS, REQUESTS, LAUNCHES = 5, 1000, 60
+CURL = ["curl", "--http1.1", "--fail-early", "-fsS", "-o", "/dev/null"]
 NGINX = """
     daemon off; master_process off; user root; pid nginx.pid; events {}
     http {
@@ -81,35 +82,37 @@ def compare(work: str, sandboxes: dict[str, list[str]], command: list[str], amou
 
 
 def memory(nsbox: str) -> None:
-    seen: list[float] = []
-    command = " ".join([*CURL, "--limit-rate 500M", f'"https://{NAME}/large?[1-8]"; echo; read _'])
-    with subprocess.Popen([nsbox, *SECRET, "--", "sh", "-c", command], stdin=subprocess.PIPE,
-                          stdout=subprocess.PIPE) as run:
-        assert run.stdout
-        os.set_blocking(run.stdout.fileno(), False)
-        time.sleep(0.3)
+    """Samples nsbox-tls from the end of a first small request to the end of the download."""
+    command = "; ".join(f'{shlex.join([*CURL, f"https://{NAME}/{file}"])} || exit; echo'
+                        for file in ("small", "large?[1-8]"))
+    with subprocess.Popen([nsbox, *SECRET, "--", "sh", "-c", command + "; read _"], bufsize=0,
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
+        assert run.stdout and run.stdout.read(1)
         children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
         process = next(path for path in (Path("/proc", child) for child in children)
                        if (path / "comm").read_text() == "nsbox-tls\n")
-        while run.stdout.read() is None:
-            seen.append(int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE"))
-            time.sleep(0.1)
-    row("2 GiB inspected, with a secret",
-        f"{min(seen) / 2**20:.1f} to {max(seen) / 2**20:.1f} MiB resident")
+        seen = []
+        while not select.select([run.stdout], [], [], 0.1)[0]:
+            pages = int((process / "statm").read_text().split()[1])
+            seen.append(pages * os.sysconf("SC_PAGESIZE") / 2**20)
+        assert run.stdout.read(1)
+    half = len(seen) // 2
+    row("Memory of nsbox-tls over 2 GiB, with a secret", f"{max(seen[half:]):.1f} MiB at most",
+        f"in the first half {max(seen[:half]):.1f}")
 
 
-def launch(nsbox: str) -> None:
+def launch(nsbox: str, work: str, command: list[str]) -> None:
     policies = SECRET, ["--parent-proxy=none", f"--allowed-domains={NAME}"]
     times: list[list[float]] = [[], []]
     for _ in range(LAUNCHES):
         for flags, taken in zip(policies, times):
+            time.sleep(0.03)  # The kernel tears down the last network namespace meanwhile.
             start = time.perf_counter()
-            pid = os.posix_spawn(nsbox, [nsbox, *flags, "--", "/bin/true"], os.environ)
+            pid = os.posix_spawn(nsbox, [nsbox, *flags, "--", *command], os.environ)
             assert os.waitpid(pid, 0)[1] == 0
             taken.append(1000 * (time.perf_counter() - start))
     inspected, plain = (statistics.median(taken) for taken in times)
-    row("Launch with a rule and a secret", f"{inspected:.1f} ms", f"without them {plain:.1f}",
-        f"{inspected - plain:+.1f} ms")
+    row(work, f"{inspected:.1f} ms", f"without them {plain:.1f}", f"{inspected - plain:+.1f} ms")
 
 
 def main() -> None:
@@ -128,8 +131,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         os.chdir(directory)
         start_server()
-        launch(nsbox)
-        compare("HTTPS download, 1 GiB", sandboxes, fetching("large", 4), 1024, "MiB/s")
+        launch(nsbox, "Launch with a rule and a secret", ["/bin/true"])
+        launch(nsbox, "The same with one HTTPS request", [*CURL, f"https://{NAME}/small"])
+        compare("HTTPS download, 512 MiB", sandboxes, fetching("large", 2), 512, "MiB/s")
         compare("HTTPS requests on one connection", sandboxes, fetching("small", REQUESTS),
                 REQUESTS, "a second")
         memory(nsbox)
