@@ -13,7 +13,7 @@ enum { MAX_INPUT = 500 };
 
 /* No framing can write these by chance. The second has spellings of other lengths. */
 static struct secret secrets[] = {{"nsboxaaaabbbbccc", "Zq7_Zq7_hiddenXY"},
-                                  {"nsboxddddeeeefff", "Zq/\"hid den+Zq/\""}};
+                                  {"nsboxddddeeeeffffgggghhhh", "Zq/\"hid den+Zq/\"Zq7_Zq7_Y"}};
 
 static struct span span_of(const struct text *text, size_t from)
 {
@@ -30,7 +30,8 @@ static void add_content(struct text *content, enum framing framing, const struct
 {
     const uint8_t *bytes = (const uint8_t *)framed->bytes;
     if (framing != FRAMING_WEBSOCKET) {
-        struct transfer reader = {.body.state = framing ? BODY_CHUNKED : BODY_UNTIL_CLOSE};
+        struct transfer reader = {.body.state =
+                                      framing == FRAMING_CHUNKED ? BODY_CHUNKED : BODY_UNTIL_CLOSE};
         assert(transfer_run(&reader, span_of(framed, 0), content) == framed->length);
         assert(reader.body.state != BODY_MALFORMED);
         return;
@@ -76,15 +77,16 @@ static void check_body(struct transfer transfer, struct span body, const struct 
         assert(!is_whole || !whole.length || memcmp(content.bytes, whole.bytes, whole.length) == 0);
         text_free(&content);
     }
-    assert(!is_whole || transfer.body.state != BODY_COUNTED || transfer.scrubber->changes_length ||
-           whole.length == transfer.body.left);
+    if (is_whole && transfer.framing == FRAMING_RANGE)
+        assert(whole.length == transfer.range.wanted);
+    else if (is_whole && transfer.body.state == BODY_COUNTED && !transfer.scrubber->changes_length)
+        assert(whole.length == transfer.body.left);
     text_free(&whole);
 }
 
 static void check_response(const struct http_request *request, struct span rest,
-                           struct scrubber *scrubber, const struct secret *secret)
+                           struct transfer transfer, const struct secret *secret)
 {
-    struct transfer transfer = {.scrubber = scrubber};
     struct http_response response;
     struct text head = {0}, out = {0};
     ssize_t length = http_response_length(rest.bytes, rest.length, 0);
@@ -103,14 +105,15 @@ static void check_response(const struct http_request *request, struct span rest,
 }
 
 /* The swap must leave one request, framed as before, with no secret in its path. */
-static void check_request(const struct http_request *request, struct scrubber *scrubber,
+static void check_request(const struct http_request *request, struct transfer *transfer,
                           struct secret *secret)
 {
     struct text plain = {0}, sent = {0};
     struct http_request swapped;
     struct request_summary before, after;
     http_write_request(&plain, request, &(struct http_hop){.authority = "a.test"});
-    swap_head(&sent, span_of(&plain, 0), &(secret_array){secret, 1, 1}, scrubber);
+    swap_head(&sent, span_of(&plain, 0), &(secret_array){secret, 1, 1}, transfer->scrubber);
+    range_ask(&transfer->range, request, transfer->scrubber->longest, &sent);
     assert(http_head_length(sent.bytes, sent.length, 0) == (ssize_t)sent.length);
     assert(!http_parse_origin_request(&swapped, sent.bytes, sent.length));
     assert(swapped.head.body.state == request->head.body.state);
@@ -127,6 +130,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct secret *secret = &secrets[size % 2];
     struct text input = {0};
     struct scrubber scrubber = {0};
+    struct transfer transfer = {.scrubber = &scrubber};
     struct http_request request;
     text_add(&input, "");
     for (size_t i = 0; i < size && input.length < MAX_INPUT; i++)
@@ -137,8 +141,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     ssize_t length = http_head_length(input.bytes, input.length, 0);
     if (length > 0 && !http_parse_origin_request(&request, input.bytes, (size_t)length)) {
         scrubber_add(&scrubber, secret);
-        check_request(&request, &scrubber, secret);
-        check_response(&request, span_of(&input, (size_t)length), &scrubber, secret);
+        check_request(&request, &transfer, secret);
+        check_response(&request, span_of(&input, (size_t)length), transfer, secret);
     }
     scrubber_free(&scrubber);
     text_free(&input);

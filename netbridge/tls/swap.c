@@ -4,11 +4,13 @@
  * The command chooses the request, and so it can often choose what the server echoes. These rules
  * keep that from revealing a secret:
  *
- *   - No request can ask for an echo that is compressed or cut into ranges. That holds without a
- *     placeholder too, since the server may have stored what an earlier request sent.
+ *   - No request can ask for an echo that is compressed, or cut by a range (see range.c). That
+ *     holds without a placeholder too, since the server may have stored what an earlier one sent.
  *   - No secret is put inside an escape, such as "\u00", where a server would decode its first
  *     bytes. For "=", which cannot be refused, the scrubber knows a secret without those bytes.
  *   - Matches may overlap, or text that the command knows could hide the start of a secret.
+ *   - Where a host has several secrets, each is sent only between delimiters. The command may know
+ *     one, put all but its last byte before another, and see whether the two make an echo.
  *   - What the scrubber holds back never depends on the secret. If it held only true prefixes, the
  *     length of each piece of output would tell whether a guess at the next byte was right.
  *   - Nor does the speed of the search. memmem(3) skips ahead by where a pair of bytes occurs in
@@ -35,8 +37,8 @@ enum { PADDING = sizeof(uint64_t) };
 
 /* These ask for another encoding, or for a part (RFC 9110, sections 12.5 and 14; RFC 7692). */
 static const char *const dropped_fields[] = {
-    "accept-encoding", "accept-charset", "te",        "a-im", "sec-websocket-extensions", "range",
-    "if-range",        "request-range",  "x-ms-range"};
+    "accept-encoding", "accept-charset", "te",        "a-im", "sec-websocket-extensions",
+    "range",           "request-range",  "x-ms-range"};
 
 static struct span span_of(const char *string)
 {
@@ -329,8 +331,9 @@ static void replace_echoes(struct scrubber *scrubber, const char *text, size_t l
         if (echo->start > done)
             text_add_bytes(out, text + done, echo->start - done);
         struct span replacement = echo->spelling->replacement;
-        size_t overlap = echo->start < done ? MIN(done - echo->start, replacement.length) : 0;
-        text_add_bytes(out, replacement.bytes + overlap, replacement.length - overlap);
+        size_t length = scrubber->keeps_length ? end - echo->start : replacement.length;
+        for (size_t i = done > echo->start ? done - echo->start : 0; i < length; i++)
+            text_add_bytes(out, replacement.bytes + i % replacement.length, 1);
         done = end;
     }
     if (done < limit)
@@ -367,20 +370,45 @@ void scrub(struct scrubber *scrubber, struct span bytes, bool is_last, struct te
 
 /* ---- The request ---- */
 
-/*
- * Returns the length of the next character, which may be written as %XX. An escape starts with "%",
- * "\" or the "#" of "&#", and may go on for as long as strtol(3) could take it for a number.
- */
-static size_t follow_escape(struct span rest, bool *is_in_escape)
+/* Gives the next character, which may be written as %XX, and returns its length. */
+static size_t decode_character(struct span rest, char *byte)
 {
-    char byte = *rest.bytes;
-    bool is_encoded = byte == '%' && rest.length >= 3 && isxdigit((uint8_t)rest.bytes[1]) &&
-                      isxdigit((uint8_t)rest.bytes[2]);
-    if (is_encoded)
-        byte = (char)strtol((char[]){rest.bytes[1], rest.bytes[2], '\0'}, NULL, 16);
+    *byte = *rest.bytes;
+    if (*byte != '%' || rest.length < 3 || !isxdigit((uint8_t)rest.bytes[1]) ||
+        !isxdigit((uint8_t)rest.bytes[2]))
+        return 1;
+    *byte = (char)strtol((char[]){rest.bytes[1], rest.bytes[2], '\0'}, NULL, 16);
+    return 3;
+}
+
+/* An escape starts with "%", "\" or the "#" of "&#", and lasts while strtol(3) could read on. */
+static bool is_in_escape_after(char byte, bool was_in_escape)
+{
     bool goes_on = isalnum((uint8_t)byte) || strchr("{+- ", byte);
-    *is_in_escape = (byte && strchr("%\\#", byte)) || (*is_in_escape && goes_on);
-    return is_encoded ? 3 : 1;
+    return (byte && strchr("%\\#", byte)) || (was_in_escape && goes_on);
+}
+
+static bool is_delimiter(char byte)
+{
+    return byte == '=' || !is_usual_in_tokens(byte);
+}
+
+static bool is_delimited(char before, struct span rest, const struct secret *secret)
+{
+    size_t length = strlen(secret->placeholder);
+    char after = ' ';
+    if (length < rest.length)
+        decode_character((struct span){rest.bytes + length, rest.length - length}, &after);
+    return is_delimiter(before) && is_delimiter(after);
+}
+
+/* In base64, other bytes can give any digits, even beside a delimiter. */
+static bool is_all_ascii(struct span text)
+{
+    for (size_t i = 0; i < text.length; i++)
+        if (!isascii((uint8_t)text.bytes[i]))
+            return false;
+    return true;
 }
 
 static const struct secret *secret_at(struct span rest, const secret_array *secrets)
@@ -400,15 +428,21 @@ static const struct secret *secret_at(struct span rest, const secret_array *secr
 static bool swap(struct text *out, struct span input, const secret_array *secrets,
                  const struct encoding *encoding)
 {
-    bool has_swapped = false, is_in_escape = false;
+    bool has_swapped = false, is_in_escape = false, is_plain = is_all_ascii(input);
+    char last = ' ';
     text_add(out, "");
     while (input.length) {
         const struct secret *found = is_in_escape ? NULL : secret_at(input, secrets);
-        size_t length = found ? strlen(found->placeholder) : follow_escape(input, &is_in_escape);
-        if (found)
+        if (found && secrets->count > 1 && !(is_plain && is_delimited(last, input, found)))
+            found = NULL;
+        size_t length = decode_character(input, &last);
+        is_in_escape = is_in_escape_after(last, is_in_escape);
+        if (found) {
+            length = strlen(found->placeholder);
             add_encoded(out, found->value, encoding);
-        else
+        } else {
             text_add_bytes(out, input.bytes, length);
+        }
         input = (struct span){input.bytes + length, input.length - length};
         has_swapped |= found != NULL;
     }

@@ -172,6 +172,7 @@ struct scrubber {
     ARRAY(struct spelling) spellings;
     size_t longest;
     bool changes_length;
+    bool keeps_length;    /* Each replacement is cut or padded to the length of its echo. */
     bool has_punctuation; /* Some spelling has a byte that tokens do not usually have. */
     struct window_filter filter;
     struct text held;
@@ -194,19 +195,37 @@ void scrubber_add(struct scrubber *scrubber, const struct secret *secret);
 void scrub(struct scrubber *scrubber, struct span bytes, bool is_last, struct text *out);
 void scrubber_free(struct scrubber *scrubber);
 
+/* ---- range.c: a range is fetched with margins, so that it cuts no echo in two ---- */
+
+struct range {
+    uint64_t first, last;           /* as the client gave them */
+    size_t margin;                  /* It is 0 unless the server was asked for a range. */
+    uint64_t left, skipped, wanted; /* the rest of the server's body, and two parts at its start */
+};
+
+/* If the request is a GET for one range of bytes, adds a wider one to a head from swap_head. */
+void range_ask(struct range *range, const struct http_request *request, size_t margin,
+               struct text *head);
+/* Appends the client's head for a 206. Returns false if the server's range does not serve. */
+bool range_answer(struct range *range, const struct http_response *response, struct text *head);
+/* Appends the client's part of a piece. Returns false if the body has another length than said. */
+bool range_trim(struct range *range, struct span piece, bool is_last, struct text *out);
+
 /* ---- transfer.c: a body or a stream, unframed, scrubbed and framed again ---- */
 
 enum framing {
     FRAMING_NONE,
     FRAMING_CHUNKED,
+    FRAMING_RANGE,
     FRAMING_WEBSOCKET, /* from a server; the input has these frames too */
 };
 
-/* Fill in the first three members, and leave the rest zero. */
+/* Fill in the first four members, and leave the rest zero. */
 struct transfer {
     struct body body; /* of the input; BODY_COMPLETE or BODY_MALFORMED at its end */
     enum framing framing;
     struct scrubber *scrubber; /* or NULL */
+    struct range range;
     struct text scrubbed;
     uint64_t frame_left;
     uint8_t frame_start; /* The first byte of the WebSocket frame that is being read. */

@@ -23,6 +23,7 @@ enum {
 
 /* A WebSocket frame keeps its bounds unless it is longer than this. */
 enum { FRAGMENT_SIZE = 64 * 1024 };
+enum { HTTP_PARTIAL_CONTENT = 206 };
 
 /* ---- HTTP bodies ---- */
 
@@ -42,6 +43,12 @@ static void end_piece(struct transfer *transfer, struct text *out)
     struct text *scrubbed = &transfer->scrubbed;
     if (is_last)
         add_content(transfer, (struct span){0}, true, out);
+    if (transfer->framing == FRAMING_RANGE && scrubbed->bytes) {
+        struct span piece = {scrubbed->bytes, scrubbed->length};
+        if (!range_trim(&transfer->range, piece, is_last, out))
+            transfer->body.state = BODY_MALFORMED;
+        text_cut(scrubbed, 0);
+    }
     if (transfer->framing != FRAMING_CHUNKED)
         return;
     if (scrubbed->length) {
@@ -215,18 +222,19 @@ static bool starts_with_word(struct span value, const char *word)
 }
 
 /* Whether a field of the response says that a secret in its body might not be recognized. */
-static bool hides_secrets(const struct http_field *field)
+static bool hides_secrets(const struct http_field *field, bool has_margins)
 {
     struct span value = field->value;
     if (span_is_word(field->name, "content-encoding"))
         return value.length && !span_is_word(value, "identity");
     if (span_is_word(field->name, "content-range"))
-        return starts_with_word(value, "bytes");
+        return !has_margins && starts_with_word(value, "bytes") &&
+               !starts_with_word(value, "bytes */");
     return span_is_word(field->name, "content-type") &&
            (!is_like_ascii(value) || starts_with_word(value, "multipart/byteranges"));
 }
 
-static bool is_encoded(const struct http_response *response, bool is_scrubbed)
+static bool is_encoded(const struct transfer *transfer, const struct http_response *response)
 {
     struct http_field field;
     unsigned codings = 0;
@@ -234,7 +242,7 @@ static bool is_encoded(const struct http_response *response, bool is_scrubbed)
         if (span_is_word(field.name, "transfer-encoding") &&
             (codings++ || !span_is_word(field.value, "chunked")))
             return true;
-        if (is_scrubbed && hides_secrets(&field))
+        if (transfer->scrubber && hides_secrets(&field, transfer->framing == FRAMING_RANGE))
             return true;
     }
     return false;
@@ -252,33 +260,51 @@ static void write_head(struct text *text, struct span head, const struct http_re
     text_printf(text, "%s\r\n", new_framing);
 }
 
-const char *transfer_response(struct transfer *transfer, const struct http_request *request,
-                              struct http_response *response, struct span head, struct text *out)
+/* Appends the head for the client. Returns false if the response must not pass. */
+static bool adapt_head(struct transfer *transfer, const struct http_request *request,
+                       struct http_response *response, struct span head, struct text *text)
 {
-    struct scrubber *scrubber = transfer->scrubber;
     const char *new_framing = "";
-    transfer->body = http_method_is(request, "HEAD") ? (struct body){0} : response->head.body;
-    transfer->framing = transfer->body.state == BODY_CHUNKED ? FRAMING_CHUNKED : FRAMING_NONE;
-    if (transfer->body.state != BODY_COMPLETE && is_encoded(response, scrubber))
-        return "the response is compressed, cut or encoded in a way that nsbox cannot inspect";
-    if (response->status == HTTP_SWITCHING) {
-        if (!request->head.upgrades)
-            return "the server switched to a protocol that nsbox cannot inspect";
-        transfer->body.state = BODY_UNTIL_CLOSE;
-        transfer->framing = scrubber ? FRAMING_WEBSOCKET : FRAMING_NONE;
-    } else if (transfer->body.state == BODY_COUNTED && scrubber && scrubber->changes_length) {
+    if (transfer->body.state != BODY_COMPLETE && is_encoded(transfer, response))
+        return false;
+    if (transfer->framing == FRAMING_RANGE)
+        return transfer->body.state != BODY_COMPLETE &&
+               range_answer(&transfer->range, response, text);
+    if (transfer->body.state == BODY_COUNTED && transfer->scrubber &&
+        transfer->scrubber->changes_length) {
         bool has_chunks = !request->head.is_version_0 && !response->head.is_version_0;
         new_framing = has_chunks ? "Transfer-Encoding: chunked\r\n" : "Connection: close\r\n";
         transfer->framing = has_chunks ? FRAMING_CHUNKED : FRAMING_NONE;
         response->head.closes |= !has_chunks;
     }
-    response->head.closes |= transfer->body.state == BODY_UNTIL_CLOSE;
+    write_head(text, head, response, new_framing);
+    return true;
+}
+
+const char *transfer_response(struct transfer *transfer, const struct http_request *request,
+                              struct http_response *response, struct span head, struct text *out)
+{
+    struct scrubber *scrubber = transfer->scrubber;
     struct text text = {0};
-    write_head(&text, head, response, new_framing);
-    if (scrubber)
+    transfer->body = http_method_is(request, "HEAD") ? (struct body){0} : response->head.body;
+    transfer->framing = transfer->body.state == BODY_CHUNKED ? FRAMING_CHUNKED : FRAMING_NONE;
+    if (response->status == HTTP_PARTIAL_CONTENT && transfer->range.margin)
+        transfer->framing = FRAMING_RANGE;
+    if (response->status == HTTP_SWITCHING && !request->head.upgrades)
+        return "the server switched to a protocol that nsbox cannot inspect";
+    if (!adapt_head(transfer, request, response, head, &text))
+        return "the response is compressed, cut or encoded in a way that nsbox cannot inspect";
+    if (response->status == HTTP_SWITCHING) {
+        transfer->body.state = BODY_UNTIL_CLOSE;
+        transfer->framing = scrubber ? FRAMING_WEBSOCKET : FRAMING_NONE;
+    }
+    response->head.closes |= transfer->body.state == BODY_UNTIL_CLOSE;
+    if (scrubber) {
         scrub(scrubber, (struct span){text.bytes, text.length}, true, out);
-    else
+        scrubber->keeps_length = transfer->framing == FRAMING_RANGE;
+    } else {
         text_add_bytes(out, text.bytes, text.length);
+    }
     text_free(&text);
     return NULL;
 }

@@ -212,13 +212,25 @@ def test_no_run_can_add_a_root(world, flags):
     assert result.out == "certs/new\nother\n"
 
 
+def test_no_run_can_change_a_root_behind_a_symlink(world):
+    world.env["SSL_CERT_DIR"] = "certs"
+    world.write("root.pem", "")
+    world.symlink("hop", "root.pem")
+    for number, target in enumerate(["../hop", "../absent.pem", "/dev/null"]):
+        world.symlink(f"certs/5ad8a5d6.{number}", target)
+    script = """rm hop && echo hop
+        for name in root.pem absent.pem /dev/null other; do (echo x > $name) && echo $name; done"""
+    assert world.sh(script, "--allow-write=.").out == "/dev/null\nother\n"
+    assert "root.pem" in world.sh(script, "--allow-write=.", "--unprotect=./root.pem").out
+
+
 @pytest.mark.parametrize("value", [TOKEN, 'a/b+c="odd" value', "hunter2"])
 def test_every_echo_gives_the_placeholder_back(tls, value):
     hows = "plain", "chunks", "until-close", "redirect", "decoded", "json"
     out = tls.sh(f"""
         echo $TOKEN
         for how in {" ".join(hows)}; do
-            curl -siS --compressed -r 3-9 -H "Authorization: $TOKEN" "{MOCK}/echo?$how&t=$TOKEN"
+            curl -siS --compressed -r 3-9,12-15 -H "Authorization: $TOKEN" "{MOCK}/echo?$how&t=$TOKEN"
             echo; echo ====
         done
         curl -sS -0 -u "me:$TOKEN" {MOCK}/echo""", *SECRET, env={"TOKEN": value}).ok()
@@ -252,17 +264,45 @@ def test_echoes_that_are_encoded_or_cut(tls):
     (TOKEN, '-H "Authorization: $TOKEN" $echo?title', "nsbox"),
     ("ab/0123456+789/cd", '-H "Authorization: $TOKEN" $echo?quoted', "nsbox"),
     ("ab/0123456+789/cd", '"$echo?twice&$TOKEN"', "nsbox"),
-    (TOKEN, '-H "Authorization: robo$TOKEN" $echo', "Authorization: nsbox"),
-    (TOKEN, '-r 0-8 $echo?stored', "nsbox"),
+    (TOKEN, '-H "Authorization: robo$TOKEN" $echo', "Authorization: robonsbox"),
     (TOKEN, '-H "Authorization: $TOKEN" $echo?part', "cannot inspect"),
     (TOKEN, '-H "Authorization: $TOKEN" $echo?parts', "cannot inspect"),
     (TOKEN, '-H "X: $TOKEN" -H "Accept-Parameters: xcharset=utf-8; charset=utf-16" $echo?utf-16',
      "cannot inspect"),
-], ids=["title", "quoted", "twice", "overlap", "stored", "part", "parts", "charset"])
+], ids=["title", "quoted", "twice", "overlap", "part", "parts", "charset"])
 def test_echoes_that_the_command_shapes(tls, value, words, outcome):
     out = tls.sh(f"echo={MOCK}/echo; curl -sS {words} | tr -d '\\0'", *SECRET,
                  "--secret-env=LOGIN good.test", env={"TOKEN": value, "LOGIN": "robot"}).ok()
     assert outcome in out and "01234" not in out
+
+
+def test_ranges_work_and_never_cut_a_stored_secret(tls):
+    client(tls, """
+        import http.client
+        whole = b"." * 100 + TOKEN.encode() + b"," * 100
+        web = http.client.HTTPConnection("good.test")
+        web.sock = connect()
+        def fetch(span, how=""):
+            web.request("GET", f"/stored?{how}", headers={"Range": f"bytes={span}"})
+            answer = web.getresponse()
+            assert not answer.getheader("Content-MD5")
+            return answer.status, answer.getheader("Content-Range"), answer.read()
+        size = len(whole)
+        for at in 0, 50, *range(98, 133), size - 1:
+            assert fetch(f"{at}-{at}") == (206, f"bytes {at}-{at}/{size}", whole[at:at + 1])
+            tail = 206, f"bytes {at}-{size - 1}/{size}", whole[at:]
+            assert fetch(f"{at}-") == fetch(f"-{size - at}") == fetch(f"{at}-999") == tail
+        assert fetch(f"{size}-")[:2] == fetch("999-")[:2] == (416, f"bytes */{size}")
+        assert fetch("1-2,101-102") == fetch("9-1") == (200, None, whole)
+        assert set(fetch("0-125", "short")[2]) == {ord(".")}
+        assert fetch("106-110", "late")[0] == 502
+    """, *SECRET).ok()
+    out = tls.sh(f"""
+        curl -s -r 90-125 {MOCK}/stored?cut || echo failed
+        curl -s -r 0-109 -o file {MOCK}/stored; curl -s -C - -o file {MOCK}/stored
+        tr -d ., < file; echo " $TOKEN"
+    """, "--allow-write=.", *SECRET).ok().split()
+    assert out[0].lstrip(".") == "failed" and out[1] == out[2]
 
 
 def test_a_placeholder_sent_elsewhere_is_reported(tls):
@@ -365,6 +405,13 @@ def test_bad_input_ends_only_its_own_connection(tls):
     """, "--allowed-requests=good.test/**")
     assert result.ok() == "400 400 400 400 431 403 502 200\n"
     assert arrived(tls) == ["GET /socket", "GET /good"]
+
+
+@pytest.mark.only_as("root")
+def test_a_named_user_gets_the_placeholder_and_the_ca(tls):
+    script = STATUS + f'status -H "X: $TOKEN" {MOCK}/'
+    assert tls.sh(script, *SECRET, "--user=tester").ok() == "200 "
+    assert f"X: {TOKEN}" in tls.lab.log("tls")
 
 
 def test_the_address_guard_and_a_parent_proxy_apply(tls):

@@ -4,6 +4,7 @@
     /echo?HOW     the request's head comes back, in the way that HOW names
     /events       one server-sent event, and a second once a line has been uploaded
     /socket       a WebSocket that sends the Authorization field in two fragments, then echoes
+    /stored?HOW   a file with that password in it, which is also served in ranges
     /zeros/N      N bytes
     anything else the length and the SHA-256 of the body
 """
@@ -68,6 +69,21 @@ class Https(socketserver.StreamRequestHandler):
     def serve_zeros(self):
         self.answer(bytes(int(self.path.split("/")[2])))
 
+    def serve_stored(self):
+        whole = b"." * 100 + TOKEN.encode() + b"," * 100
+        start, dash, stop = self.fields.get("range", "").removeprefix("bytes=").partition("-")
+        if not dash:
+            return self.answer(whole)
+        first = int(start) if start else max(len(whole) - int(stop), 0)
+        part = whole[first:int(stop) + 1 if start and stop else None]
+        if not part:
+            return self.answer(b"no", b"Content-Range: bytes */%d\r\n" % len(whole), b"416 No")
+        first, part = {"late": (105, whole[105:]), "short": (first, whole[first:120])}.get(
+            self.query, (first, part))
+        fields = b"Content-Range: bytes %d-%d/%d\r\nContent-MD5: %s\r\n" % (
+            first, first + len(part) - 1, len(whole), hashlib.md5(part).hexdigest().encode())
+        self.answer(part[:120 - first] if self.query == "cut" else part, fields, b"206 Part")
+
     def serve_echo(self):
         how, head = self.query.partition("&")[0], self.head
         credentials = self.fields.get("authorization", "").encode()
@@ -91,8 +107,6 @@ class Https(socketserver.StreamRequestHandler):
             self.answer(credentials[:9], b"Content-Range: bytes 0-8/*\r\n", b"206 Part")
         elif how == "parts":
             self.answer(credentials[:9], b"Content-Type: multipart/byteranges\r\n", b"206 Parts")
-        elif how == "stored":
-            self.answer(TOKEN.encode()[:9 if "range" in self.fields else None])
         elif how == "redirect":
             self.wfile.write(b"HTTP/1.1 103 %s\r\n\r\n" % credentials)
             self.answer(b"", b"Location: /next?%s\r\n" % self.query.encode(), b"302 " + credentials)

@@ -112,30 +112,73 @@ static void what_is_held_back_does_not_confirm_a_guess(void **state)
     assert_int_equal(passed_at_once("data: token_01\n\n"), 16);
 }
 
-/* The command knows the secret "robot123", and so every digit of this login. */
-static bool echo_shows_login(const char *token)
+/* Sends the token beside the text, and gives what the command sees of an echo of that field. */
+static void see_echo(struct text *seen, const char *token, struct span text, int way)
 {
-    static const char head[] = "GET / HTTP/1.1\r\nAuthorization: Basic YWJjZGVmZ2hhYmMx\r\n\r\n";
     struct secret secrets[] = {{"abcdefgh", "robot123"}, {"nsboxaaaabbbbccc", token}};
     struct scrubber scrubber = {0};
-    struct text sent = {0}, echo = {0}, out = {0};
+    struct text value = {0}, head = {0}, sent = {0};
+    bool is_first = way & 1, is_basic = way & 2;
+    text_add(&value, is_first ? secrets[1].placeholder : "");
+    text_add_bytes(&value, text.bytes, text.length);
+    text_add(&value, is_first ? "" : secrets[1].placeholder);
+    text_printf(&head, "GET / HTTP/1.1\r\nAuthorization: %s", is_basic ? "Basic " : value.bytes);
+    text_add_base64(&head, (struct span){value.bytes, is_basic ? value.length : 0});
+    text_add(&head, "\r\n\r\n");
+    scrubber_add(&scrubber, &secrets[0]);
     scrubber_add(&scrubber, &secrets[1]);
-    swap_head(&sent, (struct span){head, strlen(head)}, &(secret_array){secrets, 2, 2}, &scrubber);
-    assert_non_null(strstr(sent.bytes, "cm9ib3QxMjNhYmMx"));
-    text_printf(&echo, "cm9ib3QxMjNh%s", token);
-    scrub(&scrubber, (struct span){echo.bytes, echo.length}, true, &out);
-    bool is_shown = strstr(out.bytes, "YmMx");
+    swap_head(&sent, (struct span){head.bytes, head.length}, &(secret_array){secrets, 2, 2},
+              &scrubber);
+    scrub(&scrubber, (struct span){sent.bytes, sent.length}, true, seen);
+    assert_true(strcmp(text.bytes, ":") != 0 || strcmp(sent.bytes, seen->bytes) != 0);
+    text_free(&value);
+    text_free(&head);
     text_free(&sent);
-    text_free(&echo);
-    text_free(&out);
     scrubber_free(&scrubber);
-    return is_shown;
 }
 
-static void a_login_cannot_carry_a_guess_at_another_secret(void **state)
+/* The command knows the secret "robot123". The texts are parts of it, as it is and in base64. */
+static void a_known_secret_cannot_test_a_guess_at_another(void **state)
 {
+    static const char *const texts[] = {
+        ":",         "robot12",   "obot123",   "robot123:", "cm9ib3QxMj",
+        "cm9ib3QxM", "m9ib3QxMj", "JvYm90MTI", "b2JvdDEyM", "\xae\x86\xe8\xb7\x5d"};
     (void)state;
-    assert_int_equal(echo_shows_login("YmMx_0123456789a"), echo_shows_login("else_0123456789a"));
+    for (size_t i = 0; i < COUNT_OF(texts) * 4; i++) {
+        struct span text = {texts[i / 4], strlen(texts[i / 4])};
+        struct text first = {0};
+        see_echo(&first, "_oken_012345678_", text, (int)(i % 4));
+        for (const char *edge = "3rMcjy9w"; *edge; edge++) {
+            struct text token = {0}, seen = {0};
+            text_printf(&token, "%coken_012345678%c", *edge, *edge);
+            see_echo(&seen, token.bytes, text, (int)(i % 4));
+            assert_string_equal(seen.bytes, first.bytes);
+            text_free(&token);
+            text_free(&seen);
+        }
+        text_free(&first);
+    }
+}
+
+/* The search goes in steps that grow with the secret's length. */
+static void an_echo_is_found_at_every_offset(void **state)
+{
+    static const char value[] = "Zq7_hidden_0123456789_ABCDEFGHIJKLMNOPQRSTUVWXYZ",
+                      placeholder[] = "nsboxaaaabbbbccccddddeeeeffffgggghhhhiiiijjjjkkk";
+    (void)state;
+    for (size_t start = 0; start + 1 < sizeof value; start++) {
+        struct scrubber scrubber = {0};
+        scrubber_add(&scrubber, &(struct secret){placeholder + start, value + start});
+        for (int offset = 0; offset < 20; offset++) {
+            struct text echo = {0}, out = {0};
+            text_printf(&echo, "%*s%s", offset, "", value + start);
+            scrub(&scrubber, (struct span){echo.bytes, echo.length}, true, &out);
+            assert_string_equal(out.bytes + offset, placeholder + start);
+            text_free(&echo);
+            text_free(&out);
+        }
+        scrubber_free(&scrubber);
+    }
 }
 
 static void add_base64_around(struct text *digits, int offset, char neighbour, const char *middle)
@@ -203,7 +246,8 @@ int main(void)
         cmocka_unit_test(ambiguous_paths_match_nothing),
         cmocka_unit_test(a_mistyped_rule_names_its_mistake),
         cmocka_unit_test(what_is_held_back_does_not_confirm_a_guess),
-        cmocka_unit_test(a_login_cannot_carry_a_guess_at_another_secret),
+        cmocka_unit_test(a_known_secret_cannot_test_a_guess_at_another),
+        cmocka_unit_test(an_echo_is_found_at_every_offset),
         cmocka_unit_test(base64_shows_no_bit_of_a_secret),
         cmocka_unit_test(no_secret_is_put_inside_an_escape),
     };

@@ -282,14 +282,15 @@ static void send_request(struct session *session, struct exchange *exchange)
         if (!is_swapped_here(session, &each->secret) &&
             head_has_placeholder(written, each->secret.placeholder))
             send_to_bridge(session, TLS_MISPLACED, 0, each->secret.placeholder);
-    FOR_EACH (secret, &session->secrets) {
-        scrubber_add(&exchange->scrubber, secret);
-        exchange->down.scrubber = &exchange->scrubber;
-    }
-    if (session->secrets.count)
+    struct scrubber *scrubber = &exchange->scrubber;
+    FOR_EACH (secret, &session->secrets)
+        scrubber_add(scrubber, secret);
+    if (session->secrets.count) {
         swap_head(&session->scratch, written,
-                  session->server.tls ? &session->secrets : &(secret_array){0},
-                  &exchange->scrubber);
+                  session->server.tls ? &session->secrets : &(secret_array){0}, scrubber);
+        range_ask(&exchange->down.range, &exchange->request, scrubber->longest, &session->scratch);
+        exchange->down.scrubber = scrubber;
+    }
     peer_write(&session->server, session->secrets.count ? &session->scratch : &head);
     text_free(&authority);
     text_free(&head);
