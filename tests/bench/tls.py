@@ -18,7 +18,7 @@ from pathlib import Path
 from network import GIB, row
 
 NAME = "far.test"
-ROUNDS, REQUESTS, LAUNCHES = 5, 1000, 60
+ROUNDS, REQUESTS, LAUNCHES = 5, 500, 60
 CURL = ["curl", "--http1.1", "--fail-early", "-fsS", "-o", "/dev/null"]
 NGINX = """
     daemon off; master_process off; user root; pid nginx.pid; events {}
@@ -132,7 +132,9 @@ def main() -> None:
         os.chdir(directory)
         start_server()
         launch(nsbox, "Launch with a rule and a secret", ["/bin/true"])
-        launch(nsbox, "The same with one HTTPS request", [*CURL, f"https://{NAME}/small"])
+        # The short file keeps curl's parsing of the system's roots out of the comparison.
+        fetch = f"exec {shlex.join(CURL)} --cacert $NODE_EXTRA_CA_CERTS https://{NAME}/small"
+        launch(nsbox, "The same with one HTTPS request", ["sh", "-c", fetch])
         compare("HTTPS download, 512 MiB", sandboxes, fetching("large", 2), 512, "MiB/s")
         compare("HTTPS requests on one connection", sandboxes, fetching("small", REQUESTS),
                 REQUESTS, "a second")
