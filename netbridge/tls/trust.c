@@ -4,9 +4,7 @@
  * wait until then, so nobody reads them too early.
  */
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/sendfile.h>
@@ -39,20 +37,13 @@ static const char *const scratch_directories[] = {"/dev/shm", "/tmp"};
 
 /* ---- The roots of the host and of the caller ---- */
 
-/* O_NONBLOCK keeps a FIFO from hanging the launch. An outer nsbox's lease is worth the wait. */
-static int open_certificates(int directory, const char *path)
-{
-    const int flags = O_RDONLY | O_NOCTTY | O_CLOEXEC;
-    int fd = openat(directory, path, flags | O_NONBLOCK);
-    return fd < 0 && errno == EWOULDBLOCK ? openat(directory, path, flags) : fd;
-}
-
 /* Only certificates are copied: the file may be hidden from the command, and may hold a key. */
 static void add_certificates(struct text *pem, int directory, const char *path)
 {
     static const char begin[] = "-----BEGIN CERTIFICATE-----", end[] = "-----END CERTIFICATE-----";
     struct text file = {0};
-    SCOPED_FD fd = path ? open_certificates(directory, path) : -1;
+    SCOPED_FD fd =
+        path ? openat(directory, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC) : -1;
     const char *at = fd >= 0 && read_all(fd, &file, MAX_PEM_SIZE) == 0 ? file.bytes : NULL;
     for (const char *stop; at && (at = strstr(at, begin)); at = stop) {
         stop = strchr(at + strlen(begin), '-');

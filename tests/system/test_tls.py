@@ -219,7 +219,8 @@ def test_no_run_can_change_a_root_behind_a_symlink(world):
     for number, target in enumerate(["../hop", "../absent.pem", "/dev/null"]):
         world.symlink(f"certs/5ad8a5d6.{number}", target)
     script = """rm hop && echo hop
-        for name in root.pem absent.pem /dev/null other; do (echo x > $name) && echo $name; done"""
+        for name in root.pem absent.pem /dev/null other; do (echo x > $name) && echo $name; done
+    """
     assert world.sh(script, "--allow-write=.").out == "/dev/null\nother\n"
     assert "root.pem" in world.sh(script, "--allow-write=.", "--unprotect=./root.pem").out
 
@@ -230,7 +231,7 @@ def test_every_echo_gives_the_placeholder_back(tls, value):
     out = tls.sh(f"""
         echo $TOKEN
         for how in {" ".join(hows)}; do
-            curl -siS --compressed -r 3-9,12-15 -H "Authorization: $TOKEN" "{MOCK}/echo?$how&t=$TOKEN"
+            curl -siS --compressed -r3-9,0- -H "Authorization: $TOKEN" "{MOCK}/echo?$how&t=$TOKEN"
             echo; echo ====
         done
         curl -sS -0 -u "me:$TOKEN" {MOCK}/echo""", *SECRET, env={"TOKEN": value}).ok()
