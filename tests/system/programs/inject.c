@@ -27,7 +27,7 @@ struct injector {
     FILE *log;
     const char *victim;
     int error, execs;
-    pid_t nsbox, pids[MAX_PROCESSES];
+    pid_t nsbox, init, pids[MAX_PROCESSES];
     int counts[MAX_PROCESSES][MAX_CALLS];
 };
 
@@ -42,8 +42,8 @@ static int process_number(struct injector *injector, pid_t pid)
     errx(BROKEN, "too many processes");
 }
 
-/* The broker is the one child that the supervisor starts after the command, if none connects. */
-static bool is_broker(const struct injector *injector, pid_t pid)
+/* Returns 0 for any thread but a process's first. */
+static pid_t parent_of(pid_t pid)
 {
     char line[100];
     long process = 0, parent = 0;
@@ -56,17 +56,26 @@ static bool is_broker(const struct injector *injector, pid_t pid)
             parent = strtol(line + 5, NULL, 10);
     if (status)
         fclose(status);
+    return process == pid ? (pid_t)parent : 0;
+}
+
+/* The broker is the one child that the supervisor starts after the command, if none connects. */
+static bool is_broker(const struct injector *injector, pid_t pid)
+{
     for (int i = 0; i < MAX_PROCESSES - 1; i++)
         if (injector->pids[i] == pid)
             return false;
-    return process == pid && parent == injector->nsbox;
+    return parent_of(pid) == injector->nsbox;
 }
 
 static bool should_fail(struct injector *injector, pid_t pid, int number)
 {
     char label[100], process[16];
     int index = MAX_PROCESSES - 1;
-    if (!injector->execs || number == SCMP_SYS(execve))
+    /* When init wakes from vfork(2) the command runs, even if that has not been reported yet. */
+    if (number == SCMP_SYS(execve) && injector->execs == 1)
+        injector->init = parent_of(pid);
+    if (!injector->execs || number == SCMP_SYS(execve) || pid == injector->init)
         return false;
     if (injector->execs == 1 || pid == injector->nsbox)
         index = process_number(injector, pid);
