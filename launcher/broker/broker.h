@@ -13,7 +13,7 @@
  *   task.c      the calling thread: its memory and its state
  *   lookup.c    path resolution, with spelling.c for file systems that ignore case
  *   rules.c     the verdict, with git/ for what git would run
- *   perform.c   making the call
+ *   perform.c   making the call, with removals.c for a deletion that has to be undone
  *   refusals.c  reports, with unix.c for Unix sockets
  *
  * With no namespaces it also does the work of the mounts and of the PID, IPC and network

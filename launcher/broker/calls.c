@@ -381,10 +381,13 @@ static struct outcome judge_brokered_call(struct call *call)
         call->is_exclusive = true;
         return (struct outcome){.kind = OUTCOME_RETRY};
     }
+    if (verdicts[1].error)
+        removal_undo(call);
     if (verdicts[0].error || verdicts[1].error)
         return refuse(call, verdicts, true);
     if (!task_is_waiting(&call->task))
         return outcome_error(ESRCH);
+    removal_remember(call);
     struct outcome outcome = git_perform(call);
     if (!outcome.error && outcome.kind != OUTCOME_RETRY)
         rules_note_success(call->task.server, call);

@@ -18,6 +18,13 @@ struct unmasked_tree {
     int fd;
 };
 
+/* See removals.c. */
+struct deleted_file {
+    const char *path;
+    struct text content;
+    mode_t mode;
+};
+
 struct ipc_object {
     const struct family *family;
     int key, id;
@@ -51,7 +58,9 @@ struct server {
     int has_blocked_calls;  /* This eventfd wakes the main thread. */
     void *made_files;       /* See rules.c. */
     atomic_bool *is_lapsed; /* There is one for each access rule. */
-    void *entries;          /* These two belong to private.c. */
+    ARRAY(struct deleted_file) removals;
+    size_t removed_bytes;
+    void *entries; /* These two belong to private.c. */
     int_array terminals;
     ARRAY(struct ipc_object) ipc_objects;
 
@@ -259,11 +268,19 @@ bool is_any_entry(const struct dirent *entry);
 /* Takes note of a call that has succeeded. */
 void rules_note_success(struct server *server, const struct call *call);
 
+/* ---- removals.c: nested protected files that a tool deletes in order to replace them ---- */
+
+/* Call the first before a call that the rules allow, and the second for one that they refuse. */
+void removal_remember(const struct call *call);
+void removal_undo(const struct call *call);
+
 /* ---- perform.c: making the call ---- */
 
 struct outcome perform(struct call *call);
 /* Creates a name with the task's umask in force. */
 struct outcome create_file(struct call *call, int flags);
+/* Opens the same directory as the lookup's parent, on a mount that has no masks. */
+int open_unmasked_parent(const struct server *server, const struct lookup *lookup);
 /* Finishes an OUTCOME_REOPEN. */
 struct outcome perform_reopen(struct call *call, int fd);
 /* While a call is marked so, a signal for its task interrupts this thread's system calls. */

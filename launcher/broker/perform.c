@@ -326,8 +326,7 @@ static struct outcome perform_bind(struct call *call)
     return outcome;
 }
 
-/* Opens the same directory as the lookup's parent, on a mount that has no masks. */
-static int open_unmasked_parent(const struct server *server, const struct lookup *lookup)
+int open_unmasked_parent(const struct server *server, const struct lookup *lookup)
 {
     struct statx masked, unmasked;
     FOR_EACH (tree, &server->unmasked_trees) {

@@ -169,9 +169,17 @@ def test_protected_names_can_be_unpacked_and_later_moved_and_removed_whole(world
     assert os.listdir(world.project) == []
 
 
-def test_a_nested_name_cannot_be_removed_and_made_anew(world):
-    world.files("sub/.mcp.json")
-    expect_inside(world, "--allow-write .", "unlink sub/.mcp.json ok \n create sub/.mcp.json EROFS")
+@pytest.mark.parametrize("name", ["sub/.envrc", "sub/.vscode/tasks.json"])
+def test_a_nested_name_that_is_removed_to_be_made_anew_comes_back(world, name):
+    world.files(f"{name} sub/free")
+    world.host(f"tar cf ../outside/old.tar {name} sub/free; rm sub/free").ok()
+    path = world.write(name, "edited", 0o751)
+    for _ in range(2):
+        world.sh("tar xf ../outside/old.tar", "--allow-write=.").fails(name, "Read-only")
+        assert (world.read(name), path.stat().st_mode & 0o777) == ("edited", 0o751)
+    expect_inside(world, "--allow-write .", f"""
+        unlink {name} ok \n create {name} EROFS \n write {name} EROFS \n unlink {name} ok""")
+    assert world.read("sub/free") and not path.exists()
 
 
 def test_a_clone_can_take_the_place_of_one_that_is_removed(world):
