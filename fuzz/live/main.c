@@ -54,9 +54,13 @@ static void fit_to_disk(struct scenario *scenario)
     }
 }
 
-static int check(const struct scenario *scenario, const void *options, struct error *error)
+/* A smaller scenario must fail on the same back end. */
+static int check(const struct scenario *scenario, const void *context, struct error *error)
 {
-    return live_run(scenario, options, error) == OUTCOME_FAILED ? -1 : 0;
+    const struct campaign *campaign = context;
+    if (campaign->without_namespaces && has_namespaces(scenario))
+        return 0;
+    return live_run(scenario, &campaign->options, error) == OUTCOME_FAILED ? -1 : 0;
 }
 
 static int run_as_both(struct campaign *campaign, struct scenario *scenario, struct error *error)
@@ -72,7 +76,7 @@ static int run_as_both(struct campaign *campaign, struct scenario *scenario, str
         enum outcome outcome = live_run(scenario, &campaign->options, error);
         campaign->outcomes[outcome]++;
         if (outcome == OUTCOME_FAILED) {
-            report_failure(scenario, check, &campaign->options);
+            report_failure(scenario, check, campaign);
             return -1;
         }
     }

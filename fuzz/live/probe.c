@@ -245,6 +245,8 @@ static const char *spare_name(struct probe *probe, const struct mock_node *direc
 static bool can_be_moved(const struct probe *probe, const struct mock_node *node)
 {
     const struct model_place *place = place_of(probe, node);
+    if (!probe->has_mounts && strcmp(node->path, "/etc") == 0) /* No file in it is replaced. */
+        return false;
     return node->parent && (node->type != NODE_ABSENT || place->is_reserved) &&
            !(probe->has_mounts && has(probe, node->parent, RIGHT_PRIVATE));
 }
@@ -323,7 +325,8 @@ static bool concerns_git_guard(const struct mock_node *node)
 {
     if (node->type == NODE_DIRECTORY)
         return !node->is_system && !node_mode_allows(node, R_OK | X_OK);
-    return node->type == NODE_FILE && node->text[0] == '[';
+    return node->type == NODE_FILE ? node->text[0] == '['
+                                   : node->type == NODE_SYMLINK && is_gits(node);
 }
 
 int probe(const struct trial *trial, struct text *journal, struct error *error)

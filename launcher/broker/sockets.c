@@ -39,6 +39,7 @@ struct sockets {
     pthread_mutex_t lock;
     struct list copies; /* The oldest comes first. One that a call is using is not in the list. */
     size_t count, limit;
+    pthread_mutex_t listen_lock;
 };
 
 /* One call of the command's. The functions that take it return an errno, or 0. */
@@ -132,7 +133,7 @@ void sockets_open(struct server *server)
 {
     struct sockets *sockets = allocate(sizeof *sockets);
     long descriptors = raise_fd_limit();
-    *sockets = (struct sockets){PTHREAD_MUTEX_INITIALIZER,
+    *sockets = (struct sockets){PTHREAD_MUTEX_INITIALIZER, .listen_lock = PTHREAD_MUTEX_INITIALIZER,
                                 .limit = (size_t)MIN(MAX_COPIES, descriptors / 2)};
     list_init(&sockets->copies);
     server->sockets = sockets;
@@ -402,14 +403,23 @@ static struct outcome answer(struct job *job)
     }
 }
 
-/* The copy is kept or closed before the task goes on, so that its next call finds it so. */
+/*
+ * The copy is kept or closed before the task goes on, so that its next call finds it so. Workers
+ * that share a socket all call listen(2), and none may return while another has the copy.
+ */
 struct outcome sockets_answer(struct call *call)
 {
+    struct sockets *sockets = call->task.server->sockets;
     struct job job = {.call = call};
+    bool listens = call->type->kind == CALL_LISTEN;
+    if (listens)
+        pthread_mutex_lock(&sockets->listen_lock);
     struct outcome outcome = answer(&job);
     if (job.copy && job.copy->socket.fd >= 0)
-        keep_copy(call->task.server->sockets, job.copy);
+        keep_copy(sockets, job.copy);
     else
         free(job.copy);
+    if (listens)
+        pthread_mutex_unlock(&sockets->listen_lock);
     return outcome;
 }

@@ -194,8 +194,8 @@ static bool is_plain_shm(const struct resolver *resolver, const struct access_ru
 static uint32_t withheld_by(struct resolver *resolver, const struct access_rule *rule)
 {
     struct tree *tree = &resolver->tree;
-    if (!is_closed(rule))
-        return 0;
+    if (!is_closed(rule)) /* The host can put a file in the place of a symlink to a hidden one. */
+        return rule_hides_file(rule) ? READ : 0;
     if (!rule->is_directory)
         return node_is(walk_path(tree, tree->root, rule->path).end, FILE_SOCKET) ? READ | CONNECT
                                                                                  : READ;
@@ -253,6 +253,9 @@ static void allow_reading(struct resolver *resolver, const char *path, uint32_t 
             withheld &= CONNECT;
         }
     }
+    /* Java opens "." without O_DIRECTORY, and if that fails it goes on in another directory. */
+    if (withheld & LIST && !is_closed(rule) && strcmp(path, resolver->working->path) == 0)
+        broker->guards_reads = true;
     if (!rule->is_device && !rule->is_private)
         allow(resolver, path, wanted & ~withheld, 0);
     if (withheld)
@@ -289,7 +292,7 @@ static const char *find_program(struct resolver *resolver, const struct access_r
     if (plan_rule(resolver->plan, path) != rule)
         return NULL;
     if (view->stat(view, path, &status) < 0)
-        return errno == ENOENT || errno == ENOTDIR || errno == EACCES ? NULL : path;
+        return errno == ENAMETOOLONG || errno == ENOMEM ? path : NULL;
     if (status.type == FILE_REGULAR)
         return status.permissions & 0111 && view->may_be_elf && view->may_be_elf(view, path) ? path
                                                                                              : NULL;
@@ -297,9 +300,10 @@ static const char *find_program(struct resolver *resolver, const struct access_r
         return NULL;
     struct text names = {0};
     const char *found = NULL;
-    /* A directory that cannot be listed is safe only if it cannot be searched either. */
+    /* A directory that cannot be listed is safe if it cannot be searched, or does not answer. */
     if (view->list(view, path, add_entry, &names) < 0 &&
-        view->stat(view, arena_printf(arena, "%s/.", path), &status) == 0)
+        view->stat(view, arena_printf(arena, "%s/.", path), &status) == 0 &&
+        !(view->is_dead_mount && view->is_dead_mount(view, path)))
         found = path;
     for (size_t at = 0; at < names.length && !found; at += strlen(names.bytes + at) + 1) {
         const char *entry = arena_printf(arena, "%s/%s", path, names.bytes + at);
@@ -331,8 +335,8 @@ static int check_hidden_programs(struct resolver *resolver)
             const char *program = find_program(resolver, rule, rule->path, &budget);
             if (program && !is_tmpfs)
                 return refuse_hiding(resolver, rule, program,
-                                     "a program in a writable directory can always be run; move "
-                                     "it out, or take its x bits away");
+                                     "a writable directory can hide no program, and no directory "
+                                     "that cannot be listed; move it out, or take its x bits away");
             top->is_noexec = program != NULL;
         }
         checked = top->is_noexec ? NULL : top->path;

@@ -244,6 +244,28 @@ static void add_safe_directories(struct resolver *resolver, string_array *own)
     ARRAY_PUSH(own, arena_printf(arena, "%s=%ld", name, count));
 }
 
+/* With no mask, a hidden file gives EACCES, and git dies of that. So it is told what to read. */
+static void avoid_hidden_git_config(struct resolver *resolver, string_array *own)
+{
+    struct tree *tree = &resolver->tree;
+    const char *xdg = callers_variable(resolver, "XDG_CONFIG_HOME");
+    const char *const names[] = {xdg && *xdg == '/'
+                                     ? arena_printf(&tree->arena, "%s/git/config", xdg)
+                                     : ".config/git/config",
+                                 ".gitconfig"};
+    const char *readable = "/dev/null";
+    bool is_hidden = false;
+    for (size_t i = 0; i < COUNT_OF(names) && resolver->home; i++) {
+        struct path_walk walk = walk_path(tree, resolver->home, names[i]);
+        if (walk_exists(walk) && plan_rule(resolver->plan, walk.end->path)->access == ACCESS_HIDDEN)
+            is_hidden = true;
+        else if (walk_exists(walk))
+            readable = walk.end->path;
+    }
+    if (is_hidden && !callers_variable(resolver, "GIT_CONFIG_GLOBAL"))
+        ARRAY_PUSH(own, arena_printf(&resolver->plan->arena, "GIT_CONFIG_GLOBAL=%s", readable));
+}
+
 /* Returns the variables that nsbox and the policy set. Of two with one name, the later counts. */
 static string_array own_variables(struct resolver *resolver)
 {
@@ -265,6 +287,8 @@ static string_array own_variables(struct resolver *resolver)
         ARRAY_PUSH(&own, "RES_OPTIONS=use-vc attempts:1");
         ARRAY_PUSH(&own, "LOCALDOMAIN=.");
     }
+    if (plan->back_end == BACK_END_LANDLOCK && !plan->home.directory)
+        avoid_hidden_git_config(resolver, &own);
     FOR_EACH (variable, &resolver->policy->process.set_env)
         ARRAY_PUSH(&own, plan_copy(resolver, *variable));
     add_safe_directories(resolver, &own);

@@ -2,10 +2,10 @@
 
 import pytest
 
-MODULES = {f"test_{name}" for name in """access broker broker_git brokered_calls faults filters
-    git_work home process protected signals terminal violations""".split()}
+MODULES = {f"test_{name}" for name in """access broker broker_git brokered_calls events faults
+    filters git_work hints home process protected signals suggest terminal violations""".split()}
 
-# test_no_namespaces.py checks what happens instead.
+# test_no_namespaces.py checks what happens instead. NAME:WORD skips the cases with WORD in the ID.
 SKIPPED = {
     "a hidden path gives EACCES, and a refused rename may too": """
         with_no_policy_all_is_readable_and_nothing_writable
@@ -13,16 +13,20 @@ SKIPPED = {
         a_hidden_directory_keeps_only_the_way_to_allowed_paths
         a_hidden_directory_in_a_writable_one_can_be_listed_but_not_searched
         the_deepest_rule_decides_whatever_the_order a_shell_runs_with_only_usr_and_etc_readable
-        the_home_in_passwd_is_hidden_too a_command_that_cannot_start_is_named""",
+        the_home_in_passwd_is_hidden_too a_command_that_cannot_start_is_named:hidden""",
     "there is no mount, so no tmpfs and no other /etc/passwd": """
         tmpfs_is_private_empty_and_writable_with_allowed_paths_bound_back
-        passwd_and_the_environment_agree a_home_that_would_do_harm_is_refused""",
+        passwd_and_the_environment_agree a_home_that_would_do_harm_is_refused:both
+        a_failed_setup_is_an_event:directory""",
     "the broker also makes the reads for a hidden directory in a writable one": """
         only_a_file_hidden_in_a_writable_tree_makes_reads_cost""",
     "openat2, setxattrat, most file system ioctls and 32-bit sockets are absent": """
         no_call_makes_an_absent_name every_write_call_is_listed_only_where_it_is_refused
-        openat2_within_a_directory sockets all_opens_unix_sockets_and_nothing_else
+        openat2_within_a_directory sockets:i386 all_opens_unix_sockets_and_nothing_else:i386
         requests_that_pass_beneath_the_mounts socketcall_makes_no_socket_but_does_the_rest""",
+    "a hidden directory that can be searched but not listed stops the launch": """
+        a_directory_closed_by_an_earlier_run_lifts_nothing_beyond_it:hidden_link-300""",
+    "a nested namespace cannot be allowed, so it gets no hint": "a_nested_namespace",
     "an inherited file's times cannot be set": "writes_that_work_are_not_listed",
     "the git guard cannot see past a mode": "a_mode_stops_no_more_than_outside",
     "the broker always runs, and is started with the sandbox": """
@@ -45,5 +49,8 @@ def reason_to_skip(test: pytest.Function) -> str | None:
     parameters = test.callspec.params
     if parameters.get("terminal") == "no landlock" or parameters.get("landlock") is False:
         return "nsbox cannot start without Landlock"
-    name = test.originalname.removeprefix("test_")
-    return next((reason for reason, names in SKIPPED.items() if name in names.split()), None)
+    for reason, entries in SKIPPED.items():
+        for name, _, word in (entry.partition(":") for entry in entries.split()):
+            if test.originalname == f"test_{name}" and word in test.callspec.id.replace(" ", "_"):
+                return reason
+    return None

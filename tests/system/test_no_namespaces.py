@@ -122,6 +122,16 @@ def test_a_hidden_path_cannot_be_opened_listed_or_run(world, place):
              *flags.split()).ok()
 
 
+@pytest.mark.parametrize("hidden, expected", [
+    ("~/.gitconfig", "xdg\n"), ("~/.config", "home\n"), ("~", ""), ("absent", "xdg\nhome\n"),
+])
+def test_git_does_without_a_hidden_config(world, hidden, expected):
+    world.write("~/.gitconfig", "[a]\nb = home\n")
+    world.write("~/.config/git/config", "[a]\nb = xdg\n")
+    script = "git init -q; git config --get-all a.b || :"
+    assert world.sh(script, PROJECT, f"--deny-read={hidden}").ok() == expected
+
+
 # The kernel opens an interpreter by itself, so the broker never sees its name.
 INTERPRET = """printf '#!%s\\n' "$PWD/{}" > $TMPDIR/script; chmod +x $TMPDIR/script
                $TMPDIR/script > /dev/null 2>&1 && echo 0 || echo $?"""
@@ -165,6 +175,23 @@ def test_programs_run_under_tmpfs_unless_it_may_hide_one(world, setup, code):
     world.host(f"cd ../outside; {setup}").ok()
     script = "cp /bin/true ../outside/new && cmp /bin/true ../outside/new && ../outside/new"
     assert world.sh(script, "--tmpfs=../outside").code == code
+
+
+def test_a_file_that_replaces_a_hidden_symlink_is_hidden_too(world):
+    world.symlink("../outside/link", world.write("../outside/elsewhere/key"))
+    world.files("../outside/plain")
+    inside = Inside(world, "--deny-read=../outside/link")
+    world.path("../outside/link").unlink()
+    world.files("../outside/link")
+    inside.expect("""
+        read ../outside/link    EACCES
+        read ../outside/plain   ok""")
+
+
+def test_the_working_directory_opens_above_a_hidden_one(world):
+    world.files("secret/key")
+    assert answers(world, 'print(outcome(os.open, ".", 0), outcome(os.open, "secret", 0))',
+                   "--deny-read=secret") == ["ok", "EACCES"]
 
 
 def test_nothing_moves_between_tmpdir_and_a_writable_tree(world):

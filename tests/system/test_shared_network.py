@@ -222,6 +222,18 @@ def test_sockets_behave_as_usual(net):
 
 
 @as_user
+def test_workers_can_all_call_listen_on_one_socket(net):
+    assert client(net, """
+        from concurrent.futures import ThreadPoolExecutor
+        def work(server):
+            server.listen()
+            return server.getsockopt(SOL_SOCKET, SO_ACCEPTCONN)
+        with ThreadPoolExecutor(4) as pool:
+            print({listens for _ in range(300) for listens in pool.map(work, [socket()] * 4)})
+    """).ok() == "{1}\n"
+
+
+@as_user
 def test_closed_sockets_do_not_use_the_broker_up(net):
     client(net, """
         for _ in range(1000):
