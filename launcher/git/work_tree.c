@@ -187,6 +187,14 @@ static int open_main_tree(const struct git_config *config, int common, int direc
     return fd;
 }
 
+static bool is_protected(struct git_report *report, int git_directory)
+{
+    struct git_entry entry;
+    const char *path = locate(&report->arena, git_directory, "config", &entry);
+    close_fd(&entry.parent);
+    return path && !git_is_writable(plan_rule(report->audit->plan, path));
+}
+
 static bool is_core(const struct git_setting *setting, const char *key)
 {
     return setting->value &&
@@ -207,7 +215,9 @@ void git_check_work_tree(const struct git_audit *audit, int directory, const cha
     read_users_config(&config, audit, own, "config.worktree");
 
     SCOPED_FD main_tree = open_main_tree(&config, common, directory);
-    bool is_new = main_tree >= 0 && git_changed_since(audit->start, &dot_git);
+    /* A move or a symlink can lead an old .git file anew. The launch has protected the user's. */
+    bool is_new = main_tree >= 0 &&
+                  (git_changed_since(audit->start, &dot_git) || is_protected(&report, common));
     struct target target = {&report, ".git/hooks", main_tree, is_new, 0};
     FOR_EACH (setting, &config.settings)
         if (is_core(setting, "hookspath"))

@@ -1,6 +1,8 @@
 """The broker refuses what git would run as it is written, and lets git's daily work through."""
 
 import os
+import signal
+from pathlib import Path
 
 import pytest
 
@@ -304,6 +306,9 @@ def test_a_new_repository_may_name_the_users_hosts(world):
         cp -a ../outside/r x; diff -r x ../outside/r""") == ""
     notice = inside(world, "mkdir y; tar -cC x .git | tar -xC y")
     assert notice == "" and host(world, "git -C y remote get-url origin") == "https://host.test/r\n"
+    notice = inside(world, "rm -rf x y") + inside(world, "tar -cC ../outside r/.git | tar -x")
+    assert "only the harmless" in notice and "host.test" not in world.read("r/.git/config")
+    host(world, "git -C r log")
 
 
 @pytest.mark.parametrize("setup", ["true", "git config -f .lfsconfig lfs.locksverify false"])
@@ -434,6 +439,23 @@ def test_a_lease_hides_no_pointer_from_the_search(world):
         os.symlink(".", "later")""", WRITE)
     assert result.code == 0 and f"{DEEP} cannot be searched" in result.err
     assert not world.path("plain").is_symlink() and world.path("later").is_symlink()
+
+
+@pytest.mark.only_as("root")
+def test_the_search_waits_for_no_mount(world):
+    if not os.access("/dev/fuse", os.W_OK):
+        pytest.skip("this machine has no /dev/fuse")
+    mount = ["unshare", "--mount", PYTHON, Path(__file__).parent / "programs/fuse_mount.py",
+             "plain", world.outside, world.mkdir("a/slow")]
+    process = world.start(WRITE, "-c", "echo up; read x; ln -s a/slow/x l && mv a b && echo done",
+                          through=mount)
+    assert process.line() == "up"
+    server = int(world.read(f"/proc/{process.pid}/task/{process.pid}/children").split()[0])
+    os.kill(server, signal.SIGSTOP)
+    process.tell()
+    assert process.line() == "done"
+    os.kill(server, signal.SIGCONT)
+    process.finish().ok()
 
 
 @pytest.mark.parametrize("hooks, move", [("$PWD/x/h", "mv x y"), ("$PWD/h", f"mv x {DEEP}"),

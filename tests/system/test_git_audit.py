@@ -59,6 +59,24 @@ def test_a_new_work_tree_has_only_the_users_hooks(world, make, file):
     assert runs(world, f"cd x; {COMMIT}")
 
 
+@pytest.mark.parametrize("pointer, second", [("../../../../../l", "ln -s .git l"),
+                                             ("../../../../.git", "mv a/b b; ln -s ../b a")])
+def test_a_pointer_from_an_earlier_run_is_not_led_to_the_users_hooks(world, pointer, second):
+    host(world, f"repo .; {HUSKY}")
+    assert inside(world, f"""mkdir -p {DEEP}/.husky/_; cd {DEEP}; hook .husky/_/post-commit
+        echo gitdir: {pointer} > .git""") == ""
+    notice = inside(world, second)
+    assert not runs(world, f"cd {DEEP}; {COMMIT}")
+    follow_advice(world, notice)
+    assert runs(world, f"cd {DEEP}; {COMMIT}")
+
+
+def test_the_users_deep_work_tree_keeps_its_own_hooks(world):
+    host(world, f"repo .; {HUSKY}; git worktree add -q {DEEP}; hook {DEEP}/.husky/post-commit")
+    assert inside(world, f"touch {DEEP}/new") == ""
+    assert runs(world, f"cd {DEEP}; {COMMIT}")
+
+
 @pytest.mark.parametrize("case", LED_TO)
 def test_what_a_deep_repositorys_config_leads_to(world, case):
     setup, plant = LED_TO[case]

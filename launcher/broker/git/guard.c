@@ -349,7 +349,7 @@ static bool needs_exclusion(const struct step *step)
 {
     const struct call *call = step->call;
     return adds_telling_name(step) || is_dot_git(&step->target) ||
-           (call->source.use && (step->target.role || call->source.is_exchanged));
+           (call->source.use && (is_guarded(&step->target) || call->source.is_exchanged));
 }
 
 static struct outcome make(struct step *step)
