@@ -358,8 +358,6 @@ def test_what_one_run_made_the_next_can_remove_or_move(world, make, end):
         git submodule -q add {world.outside}/lib lib; mkdir .vscode; touch .vscode/tasks.json
         {HUSKY}""")
     assert inside(world, make) == ""
-    if "clone" in end:  # A protected name stays protected where it was at the launch.
-        end = end.replace("clone", "clone -n")
     assert inside(world, end) == ""
 
 
