@@ -176,6 +176,26 @@ static void note(struct survey *survey, struct finding finding, const char *path
         note_route(survey, path);
 }
 
+/* A symlink before a ".." would give a pointer the way to all that lies above its target. */
+static void note_climb(struct survey *survey, const char *start, const char *path,
+                       enum finding_kind kind)
+{
+    if (path_is_within(start, path))
+        return;
+    if (kind == FOUND_ROUTE)
+        ARRAY_PUSH(&survey->findings, (struct finding){FOUND_ASTRAY, .path = path});
+    else
+        note_route(survey, path);
+}
+
+static bool is_avoided(struct survey *survey, const char *start, const char *path)
+{
+    bool avoids = survey->avoids_mounts && !path_is_within(start, path) &&
+                  may_not_answer(survey->server->plan, survey->arena, path);
+    survey->is_unreadable |= avoids;
+    return avoids;
+}
+
 /* Returns where the text leads. Each symlink on the way is a finding like that place itself. */
 static const char *follow(struct survey *survey, const char *start, const char *text,
                           struct finding finding)
@@ -189,20 +209,13 @@ static const char *follow(struct survey *survey, const char *start, const char *
         if (!*name || strcmp(name, ".") == 0)
             continue;
         if (strcmp(name, "..") == 0) {
-            /* A symlink there would give a pointer the way to all that lies above its target. */
-            if (!path_is_within(start, path) && finding.kind == FOUND_ROUTE)
-                ARRAY_PUSH(&survey->findings, (struct finding){FOUND_ASTRAY, .path = path});
-            else if (!path_is_within(start, path))
-                note_route(survey, path);
+            note_climb(survey, start, path, finding.kind);
             path = parent_of(survey->arena, path);
             continue;
         }
         const char *next = join(survey->arena, path, name);
-        if (survey->avoids_mounts && !path_is_within(start, next) &&
-            may_not_answer(survey->server->plan, survey->arena, next)) {
-            survey->is_unreadable = true;
+        if (is_avoided(survey, start, next))
             break;
-        }
         const char *symlink = symlinks < MAX_SYMLINKS ? symlink_at(survey, next) : NULL;
         if (symlink) {
             symlinks++;
