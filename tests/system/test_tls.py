@@ -225,7 +225,7 @@ def test_no_run_can_change_a_root_behind_a_symlink(world):
     assert "root.pem" in world.sh(script, "--allow-write=.", "--unprotect=./root.pem").out
 
 
-@pytest.mark.parametrize("value", [TOKEN, 'a/b+c="odd" value', "hunter2"])
+@pytest.mark.parametrize("value", [TOKEN, 'a/b+c="o_d" value', "hunter2"])
 def test_every_echo_gives_the_placeholder_back(tls, value):
     hows = "plain", "chunks", "until-close", "redirect", "decoded", "json"
     out = tls.sh(f"""
@@ -237,7 +237,7 @@ def test_every_echo_gives_the_placeholder_back(tls, value):
         curl -sS -0 -u "me:$TOKEN" {MOCK}/echo""", *SECRET, env={"TOKEN": value}).ok()
     placeholder, _, out = out.partition("\n")
     *echoes, basic = out.split("====")
-    assert value not in out and "odd" not in out and all(placeholder in echo for echo in echoes)
+    assert value not in out and "o_d" not in out and all(placeholder in echo for echo in echoes)
     assert base64.b64encode(f"me:{placeholder}".encode()).decode() in basic
     log = tls.lab.log("tls")
     assert log.count(f"Authorization: {value}") == len(hows) and "Range" not in log
