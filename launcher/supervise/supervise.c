@@ -107,8 +107,9 @@ static int let_command_start(struct supervisor *supervisor, int listener)
         supervisor->wait_status = early_end;
         return -1;
     }
+    /* The sandbox is already ending. If the monitor has not said why, init's next message may. */
     if (supervisor->monitor.pid && !supervisor->from_monitor.events)
-        return error->text[0] ? -1 : fail(error, "lost contact with the mount monitor");
+        return error->text[0] ? -1 : 0;
     if (bridge &&
         netbridge_watch(bridge, loop, report_network_subscriber(supervisor->report), error) < 0)
         return -1;
