@@ -325,8 +325,9 @@ static bool concerns_git_guard(const struct mock_node *node)
 {
     if (node->type == NODE_DIRECTORY)
         return !node->is_system && !node_mode_allows(node, R_OK | X_OK);
-    return node->type == NODE_FILE ? node->text[0] == '['
-                                   : node->type == NODE_SYMLINK && is_gits(node);
+    if (node->type == NODE_FILE)
+        return node->text[0] == '[' || starts_with(node->text, "gitdir:");
+    return node->type == NODE_SYMLINK && is_gits(node);
 }
 
 int probe(const struct trial *trial, struct text *journal, struct error *error)

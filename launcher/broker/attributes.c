@@ -155,11 +155,25 @@ static struct verdict check(struct server *server, const struct lookup *lookup)
     return rules_check_path(server, lookup);
 }
 
+/* The lookup has taken a missing path for an empty one, which only a real descriptor may have. */
+static int check_arguments(const struct call *call)
+{
+    struct path_arguments where = call->type->target;
+    bool has_descriptor = call->target.start != AT_FDCWD;
+    if (!where.path)
+        return has_descriptor ? 0 : EBADF;
+    if (call_argument(call->data, where.path))
+        return 0;
+    return has_descriptor && call->type->path_is_optional ? 0 : EFAULT;
+}
+
 struct outcome attributes_change(struct call *call)
 {
     struct lookup *lookup = &call->target;
     struct statx status;
-    int error = natural_error(lookup);
+    int error = check_arguments(call);
+    if (!error)
+        error = natural_error(lookup);
     if (error)
         return outcome_error(error);
     /* Scripts touch /dev/null, and need no more than success. */

@@ -1,7 +1,7 @@
 /*
  * With no PID or IPC namespace, the command can name its neighbours' processes and System V
  * objects. Landlock stops whatever needs the right to trace, and from ABI 6 signals too. The broker
- * checks the rest. Each ID is in a register, which cannot change, so the kernel may then make the
+ * checks the rest. Where the ID is in a register, which cannot change, the kernel may then make the
  * call.
  */
 #include <errno.h>

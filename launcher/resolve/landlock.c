@@ -4,7 +4,7 @@
  * Landlock cannot subtract: a right on a directory holds for all that lies beneath it. So a
  * directory that leads to a hidden path gets no right to read, and its other entries get it one by
  * one. That cannot work where new entries appear, as in a writable tree. Such a tree is readable as
- * a whole, and the broker makes every open (`guards_reads`). Two things pass by the broker even so:
+ * a whole, and the broker makes every open (`guards_reads`). Two things still bypass the broker:
  * execve(2), and the address in a sendmsg(2). Each has a section below.
  *
  * TMPDIR is a directory of the run's own, in a parent that is hidden from every run. A `tmpfs` is

@@ -91,6 +91,12 @@ def test_attributes_follow_the_rules(world, path, expected):
     assert (world.path(path).stat().st_ctime_ns == before) == (expected != "ok")
 
 
+def test_no_path_does_not_mean_the_working_directory(world):
+    assert answers(world, """
+print(outcome(libc.fchmod, -100, 0o700), outcome(libc.fchownat, -100, None, -1, -1, 0x1000),
+      outcome(libc.fchownat, -100, b"", -1, -1, 0x1000))""", PROJECT) == ["EBADF", "EFAULT", "ok"]
+
+
 def test_tar_keeps_modes_and_times(world):
     world.host("""mkdir -p ../outside/d; cd ../outside/d; echo > f; chmod 741 f; ln -s f s
                   touch -hd @12345 f s .; tar cf ../d.tar .""").ok()
