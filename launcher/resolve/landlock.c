@@ -293,9 +293,8 @@ static const char *find_program(struct resolver *resolver, const struct access_r
         return NULL;
     if (view->stat(view, path, &status) < 0)
         return errno == ENAMETOOLONG || errno == ENOMEM ? path : NULL;
-    if (status.type == FILE_REGULAR)
-        return status.permissions & 0111 && view->may_be_elf && view->may_be_elf(view, path) ? path
-                                                                                             : NULL;
+    if (status.type == FILE_REGULAR && status.permissions & 0111 && view->may_be_elf)
+        return view->may_be_elf(view, path) ? path : NULL;
     if (status.type != FILE_DIRECTORY)
         return NULL;
     struct text names = {0};

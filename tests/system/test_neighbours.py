@@ -218,7 +218,8 @@ print(os.tcgetpgrp(0) == neighbour.pid, "end")"""
     ("command", "EPERM ok ok ENOTTY False"), ("neighbour", "EPERM EPERM EPERM ENOTTY True"),
 ])
 def test_the_terminal_passes_only_between_its_own_groups(world, foreground, expected):
-    terminal = Terminal(world, PYTHON, "-ISc", TWO_JOBS, foreground, "nsbox", PYTHON, "-ISc", TRY + """
+    shell = PYTHON, "-ISc", TWO_JOBS, foreground
+    terminal = Terminal(world, *shell, "nsbox", PYTHON, "-ISc", TRY + """
 import signal, subprocess
 signal.signal(signal.SIGTTOU, signal.SIG_IGN)
 job = subprocess.Popen(["sleep", "60"], process_group=0)
