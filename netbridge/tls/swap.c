@@ -484,10 +484,12 @@ bool head_has_placeholder(struct span head, const char *placeholder)
 
 /*
  * Only the digits that the swap changed become a spelling. The command chose the others, and could
- * make them a guess at the start or the end of another secret.
+ * make them a guess at the start or the end of another secret. How many changed must not show in
+ * `longest`, since that would tell whether the secret ends like its placeholder.
  */
 static void add_changed_digits(struct scrubber *scrubber, struct span sent, struct span given)
 {
+    scrubber->longest = MAX(scrubber->longest, given.length);
     while (MIN(sent.length, given.length) > 1 && *sent.bytes == *given.bytes) {
         sent = (struct span){sent.bytes + 1, sent.length - 1};
         given = (struct span){given.bytes + 1, given.length - 1};

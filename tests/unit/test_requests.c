@@ -160,6 +160,32 @@ static void a_known_secret_cannot_test_a_guess_at_another(void **state)
     }
 }
 
+static size_t longest_after_basic(const char *token)
+{
+    struct secret secret = {"nsboxaaaabbbbccc", token};
+    struct scrubber scrubber = {0};
+    struct text head = {0}, sent = {0};
+    text_add(&head, "GET / HTTP/1.1\r\nAuthorization: Basic ");
+    text_add_base64(&head, (struct span){"nsboxaaaabbbbccc:nsboxaaaabbbbccc", 33});
+    text_add(&head, "\r\n\r\n");
+    scrubber_add(&scrubber, &secret);
+    swap_head(&sent, (struct span){head.bytes, head.length}, &(secret_array){&secret, 1, 1},
+              &scrubber);
+    size_t longest = scrubber.longest;
+    text_free(&head);
+    text_free(&sent);
+    scrubber_free(&scrubber);
+    return longest;
+}
+
+/* It shows in what is held back, and in an echo of the Range field. */
+static void the_margin_does_not_compare_a_secret_with_its_placeholder(void **state)
+{
+    (void)state;
+    assert_int_equal(longest_after_basic("token_012345678c"),
+                     longest_after_basic("token_0123456789"));
+}
+
 /* The search goes in steps that grow with the secret's length. */
 static void an_echo_is_found_at_every_offset(void **state)
 {
@@ -247,6 +273,7 @@ int main(void)
         cmocka_unit_test(a_mistyped_rule_names_its_mistake),
         cmocka_unit_test(what_is_held_back_does_not_confirm_a_guess),
         cmocka_unit_test(a_known_secret_cannot_test_a_guess_at_another),
+        cmocka_unit_test(the_margin_does_not_compare_a_secret_with_its_placeholder),
         cmocka_unit_test(an_echo_is_found_at_every_offset),
         cmocka_unit_test(base64_shows_no_bit_of_a_secret),
         cmocka_unit_test(no_secret_is_put_inside_an_escape),
