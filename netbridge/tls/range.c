@@ -14,19 +14,22 @@
 /* It stands for a position or a size that is not given. No sum of two such numbers overflows. */
 #define UNBOUNDED (UINT64_C(1) << 62)
 
-/* Any other field might be a checksum of the margins, which would give away a byte at a time. */
-static const char *const kept_fields[] = {
-    "accept-ranges", "cache-control", "connection", "content-disposition",
-    "content-type",  "date",          "etag",       "last-modified"};
+/*
+ * Any other field might be a checksum of the margins, which would give away a byte at a time. That
+ * includes ETag, which Express and other frameworks make from the bytes that they send.
+ */
+static const char *const kept_fields[] = {"accept-ranges",       "cache-control", "connection",
+                                          "content-disposition", "content-type",  "date",
+                                          "last-modified"};
 
-/* Returns false unless the head has exactly one such field. */
-static bool find_field(struct span fields, const char *name, struct span *value)
+/* Returns how many such fields the head has, and gives the first one's value. */
+static unsigned find_field(struct span fields, const char *name, struct span *value)
 {
     unsigned count = 0;
     for (struct http_field field; http_take_field(&fields, &field);)
         if (span_is_word(field.name, name) && !count++)
             *value = field.value;
-    return count == 1;
+    return count;
 }
 
 static bool take_word(struct span *rest, const char *word)
@@ -65,8 +68,11 @@ static bool take_bounds(struct span *rest, const char *unit, uint64_t *first, ui
 void range_ask(struct range *range, const struct http_request *request, size_t margin,
                struct text *head)
 {
-    struct span value;
-    if (!http_method_is(request, "GET") || !find_field(request->head.fields, "range", &value) ||
+    struct span value, fields = request->head.fields;
+    /* The status would confirm a guess at such an ETag. */
+    if (find_field(fields, "if-match", &value) || find_field(fields, "if-none-match", &value))
+        return;
+    if (!http_method_is(request, "GET") || find_field(fields, "range", &value) != 1 ||
         !take_bounds(&value, "bytes=", &range->first, &range->last) || value.length)
         return;
     range->margin = margin;
@@ -92,7 +98,7 @@ bool range_answer(struct range *range, const struct http_response *response, str
 {
     struct span value;
     uint64_t from, to;
-    if (!find_field(response->head.fields, "content-range", &value) ||
+    if (find_field(response->head.fields, "content-range", &value) != 1 ||
         !take_bounds(&value, "bytes ", &from, &to) || !take_word(&value, "/"))
         return false;
     struct span size_as_sent = value;

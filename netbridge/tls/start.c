@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -30,6 +31,14 @@ struct tls_process {
 
 /* ---- The process ---- */
 
+/* The secrets are this user's. Under `user` it is root, which is then only the saved ID. */
+static uid_t callers_uid(void)
+{
+    uid_t real, effective, saved = 0;
+    (void)getresuid(&real, &effective, &saved);
+    return saved;
+}
+
 /* Returns its path or NULL. In a directory such as /tmp, anybody could have put it there. */
 static const char *find_program(const char *own_binary, struct arena *arena, struct error *error)
 {
@@ -45,7 +54,7 @@ static const char *find_program(const char *own_binary, struct arena *arena, str
              "request rules and secret_env need %s, which is missing; install OpenSSL 3 "
              "(libssl-dev), and run make install again",
              path);
-    else if (its.st_uid != own.st_uid && its.st_uid != 0 && its.st_uid != geteuid())
+    else if (its.st_uid != own.st_uid && its.st_uid != 0 && its.st_uid != callers_uid())
         fail(error, "%s belongs to another user than nsbox does; install the two together", path);
     else if (access(path, X_OK) < 0)
         fail_errno(error, "cannot start %s", path);
@@ -70,6 +79,18 @@ static int spawn(struct tls_process *process, struct error *error)
                         (char *[]){NULL});
     int result = errno ? fail_errno(error, "cannot start %s", path) : 0;
     (void)posix_spawn_file_actions_destroy(&actions);
+    return result;
+}
+
+/* Under `user`, only root's real ID keeps that user from tracing it while it loads. */
+static int spawn_as_caller(struct tls_process *process, struct error *error)
+{
+    uid_t user = getuid();
+    if (setresuid(callers_uid(), (uid_t)-1, (uid_t)-1) < 0)
+        return fail_errno(error, "cannot change back to root");
+    int result = spawn(process, error);
+    if (setresuid(user, (uid_t)-1, (uid_t)-1) < 0)
+        return fail_errno(error, "cannot change to the user %u", user);
     return result;
 }
 
@@ -292,9 +313,9 @@ static int prepare_process(struct policy *policy, const char *own_binary, struct
         return -1;
     if (send_settings(process, rules) < 0)
         return fail_errno(error, "cannot pass its settings to " TLS_PROGRAM);
-    /* Under `user`, only root's real ID keeps that user from tracing it while it loads. */
-    bool may_start_late = getuid() == geteuid() && trust_make_readers_wait(&process->trust);
-    return may_start_late ? 0 : spawn(process, error);
+    if (callers_uid() != geteuid())
+        return spawn_as_caller(process, error);
+    return trust_make_readers_wait(&process->trust) ? 0 : spawn(process, error);
 }
 
 int tls_prepare(struct invocation *invocation, char **arguments, const char *own_binary, bool runs,
@@ -325,10 +346,11 @@ int tls_watch(struct tls_process *process, const struct loop *loop, struct error
     return process->channel.fd;
 }
 
+/* Under `user` and no_new_privs, execve(2) may have left it with root's ID alone. */
 void tls_kill(const struct tls_process *process)
 {
-    if (process && process->pid > 0)
-        (void)kill(process->pid, SIGKILL);
+    if (process && process->pid > 0 && kill(process->pid, SIGKILL) < 0)
+        (void)shutdown(process->channel.fd, SHUT_RDWR);
 }
 
 void tls_stop(const struct tls_process *process)

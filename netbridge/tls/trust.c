@@ -206,11 +206,15 @@ int trust_create(struct trust *trust, struct policy *policy, struct error *error
     return 0;
 }
 
-/* The holder of a lease gets a signal when a reader waits. Unlike SIGIO, SIGURG does not kill. */
+/*
+ * The holder of a lease gets a signal when a reader waits. Unlike SIGIO, SIGURG does not kill.
+ * stat(2) does not wait, so each file gets a size for the sake of `test -s`.
+ */
 bool trust_make_readers_wait(const struct trust *trust)
 {
     for (size_t i = 0; i < TRUST_FILE_COUNT; i++)
-        if (fcntl(trust->files[i].fd, F_SETSIG, SIGURG) < 0 ||
+        if (ftruncate(trust->files[i].fd, 1) < 0 ||
+            fcntl(trust->files[i].fd, F_SETSIG, SIGURG) < 0 ||
             fcntl(trust->files[i].fd, F_SETLEASE, F_WRLCK) < 0)
             return false;
     return true;

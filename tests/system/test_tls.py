@@ -167,7 +167,7 @@ def test_the_ca_is_limited_and_other_hosts_keep_their_certificate(tls):
 
 
 def test_the_first_reader_of_a_trust_file_gets_the_ca(world):
-    script = "read line < $NODE_EXTRA_CA_CERTS; echo $line"
+    script = "[ -s $SSL_CERT_FILE ] && read line < $NODE_EXTRA_CA_CERTS; echo $line"
     assert "BEGIN CERTIFICATE" in world.sh(script, "--allowed-requests=good.test").ok()
 
 
@@ -283,10 +283,10 @@ def test_ranges_work_and_never_cut_a_stored_secret(tls):
         whole = b"." * 100 + TOKEN.encode() + b"," * 100
         web = http.client.HTTPConnection("good.test")
         web.sock = connect()
-        def fetch(span, how=""):
-            web.request("GET", f"/stored?{how}", headers={"Range": f"bytes={span}"})
+        def fetch(span, how="", fields={}):
+            web.request("GET", f"/stored?{how}", headers={"Range": f"bytes={span}", **fields})
             answer = web.getresponse()
-            assert not answer.getheader("Content-MD5")
+            assert not answer.getheader("Content-MD5") and not answer.getheader("ETag")
             return answer.status, answer.getheader("Content-Range"), answer.read()
         size = len(whole)
         for at in 0, 50, *range(98, 133), size - 1:
@@ -295,6 +295,8 @@ def test_ranges_work_and_never_cut_a_stored_secret(tls):
             assert fetch(f"{at}-") == fetch(f"-{size - at}") == fetch(f"{at}-999") == tail
         assert fetch(f"{size}-")[:2] == fetch("999-")[:2] == (416, f"bytes */{size}")
         assert fetch("1-2,101-102") == fetch("9-1") == (200, None, whole)
+        for name in "If-Match", "If-None-Match":
+            assert fetch("0-60", "", {name: '"a guess"'}) == (200, None, whole)
         assert set(fetch("0-125", "short")[2]) == {ord(".")}
         assert fetch("106-110", "late")[0] == 502
     """, *SECRET).ok()
@@ -413,6 +415,23 @@ def test_a_named_user_gets_the_placeholder_and_the_ca(tls):
     script = STATUS + f'status -H "X: $TOKEN" {MOCK}/'
     assert tls.sh(script, *SECRET, "--user=tester").ok() == "200 "
     assert f"X: {TOKEN}" in tls.lab.log("tls")
+
+
+@pytest.mark.only_as("root")
+def test_a_named_user_cannot_trace_nsbox_tls_or_supply_it(world):
+    flags = "--allowed-requests=good.test", "--user=4343:4343"
+    world.nsbox = world.write("bin/nsbox", world.nsbox.read_bytes(), 0o755)
+    program = world.write("bin/nsbox-tls", (world.tools / "nsbox-tls").read_bytes(), 0o755)
+    run = world.start(*flags, "--", "sh", "-c", ": < $SSL_CERT_FILE; echo; read _")
+    run.line()
+    assert "Uid:" + "\t4343" * 4 in Path(f"/proc/{process_of(run)}/status").read_text()
+    run.finish("\n").ok()
+    log = world.write("uid", "", 0o666)
+    program.write_text(f"#!/bin/sh -p\nid -ru > {log}\n")
+    world.sh(": < $SSL_CERT_FILE; sleep 60", *flags).refused("ended as it started")
+    assert log.read_text() == "0\n", "until it has confined itself, its real user is root"
+    os.chown(program, 4343, 4343)
+    world.sh("true", *flags).refused("belongs to another user")
 
 
 def test_the_address_guard_and_a_parent_proxy_apply(tls):

@@ -80,8 +80,9 @@ class Https(socketserver.StreamRequestHandler):
             return self.answer(b"no", b"Content-Range: bytes */%d\r\n" % len(whole), b"416 No")
         first, part = {"late": (105, whole[105:]), "short": (first, whole[first:120])}.get(
             self.query, (first, part))
-        fields = b"Content-Range: bytes %d-%d/%d\r\nContent-MD5: %s\r\n" % (
-            first, first + len(part) - 1, len(whole), hashlib.md5(part).hexdigest().encode())
+        digest = hashlib.md5(part).hexdigest().encode()
+        fields = b'Content-Range: bytes %d-%d/%d\r\nContent-MD5: %s\r\nETag: "%s"\r\n' % (
+            first, first + len(part) - 1, len(whole), digest, digest)
         self.answer(part[:120 - first] if self.query == "cut" else part, fields, b"206 Part")
 
     def serve_echo(self):

@@ -18,7 +18,8 @@ enum { CHANNEL = STDIN_FILENO, STACK_SIZE = 256 * 1024, MAX_SETTINGS_SIZE = 64 <
 
 /*
  * A process that is not dumpable leaves no core file, and others of its user can neither trace it
- * nor read its memory. The filter lets it open no file and make no socket.
+ * nor read its memory. Only then may it give up a real ID of root, which it has under `user`. The
+ * filter lets it open no file and make no socket.
  */
 static int confine(struct error *error)
 {
@@ -28,6 +29,7 @@ static int confine(struct error *error)
     if (prctl(PR_SET_DUMPABLE, 0) < 0 || dup2(CHANNEL, STDOUT_FILENO) < 0 ||
         dup2(CHANNEL, STDERR_FILENO) < 0 || close_other_fds(STDERR_FILENO + 1, NULL, 0) < 0 ||
         chdir("/") < 0 || sigfillset(&all) < 0 || sigprocmask(SIG_SETMASK, &all, NULL) < 0 ||
+        (getuid() != geteuid() && setresuid(geteuid(), (uid_t)-1, (uid_t)-1) < 0) ||
         capabilities_keep(0) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
         return fail_errno(error, "cannot drop its privileges");
     return filter_install(FILTER_TLS, error);
