@@ -54,6 +54,8 @@ static void apply_at(struct model *model, const struct plan *plan, const struct 
 
 bool model_holds_nested_name(const struct plan *plan, const struct mock_node *node)
 {
+    if (plan_rule(plan, node->path)->denial == DENIAL_NESTED)
+        return plan->broker.is_used;
     FOR_RULES_WITHIN (rule, plan, node->path)
         if (rule->denial == DENIAL_NESTED)
             return plan->broker.is_used;

@@ -104,7 +104,10 @@ static const char *apply_op(struct model *model, const struct mock_node *node,
     bool is_read_only = op->flags & MOUNT_READ_ONLY;
     if (op->flags & MOUNT_BROKERED) {
         place->is_pinned = op->kind == MOUNT_PIN;
-        return place->is_pinned == (node->type == NODE_ABSENT) ? "it is of the wrong kind" : NULL;
+        place->is_hidden_later = op->kind == MOUNT_HIDE;
+        bool is_absent = node->type == NODE_ABSENT ||
+                         (place->is_hidden_later && node->type == NODE_PLACEHOLDER);
+        return place->is_pinned == is_absent ? "it is of the wrong kind" : NULL;
     }
     if (node->parent && !shows_directory(model, node->parent))
         return "its way is not made of directories";

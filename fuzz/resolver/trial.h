@@ -169,11 +169,12 @@ enum content { SHOWS_NOTHING, SHOWS_HOST, SHOWS_DIRECTORY, SHOWS_FILE, SHOWS_SYM
 struct model_place {
     enum content content;
     struct model_mount *mount;
-    mode_t mode;         /* of a directory of the sandbox's own */
-    bool is_mount_point; /* anywhere in the namespace, visible or not */
-    bool is_reserved;    /* by a placeholder */
-    bool is_pinned;      /* by the broker, with no mount */
-    bool is_refused;     /* it is absent, and the broker will not create it */
+    mode_t mode;          /* of a directory of the sandbox's own */
+    bool is_mount_point;  /* anywhere in the namespace, visible or not */
+    bool is_reserved;     /* by a placeholder */
+    bool is_pinned;       /* by the broker, with no mount */
+    bool is_hidden_later; /* it is absent, and gets a mask if the host creates it */
+    bool is_refused;      /* it is absent, and the broker will not create it */
 };
 
 struct model {

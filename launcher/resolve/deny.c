@@ -98,6 +98,8 @@ static int deny_read(struct resolver *resolver, const struct match *match)
         return -1;
     if (walk.outcome == WALK_FAILED || walk.end->presence == ABSENT) {
         note_absent(resolver, match->rule);
+        if (walk.outcome == WALK_ARRIVED && match->is_named && admitted)
+            node_mark(walk.end, MARK_HIDE_LATER, match->rule->origin);
         return 0;
     }
     pin_walk_to_hidden(resolver, walk, match->rule->origin);

@@ -21,6 +21,7 @@ enum mark {
     MARK_DEVICE,
     MARK_TMPFS,
     MARK_DENY_READ,
+    MARK_HIDE_LATER, /* A deny_read names it, but it is absent. */
     MARK_HIDE,       /* It is hidden, even if an allow_read names the same path. */
     MARK_PROTECT,    /* It must not be written. */
     MARK_DENY_WRITE, /* The same, and a deny_write names it without a glob. */

@@ -299,7 +299,9 @@ static bool add_mount(struct resolver *resolver, const struct node *node)
     }
 
     if (is_hidden(node)) {
-        if (becomes_hidden)
+        if (becomes_hidden && node->presence == ABSENT && !is_tmpfs(parent))
+            add_at(resolver, MOUNT_HIDE, node, MOUNT_MONITORED | MOUNT_BROKERED);
+        else if (becomes_hidden)
             add_hidden(resolver, node);
     } else if (node->rule->is_private) {
         if (node->marks[MARK_TMPFS])

@@ -93,7 +93,8 @@ static struct access_rule rule_for(const struct node *node, struct state state)
         .is_device = state.visibility == VISIBILITY_DEVICE,
         .is_home = state.is_home,
         .is_absent = node->presence == ABSENT,
-        .is_directory = node_is(node, FILE_DIRECTORY) || node->marks[MARK_TMPFS],
+        .is_directory = node_is(node, FILE_DIRECTORY) || node->marks[MARK_TMPFS] ||
+                        (node->marks[MARK_HIDE_LATER] && state.visibility == VISIBILITY_HIDDEN),
         .origin = state.read_origin,
     };
     if (state.visibility == VISIBILITY_HOST)
@@ -155,10 +156,23 @@ static struct access_rule anchor_for(struct resolver *resolver, struct node *nod
     return rule;
 }
 
+/*
+ * An absent path is hidden for when the host creates it. In a writable tree the command may create
+ * it too, and telling the two apart would take the broker's check of every read.
+ */
+static bool is_hidden_later(struct node *node, struct state state)
+{
+    return node->marks[MARK_HIDE_LATER] && node->presence == ABSENT && !node->is_shown &&
+           state.visibility == VISIBILITY_HOST && !state.allow_write && !is_system_path(node) &&
+           node_is(node_first_absent(node)->parent, FILE_DIRECTORY);
+}
+
 /* Gives each node its rule. The Plan lists only the rules that differ from their parent's. */
 static void add_rules(struct resolver *resolver, struct node *node, struct state directory)
 {
     struct state state = state_within(directory, node);
+    if (is_hidden_later(node, state))
+        state = seen_as(state, VISIBILITY_HIDDEN, node->marks[MARK_HIDE_LATER]);
     struct access_rule *rule = arena_allocate(&resolver->tree.arena, sizeof *rule);
     *rule = rule_for(node, state);
     node->rule = rule;

@@ -57,6 +57,20 @@ def test_a_hidden_file_is_never_readable(world, place):
     assert reader.finish().ok() == ""
 
 
+@pytest.mark.back_ends("broker", "placeholders", "landlock")
+@pytest.mark.parametrize("denied, made", [
+    ("~/.netrc", "~/.netrc"), ("~/.aws", "~/.aws/key"), ("~/.config/gh", "~/.config/gh/key")])
+@pytest.mark.parametrize("other", [[], ["--deny-read=~/old"]], ids=["alone", "rebuilt"])
+def test_a_hidden_path_that_the_host_creates_later_is_hidden(world, denied, made, other):
+    world.files("~/old ~/open")
+    inside = Inside(world, f"--deny-read={denied}", *other)
+    world.files(made)
+    wait_until(lambda: inside.attempt(f"read {world.path(made)}") != "ok", "it is hidden")
+    inside.expect(f"read {world.path('~/open')} ok")
+    inside.leave()
+    assert world.run("cat", world.path(made)).ok() == made
+
+
 def test_reads_are_not_brokered_for_a_file_outside_the_writable_trees(world):
     world.files("~/.netrc .env")
     flags = "--allow-write=.", "--plan"
