@@ -13,7 +13,7 @@ static const char *word_for(const struct mount_op *op)
         [MOUNT_SYMLINK] = "link", [MOUNT_PROTECT] = "protect", [MOUNT_HIDE] = "hide",
         [MOUNT_RESERVE] = "hold", [MOUNT_PIN] = "pin",         [MOUNT_SEAL] = "seal",
     };
-    if (op->kind == MOUNT_HIDE && op->flags & MOUNT_BROKERED) /* It is listed as absent. */
+    if (op->kind == MOUNT_HIDE && op->flags & MOUNT_DEFERRED) /* It is listed as absent. */
         return NULL;
     if (op->kind == MOUNT_TMPFS)
         return op->flags & MOUNT_HIDES ? "hide" : "tmpfs";

@@ -89,7 +89,7 @@ enum mount_flag {
     MOUNT_CASE_UNKNOWN = 1 << 6,  /* Only the placeholder can show whether letter case matters. */
     MOUNT_ALLOWS_WRITES = 1 << 7, /* Landlock must allow writes beneath it. */
     MOUNT_MONITORED = 1 << 8,     /* The host can detach it, by removing or replacing its target. */
-    MOUNT_BROKERED = 1 << 9,      /* The broker enforces it, so the launch mounts nothing. */
+    MOUNT_DEFERRED = 1 << 9,      /* The launch mounts nothing. The broker or monitor acts. */
     MOUNT_FOLLOWS_HOST = 1 << 10, /* The monitor binds anew what the host replaces here. */
 };
 

@@ -102,7 +102,7 @@ static const char *apply_op(struct model *model, const struct mock_node *node,
 {
     struct model_place *place = place_of(model, node);
     bool is_read_only = op->flags & MOUNT_READ_ONLY;
-    if (op->flags & MOUNT_BROKERED) {
+    if (op->flags & MOUNT_DEFERRED) {
         place->is_pinned = op->kind == MOUNT_PIN;
         place->is_hidden_later = op->kind == MOUNT_HIDE;
         bool is_absent = node->type == NODE_ABSENT ||

@@ -168,9 +168,9 @@ static void mark_mount(const struct plan *plan, struct mount_op *op, bool splits
     if (splits_dev && (op->flags & MOUNT_DEVICES || op->kind == MOUNT_DEVPTS))
         op->flags |= MOUNT_ALLOWS_WRITES;
     if (op->kind == MOUNT_RESERVE && !op->placeholder)
-        op->flags |= MOUNT_BROKERED;
+        op->flags |= MOUNT_DEFERRED;
     if (op->kind == MOUNT_PIN && !op->symlink_target)
-        op->flags = MOUNT_BROKERED;
+        op->flags = MOUNT_DEFERRED;
     /* The command may remove a nested repository and clone another in its place. */
     if (rule->denial == DENIAL_NESTED && !op->placeholder)
         op->flags &= ~(unsigned)MOUNT_MONITORED;

@@ -300,7 +300,7 @@ static bool add_mount(struct resolver *resolver, const struct node *node)
 
     if (is_hidden(node)) {
         if (becomes_hidden && node->presence == ABSENT && !is_tmpfs(parent))
-            add_at(resolver, MOUNT_HIDE, node, MOUNT_MONITORED | MOUNT_BROKERED);
+            add_at(resolver, MOUNT_HIDE, node, MOUNT_MONITORED | MOUNT_DEFERRED);
         else if (becomes_hidden)
             add_hidden(resolver, node);
     } else if (node->rule->is_private) {

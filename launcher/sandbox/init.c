@@ -114,7 +114,7 @@ static int build_mounts(struct init *init, struct error *error)
 {
     mode_t callers_umask = umask(0);
     FOR_EACH (op, &init->plan->mounts) {
-        if (op->flags & MOUNT_BROKERED)
+        if (op->flags & MOUNT_DEFERRED)
             continue;
         if (op->kind == MOUNT_RESERVE && await_placeholders(init, error) < 0)
             return -1;

@@ -27,7 +27,7 @@ const char *mask_pinned_directory(const struct plan *plan)
 {
     char *directory = NULL;
     FOR_EACH (op, &plan->mounts) {
-        if (op->kind != MOUNT_PIN || op->flags & MOUNT_BROKERED)
+        if (op->kind != MOUNT_PIN || op->flags & MOUNT_DEFERRED)
             continue;
         if (!directory)
             directory = memcpy(allocate(strlen(op->path) + 1), op->path, strlen(op->path));
