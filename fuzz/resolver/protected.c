@@ -253,6 +253,18 @@ static void protect_pointed_to(const struct oracle *oracle, const struct oracle_
     oracle_walk_free(&walk);
 }
 
+/* Git follows a hook that is a symlink. Any name may count, since some spellings fold to a hook's.
+ */
+static void protect_linked_hooks(const struct oracle *oracle, const struct oracle_walk *at)
+{
+    struct oracle_walk hooks = oracle_walk_copy(at);
+    oracle_walk_follow(oracle->tree, &hooks, "hooks");
+    FOR_EACH_CHILD (hook, hooks.end)
+        if (hook->type == NODE_SYMLINK)
+            protect(oracle, &hooks, hook->name, ".git/hooks");
+    oracle_walk_free(&hooks);
+}
+
 static void protect_git(const struct oracle *oracle, const struct oracle_walk *at, enum scope scope)
 {
     static const char *const names[] = {".git/hooks", ".git/config", ".git/commondir",
@@ -266,8 +278,10 @@ static void protect_git(const struct oracle *oracle, const struct oracle_walk *a
     if (at->end->marks[oracle->reading] & MARK_GIT)
         return;
     at->end->marks[oracle->reading] |= MARK_GIT;
-    if (is_strict(oracle))
+    if (is_strict(oracle)) {
         pin_what_makes_it_git(at->end);
+        protect_linked_hooks(oracle, at);
+    }
     protect_pointed_to(oracle, at, "commondir", "");
     protect_inner_gits(oracle, at, "modules", protect_module);
     protect_inner_gits(oracle, at, "worktrees", protect_worktree);

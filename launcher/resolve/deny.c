@@ -193,7 +193,7 @@ static struct path_walk find_again(struct resolver *resolver, const struct node 
 static void adopt_mark(struct resolver *resolver, struct path_walk walk, enum mark mark,
                        enum denial denial, const char *origin)
 {
-    if (walk.end->marks[mark])
+    if (walk.end->marks[mark] && walk.end->denial >= denial)
         return;
     origin = plan_copy(resolver, origin);
     /* Whether a placeholder can be made depends on the caller's real rights, so ask again. */
@@ -225,8 +225,26 @@ static int adopt_denials(struct resolver *resolver, const struct node *found)
     return 0;
 }
 
+/* A glob that the caller could follow too is then listed twice, which does no harm. */
+static void adopt_globs(struct resolver *resolver, const struct broker_plan *owners)
+{
+    struct plan *plan = resolver->plan;
+    FOR_EACH (glob, &owners->write_globs) {
+        size_t count = 0;
+        while (glob->parts[count])
+            count++;
+        const char **parts = arena_allocate(&plan->arena, (count + 1) * sizeof *parts);
+        for (size_t i = 0; i < count; i++)
+            parts[i] = plan_copy(resolver, glob->parts[i]);
+        ARRAY_PUSH(&plan->broker.write_globs,
+                   (struct path_glob){plan_copy(resolver, glob->base), parts,
+                                      plan_copy(resolver, glob->origin)});
+    }
+}
+
 static int adopt(struct resolver *resolver, const struct resolver *owner)
 {
+    adopt_globs(resolver, &owner->plan->broker);
     if (!resolver->home && owner->home)
         resolver->home = find_again(resolver, owner->home).end;
     if (!resolver->proc_deny_write)

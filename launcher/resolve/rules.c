@@ -167,7 +167,8 @@ static bool is_hidden_later(struct node *node, struct state state)
            node_is(node_first_absent(node)->parent, FILE_DIRECTORY);
 }
 
-/* Gives each node its rule. The Plan lists only the rules that differ from their parent's. */
+/* Gives each node its rule. The Plan lists only the rules that differ from their parent's, and
+ * those that begin a writable tree. */
 static void add_rules(struct resolver *resolver, struct node *node, struct state directory)
 {
     struct state state = state_within(directory, node);
@@ -184,7 +185,8 @@ static void add_rules(struct resolver *resolver, struct node *node, struct state
                                                 .origin = node->content_origin});
     else if (needs_anchor(resolver, node, state))
         add_rule(resolver, anchor_for(resolver, node));
-    else if (!node->parent || !says_the_same(rule, node->parent->rule))
+    else if (!node->parent || !says_the_same(rule, node->parent->rule) ||
+             (node->marks[MARK_ALLOW_WRITE] && rule->access == ACCESS_WRITABLE))
         add_rule(resolver, *rule);
     FOR_EACH (child, &node->children)
         add_rules(resolver, *child, state);
