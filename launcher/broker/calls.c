@@ -325,7 +325,8 @@ static bool needs_exclusion(const struct call *call)
 {
     const struct server *server = call->task.server;
     return call->kind == CALL_BIND || frees_shared_name(call) ||
-           (call->target.use & USE_CREATE && rules_is_protected_name(call->target.path)) ||
+           (call->target.use & USE_CREATE && (call->target.rule->denial == DENIAL_NESTED ||
+                                              rules_is_protected_name(call->target.path))) ||
            (moves_a_file(call) && rules_depend_on_type(server, &call->target)) ||
            (call->source.is_exchanged && rules_depend_on_type(server, &call->source));
 }
@@ -389,6 +390,8 @@ static struct outcome judge_brokered_call(struct call *call)
         return outcome_error(ESRCH);
     removal_remember(call);
     struct outcome outcome = git_perform(call);
+    if (call->target.use & USE_ANY_WRITE)
+        call->task.server->writes++;
     if (!outcome.error && outcome.kind != OUTCOME_RETRY)
         rules_note_success(call->task.server, call);
     if (outcome.error == EACCES)

@@ -20,9 +20,9 @@ struct unmasked_tree {
 
 /* See removals.c. */
 struct deleted_file {
-    const char *path;
-    struct text content;
+    struct text path, content;
     mode_t mode;
+    uint64_t writes; /* It is server->writes just after the deletion. */
 };
 
 struct ipc_object {
@@ -50,6 +50,7 @@ struct server {
 
     pthread_rwlock_t names;      /* See calls.c. */
     atomic_uint exclusive_calls; /* So many calls have held `names` alone. */
+    _Atomic uint64_t writes;     /* So many writes have got past the rules. */
     pthread_rwlock_t umask_lock;
     mode_t umask;
 
@@ -58,8 +59,7 @@ struct server {
     int has_blocked_calls;  /* This eventfd wakes the main thread. */
     void *made_files;       /* See rules.c. */
     atomic_bool *is_lapsed; /* There is one for each access rule. */
-    ARRAY(struct deleted_file) removals;
-    size_t removed_bytes;
+    struct deleted_file removal;
     void *entries; /* These two belong to private.c. */
     int_array terminals;
     ARRAY(struct ipc_object) ipc_objects;
@@ -296,6 +296,8 @@ bool git_is_saving_config(struct call *call);
 /* Performs or refuses a call that the rules allow. */
 struct outcome git_perform(struct call *call);
 void git_forget_ancestors(struct git_ancestors **cache);
+/* Call this after changing a file other than by git_perform. */
+void git_forget_roles(struct server *server);
 /* Once the sandbox has ended, publishes the drafts and names the rebases that it wrote to. */
 void git_finish(struct server *server);
 /* Publishes each draft that the command has closed. The caller of these two holds no lock. */

@@ -1,7 +1,10 @@
 /*
  * A protected file below the top may be deleted, since its whole directory may be about to go. But
  * tar(1) and git also delete a file in order to replace it, and the new one is then refused. So the
- * broker remembers what it has deleted, and puts that back when it refuses the name.
+ * broker remembers what it has just deleted, and puts that back when it refuses the name.
+ *
+ * It does so only if nothing else has been written meanwhile. While a config or a .git file is gone,
+ * nothing guards the hooks that it leads to, and the file would come back to the command's own.
  *
  * It keeps the content and not a descriptor, which on NFS would keep the directory from going.
  */
@@ -27,19 +30,17 @@ void removal_remember(const struct call *call)
     const struct lookup *file = &call->target;
     if (call->kind != CALL_UNLINK || !S_ISREG(lookup_type(file)) || !has_nested_rule(server, file))
         return;
-    struct deleted_file removal = {.mode = file->status.stx_mode & 0777};
+    /* The count comes first, since another thread may be deleting the same file. */
+    struct deleted_file removal = {.writes = server->writes + 1};
+    removal.mode = file->status.stx_mode & 0777;
     size_t size = file->status.stx_size;
     SCOPED_FD fd = openat(file->parent, file->leaf, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    bool is_read = fd >= 0 && size < MAX_REMOVED_BYTES && read_all(fd, &removal.content, size) == 0;
-    size += sizeof removal + strlen(file->path);
+    if (fd >= 0 && size <= MAX_REMOVED_BYTES && read_all(fd, &removal.content, size) == 0)
+        text_add(&removal.path, file->path);
     pthread_mutex_lock(&server->lock);
-    if (is_read && server->removed_bytes + size <= MAX_REMOVED_BYTES) {
-        server->removed_bytes += size;
-        removal.path = arena_copy(&server->arena, file->path);
-        ARRAY_PUSH(&server->removals, removal);
-    } else {
-        text_free(&removal.content);
-    }
+    text_free(&server->removal.path);
+    text_free(&server->removal.content);
+    server->removal = removal;
     pthread_mutex_unlock(&server->lock);
 }
 
@@ -58,19 +59,15 @@ void removal_undo(const struct call *call)
 {
     struct server *server = call->task.server;
     const struct lookup *file = &call->target;
-    struct deleted_file latest = {0};
-    if (!(file->use & USE_CREATE) || file->exists || !has_nested_rule(server, file))
-        return;
-    pthread_mutex_lock(&server->lock);
-    FOR_EACH (removal, &server->removals)
-        if (strcmp(removal->path, file->path) == 0)
-            latest = *removal;
-    pthread_mutex_unlock(&server->lock);
-    if (!latest.path)
+    const struct deleted_file *removal = &server->removal;
+    if (!call->is_exclusive || !(file->use & USE_CREATE) || file->exists ||
+        removal->writes != server->writes || !removal->path.length ||
+        strcmp(removal->path.bytes, file->path) != 0)
         return;
     SCOPED_FD fd = create_again(server, file);
     if (fd < 0 ? errno != EEXIST
-               : write_all(fd, latest.content.bytes, latest.content.length) < 0 ||
-                     fchmod(fd, latest.mode) < 0)
+               : write_all(fd, removal->content.bytes, removal->content.length) < 0 ||
+                     fchmod(fd, removal->mode) < 0)
         broker_warn(server, "cannot put %.1024s back: %s", file->path, strerror(errno));
+    git_forget_roles(server);
 }

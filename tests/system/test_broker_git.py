@@ -375,6 +375,19 @@ def test_hooks_that_others_use_cannot_be_made_anew(world, away):
     assert runs(world, COMMIT)
 
 
+@pytest.mark.parametrize("name, options", [(".git/config", ""), (".git", "--separate-git-dir=g")])
+def test_a_deleted_file_does_not_come_back_to_other_hooks(world, name, options):
+    host(world, f"repo .; repo x {options}; git -C x config core.hooksPath t/h; mkdir -p x/t/h")
+    host(world, f"cp x/{name} ../outside/old")
+    plant = "mkdir -p x/t/h; hook x/t/h/post-commit"
+    attempt(world, f"rm -r x/t; rm x/{name}; true > x/{name}; {plant}")
+    assert world.read(f"x/{name}") == world.read("../outside/old")
+    assert not runs(world, f"cd x; {COMMIT}")
+    attempt(world, f"rm x/{name}; rm -r x/t; {plant}; true > x/{name}")
+    assert not runs(world, f"cd x; {COMMIT} || :")
+    assert runs(world, f"cp ../outside/old x/{name}; cd x; {COMMIT}")
+
+
 def test_a_partial_clone(world):
     host(world, "repo .; git config uploadpack.allowFilter true")
     assert inside(world, "git clone -q --filter=blob:none file://$PWD x") == ""

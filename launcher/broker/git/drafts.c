@@ -322,6 +322,7 @@ static void publish(struct server *server, struct draft *draft)
     close_fd(&draft->file); /* That ends the lease, and lets a hook be executed. */
     draft->is_done = true;
     server->git->open_drafts--;
+    server->writes++;
 }
 
 static bool is_closed(const struct draft *draft)

@@ -127,6 +127,11 @@ void git_forget_ancestors(struct git_ancestors **cache)
     *cache = NULL;
 }
 
+void git_forget_roles(struct server *server)
+{
+    server->git->generation++;
+}
+
 static struct ancestor *innermost(const struct git_ancestors *ancestors)
 {
     return &ancestors->items.items[ancestors->items.count - 1];
