@@ -122,10 +122,31 @@ static bool has_hosts_name(struct server *server, const struct lookup *lookup, c
     return false;
 }
 
+static bool is_lapsed(const struct server *server, const struct access_rule *rule)
+{
+    return server->is_lapsed[rule - server->plan->rules.items];
+}
+
+/* A name whose rule has lapsed is like one that never had a rule. */
+static const struct access_rule *rule_in_force(const struct server *server,
+                                               const struct access_rule *rule)
+{
+    while (is_lapsed(server, rule)) {
+        struct text parent = {0};
+        text_add_bytes(&parent, rule->path, path_parent_length(rule->path));
+        rule = plan_rule(server->plan, parent.bytes);
+        text_free(&parent);
+    }
+    return rule;
+}
+
 static struct verdict check_hosts_names(struct server *server, const struct lookup *lookup)
 {
     char folded[LONG_PATH];
-    size_t top_length = lookup->rule->path[1] ? strlen(lookup->rule->path) : 0;
+    const struct access_rule *top = rule_in_force(server, lookup->rule);
+    if (top->access != ACCESS_WRITABLE || top->is_home)
+        return allowed;
+    size_t top_length = top->path[1] ? strlen(top->path) : 0;
     if (has_hosts_name(server, lookup, lookup->path, top_length) ||
         (fold_path(lookup->path, top_length, folded) &&
          has_hosts_name(server, lookup, folded, top_length) &&
@@ -135,11 +156,6 @@ static struct verdict check_hosts_names(struct server *server, const struct look
 }
 
 /* ---- Rules and globs ---- */
-
-static bool is_lapsed(const struct server *server, const struct access_rule *rule)
-{
-    return server->is_lapsed[rule - server->plan->rules.items];
-}
 
 bool rules_allow_writing(const struct server *server, const char *path)
 {
@@ -306,7 +322,7 @@ static struct verdict check_writing(struct server *server, const struct lookup *
     struct verdict verdict = check_copy(server, lookup->path, lookup->parent, only_removes(lookup));
     if (!verdict.error)
         verdict = rules_check_globs(plan, lookup->path, lookup->parent);
-    if (!verdict.error && rule->access == ACCESS_WRITABLE && !rule->is_home)
+    if (!verdict.error)
         verdict = check_hosts_names(server, lookup);
     if (verdict.error && lookup->use & USE_LINK)
         verdict.error = EXDEV;
@@ -489,8 +505,9 @@ static void note_name(struct server *server, const struct lookup *lookup)
 static bool lapses(const struct access_rule *rule, const struct call *call, const char *directory)
 {
     const char *rest = rule->path + strlen(directory);
+    bool is_named = path_is_protected(rest) || strcmp(path_last_name(rule->path), ".lfsconfig") == 0;
     return rule->denial == DENIAL_NESTED && *rest &&
-           (is_gits_own(rule) || (call->kind == CALL_UNLINK && path_is_protected(rest)));
+           (is_gits_own(rule) || (call->kind == CALL_UNLINK && is_named));
 }
 
 void rules_note_success(struct server *server, const struct call *call)

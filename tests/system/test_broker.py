@@ -184,6 +184,7 @@ def test_a_nested_name_that_is_removed_to_be_made_anew_comes_back(world, name):
 
 def test_a_clone_can_take_the_place_of_one_that_is_removed(world):
     world.files("../outside/.vscode/tasks.json ../outside/.envrc ../outside/.claude/settings.json")
+    world.write("../outside/.lfsconfig", "")
     world.host(f"git init -q .; {COMMIT}", cwd=world.outside).ok()
     for _ in range(2):
         assert world.sh("rm -rf one; git clone -q ../outside one; git -C one status -s",
@@ -247,6 +248,14 @@ def test_a_name_that_the_host_creates_is_protected_from_then_on(world, directory
         replace {directory}/.mcp.json   refused""")
     inside.leave()
     assert world.read(f"{directory}/.mcp.json") == world.read(f"{directory}/.idea/file") == "mine\n"
+
+
+def test_so_is_one_that_the_host_creates_where_the_command_has_removed_it(world):
+    world.files("sub/.envrc")
+    inside = Inside(world, "--allow-write=.")
+    inside.expect("unlink sub/.envrc ok \n rmdir sub ok")
+    world.files("sub/.envrc sub/free")
+    inside.expect("write sub/.envrc EROFS \n write sub/free ok")
 
 
 def test_so_is_an_old_file_that_the_host_gives_such_a_name(world):
