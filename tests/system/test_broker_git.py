@@ -311,6 +311,31 @@ def test_a_new_repository_may_name_the_users_hosts(world):
     host(world, "git -C r log")
 
 
+@pytest.mark.parametrize("copy", ["mkdir x; tar -cC a . | tar -xC x", "rsync -a a/ x"])
+def test_copying_repositories_that_the_scan_does_not_find(world, copy):
+    host(world, f"""repo .; repo {DEEP}; git -C {DEEP} remote add origin https://host.test/r
+        git init -q --bare a/bare.git; git -C a/bare.git remote add hub https://third.test/r""")
+    assert inside(world, f"{copy}; diff -r a x") == ""
+
+
+def test_a_mode_makes_no_host_familiar(world):
+    host(world, "repo .; mkdir d; git config -f d/config remote.hub.url host.test:r")
+    world.python("""
+        import os
+        with open("d/config"):
+            if not (child := os.fork()):
+                while True:
+                    os.chmod("d", 0)
+                    os.chmod("d", 0o755)
+            for _ in range(3000):
+                open("config", "w").close()
+        os.kill(child, 9)
+        os.wait()
+        os.chmod("d", 0o755)
+        os.system("git init -q x; git -C x remote add hub host.test:r")""", WRITE).ok()
+    assert host(world, "git -C x remote") == ""
+
+
 @pytest.mark.parametrize("setup", ["true", "git config -f .lfsconfig lfs.locksverify false"])
 def test_git_lfs_is_not_sent_elsewhere_by_a_file(world, setup):
     host(world, f"repo .; git remote add origin /a; {setup}")

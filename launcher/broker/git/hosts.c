@@ -33,11 +33,18 @@ static void add_hosts(struct git_guard *git, const struct git_config *config)
     pthread_mutex_unlock(&git->lock);
 }
 
+/* Unlike has_git_layout, this takes no name for present that a mode hides. */
+static bool is_surely_git_directory(int directory)
+{
+    struct statx status;
+    return examine(directory, "objects", &status) == 0 && examine(directory, "refs", &status) == 0;
+}
+
 /*
  * In a guarded place, only a git directory's config has been judged. Its layout is checked last,
  * since the command can break that at any time, but not mend it while server->names is held.
  */
-static void learn_hosts(struct server *server, const char *path)
+void learn_hosts(struct server *server, const char *path)
 {
     const struct access_rule *rule = plan_rule(server->plan, path);
     if (strcmp(path_last_name(path), "config") != 0 || rule->is_private ||
@@ -46,8 +53,8 @@ static void learn_hosts(struct server *server, const char *path)
     struct git_config config = {0};
     struct text text = {0};
     SCOPED_FD directory = open_parent(path);
-    if (git_read(directory, "config", O_NOFOLLOW, &text) == 0 &&
-        git_config_parse(&config, text.bytes, text.length) && has_git_layout(directory, NULL))
+    if (read_despite_draft(server, directory, "config", &text) == 0 &&
+        git_config_parse(&config, text.bytes, text.length) && is_surely_git_directory(directory))
         add_hosts(server->git, &config);
     git_config_free(&config);
     text_free(&text);
@@ -77,12 +84,15 @@ static void learn_hosts_of_launch(struct server *server)
     }
 }
 
+/* tar(1) and rsync(1) read the original in another process, and a scan finds no bare repository. */
 bool is_host_familiar(struct server *server, const char *host)
 {
     struct git_guard *git = server->git;
     pthread_mutex_lock(&git->lock);
     if (!git->limits_hosts)
         learn_hosts_of_launch(server);
+    if (git->limits_hosts && !has_host(git, host))
+        (void)track_all(server, &(struct cause){0}); /* A failure leaves fewer hosts familiar. */
     bool is_familiar = !git->limits_hosts || has_host(git, host);
     pthread_mutex_unlock(&git->lock);
     return is_familiar;

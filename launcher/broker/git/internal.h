@@ -223,8 +223,11 @@ void keep_harmless_settings(struct server *server, const struct text *content, s
 
 /* ---- hosts.c ---- */
 
-/* Whether a new repository may name this host, even if the policy does not allow it. */
+/* Whether a new repository may name this host, even if the policy does not allow it. This may call
+ * track_all, so whoever judges a config holds server->names alone. */
 bool is_host_familiar(struct server *server, const char *host);
+/* Makes the hosts of the file familiar, if it is a repository's config. */
+void learn_hosts(struct server *server, const char *path);
 /* The call creates a file named "config", perhaps as a copy of a repository's. */
 void learn_hosts_of_original(struct call *call);
 

@@ -6,7 +6,8 @@
  * Most runs need no such search. A pointer gains nothing from a file, or from a tree of files and
  * directories, unless it could leave that tree by "..", which survey.c does not allow. So the
  * search is put off until a call brings something else to a name, and is made at most once. All
- * other calls wait for it, so it enters no mount that could keep it waiting.
+ * other calls wait for it, so it enters no mount that could keep it waiting. It also tells hosts.c
+ * of each repository.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -75,6 +76,8 @@ static bool search_directory(struct server *server, struct walk *walk, const cha
     struct survey survey = {server, &walk->arena, .base = path};
     survey_run(&survey, fd);
     track(&survey);
+    if (survey.is_git_directory)
+        learn_hosts(server, join(&walk->arena, path, "config"));
     ARRAY_FREE(&survey.findings);
     return !survey.is_unreadable;
 }
