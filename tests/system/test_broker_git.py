@@ -217,6 +217,40 @@ def test_no_symlink_slips_into_a_rename(world):
     assert result.code == 0 and not world.path(".git/MERGE_MSG").is_symlink()
 
 
+# The children repeat their acts while the parent tries to rename the source to "t".
+RENAMING = """
+    import contextlib, itertools, os
+    def repeat(acts):
+        for act in itertools.cycle(acts):
+            with contextlib.suppress(OSError):
+                act()
+            yield
+    rename = [lambda: os.rename("{source}", "t")]
+    children = []
+    for acts in [{acts}], rename, rename:
+        children.append(os.fork() or any(repeat(acts)))
+    any(itertools.islice(repeat(rename), 3000))
+    for child in children:
+        os.kill(child, 9)
+        os.wait()"""
+
+
+def test_no_mode_hides_a_symlink_that_is_renamed(world):
+    host(world, "mkdir d x; ln -s /proc/1 d/s; echo gitdir: ../t/g > x/.git")
+    acts = 'lambda: os.chmod("d", 0), lambda: os.chmod("d", 0o755)'
+    result = world.python(RENAMING.format(source="d/s", acts=acts), WRITE)
+    world.path("d").chmod(0o755)
+    assert result.code == 0 and "does not guard" in result.err and not world.path("t").is_symlink()
+
+
+def test_no_directory_slips_into_a_rename(world):
+    host(world, f"repo {DEEP}; git -C {DEEP} config core.hooksPath t/h")
+    acts = """lambda: os.makedirs("s/h"), lambda: os.mknod("s/h/post-commit"),
+        lambda: os.unlink("s/h/post-commit"), lambda: os.removedirs("s/h")"""
+    script = f'\n    import os; os.chdir("{DEEP}")' + RENAMING.format(source="s", acts=acts)
+    assert world.python(script, WRITE).code == 0 and not world.path(f"{DEEP}/t").exists()
+
+
 def test_a_descriptor_leads_to_no_hook_of_a_new_work_tree(world):
     host(world, f"repo .; {HUSKY}")
     assert inside(world, """mkdir x; cp -r .husky x; exec 3> x/.husky/post-commit

@@ -344,12 +344,12 @@ static bool adds_telling_name(const struct step *step)
     return target->use & USE_CREATE && !target->exists && is_telling_name(step->target.name.folded);
 }
 
-/* What is judged must not change before the call is made. */
+/* What is judged must not change before the call is made: a file could give way to a directory. */
 static bool needs_exclusion(const struct step *step)
 {
     const struct call *call = step->call;
     return adds_telling_name(step) || is_dot_git(&step->target) ||
-           (call->source.use && (is_guarded(&step->target) || call->source.is_exchanged));
+           (call->source.use && (step->target.role > ROLE_DATA || call->source.is_exchanged));
 }
 
 static struct outcome make(struct step *step)
@@ -399,6 +399,9 @@ static struct outcome vet_and_make(struct step *step)
     struct change change;
     char symlink[PATH_MAX];
     bool is_change = describe(step, &change, symlink);
+    /* A mode has hidden the symlink's text, and may be gone again when the call is made. */
+    if (call->source.use && S_ISLNK(lookup_type(&call->source)) && !change.symlink && !change.from)
+        return (struct outcome){.kind = OUTCOME_RETRY};
     if (!call->is_exclusive && (is_change || needs_exclusion(step))) {
         call->is_exclusive = true;
         return (struct outcome){.kind = OUTCOME_RETRY};
