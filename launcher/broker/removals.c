@@ -3,8 +3,8 @@
  * tar(1) and git also delete a file in order to replace it, and the new one is then refused. So the
  * broker remembers what it has just deleted, and puts that back when it refuses the name.
  *
- * It does so only if nothing else has been written meanwhile. While a config or a .git file is gone,
- * nothing guards the hooks that it leads to, and the file would come back to the command's own.
+ * It does so only if nothing else has been written meanwhile. While a config or a .git file is
+ * gone, nothing guards the hooks that it leads to, so the command could write its own.
  *
  * It keeps the content and not a descriptor, which on NFS would keep the directory from going.
  */

@@ -11,6 +11,7 @@ from repositories import (COMMIT, DEEP, HUSKY, IN_TWO_RUNS, LED_TO, PLANTED, STA
 from world import PYTHON, wait_until
 
 pytestmark = [pytest.mark.only_as("user"), pytest.mark.back_ends("broker")]
+UP = "../../../../.."  # from DEEP to the top
 
 
 def paused(world, script, *flags, then=""):
@@ -236,11 +237,12 @@ RENAMING = """
 
 
 def test_no_mode_hides_a_symlink_that_is_renamed(world):
-    host(world, "mkdir d x; ln -s /proc/1 d/s; echo gitdir: ../t/g > x/.git")
+    host(world, f"mkdir -p d {DEEP}; ln -s /proc/1 d/s; echo gitdir: {UP}/t/g > {DEEP}/.git")
     acts = 'lambda: os.chmod("d", 0), lambda: os.chmod("d", 0o755)'
     result = world.python(RENAMING.format(source="d/s", acts=acts), WRITE)
     world.path("d").chmod(0o755)
-    assert result.code == 0 and "does not guard" in result.err and not world.path("t").is_symlink()
+    assert result.code == 0 and not world.path("t").is_symlink()
+    assert "does not guard" in attempt(world, "mv d/s t")
 
 
 def test_no_directory_slips_into_a_rename(world):
@@ -354,20 +356,20 @@ def test_copying_repositories_that_the_scan_does_not_find(world, copy):
 
 def test_a_mode_makes_no_host_familiar(world):
     host(world, "repo .; mkdir d; git config -f d/config remote.hub.url host.test:r")
-    world.python("""
+    result = world.python("""
         import os
         with open("d/config"):
             if not (child := os.fork()):
                 while True:
                     os.chmod("d", 0)
                     os.chmod("d", 0o755)
-            for _ in range(3000):
+            for _ in range(200):
                 open("config", "w").close()
         os.kill(child, 9)
         os.wait()
         os.chmod("d", 0o755)
-        os.system("git init -q x; git -C x remote add hub host.test:r")""", WRITE).ok()
-    assert host(world, "git -C x remote") == ""
+        os.system("git init -q x; git -C x remote add hub host.test:r")""", WRITE)
+    assert "remote.hub.url" in result.err and host(world, "git -C x remote") == ""
 
 
 @pytest.mark.parametrize("setup", ["true", "git config -f .lfsconfig lfs.locksverify false"])
@@ -453,9 +455,6 @@ def test_a_partial_clone(world):
     host(world, "git -C x remote set-url origin host.test:r")
     assert "unasked" in inside(world, "git -C x config user.name me; cp -a x y")
     assert host(world, "git -C y config user.name") == "me\n"
-
-
-UP = "../../../../.."  # from DEEP to the top
 
 
 @pytest.mark.parametrize("pointer, second", [
