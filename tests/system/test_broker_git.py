@@ -363,7 +363,7 @@ def test_a_mode_makes_no_host_familiar(world):
                 while True:
                     os.chmod("d", 0)
                     os.chmod("d", 0o755)
-            for _ in range(200):
+            for _ in range(700):
                 open("config", "w").close()
         os.kill(child, 9)
         os.wait()
