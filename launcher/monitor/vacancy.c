@@ -22,7 +22,7 @@
 enum {
     VACANCY_MS = 150,
     DELETION_PAUSE_MS = 1000, /* A deletion that makes no progress for this long has ended. */
-    MAX_BUSY_RETRIES = 25,
+    MAX_BUSY_RETRIES = 50,
     MAX_WATCHES_PER_WALK = 128,
     MAX_READS = 256, /* This drains a full inotify queue, but not one that keeps filling. */
 };
@@ -152,6 +152,11 @@ static int stays_vacant(struct vacancies *vacancies, const struct mount_op *op, 
         if (try_to_suspend(vacancies, path))
             return 1;
     }
+    struct mask_check again;
+    if (check_mask(vacancies->masks, op, &again, error) < 0)
+        return -1;
+    if (again.state != MASK_VACANT) /* The deletion has finished, and taken the mount with it. */
+        return 1;
     return fail(error, "the directory %.*s is being removed", (int)path_parent_length(path), path);
 }
 
