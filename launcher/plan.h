@@ -39,6 +39,7 @@ struct access_rule {
     bool is_noexec;   /* It is in place, among programs of the host's. No program in it can run. */
     bool is_device;   /* It is a device of the host's that may be opened. */
     bool is_brokered; /* Landlock allows no write here. The broker performs or refuses each. */
+    bool is_anchor;   /* It is as writable as its parent, and has a rule only to stay in place. */
     bool is_home;     /* It is in a lasting home, where only git's names are protected. */
     /* For a symlink that leads to a denied path, this holds for a file that takes its place. */
     enum access if_replaced;

@@ -127,11 +127,11 @@ static bool is_lapsed(const struct server *server, const struct access_rule *rul
     return server->is_lapsed[rule - server->plan->rules.items];
 }
 
-/* A name whose rule has lapsed is like one that never had a rule. */
-static const struct access_rule *rule_in_force(const struct server *server,
-                                               const struct access_rule *rule)
+/* A lapsed rule counts for nothing, and one that only anchors a path begins no writable tree. */
+static const struct access_rule *top_rule(const struct server *server,
+                                          const struct access_rule *rule)
 {
-    while (is_lapsed(server, rule)) {
+    while (rule->path[1] && (is_lapsed(server, rule) || rule->is_anchor)) {
         struct text parent = {0};
         text_add_bytes(&parent, rule->path, path_parent_length(rule->path));
         rule = plan_rule(server->plan, parent.bytes);
@@ -143,7 +143,7 @@ static const struct access_rule *rule_in_force(const struct server *server,
 static struct verdict check_hosts_names(struct server *server, const struct lookup *lookup)
 {
     char folded[LONG_PATH];
-    const struct access_rule *top = rule_in_force(server, lookup->rule);
+    const struct access_rule *top = top_rule(server, lookup->rule);
     if (top->access != ACCESS_WRITABLE || top->is_home)
         return allowed;
     size_t top_length = top->path[1] ? strlen(top->path) : 0;

@@ -153,6 +153,7 @@ static struct access_rule anchor_for(struct resolver *resolver, struct node *nod
     }
     if (rule.access != ACCESS_WRITABLE)
         rule.denial = DENIAL_RULE;
+    rule.is_anchor = rule.access == ACCESS_WRITABLE && !node->marks[MARK_ALLOW_WRITE];
     return rule;
 }
 

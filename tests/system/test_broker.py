@@ -209,6 +209,12 @@ def test_what_the_host_renames_over_a_nested_name_cannot_be_written(world):
         unlink sub/.envrc.tmp       ok""")
 
 
+def test_the_way_that_a_rule_takes_protects_nothing_beyond_the_scan(world):
+    world.files("a/b/c/d/.envrc a/.envrc")
+    expect_inside(world, "--allow-write . --deny-write a/b/c/../x",
+                  "write a/b/c/d/.envrc ok \n write a/.envrc EROFS")
+
+
 def test_names_that_a_rename_makes_protected_are_the_commands_own(world):
     world.sh("""
         mkdir -p app/template/agents; echo a > app/template/agents/x; mv app/template app/.github
