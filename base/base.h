@@ -433,13 +433,11 @@ int capabilities_drop_all_except(uint64_t mask);
 enum {
     LANDLOCK_ABI_REFER = 2,
     LANDLOCK_ABI_TRUNCATE = 3,
-    LANDLOCK_ABI_IOCTL_DEV = 5,
     LANDLOCK_ABI_SCOPES = 6,
     LANDLOCK_ABI_UNIX_SOCKETS = 9,
 };
 
 enum landlock_right {
-    LANDLOCK_EXECUTE = 1 << 0,
     LANDLOCK_WRITE_FILE = 1 << 1,
     LANDLOCK_READ_FILE = 1 << 2,
     LANDLOCK_READ_DIR = 1 << 3,
@@ -454,7 +452,6 @@ enum landlock_right {
     LANDLOCK_MAKE_SYM = 1 << 12,
     LANDLOCK_REFER = 1 << 13, /* Without it, rename and link between directories give EXDEV. */
     LANDLOCK_TRUNCATE = 1 << 14,
-    LANDLOCK_IOCTL_DEV = 1 << 15,
     LANDLOCK_RESOLVE_UNIX = 1 << 16,
     LANDLOCK_CHANGE_DIRECTORY = LANDLOCK_REMOVE_DIR | LANDLOCK_REMOVE_FILE | LANDLOCK_MAKE_CHAR |
                                 LANDLOCK_MAKE_DIR | LANDLOCK_MAKE_REG | LANDLOCK_MAKE_SOCK |

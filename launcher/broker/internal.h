@@ -221,7 +221,7 @@ enum outcome_kind {
 struct outcome {
     enum outcome_kind kind;
     int error, fd;
-    struct draft *draft; /* The thread waits until the command closes this draft. */
+    struct git_draft *draft; /* The thread waits until the command closes this draft. */
 };
 
 void call_answer(struct call *call, const struct seccomp_notif *notification);
@@ -302,7 +302,7 @@ void git_forget_roles(struct server *server);
 void git_finish(struct server *server);
 /* Publishes each draft that the command has closed. The caller of these two holds no lock. */
 void drafts_publish(struct server *server);
-void draft_await_close(struct server *server, struct draft *draft);
+void draft_await_close(struct server *server, struct git_draft *draft);
 
 /* ---- attributes.c, private.c and neighbours.c: only where there are no namespaces ---- */
 

@@ -40,7 +40,7 @@ enum {
     TIME_SLICE_NS = 100000, /* This is the shortest that the kernel grants. */
 };
 
-struct setup {
+struct broker_setup {
     struct server *server;
     const struct broker *broker;
     struct seccomp_notif first;
@@ -52,7 +52,7 @@ static void ignore_signal(int number)
 }
 
 /* The files and threads that it makes for the command count against the command's totals. */
-static int join_cgroup(struct setup *setup, struct error *error)
+static int join_cgroup(struct broker_setup *setup, struct error *error)
 {
     if (setup->broker->cgroup >= 0 && write_all(setup->broker->cgroup, "0", 1) < 0)
         return fail_errno(error, "cannot move the broker into its cgroup");
@@ -60,7 +60,7 @@ static int join_cgroup(struct setup *setup, struct error *error)
 }
 
 /* It keeps nsbox's session for /dev/tty, but leaves its process group, to outlive a kill -9. */
-static int detach(struct setup *setup, struct error *error)
+static int detach(struct broker_setup *setup, struct error *error)
 {
     struct server *server = setup->server;
     const int *view = setup->broker->view;
@@ -104,7 +104,7 @@ static int detach(struct setup *setup, struct error *error)
  * From 6.12, a thread that asks for a short time slice runs sooner after waking, and gets no more
  * time in all.
  */
-static int shorten_time_slice(struct setup *setup, struct error *error)
+static int shorten_time_slice(struct broker_setup *setup, struct error *error)
 {
     struct {
         uint32_t size, policy;
@@ -122,7 +122,7 @@ static int shorten_time_slice(struct setup *setup, struct error *error)
 }
 
 /* Files such as /proc/sys/net and /proc/sysvipc show the namespaces of whoever opens them. */
-static int enter_namespaces(struct setup *setup, struct error *error)
+static int enter_namespaces(struct broker_setup *setup, struct error *error)
 {
     for (size_t i = 1; i < VIEW_FD_COUNT; i++) {
         SCOPED_FD namespace = setup->broker->view[i];
@@ -133,7 +133,7 @@ static int enter_namespaces(struct setup *setup, struct error *error)
 }
 
 /* A socket of a pair cannot be connected again, even after its peer has gone. */
-static int make_unconnected_socket(struct setup *setup, struct error *error)
+static int make_unconnected_socket(struct broker_setup *setup, struct error *error)
 {
     int ends[2];
     if (setup->server->log < 0 && !setup->server->reports)
@@ -154,7 +154,7 @@ static bool has_nested_directory(const struct plan *plan, const char *path)
 }
 
 /* open_tree(2) clones only mounts of a namespace in which the caller is privileged. */
-static int clone_unmasked_trees(struct setup *setup, struct error *error)
+static int clone_unmasked_trees(struct broker_setup *setup, struct error *error)
 {
     struct server *server = setup->server;
     FOR_EACH (op, &server->plan->mounts) {
@@ -172,7 +172,7 @@ static int clone_unmasked_trees(struct setup *setup, struct error *error)
     return 0;
 }
 
-static int enter_root(struct setup *setup, struct error *error)
+static int enter_root(struct broker_setup *setup, struct error *error)
 {
     SCOPED_FD root = setup->broker->view[0];
     if (fchdir(root) < 0 || chroot(".") < 0)
@@ -180,7 +180,7 @@ static int enter_root(struct setup *setup, struct error *error)
     return 0;
 }
 
-static int confine(struct setup *setup, struct error *error)
+static int confine(struct broker_setup *setup, struct error *error)
 {
     (void)setup;
     /* task.c and git/guard.c each raise one of these for a moment. */
@@ -193,13 +193,13 @@ static int confine(struct setup *setup, struct error *error)
     return filter_install(FILTER_BROKER, error);
 }
 
-static int start_git_guard(struct setup *setup, struct error *error)
+static int start_git_guard(struct broker_setup *setup, struct error *error)
 {
     return git_start(setup->server) < 0 ? fail_errno(error, "cannot prepare the broker") : 0;
 }
 
 /* The supervisor sends it. If the channel closes instead, the run is over. */
-static int await_first_call(struct setup *setup, struct error *error)
+static int await_first_call(struct broker_setup *setup, struct error *error)
 {
     struct server *server = setup->server;
     struct message message;
@@ -210,13 +210,13 @@ static int await_first_call(struct setup *setup, struct error *error)
     return 0;
 }
 
-static int confine_without_namespaces(struct setup *setup, struct error *error)
+static int confine_without_namespaces(struct broker_setup *setup, struct error *error)
 {
     sockets_open(setup->server);
     return filter_install(FILTER_LANDLOCK_BROKER, error);
 }
 
-typedef int stage(struct setup *setup, struct error *error);
+typedef int stage(struct broker_setup *setup, struct error *error);
 
 static stage *const stages[] = {
     shorten_time_slice,      join_cgroup,          detach,     start_git_guard, enter_namespaces,
@@ -323,7 +323,7 @@ static void finish(struct server *server)
     git_finish(server);
 }
 
-static int serve(struct setup *setup, stage *const *next, struct error *error)
+static int serve(struct broker_setup *setup, stage *const *next, struct error *error)
 {
     struct server *server = setup->server;
     for (; *next; next++)
@@ -359,7 +359,7 @@ _Noreturn void server_main(const struct broker *broker, int channel,
 {
     struct error error;
     struct server server = new_server(broker, channel);
-    if (serve(&(struct setup){&server, broker, *first}, stages, &error) < 0) {
+    if (serve(&(struct broker_setup){&server, broker, *first}, stages, &error) < 0) {
         (void)message_send_error(channel, BROKER_FAILED, 0, &error);
         _exit(EXIT_SETUP);
     }
@@ -372,7 +372,7 @@ _Noreturn void server_spawn(const struct broker *broker, int channel, struct san
 {
     struct error error;
     struct server server = new_server(broker, channel);
-    struct setup setup = {.server = &server, .broker = broker};
+    struct broker_setup setup = {.server = &server, .broker = broker};
     server.init = sandbox_fork_init(sandbox);
     bool has_served = server.init > 0 && serve(&setup, stages_without_namespaces, &error) == 0;
     if (server.init > 0 && !has_served && error.errno_value != EPIPE)

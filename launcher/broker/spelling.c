@@ -119,39 +119,39 @@ bool directory_may_have_short_names(int directory)
 }
 
 /* A name that a rule's path has. Its children form a tree of tsearch(3), keyed by `folded`. */
-struct spelling {
+struct rule_name {
     const char *folded, *name;
     void *children;
-    struct spelling *next; /* Another name with the same folded form. */
+    struct rule_name *next; /* Another name with the same folded form. */
 };
 
 static int compare_spellings(const void *left, const void *right)
 {
-    return strcmp(((const struct spelling *)left)->folded,
-                  ((const struct spelling *)right)->folded);
+    return strcmp(((const struct rule_name *)left)->folded,
+                  ((const struct rule_name *)right)->folded);
 }
 
-static struct spelling *find_alike(void *const *tree, const char *name, size_t length)
+static struct rule_name *find_alike(void *const *tree, const char *name, size_t length)
 {
     char folded[NAME_MAX + 1];
     fold_name(name, length, folded);
-    struct spelling *const *found =
-        tfind(&(struct spelling){.folded = folded}, tree, compare_spellings);
+    struct rule_name *const *found =
+        tfind(&(struct rule_name){.folded = folded}, tree, compare_spellings);
     return found ? *found : NULL;
 }
 
-static struct spelling *find_exact(struct spelling *alike, const char *name, size_t length)
+static struct rule_name *find_exact(struct rule_name *alike, const char *name, size_t length)
 {
     while (alike && (strncmp(alike->name, name, length) != 0 || alike->name[length]))
         alike = alike->next;
     return alike;
 }
 
-static struct spelling *add_name(struct arena *arena, void **tree, const char *name, size_t length)
+static struct rule_name *add_name(struct arena *arena, void **tree, const char *name, size_t length)
 {
     char folded[NAME_MAX + 1];
-    struct spelling *alike = find_alike(tree, name, length);
-    struct spelling *spelling = find_exact(alike, name, length);
+    struct rule_name *alike = find_alike(tree, name, length);
+    struct rule_name *spelling = find_exact(alike, name, length);
     if (spelling)
         return spelling;
     fold_name(name, length, folded);
@@ -219,8 +219,8 @@ static bool are_one_name(int directory, const char *rules_name, const char *othe
            errno != ENOENT;
 }
 
-static struct spelling *choose(struct spelling *alike, char path[LONG_PATH], char *name,
-                               size_t length)
+static struct rule_name *choose(struct rule_name *alike, char path[LONG_PATH], char *name,
+                                size_t length)
 {
     char other[PATH_MAX + 1];
     (void)snprintf(other, sizeof other, "%.*s", (int)length, name);
@@ -240,8 +240,8 @@ void spell_as_rules(const struct server *server, char path[LONG_PATH])
     void *const *tree = &server->spellings;
     for (char *name = path; *name++ == '/' && *name && *tree;) {
         size_t length = strcspn(name, "/");
-        struct spelling *alike = find_alike(tree, name, length);
-        struct spelling *spelling = find_exact(alike, name, length);
+        struct rule_name *alike = find_alike(tree, name, length);
+        struct rule_name *spelling = find_exact(alike, name, length);
         if (alike && !spelling)
             spelling = choose(alike, path, name, length);
         if (!spelling)
@@ -261,10 +261,10 @@ void spell_last_as_rules(const struct server *server, char path[LONG_PATH], int 
     char *last = strrchr(path, '/') + 1;
     for (const char *name = path + 1; tree && name < last; name += strcspn(name, "/") + 1) {
         size_t length = strcspn(name, "/");
-        struct spelling *spelling = find_exact(find_alike(tree, name, length), name, length);
+        struct rule_name *spelling = find_exact(find_alike(tree, name, length), name, length);
         tree = spelling ? &spelling->children : NULL;
     }
-    struct spelling *alike = tree ? find_alike(tree, last, strlen(last)) : NULL;
+    struct rule_name *alike = tree ? find_alike(tree, last, strlen(last)) : NULL;
     if (!alike || find_exact(alike, last, strlen(last)))
         return;
     while (alike && !are_one_name(directory, alike->name, last))

@@ -49,7 +49,7 @@ struct level {
     size_t next;       /* the offset of the first name that is still to be visited */
 };
 
-struct walk {
+struct audit_walk {
     const struct git_audit *audit;
     ARRAY(struct level) levels;
     struct text path;
@@ -67,12 +67,12 @@ struct linux_dirent64 {
     char name[];
 };
 
-static struct level *top(const struct walk *walk)
+static struct level *top(const struct audit_walk *walk)
 {
     return &walk->levels.items[walk->levels.count - 1];
 }
 
-static void report_error(const struct walk *walk)
+static void report_error(const struct audit_walk *walk)
 {
     /* It was removed or replaced meanwhile, or is a dead mount that git cannot enter either. */
     if (errno != ENOENT && errno != ENOTDIR && errno != ENOTCONN && errno != ESTALE)
@@ -89,14 +89,14 @@ static bool counts_subdirectories(int fd)
             system.f_type == TMPFS_MAGIC);
 }
 
-struct listing {
+struct listing_summary {
     bool has_marker, has_dot_git, has_symlinks;
 };
 
-static struct listing list(const struct walk *walk, struct level *level)
+static struct listing_summary list(const struct audit_walk *walk, struct level *level)
 {
     _Alignas(struct linux_dirent64) char buffer[32768];
-    struct listing listing = {0};
+    struct listing_summary listing = {0};
     long size;
     while ((size = syscall(SYS_getdents64, level->fd, buffer, sizeof buffer)) > 0) {
         for (const char *at = buffer; at < buffer + size;) {
@@ -116,10 +116,10 @@ static struct listing list(const struct walk *walk, struct level *level)
     return listing;
 }
 
-static void list_and_check(const struct walk *walk, struct level *level)
+static void list_and_check(const struct audit_walk *walk, struct level *level)
 {
     const char *path = walk->path.bytes;
-    struct listing listing = list(walk, level);
+    struct listing_summary listing = list(walk, level);
     if (listing.has_marker)
         level->state = git_check_directory(walk->audit, level->fd, path, listing.has_symlinks);
     if (listing.has_dot_git)
@@ -128,7 +128,7 @@ static void list_and_check(const struct walk *walk, struct level *level)
         git_check_symlinks(walk->audit, level->fd, path);
 }
 
-static void enter(struct walk *walk, struct level level)
+static void enter(struct audit_walk *walk, struct level level)
 {
     const struct level *parent = walk->levels.count ? top(walk) : NULL;
     bool is_same_system = parent && parent->status.st_dev == level.status.st_dev;
@@ -141,7 +141,7 @@ static void enter(struct walk *walk, struct level level)
     ARRAY_PUSH(&walk->levels, level);
 }
 
-static void leave(struct walk *walk)
+static void leave(struct audit_walk *walk)
 {
     struct level level = *top(walk);
     struct stat status;
@@ -157,7 +157,8 @@ static void leave(struct walk *walk)
 }
 
 /* All that matters in an unchanged directory comes with a HEAD or with a subdirectory. */
-static bool is_plain_leaf(const struct walk *walk, const char *name, const struct stat *status)
+static bool is_plain_leaf(const struct audit_walk *walk, const char *name,
+                          const struct stat *status)
 {
     const struct level *parent = top(walk);
     char head[NAME_MAX + sizeof "/HEAD"];
@@ -172,7 +173,8 @@ static bool is_plain_leaf(const struct walk *walk, const char *name, const struc
 }
 
 /* The command could enter a directory that it may search, or whose mode it has changed. */
-static bool was_unsearchable(const struct walk *walk, const char *name, const struct stat *status)
+static bool was_unsearchable(const struct audit_walk *walk, const char *name,
+                             const struct stat *status)
 {
     if (status->st_uid == geteuid())
         return !(status->st_mode & S_IXUSR) && !git_changed_since(walk->audit->start, status);
@@ -182,7 +184,7 @@ static bool was_unsearchable(const struct walk *walk, const char *name, const st
 }
 
 /* Returns false for what is read-only, hidden or exempt. */
-static bool step_to(struct walk *walk, const char *name, struct level *level)
+static bool step_to(struct audit_walk *walk, const char *name, struct level *level)
 {
     const struct git_audit *audit = walk->audit;
     text_cut(&walk->path, top(walk)->path_length);
@@ -197,7 +199,7 @@ static bool step_to(struct walk *walk, const char *name, struct level *level)
     return walk->levels.count > MAX_OPEN_LEVELS || !path_is_exempt(audit->plan, path, "");
 }
 
-static void note_place_in_git_directory(const struct walk *walk, const char *name,
+static void note_place_in_git_directory(const struct audit_walk *walk, const char *name,
                                         struct level *level)
 {
     const struct level *parent = top(walk);
@@ -208,7 +210,7 @@ static void note_place_in_git_directory(const struct walk *walk, const char *nam
                                      git_changed_since(walk->audit->start, &level->status));
 }
 
-static void visit(struct walk *walk, const char *name)
+static void visit(struct audit_walk *walk, const char *name)
 {
     struct level level = {.fd = -1, .mode = -1};
     int parent = top(walk)->fd;
@@ -234,7 +236,7 @@ static void visit(struct walk *walk, const char *name)
         enter(walk, level);
 }
 
-static bool take_core(struct walk *walk)
+static bool take_core(struct audit_walk *walk)
 {
     cpu_set_t cores;
     if (!walk->idle_cores) {
@@ -250,7 +252,7 @@ static bool take_core(struct walk *walk)
     return idle > 0 && atomic_compare_exchange_strong(walk->idle_cores, &idle, idle - 1);
 }
 
-static void keep_every_other_name(struct walk *walk, bool keeps)
+static void keep_every_other_name(struct audit_walk *walk, bool keeps)
 {
     FOR_EACH (level, &walk->levels) {
         struct text kept = {0};
@@ -267,7 +269,7 @@ static void keep_every_other_name(struct walk *walk, bool keeps)
     }
 }
 
-static void share_work(struct walk *walk)
+static void share_work(struct audit_walk *walk)
 {
     if (walk->levels.count > MAX_OPEN_LEVELS)
         return;
@@ -286,7 +288,7 @@ static void share_work(struct walk *walk)
     keep_every_other_name(walk, child == 0);
 }
 
-static void walk_tree(struct walk *walk, const struct git_tree *tree)
+static void walk_tree(struct audit_walk *walk, const struct git_tree *tree)
 {
     struct level root = {.has_rules = true};
     text_add(&walk->path, tree->path);
@@ -313,7 +315,7 @@ static void walk_tree(struct walk *walk, const struct git_tree *tree)
 
 static void walk_trees(const struct git_audit *audit)
 {
-    struct walk walk = {.audit = audit};
+    struct audit_walk walk = {.audit = audit};
     FOR_EACH (tree, &audit->trees)
         if (!walk.is_child && !path_is_exempt(audit->plan, tree->path, ""))
             walk_tree(&walk, tree);

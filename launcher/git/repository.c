@@ -38,7 +38,7 @@ static const struct {
     [BRANCHES] = {"branches", S_IFDIR},
 };
 
-struct repository {
+struct audited_repository {
     struct git_report report;
     bool is_git_directory, was_git_directory; /* now, and for certain before the run */
     bool was_checked;                         /* by any earlier run that could write to it */
@@ -56,17 +56,17 @@ bool git_is_marker_name(const char *name)
     return first == 'p' && strcasecmp(name, SAMPLE_HOOK) == 0;
 }
 
-static bool has_changed(const struct repository *repository, const struct stat *status)
+static bool has_changed(const struct audited_repository *repository, const struct stat *status)
 {
     return git_changed_since(repository->report.audit->start, status);
 }
 
-static bool is_users(const struct repository *repository, const struct git_entry *entry)
+static bool is_users(const struct audited_repository *repository, const struct git_entry *entry)
 {
     return repository->was_checked && !has_changed(repository, &entry->status);
 }
 
-static const struct git_template *template_of(struct repository *repository)
+static const struct git_template *template_of(struct audited_repository *repository)
 {
     if (!repository->has_template)
         git_template_read(&repository->template, repository->report.audit->start);
@@ -129,7 +129,7 @@ static bool is_own_work_tree(struct git_report *report, const char *value, bool 
            (is_trusted || !plan_first_rule_within(plan, path));
 }
 
-static bool may_stay(struct repository *repository, const struct git_setting *setting,
+static bool may_stay(struct audited_repository *repository, const struct git_setting *setting,
                      bool is_trusted)
 {
     static const struct git_setting work_tree = {.section = "core", .key = "worktree"};
@@ -146,7 +146,7 @@ static bool is_host_allowed(void *context, const char *host, unsigned port)
 }
 
 /* All else stays byte for byte, up to the last setting that git could read. */
-static void remove_settings(struct repository *repository, const struct git_entry *entry,
+static void remove_settings(struct audited_repository *repository, const struct git_entry *entry,
                             const struct text *text, const struct git_config *config,
                             bool is_trusted)
 {
@@ -192,7 +192,7 @@ static void check_includes(struct git_report *report, const char *name)
     git_config_free(&config);
 }
 
-static void check_config(struct repository *repository, const struct git_entry *entry)
+static void check_config(struct audited_repository *repository, const struct git_entry *entry)
 {
     struct git_config config = {0};
     struct text text = {0};
@@ -216,7 +216,7 @@ static void check_config(struct repository *repository, const struct git_entry *
 }
 
 /* Git takes the config and hooks from where it leads. With a HEAD, that is checked in its turn. */
-static void check_commondir(struct repository *repository, const struct git_entry *entry)
+static void check_commondir(struct audited_repository *repository, const struct git_entry *entry)
 {
     struct stat status;
     SCOPED_FD common = git_follow_pointer(entry->parent, entry->name, "", O_NOFOLLOW);
@@ -230,7 +230,7 @@ static void check_commondir(struct repository *repository, const struct git_entr
 
 /* ---- Subdirectories ---- */
 
-static bool is_expected_hook(struct repository *repository, const struct git_entry *entry,
+static bool is_expected_hook(struct audited_repository *repository, const struct git_entry *entry,
                              const char *path)
 {
     struct git_hook hook = {.path = path};
@@ -241,7 +241,8 @@ static bool is_expected_hook(struct repository *repository, const struct git_ent
     return is_expected;
 }
 
-static void check_hook(struct repository *repository, const struct git_entry *hook, bool is_trusted)
+static void check_hook(struct audited_repository *repository, const struct git_entry *hook,
+                       bool is_trusted)
 {
     struct git_report *report = &repository->report;
     mode_t mode = hook->status.st_mode;
@@ -275,7 +276,7 @@ static void check_sequencer_file(struct git_report *report, const struct git_ent
 }
 
 /* The files are looked up by name, so the file system decides which spellings count. */
-static void check_sequencer(struct repository *repository, int fd, const char *path,
+static void check_sequencer(struct audited_repository *repository, int fd, const char *path,
                             bool is_trusted)
 {
     struct git_entry entry;
@@ -288,7 +289,7 @@ static void check_sequencer(struct repository *repository, int fd, const char *p
 
 int git_check_sequencer(const struct git_audit *audit, const char *path)
 {
-    struct repository repository = {.report.audit = audit};
+    struct audited_repository repository = {.report.audit = audit};
     struct git_report *report = &repository.report;
     const char *name = path_last_name(path);
     int mode = -1;
@@ -308,7 +309,7 @@ int git_check_sequencer(const struct git_audit *audit, const char *path)
 }
 
 /* For a directory of hooks or of remotes. */
-static void check_each_file(struct repository *repository, int fd, const char *path,
+static void check_each_file(struct audited_repository *repository, int fd, const char *path,
                             enum git_file_kind kind, bool is_trusted)
 {
     struct git_report *report = &repository->report;
@@ -329,7 +330,7 @@ static void check_each_file(struct repository *repository, int fd, const char *p
     ARRAY_FREE(&names);
 }
 
-static void check_subdirectory(struct repository *repository, const struct git_entry *entry,
+static void check_subdirectory(struct audited_repository *repository, const struct git_entry *entry,
                                enum git_file_kind kind)
 {
     bool is_trusted = is_users(repository, entry);
@@ -356,7 +357,7 @@ static bool may_be_symlink_in_use(const struct dirent *entry)
 }
 
 /* At the top, HEAD may be a symlink, and the names in git_files have had their own check. */
-static void check_symlinks(struct repository *repository, bool is_top)
+static void check_symlinks(struct audited_repository *repository, bool is_top)
 {
     struct git_report *report = &repository->report;
     string_array names = {0};
@@ -374,7 +375,8 @@ static void check_symlinks(struct repository *repository, bool is_top)
 
 void git_check_symlinks(const struct git_audit *audit, int directory, const char *path)
 {
-    struct repository repository = {.report = {.audit = audit, .fd = directory, .path = path}};
+    struct audited_repository repository = {
+        .report = {.audit = audit, .fd = directory, .path = path}};
     check_symlinks(&repository, false);
     git_report_finish(&repository.report);
 }
@@ -387,7 +389,7 @@ static bool makes_git_directory(const bool has[MARKER_COUNT])
 }
 
 /* Returns whether it is a git directory, or has enough markers to become one. */
-static bool classify(struct repository *repository, const struct stat *directory)
+static bool classify(struct audited_repository *repository, const struct stat *directory)
 {
     bool has[MARKER_COUNT], had[MARKER_COUNT];
     int count = 0, old_count = 0;
@@ -406,7 +408,7 @@ static bool classify(struct repository *repository, const struct stat *directory
     return repository->is_git_directory || count >= 2;
 }
 
-static void check_file(struct repository *repository, const struct git_file *file)
+static void check_file(struct audited_repository *repository, const struct git_file *file)
 {
     struct git_entry entry;
     bool needs_git_directory = file->kind == GIT_COMMONDIR || file->kind == GIT_REMOTES_DIRECTORY;
@@ -424,7 +426,8 @@ static void check_file(struct repository *repository, const struct git_file *fil
 enum git_directory_state git_check_directory(const struct git_audit *audit, int directory,
                                              const char *path, bool has_symlinks)
 {
-    struct repository repository = {.report = {.audit = audit, .fd = directory, .path = path}};
+    struct audited_repository repository = {
+        .report = {.audit = audit, .fd = directory, .path = path}};
     enum git_directory_state state = GIT_NO_DIRECTORY;
     struct stat status, sample;
     /* Root has no capability in the sandbox, so it cannot write in another user's directory. */

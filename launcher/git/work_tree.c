@@ -17,7 +17,7 @@
 
 enum { MAX_SYMLINKS = 8 };
 
-struct target {
+struct git_target {
     struct git_report *report;
     const char *protected_name; /* by which `unprotect` exempts it */
     int main_tree;              /* -1 unless the report's directory is a second work tree */
@@ -25,9 +25,9 @@ struct target {
     int symlinks; /* followed so far */
 };
 
-static void check_path(struct target target, const char *path);
+static void check_path(struct git_target target, const char *path);
 
-static bool has_changed(const struct target *target, const struct stat *status)
+static bool has_changed(const struct git_target *target, const struct stat *status)
 {
     return target->is_new || git_changed_since(target->report->audit->start, status);
 }
@@ -46,7 +46,7 @@ static const char *locate(struct arena *arena, int directory, const char *path,
     return parent ? arena_printf(arena, "%s/%s", parent[1] ? parent : "", entry->name) : NULL;
 }
 
-static bool is_copy_of_protected(const struct target *target, const struct git_entry *entry)
+static bool is_copy_of_protected(const struct git_target *target, const struct git_entry *entry)
 {
     struct git_report *report = target->report;
     struct git_hook original = {0}, copy = {0};
@@ -63,7 +63,7 @@ static bool is_copy_of_protected(const struct target *target, const struct git_e
 }
 
 /* For a file or a symlink that has changed. A path too long to locate is writable if in doubt. */
-static bool set_aside_unless_expected(const struct target *target, const char *path)
+static bool set_aside_unless_expected(const struct git_target *target, const char *path)
 {
     struct git_report *report = target->report;
     const struct plan *plan = report->audit->plan;
@@ -78,7 +78,7 @@ static bool set_aside_unless_expected(const struct target *target, const char *p
     return !stays;
 }
 
-static void follow_symlink(struct target target, const char *symlink, const char *rest)
+static void follow_symlink(struct git_target target, const char *symlink, const char *rest)
 {
     char text[PATH_MAX] = "";
     if (target.symlinks++ == MAX_SYMLINKS ||
@@ -91,7 +91,7 @@ static void follow_symlink(struct target target, const char *symlink, const char
 }
 
 /* A hook may run or read any file beside it. */
-static void check_files_in(struct target target, const char *path)
+static void check_files_in(struct git_target target, const char *path)
 {
     struct git_report *report = target.report;
     string_array names = {0};
@@ -110,7 +110,7 @@ static void check_files_in(struct target target, const char *path)
 }
 
 /* Looks the path up one component at a time, since each may be a symlink of the command's. */
-static void check_path(struct target target, const char *path)
+static void check_path(struct git_target target, const char *path)
 {
     struct git_report *report = target.report;
     struct stat status = {0};
@@ -137,11 +137,11 @@ static void check_path(struct target target, const char *path)
 
 void git_check_target(struct git_report *report, const char *path, const char *protected_name)
 {
-    check_path((struct target){report, protected_name, .main_tree = -1}, path);
+    check_path((struct git_target){report, protected_name, .main_tree = -1}, path);
 }
 
 /* Husky's core.hooksPath is DIRECTORY/_, and each hook there runs the script DIRECTORY/HOOK. */
-static void check_hooks_path(struct target target, const char *value)
+static void check_hooks_path(struct git_target target, const char *value)
 {
     struct arena *arena = &target.report->arena;
     const char *path = git_expand_path(arena, value);
@@ -153,7 +153,7 @@ static void check_hooks_path(struct target target, const char *value)
 }
 
 /* A shell runs the value, so any word of it may name a script. */
-static void check_command(struct target target, const char *value)
+static void check_command(struct git_target target, const char *value)
 {
     struct arena *arena = &target.report->arena;
     struct stat status;
@@ -218,7 +218,7 @@ void git_check_work_tree(const struct git_audit *audit, int directory, const cha
     /* A move or a symlink can lead an old .git file anew. The launch has protected the user's. */
     bool is_new = main_tree >= 0 &&
                   (git_changed_since(audit->start, &dot_git) || is_protected(&report, common));
-    struct target target = {&report, ".git/hooks", main_tree, is_new, 0};
+    struct git_target target = {&report, ".git/hooks", main_tree, is_new, 0};
     FOR_EACH (setting, &config.settings)
         if (is_core(setting, "hookspath"))
             check_hooks_path(target, setting->value);

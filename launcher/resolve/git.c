@@ -222,7 +222,7 @@ static void check_git_entry(struct resolver *resolver, struct node *work_tree,
 enum { MAX_INCLUDE_DEPTH = 10 }; /* Git's config.c has the same limit. */
 
 /* This is the state of one pass over a config file and all that it includes. */
-struct reading {
+struct config_pass {
     struct resolver *resolver;
     git_references *references;
     const struct node *source; /* It is the outermost file, or NULL for the environment. */
@@ -303,7 +303,8 @@ static void protect_target(struct resolver *resolver, struct path_walk found, co
                  origin);
 }
 
-static void add_reference(struct reading *reading, enum git_reference_kind kind, const char *value)
+static void add_reference(struct config_pass *reading, enum git_reference_kind kind,
+                          const char *value)
 {
     if (value)
         ARRAY_PUSH(reading->references,
@@ -311,10 +312,10 @@ static void add_reference(struct reading *reading, enum git_reference_kind kind,
                                           reading->source});
 }
 
-static void read_config_file(struct reading *reading, struct path_walk found, unsigned depth);
+static void read_config_file(struct config_pass *reading, struct path_walk found, unsigned depth);
 
 /* A relative path starts in the directory of the including file's name, not of its target. */
-static void include(struct reading *reading, struct node *directory, const char *value,
+static void include(struct config_pass *reading, struct node *directory, const char *value,
                     unsigned depth)
 {
     struct resolver *resolver = reading->resolver;
@@ -330,7 +331,7 @@ static void include(struct reading *reading, struct node *directory, const char 
     read_config_file(reading, found, depth + 1);
 }
 
-static void take_setting(struct reading *reading, struct node *directory,
+static void take_setting(struct config_pass *reading, struct node *directory,
                          const struct git_setting *setting, unsigned depth)
 {
     if (is_setting(setting, "include", "path") || is_setting(setting, "includeif", "path"))
@@ -343,7 +344,7 @@ static void take_setting(struct reading *reading, struct node *directory,
         add_reference(reading, GIT_FSMONITOR, setting->value);
 }
 
-static void read_config_file(struct reading *reading, struct path_walk found, unsigned depth)
+static void read_config_file(struct config_pass *reading, struct path_walk found, unsigned depth)
 {
     struct node *file = walk_follow(&reading->resolver->tree, found).end;
     if (!node_is(file, FILE_REGULAR))
@@ -364,11 +365,11 @@ static void read_config(struct resolver *resolver, git_references *references, s
                         const char *path, const char *name)
 {
     struct path_walk found = walk_on(&resolver->tree, walk_at(base), path);
-    struct reading reading = {.resolver = resolver,
-                              .references = references,
-                              .source = found.end,
-                              .name = name,
-                              .is_exempt = is_exempt(resolver, base, path, name)};
+    struct config_pass reading = {.resolver = resolver,
+                                  .references = references,
+                                  .source = found.end,
+                                  .name = name,
+                                  .is_exempt = is_exempt(resolver, base, path, name)};
     read_config_file(&reading, found, 0);
     ARRAY_FREE(&reading.files);
 }
@@ -445,7 +446,7 @@ static void protect_references(struct resolver *resolver, const git_references *
 static void read_environment(struct resolver *resolver)
 {
     struct arena *arena = &resolver->tree.arena;
-    struct reading reading = {
+    struct config_pass reading = {
         .resolver = resolver, .references = &resolver->global_git_references, .name = ".gitconfig"};
     add_reference(&reading, GIT_TEMPLATE, callers_variable(resolver, "GIT_TEMPLATE_DIR"));
     const char *count = callers_variable(resolver, "GIT_CONFIG_COUNT");

@@ -96,7 +96,7 @@ static bool match_one(const char **pattern, const char **name, enum likeness lik
 }
 
 /* Only the latest star ever needs to backtrack, so no input takes exponential time. */
-bool pattern_resembles(const char *pattern, const char *name, enum likeness likeness)
+static bool pattern_resembles(const char *pattern, const char *name, enum likeness likeness)
 {
     const char *after_star = NULL, *star_end = NULL;
     while (*name) {

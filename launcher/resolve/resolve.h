@@ -142,9 +142,8 @@ enum likeness {
     LIKE_IN_ANY_FORM, /* An accent may be precomposed (NFC) or decomposed (NFD). */
 };
 
-/* These match one name against one component of a glob. A leading dot is nothing special. */
+/* Matches one name against one component of a glob. A leading dot is nothing special. */
 bool pattern_matches(const char *pattern, const char *name);
-bool pattern_resembles(const char *pattern, const char *name, enum likeness likeness);
 /* Returns the one name that a component matches, or NULL if it has a wildcard. */
 const char *pattern_literal(struct arena *arena, const char *pattern);
 /* Returns the components and a final NULL, without any "." or any repeated or final "**". */

@@ -81,7 +81,7 @@ void foreground_end(struct foreground *foreground);
 /* The state table is at the top of job.c. */
 enum job_state { JOB_STARTING, JOB_RUNNING, JOB_STOPPED, JOB_RESUMING, JOB_ENDED };
 
-struct job {
+struct job_control {
     enum job_state state;
     int unanswered; /* Init has yet to answer so many requests for SIGCONT. */
     int signals;    /* This is a signalfd for the signals to forward, which are all blocked. */
@@ -90,11 +90,11 @@ struct job {
 };
 
 /* Call this once init may start the command. */
-void job_start(struct job *job);
+void job_start(struct job_control *job);
 /* Relays every pending signal. */
-void job_receive_signals(struct job *job);
+void job_receive_signals(struct job_control *job);
 /* Takes STOPPED with its pipe, RESUMED, TYPED or ENDED from init. nsbox may stop in this call. */
-void job_receive_message(struct job *job, const struct message *message, int stop_pipe);
+void job_receive_message(struct job_control *job, const struct message *message, int stop_pipe);
 /* Call this last of all: a key that came too late for the command takes effect on nsbox. */
 void job_take_late_keys(void);
 

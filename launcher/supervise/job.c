@@ -54,12 +54,12 @@ static bool is_terminal_access(int number)
 }
 
 /* If init is gone, the event loop sees the channel close. */
-static void request_signal(const struct job *job, enum launch_message type, int number)
+static void request_signal(const struct job_control *job, enum launch_message type, int number)
 {
     (void)message_send(job->channel, (int)type, number);
 }
 
-static void resume(struct job *job)
+static void resume(struct job_control *job)
 {
     foreground_lend(&job->foreground);
     request_signal(job, MESSAGE_SIGNAL_GROUP, SIGCONT);
@@ -76,7 +76,7 @@ static bool is_self_inflicted(const struct signalfd_siginfo *info)
     return info->ssi_signo == SIGPIPE || from_stop_pipe || from_self;
 }
 
-static void on_signal(struct job *job, int number, bool from_terminal)
+static void on_signal(struct job_control *job, int number, bool from_terminal)
 {
     /* A stop signal right after fg or bg has discarded the SIGCONT that woke nsbox. */
     if (job->state == JOB_STOPPED && (number == SIGTSTP || is_terminal_access(number)))
@@ -96,7 +96,7 @@ static void on_signal(struct job *job, int number, bool from_terminal)
     }
 }
 
-void job_receive_signals(struct job *job)
+void job_receive_signals(struct job_control *job)
 {
     if (job->state == JOB_STARTING || job->state == JOB_ENDED)
         return;
@@ -134,7 +134,7 @@ static int send_sigcont_on_close(int stop_pipe)
 }
 
 /* Returns when nsbox runs again. */
-static void stop(struct job *job, int number, int stop_pipe)
+static void stop(struct job_control *job, int number, int stop_pipe)
 {
     struct foreground *foreground = &job->foreground;
     /* The terminal stopped only the sandbox's group, and a waiting script has to stop too. */
@@ -157,7 +157,7 @@ static void stop(struct job *job, int number, int stop_pipe)
     deliver_stop(number);
 }
 
-static void on_wake(struct job *job, int number, int stop_pipe)
+static void on_wake(struct job_control *job, int number, int stop_pipe)
 {
     /* From here on, the pipe's SIGCONT could only discard a Ctrl-Z that has yet to be relayed. */
     (void)fcntl(stop_pipe, F_SETFL, 0);
@@ -176,7 +176,7 @@ static void on_wake(struct job *job, int number, int stop_pipe)
         resume(job);
 }
 
-static void on_stopped(struct job *job, int number, int stop_pipe)
+static void on_stopped(struct job_control *job, int number, int stop_pipe)
 {
     if (job->state != JOB_RUNNING || is_closed(stop_pipe))
         return;
@@ -192,7 +192,7 @@ static void on_stopped(struct job *job, int number, int stop_pipe)
     on_wake(job, number, stop_pipe);
 }
 
-static void on_resumed(struct job *job)
+static void on_resumed(struct job_control *job)
 {
     job->unanswered--;
     if (job->unanswered == 0)
@@ -200,7 +200,7 @@ static void on_resumed(struct job *job)
 }
 
 /* The key went to the sandbox's group. Without nsbox the waiting script would have had it too. */
-static void on_typed(struct job *job, int number)
+static void on_typed(struct job_control *job, int number)
 {
     if (number == SIGTSTP && job->state == JOB_RESUMING)
         return;
@@ -217,7 +217,7 @@ static void on_typed(struct job *job, int number)
 }
 
 /* Keys reach init until the terminal is back. It relays them once nsbox has shut its side. */
-static void on_ended(struct job *job)
+static void on_ended(struct job_control *job)
 {
     job->state = JOB_ENDED;
     foreground_restore(&job->foreground);
@@ -229,12 +229,12 @@ static void on_ended(struct job *job)
             on_typed(job, message.value);
 }
 
-void job_start(struct job *job)
+void job_start(struct job_control *job)
 {
     job->state = JOB_RUNNING;
 }
 
-void job_receive_message(struct job *job, const struct message *message, int stop_pipe)
+void job_receive_message(struct job_control *job, const struct message *message, int stop_pipe)
 {
     job_receive_signals(job);
     if (message->type == MESSAGE_STOPPED)

@@ -33,7 +33,7 @@ struct supervisor {
     struct loopback loopback;
     struct cgroup cgroup;
     struct log_relay log;
-    struct job job;
+    struct job_control job;
     struct loop loop;
     struct watch signals, from_init, from_monitor;
     int wait_status;

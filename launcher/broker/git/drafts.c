@@ -19,8 +19,8 @@
 
 #include "launcher/broker/git/internal.h"
 
-struct draft {
-    LIST_ENTRY(draft) link;
+struct git_draft {
+    LIST_ENTRY(git_draft) link;
     int memory;          /* the broker's own open file of the memfd */
     int file, directory; /* the real file, and its parent */
     struct statx status; /* of the real file */
@@ -28,7 +28,7 @@ struct draft {
     char *path;
 };
 
-static void free_draft(struct draft *draft)
+static void free_draft(struct git_draft *draft)
 {
     close_fd(&draft->memory);
     close_fd(&draft->file);
@@ -47,20 +47,20 @@ int copy_mode_and_times(int fd, const struct statx *status)
     return futimens(fd, times) < 0 && errno != EPERM ? -1 : 0;
 }
 
-static int read_draft(const struct draft *draft, struct text *content)
+static int read_draft(const struct git_draft *draft, struct text *content)
 {
     text_add(content, "");
     return lseek(draft->memory, 0, SEEK_SET) < 0 ? -1
                                                  : read_all(draft->memory, content, GIT_MAX_TEXT);
 }
 
-static bool is_at(const struct draft *draft, int directory, const char *name)
+static bool is_at(const struct git_draft *draft, int directory, const char *name)
 {
     struct statx status;
     return examine(directory, name, &status) == 0 && is_same_inode(&status, &draft->status);
 }
 
-static void remove_real_file(const struct draft *draft)
+static void remove_real_file(const struct git_draft *draft)
 {
     const char *name = path_last_name(draft->path);
     if (draft->has_created && is_at(draft, draft->directory, name))
@@ -68,7 +68,7 @@ static void remove_real_file(const struct draft *draft)
 }
 
 /* The draft starts as the file would be after this open. */
-static int fill_memory(struct draft *draft, int flags)
+static int fill_memory(struct git_draft *draft, int flags)
 {
     struct text content = {0};
     draft->memory = memfd_create("draft", MFD_CLOEXEC);
@@ -82,7 +82,7 @@ static int fill_memory(struct draft *draft, int flags)
 }
 
 /* Returns the command's descriptor. */
-static int hand_out(const struct server *server, struct draft *draft, int flags)
+static int hand_out(const struct server *server, struct git_draft *draft, int flags)
 {
     if (draft->directory < 0 || fill_memory(draft, flags) < 0)
         return -1;
@@ -93,9 +93,9 @@ static int hand_out(const struct server *server, struct draft *draft, int flags)
     return take_fd(&fd);
 }
 
-static struct draft *find_open_draft(struct server *server, const struct statx *status)
+static struct git_draft *find_open_draft(struct server *server, const struct statx *status)
 {
-    struct draft *draft;
+    struct git_draft *draft;
     LIST_FOREACH (draft, &server->git->drafts, link)
         if (!draft->is_lock && !draft->is_done && is_same_inode(&draft->status, status))
             break;
@@ -108,7 +108,7 @@ int read_despite_draft(struct server *server, int directory, const char *path, s
     if (!server->git->open_drafts || examine(directory, path, &status) < 0)
         return git_read(directory, path, O_NOFOLLOW, text);
     pthread_mutex_lock(&server->git->lock);
-    struct draft *draft = find_open_draft(server, &status);
+    struct git_draft *draft = find_open_draft(server, &status);
     text_add(text, "");
     int result = !draft                                ? git_read(directory, path, O_NOFOLLOW, text)
                  : lseek(draft->file, 0, SEEK_SET) < 0 ? -1
@@ -140,7 +140,7 @@ static struct outcome open_real_file(struct call *call)
     if (target->status.stx_attributes & STATX_ATTR_MOUNT_ROOT && target->rule->is_directory &&
         strcmp(name_of(target->path).folded, ".git") == 0)
         return shed_mask(call);
-    struct draft *draft;
+    struct git_draft *draft;
     pthread_mutex_lock(&server->git->lock);
     LIST_FOREACH (draft, &server->git->drafts, link)
         if (is_same_inode(&draft->status, &target->status))
@@ -157,13 +157,13 @@ struct outcome draft_open(struct call *call, bool is_lock)
     struct outcome outcome = open_real_file(call);
     if (outcome.kind != OUTCOME_RETURN_FD)
         return outcome;
-    struct draft *draft = allocate(sizeof *draft);
-    *draft = (struct draft){.memory = -1,
-                            .file = outcome.fd,
-                            .directory = fcntl(target->parent, F_DUPFD_CLOEXEC, 0),
-                            .is_lock = is_lock,
-                            .has_created = !target->exists,
-                            .path = allocate(strlen(target->path) + 1)};
+    struct git_draft *draft = allocate(sizeof *draft);
+    *draft = (struct git_draft){.memory = -1,
+                                .file = outcome.fd,
+                                .directory = fcntl(target->parent, F_DUPFD_CLOEXEC, 0),
+                                .is_lock = is_lock,
+                                .has_created = !target->exists,
+                                .path = allocate(strlen(target->path) + 1)};
     memcpy(draft->path, target->path, strlen(target->path));
     outcome = outcome_fd(hand_out(server, draft, (int)call->flags));
     if (outcome.error) {
@@ -183,9 +183,9 @@ struct outcome draft_open(struct call *call, bool is_lock)
 
 /* ---- Lock files. The caller of the static functions holds the guard's lock. ---- */
 
-static struct draft *find_lock(struct server *server, const struct lookup *lock)
+static struct git_draft *find_lock(struct server *server, const struct lookup *lock)
 {
-    struct draft *draft;
+    struct git_draft *draft;
     LIST_FOREACH (draft, &server->git->drafts, link)
         if (draft->is_lock && lock->exists && is_same_inode(&draft->status, &lock->status))
             return draft;
@@ -193,14 +193,14 @@ static struct draft *find_lock(struct server *server, const struct lookup *lock)
 }
 
 /* A reader sees a part of the new text at worst, and never a mixture with the old. */
-static int store(const struct draft *draft, const struct text *content)
+static int store(const struct git_draft *draft, const struct text *content)
 {
     if (ftruncate(draft->file, 0) < 0 || lseek(draft->file, 0, SEEK_SET) < 0)
         return -1;
     return write_all(draft->file, content->bytes, content->length);
 }
 
-static struct outcome commit(struct call *call, struct draft *draft, const struct file *config)
+static struct outcome commit(struct call *call, struct git_draft *draft, const struct file *config)
 {
     struct cause cause;
     struct text content = {0};
@@ -213,7 +213,7 @@ static struct outcome commit(struct call *call, struct draft *draft, const struc
     return outcome;
 }
 
-static void forget(struct draft *draft)
+static void forget(struct git_draft *draft)
 {
     LIST_REMOVE(draft, link);
     free_draft(draft);
@@ -225,7 +225,7 @@ struct outcome draft_commit(struct call *call, const struct file *config)
 {
     struct server *server = call->task.server;
     pthread_mutex_lock(&server->git->lock);
-    struct draft *draft = find_lock(server, &call->source);
+    struct git_draft *draft = find_lock(server, &call->source);
     struct outcome outcome =
         draft ? commit(call, draft, config) : git_refuse(call, &call->source, &foreign_lock);
     if (draft && !outcome.error)
@@ -239,7 +239,7 @@ struct outcome draft_discard(struct call *call)
 {
     struct server *server = call->task.server;
     pthread_mutex_lock(&server->git->lock);
-    struct draft *draft = find_lock(server, &call->target);
+    struct git_draft *draft = find_lock(server, &call->target);
     bool is_stale = call->target.exists &&
                     call->target.status.stx_ctime.tv_sec < server->audit->start.tv_sec - 1;
     struct outcome outcome =
@@ -252,7 +252,7 @@ struct outcome draft_discard(struct call *call)
 
 /* ---- Files that are written in place ---- */
 
-static int store_with_attributes(const struct draft *draft, const struct text *content)
+static int store_with_attributes(const struct git_draft *draft, const struct text *content)
 {
     struct statx written, real;
     if (store(draft, content) < 0 || examine(draft->memory, "", &written) < 0 ||
@@ -264,7 +264,7 @@ static int store_with_attributes(const struct draft *draft, const struct text *c
 }
 
 /* The writer hears of no refusal, so a new config keeps what is harmless, and stays usable. */
-static bool accept_content(struct server *server, const struct draft *draft,
+static bool accept_content(struct server *server, const struct git_draft *draft,
                            const struct file *file, struct text *content)
 {
     struct cause cause;
@@ -285,7 +285,7 @@ static bool accept_content(struct server *server, const struct draft *draft,
 }
 
 /* The directory may have been moved since the open, and the file's role is that of today. */
-static bool locate(struct server *server, const struct draft *draft, char path[LONG_PATH],
+static bool locate(struct server *server, const struct git_draft *draft, char path[LONG_PATH],
                    struct file *file)
 {
     struct git_ancestors *ancestors = NULL;
@@ -300,7 +300,7 @@ static bool locate(struct server *server, const struct draft *draft, char path[L
 }
 
 /* The caller holds server->names alone, and the guard's lock. */
-static void publish(struct server *server, struct draft *draft)
+static void publish(struct server *server, struct git_draft *draft)
 {
     char path[LONG_PATH];
     struct file file;
@@ -325,7 +325,7 @@ static void publish(struct server *server, struct draft *draft)
     server->writes++;
 }
 
-static bool is_closed(const struct draft *draft)
+static bool is_closed(const struct git_draft *draft)
 {
     return !draft->is_lock && !draft->is_done && flock(draft->memory, LOCK_EX | LOCK_NB) == 0;
 }
@@ -333,7 +333,7 @@ static bool is_closed(const struct draft *draft)
 /* A reader does not wait for a draft that is still open, since the writer may be waiting for it. */
 static bool has_closed_draft(struct server *server)
 {
-    struct draft *draft;
+    struct git_draft *draft;
     bool has_any = false;
     pthread_mutex_lock(&server->git->lock);
     LIST_FOREACH (draft, &server->git->drafts, link) {
@@ -349,7 +349,7 @@ static bool has_closed_draft(struct server *server)
 
 void drafts_publish(struct server *server)
 {
-    struct draft *draft;
+    struct git_draft *draft;
     if (!server->git->open_drafts || !has_closed_draft(server))
         return;
     pthread_rwlock_wrlock(&server->names);
@@ -362,7 +362,7 @@ void drafts_publish(struct server *server)
     pthread_rwlock_unlock(&server->names);
 }
 
-void draft_await_close(struct server *server, struct draft *draft)
+void draft_await_close(struct server *server, struct git_draft *draft)
 {
     (void)flock(draft->memory, LOCK_EX); /* If that fails, the draft is judged as it is now. */
     pthread_rwlock_wrlock(&server->names);
@@ -379,7 +379,7 @@ void draft_await_close(struct server *server, struct draft *draft)
  */
 void drafts_finish(struct server *server)
 {
-    struct draft *draft;
+    struct git_draft *draft;
     pthread_mutex_lock(&server->git->lock);
     LIST_FOREACH (draft, &server->git->drafts, link) {
         if (draft->is_lock)

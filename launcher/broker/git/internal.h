@@ -41,7 +41,7 @@ struct git_guard {
     unsigned listed;
 
     pthread_mutex_t lock; /* It is recursive, guards the rest, and comes after server->names. */
-    LIST_HEAD(, draft) drafts;
+    LIST_HEAD(, git_draft) drafts;
     ARRAY(struct tracked) tracked;
     void *repositories;   /* See judge.c. */
     int_array sequencers; /* The command has written in these directories of rebases. */

@@ -21,7 +21,7 @@
 /* A run that has looked into so many directories does better to search once and for all. */
 enum { MAX_LISTED = 4096 };
 
-struct walk {
+struct pointer_search {
     string_array pending;
     struct arena arena;
 };
@@ -32,7 +32,7 @@ static bool may_be_directory_or_symlink(const struct dirent *entry)
 }
 
 /* Opens a directory, and queues all that it holds but the regular files. */
-static int visit(struct walk *walk, const char *path)
+static int visit(struct pointer_search *walk, const char *path)
 {
     size_t first = walk->pending.count;
     SCOPED_FD fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -43,12 +43,12 @@ static int visit(struct walk *walk, const char *path)
     return take_fd(&fd);
 }
 
-static const char *take_next(struct walk *walk)
+static const char *take_next(struct pointer_search *walk)
 {
     return walk->pending.count ? walk->pending.items[--walk->pending.count] : NULL;
 }
 
-static void free_walk(struct walk *walk)
+static void free_walk(struct pointer_search *walk)
 {
     ARRAY_FREE(&walk->pending);
     arena_free(&walk->arena);
@@ -64,7 +64,7 @@ static bool is_dead_end(struct arena *arena, const char *path)
            (errno == EACCES && is_closed_by_another(arena, path));
 }
 
-static bool search_directory(struct server *server, struct walk *walk, const char *path)
+static bool search_directory(struct server *server, struct pointer_search *walk, const char *path)
 {
     const struct plan *plan = server->plan;
     if (!is_guarded_place(plan, path) || is_exempt_in_git(plan, path, "") ||
@@ -85,7 +85,7 @@ static bool search_directory(struct server *server, struct walk *walk, const cha
 bool track_all(struct server *server, struct cause *cause)
 {
     const struct plan *plan = server->plan;
-    struct walk walk = {0};
+    struct pointer_search walk = {0};
     if (server->git->has_searched)
         return true;
     FOR_EACH (rule, &plan->rules)
@@ -102,7 +102,7 @@ bool track_all(struct server *server, struct cause *cause)
 
 /* ---- What needs no search ---- */
 
-static bool is_plain_tree(struct server *server, struct walk *walk, const char *top)
+static bool is_plain_tree(struct server *server, struct pointer_search *walk, const char *top)
 {
     for (const char *path = top; path; path = take_next(walk)) {
         SCOPED_FD fd = may_not_answer(server->plan, &walk->arena, path) ? -1 : visit(walk, path);
@@ -121,7 +121,8 @@ static bool is_plain_place(const struct plan *plan, const char *path)
     return plan_rule(plan, path)->access == ACCESS_WRITABLE && !plan_first_rule_within(plan, path);
 }
 
-static bool is_plain_symlink(struct server *server, struct walk *walk, const struct change *change)
+static bool is_plain_symlink(struct server *server, struct pointer_search *walk,
+                             const struct change *change)
 {
     struct statx status;
     struct survey survey = {server, &walk->arena, .base = parent_of(&walk->arena, change->to),
@@ -137,7 +138,7 @@ static bool is_plain_symlink(struct server *server, struct walk *walk, const str
 
 bool track_affected(struct server *server, const struct change *change, struct cause *cause)
 {
-    struct walk walk = {0};
+    struct pointer_search walk = {0};
     if (server->git->has_searched || (!change->from && !change->symlink))
         return true;
     bool is_plain = change->from

@@ -278,7 +278,7 @@ bool survey_allows_work_tree(struct server *server, const char *directory, const
 
 /* ---- Targets ---- */
 
-struct reading {
+struct config_survey {
     struct survey *survey;
     const char *own, *common; /* the git directories */
     const char *main_tree;    /* It is NULL unless the base is a second work tree. */
@@ -335,7 +335,7 @@ static void follow_command(struct survey *survey, const char *start, const char 
 }
 
 /* A checkout brings the main work tree's symlinks along, so their targets count from the start. */
-static void follow_in_work_tree(struct reading *reading, const char *value,
+static void follow_in_work_tree(struct config_survey *reading, const char *value,
                                 void (*follow_value)(struct survey *, const char *, const char *))
 {
     struct survey *survey = reading->survey;
@@ -361,10 +361,10 @@ static bool is_new_repository(struct survey *survey, const char *directory)
     return repository && repository->is_new;
 }
 
-static void read_config(struct reading *reading, const char *directory, const char *name);
+static void read_config(struct config_survey *reading, const char *directory, const char *name);
 
 /* What the template sets in a new repository, it would set in a clone on the host too. */
-static void take_setting(struct reading *reading, const char *directory,
+static void take_setting(struct config_survey *reading, const char *directory,
                          const struct git_setting *setting)
 {
     struct survey *survey = reading->survey;
@@ -385,7 +385,7 @@ static void take_setting(struct reading *reading, const char *directory,
 }
 
 /* A relative include starts in the directory of the including file's name, not of its target. */
-static void read_config(struct reading *reading, const char *directory, const char *name)
+static void read_config(struct config_survey *reading, const char *directory, const char *name)
 {
     struct survey *survey = reading->survey;
     struct git_config config = {0};
@@ -420,7 +420,7 @@ static void read_config(struct reading *reading, const char *directory, const ch
 }
 
 /* A new clone's own files are what they would be in a clone on the host. */
-static void read_global_config(struct reading *reading)
+static void read_global_config(struct config_survey *reading)
 {
     struct survey *survey = reading->survey;
     const struct git_config *config = global_config_of(survey->server);
@@ -457,7 +457,7 @@ static const char *find_main_tree(struct survey *survey, const char *common)
 static const char *survey_repository(struct survey *survey, const char *own)
 {
     const char *common = follow_pointer(survey, own, "commondir", "");
-    struct reading reading = {survey, own, .common = common ? common : own};
+    struct config_survey reading = {survey, own, .common = common ? common : own};
     if (!path_is_within(reading.common, survey->base))
         reading.main_tree = find_main_tree(survey, reading.common);
     read_global_config(&reading);

@@ -55,16 +55,16 @@ struct vetting {
     struct arena arena;
 };
 
-struct entry {
+struct git_entry {
     int parent;
     const char *name;
     const char *path, *original; /* See struct file. */
     int depth;
 };
 
-static bool vet_entry(struct vetting *vetting, struct entry entry);
+static bool vet_entry(struct vetting *vetting, struct git_entry entry);
 
-static bool vet_entries(struct vetting *vetting, struct entry directory)
+static bool vet_entries(struct vetting *vetting, struct git_entry directory)
 {
     struct arena *arena = &vetting->arena;
     string_array names = {0};
@@ -78,15 +78,15 @@ static bool vet_entries(struct vetting *vetting, struct entry directory)
         const char *original =
             directory.original ? arena_printf(arena, "%s/%s", directory.original, *name) : NULL;
         const char *path = arena_printf(arena, "%s/%s", directory.path, *name);
-        is_sound = is_sound && vet_entry(vetting, (struct entry){fd, *name, path, original,
-                                                                 directory.depth + 1});
+        is_sound = is_sound && vet_entry(vetting, (struct git_entry){fd, *name, path, original,
+                                                                     directory.depth + 1});
     }
     ARRAY_FREE(&names);
     return is_sound;
 }
 
 /* A file that a rule protects is the user's, and stays as it is. */
-static bool vet_entry(struct vetting *vetting, struct entry entry)
+static bool vet_entry(struct vetting *vetting, struct git_entry entry)
 {
     struct server *server = vetting->server;
     struct statx status;
@@ -112,7 +112,7 @@ static bool vet_entry(struct vetting *vetting, struct entry entry)
     return vet_file(server, entry.parent, entry.name, &file, vetting->cause);
 }
 
-static bool vet_tree(struct vetting vetting, struct entry entry)
+static bool vet_tree(struct vetting vetting, struct git_entry entry)
 {
     bool is_sound = vet_entry(&vetting, entry);
     arena_free(&vetting.arena);
@@ -122,12 +122,12 @@ static bool vet_tree(struct vetting vetting, struct entry entry)
 bool vet_data(int directory, const char *name, struct cause *cause)
 {
     return vet_tree((struct vetting){.cause = cause, .role = ROLE_DATA},
-                    (struct entry){directory, name, .path = "/"});
+                    (struct git_entry){directory, name, .path = "/"});
 }
 
 /* ---- A directory that is about to become a git directory ---- */
 
-static bool vet_member(struct server *server, struct entry entry, struct cause *cause)
+static bool vet_member(struct server *server, struct git_entry entry, struct cause *cause)
 {
     static const enum role roles[] = {
         [GIT_OTHER] = ROLE_DATA,
@@ -165,7 +165,7 @@ bool vet_git_directory(struct server *server, int directory, const char *path, s
                     cannot_check(cause, path_last_name(path));
     repository->is_new = rules_allow_writing(server, arena_printf(&arena, "%s/config", path));
     FOR_EACH (name, &names) {
-        struct entry entry = {fd, *name, .path = arena_printf(&arena, "%s/%s", path, *name)};
+        struct git_entry entry = {fd, *name, .path = arena_printf(&arena, "%s/%s", path, *name)};
         is_sound = is_sound && vet_member(server, entry, cause);
     }
     repository->is_new &= is_sound;
@@ -334,9 +334,9 @@ static bool vet_finding(const struct survey *after, const struct finding *findin
     const char *present = path_before(after->arena, after->change, finding->path);
     struct cause inner;
     return !present ||
-           vet_tree(
-               (struct vetting){server, &inner, ROLE_TARGET, .git_name = finding->git_name},
-               (struct entry){AT_FDCWD, present, finding->path, .original = finding->original}) ||
+           vet_tree((struct vetting){server, &inner, ROLE_TARGET, .git_name = finding->git_name},
+                    (struct git_entry){AT_FDCWD, present, finding->path,
+                                       .original = finding->original}) ||
            because(cause, "git would then run or obey what is in %.300s", finding->path);
 }
 

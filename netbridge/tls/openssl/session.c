@@ -29,7 +29,7 @@ struct session {
 };
 
 /* One request and its response, or a stream that is not HTTP. */
-struct exchange {
+struct inspected_request {
     struct text head; /* of the request, which points into it */
     struct http_request request;
     struct scrubber scrubber;
@@ -49,8 +49,8 @@ static void send_to_bridge(const struct session *session, enum tls_message type,
 
 /* ---- Answers of nsbox's own. Each is the last on its connection, and so returns false. ---- */
 
-static bool reply(struct session *session, const struct exchange *exchange, const char *status,
-                  const char *reason)
+static bool reply(struct session *session, const struct inspected_request *exchange,
+                  const char *status, const char *reason)
 {
     if (exchange->head.length) {
         http_write_refusal(&session->scratch, status, reason,
@@ -60,7 +60,7 @@ static bool reply(struct session *session, const struct exchange *exchange, cons
     return false;
 }
 
-static bool refuse_server(struct session *session, const struct exchange *exchange,
+static bool refuse_server(struct session *session, const struct inspected_request *exchange,
                           const char *reason)
 {
     send_to_bridge(session, TLS_REFUSED, 1, reason);
@@ -95,7 +95,7 @@ static void move(struct session *session, struct transfer *transfer, struct peer
     peer_write(to, &session->scratch);
 }
 
-static bool move_up(struct session *session, struct exchange *exchange)
+static bool move_up(struct session *session, struct inspected_request *exchange)
 {
     struct peer *client = &session->client, *server = &session->server;
     if (!peer_flush(server))
@@ -116,7 +116,8 @@ static bool move_up(struct session *session, struct exchange *exchange)
     return true;
 }
 
-static bool take_response(struct session *session, struct exchange *exchange, size_t length)
+static bool take_response(struct session *session, struct inspected_request *exchange,
+                          size_t length)
 {
     struct text head = {0};
     struct http_response response;
@@ -142,7 +143,7 @@ static bool take_response(struct session *session, struct exchange *exchange, si
     return true;
 }
 
-static bool move_down(struct session *session, struct exchange *exchange)
+static bool move_down(struct session *session, struct inspected_request *exchange)
 {
     struct peer *server = &session->server;
     if (!peer_flush(&session->client))
@@ -176,7 +177,7 @@ static bool plan_wait(struct pollfd *watch, struct peer *from, const struct peer
     return reads && !from->is_drained;
 }
 
-static bool await_peers(struct session *session, const struct exchange *exchange)
+static bool await_peers(struct session *session, const struct inspected_request *exchange)
 {
     enum { CLIENT, SERVER, BRIDGE };
     struct peer *client = &session->client, *server = &session->server;
@@ -199,7 +200,7 @@ static bool await_peers(struct session *session, const struct exchange *exchange
 }
 
 /* Returns whether the client may send another request. */
-static bool relay(struct session *session, struct exchange *exchange)
+static bool relay(struct session *session, struct inspected_request *exchange)
 {
     struct peer *client = &session->client, *server = &session->server;
     for (;;) {
@@ -230,7 +231,7 @@ static bool can_reuse_server(struct peer *server)
 }
 
 /* Asks the bridge. If the request may pass, the session then has a verified server. */
-static bool obtain_server(struct session *session, struct exchange *exchange,
+static bool obtain_server(struct session *session, struct inspected_request *exchange,
                           struct request_summary *summary)
 {
     struct peer *server = &session->server;
@@ -269,7 +270,7 @@ static bool is_swapped_here(const struct session *session, const struct secret *
     return false;
 }
 
-static void send_request(struct session *session, struct exchange *exchange)
+static void send_request(struct session *session, struct inspected_request *exchange)
 {
     const struct tls_target *target = &session->target;
     struct text authority = {0}, head = {0};
@@ -297,7 +298,7 @@ static void send_request(struct session *session, struct exchange *exchange)
 }
 
 /* A client may stay idle between requests, but not in the middle of a head. */
-static bool read_request(struct session *session, struct exchange *exchange)
+static bool read_request(struct session *session, struct inspected_request *exchange)
 {
     struct peer *client = &session->client;
     int64_t deadline = 0;
@@ -329,7 +330,7 @@ static bool read_request(struct session *session, struct exchange *exchange)
     return true;
 }
 
-static bool run_exchange(struct session *session, struct exchange *exchange)
+static bool run_exchange(struct session *session, struct inspected_request *exchange)
 {
     struct http_request *request = &exchange->request;
     struct request_summary summary;
@@ -350,7 +351,7 @@ static bool run_exchange(struct session *session, struct exchange *exchange)
 static void serve_requests(struct session *session)
 {
     for (bool goes_on = true; goes_on;) {
-        struct exchange exchange = {0};
+        struct inspected_request exchange = {0};
         goes_on = run_exchange(session, &exchange);
         if (exchange.is_last_of_server)
             peer_close(&session->server);
@@ -365,21 +366,22 @@ static void serve_requests(struct session *session)
 static bool connect_for_stream(struct session *session)
 {
     struct request_summary summary = {.flags = REQUEST_IS_OPAQUE};
-    return obtain_server(session, &(struct exchange){0}, &summary) || abort_client(session);
+    return obtain_server(session, &(struct inspected_request){0}, &summary) ||
+           abort_client(session);
 }
 
 static void serve_stream(struct session *session)
 {
-    struct exchange exchange = {.up.body.state = BODY_UNTIL_CLOSE,
-                                .down.body.state = BODY_UNTIL_CLOSE,
-                                .is_answered = true};
+    struct inspected_request exchange = {.up.body.state = BODY_UNTIL_CLOSE,
+                                         .down.body.state = BODY_UNTIL_CLOSE,
+                                         .is_answered = true};
     if (session->server.fd >= 0 || connect_for_stream(session))
         relay(session, &exchange);
 }
 
 /* ---- The first bytes ---- */
 
-enum protocol { SPEAKS_NOTHING, SPEAKS_TLS, SPEAKS_HTTP, SPEAKS_OTHER };
+enum client_protocol { SPEAKS_NOTHING, SPEAKS_TLS, SPEAKS_HTTP, SPEAKS_OTHER };
 
 /*
  * Where the client is silent, the server may be meant to speak first, as in SMTP. Only a server
@@ -407,7 +409,7 @@ static bool may_start_tls(uint8_t byte)
            (byte & 0xf0) == 0x80;
 }
 
-static enum protocol detect_protocol(struct session *session)
+static enum client_protocol detect_protocol(struct session *session)
 {
     struct peer *client = &session->client;
     if (server_speaks_first(session))
@@ -487,7 +489,8 @@ void session_run(const struct settings *settings, int client, int channel)
 {
     struct session session = {.settings = settings, .channel = channel, .server.fd = -1};
     peer_open(&session.client, client);
-    enum protocol protocol = receive_target(&session) ? detect_protocol(&session) : SPEAKS_NOTHING;
+    enum client_protocol protocol =
+        receive_target(&session) ? detect_protocol(&session) : SPEAKS_NOTHING;
     if (protocol == SPEAKS_HTTP || (protocol == SPEAKS_TLS && accept_tls(&session)))
         serve_requests(&session);
     else if (protocol == SPEAKS_OTHER)
