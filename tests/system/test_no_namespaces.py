@@ -379,6 +379,6 @@ def test_everything_ends_when_any_one_process_is_killed(world, victim):
 
 
 def test_the_timeout_reaches_every_process(world):
-    script = "setsid sh -c 'trap \"echo told; exit\" TERM; while sleep .05; do :; done' 2>&- &"
+    script = "setsid sh -c 'trap \"echo told; exit\" TERM; while :; do sleep .05; done' 2>&- &"
     result = world.run("--timeout=1", "-c", f"{script} trap '' TERM; wait")
     assert (result.code, result.out) == (124, "told\n")
