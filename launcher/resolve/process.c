@@ -224,6 +224,13 @@ static void free_nothing(void *variable)
     (void)variable;
 }
 
+/* Returns the value that the command gets from the policy or the caller, or NULL. */
+static const char *commands_variable(struct resolver *resolver, const char *name)
+{
+    const char *set = policys_variable(resolver, name);
+    return set || !is_inherited(resolver, name) ? set : callers_variable(resolver, name);
+}
+
 /* Git reads settings from numbered variables. These follow any that the command gets anyway. */
 static void add_safe_directories(struct resolver *resolver, string_array *own)
 {
@@ -232,10 +239,7 @@ static void add_safe_directories(struct resolver *resolver, string_array *own)
     struct arena *arena = &resolver->plan->arena;
     if (!directories->count)
         return;
-    const char *given = policys_variable(resolver, name);
-    if (!given && is_inherited(resolver, name))
-        given = callers_variable(resolver, name);
-    long count = number_in(given);
+    long count = number_in(commands_variable(resolver, name));
     FOR_EACH (directory, directories) {
         ARRAY_PUSH(own, arena_printf(arena, "GIT_CONFIG_KEY_%ld=safe.directory", count));
         ARRAY_PUSH(own, arena_printf(arena, "GIT_CONFIG_VALUE_%ld=%s", count, *directory));
@@ -248,21 +252,27 @@ static void add_safe_directories(struct resolver *resolver, string_array *own)
 static void avoid_hidden_git_config(struct resolver *resolver, string_array *own)
 {
     struct tree *tree = &resolver->tree;
-    const char *xdg = callers_variable(resolver, "XDG_CONFIG_HOME");
-    const char *const names[] = {xdg && *xdg == '/'
+    const char *home = commands_variable(resolver, "HOME");
+    const char *xdg = commands_variable(resolver, "XDG_CONFIG_HOME");
+    if (!home || commands_variable(resolver, "GIT_CONFIG_GLOBAL"))
+        return;
+    const char *const paths[] = {xdg && *xdg
                                      ? arena_printf(&tree->arena, "%s/git/config", xdg)
-                                     : ".config/git/config",
-                                 ".gitconfig"};
+                                     : arena_printf(&tree->arena, "%s/.config/git/config", home),
+                                 arena_printf(&tree->arena, "%s/.gitconfig", home)};
     const char *readable = "/dev/null";
     bool is_hidden = false;
-    for (size_t i = 0; i < COUNT_OF(names) && resolver->home; i++) {
-        struct path_walk walk = walk_path(tree, resolver->home, names[i]);
-        if (walk_exists(walk) && plan_rule(resolver->plan, walk.end->path)->access == ACCESS_HIDDEN)
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        struct path_walk walk = walk_path(tree, resolver->working, paths[i]);
+        if (!walk_exists(walk))
+            continue;
+        const struct access_rule *rule = plan_rule(resolver->plan, walk.end->path);
+        if (rule->access == ACCESS_HIDDEN || rule->is_private)
             is_hidden = true;
-        else if (walk_exists(walk))
+        else
             readable = walk.end->path;
     }
-    if (is_hidden && !callers_variable(resolver, "GIT_CONFIG_GLOBAL"))
+    if (is_hidden)
         ARRAY_PUSH(own, arena_printf(&resolver->plan->arena, "GIT_CONFIG_GLOBAL=%s", readable));
 }
 

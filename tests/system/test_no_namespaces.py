@@ -128,14 +128,20 @@ def test_a_hidden_path_cannot_be_opened_listed_or_run(world, place):
              *flags.split()).ok()
 
 
-@pytest.mark.parametrize("hidden, expected", [
-    ("~/.gitconfig", "xdg\n"), ("~/.config", "home\n"), ("~", ""), ("absent", "xdg\nhome\n"),
+@pytest.mark.parametrize("flags, env, expected", [
+    ("--deny-read=~/.gitconfig", {}, "xdg"), ("--deny-read=~/.config", {}, "home"),
+    ("--deny-read=~", {}, ""), ("--deny-read=absent", {}, "xdg home"),
+    ("--tmpfs=~/.config", {}, "home"),
+    ("--deny-read=~ --set-env=HOME=../outside", {}, "other"),
+    ("--deny-read=~/.config --unset-env=XDG_*", {"XDG_CONFIG_HOME": "/absent"}, "home"),
+    ("--deny-read=~/.config --unset-env=GIT_CONFIG_GLOBAL", {"GIT_CONFIG_GLOBAL": "/a"}, "home"),
 ])
-def test_git_does_without_a_hidden_config(world, hidden, expected):
+def test_git_does_without_a_hidden_config(world, flags, env, expected):
     world.write("~/.gitconfig", "[a]\nb = home\n")
     world.write("~/.config/git/config", "[a]\nb = xdg\n")
+    world.write("../outside/.gitconfig", "[a]\nb = other\n")
     script = "git init -q; git config --get-all a.b || :"
-    assert world.sh(script, PROJECT, f"--deny-read={hidden}").ok() == expected
+    assert world.sh(script, PROJECT, *flags.split(), env=env).ok().split() == expected.split()
 
 
 # The kernel opens an interpreter by itself, so the broker never sees its name.
