@@ -371,10 +371,12 @@ static struct outcome perform_link(struct call *call)
     char name[32];
     struct lookup *source = &call->source;
     int parent = call->target.parent;
-    if (source->parent >= 0)
+    /* Naming a directory as "." would take the right to search it. */
+    if (source->parent >= 0 && strcmp(source->leaf, ".") != 0)
         return outcome_of(
             linkat(source->parent, source->leaf, parent, last_name(&call->target), 0));
-    (void)snprintf(name, sizeof name, "self/fd/%d", source->file);
+    (void)snprintf(name, sizeof name, "self/fd/%d",
+                   source->parent >= 0 ? source->parent : source->file);
     return outcome_of(
         linkat(call->task.server->proc, name, parent, last_name(&call->target), AT_SYMLINK_FOLLOW));
 }
