@@ -94,6 +94,8 @@ class Sink(socketserver.StreamRequestHandler):
 
 class SlowSink(socketserver.BaseRequestHandler):
     def handle(self):
+        # A buffer that grew could take the whole rest, and the words below would then get a reset.
+        self.request.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 17)
         total = 0
         while block := self.request.recv(1 << 16):
             total += len(block)
