@@ -200,7 +200,9 @@ static uint32_t withheld_by(struct resolver *resolver, const struct access_rule 
         return node_is(walk_path(tree, tree->root, rule->path).end, FILE_SOCKET) ? READ | CONNECT
                                                                                  : READ;
     bool is_nsboxs_own = rule->denial == DENIAL_SYSTEM && !path_is_within(rule->path, "/proc");
-    return READ | CONNECT | (is_nsboxs_own || is_plain_shm(resolver, rule) ? 0 : LIST);
+    /* Withholding LIST keeps tar(1) from the directories above, too much for what may never be. */
+    bool may_be_listed = is_nsboxs_own || is_plain_shm(resolver, rule) || rule->is_absent;
+    return READ | CONNECT | (may_be_listed ? 0 : LIST);
 }
 
 static void add_entry(void *context, const char *name, enum file_type type)

@@ -200,6 +200,11 @@ def test_a_file_that_replaces_a_hidden_symlink_is_hidden_too(world):
         read ../outside/plain   ok""")
 
 
+def test_an_absent_hidden_path_leaves_its_directory_open_to_grep(world):
+    world.files("../outside/file")
+    assert world.sh("grep -rl file ../outside", "--deny-read=../outside/absent").ok()
+
+
 def test_the_working_directory_opens_above_a_hidden_one(world):
     world.files("secret/key")
     assert answers(world, 'print(outcome(os.open, ".", 0), outcome(os.open, "secret", 0))',
