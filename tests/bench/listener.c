@@ -1,6 +1,6 @@
 /*
- * The least that any broker pays: a seccomp listener that makes a command's openat(2) calls for it
- * and checks nothing. It takes the quickest way, which nsbox cannot; see task_return_fd.
+ * What the kernel's round trip costs: a seccomp listener that makes a command's openat(2) calls for
+ * it and checks nothing. It hands each file over in one step, which nsbox cannot; see task.c.
  *
  * usage: listener creates|opens COMMAND...
  */
