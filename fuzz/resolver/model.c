@@ -105,8 +105,8 @@ static const char *apply_op(struct model *model, const struct mock_node *node,
     if (op->flags & MOUNT_DEFERRED) {
         place->is_pinned = op->kind == MOUNT_PIN;
         place->is_hidden_later = op->kind == MOUNT_HIDE;
-        bool is_absent = node->type == NODE_ABSENT ||
-                         (place->is_hidden_later && node->type == NODE_PLACEHOLDER);
+        bool is_absent =
+            node->type == NODE_ABSENT || (place->is_hidden_later && node->type == NODE_PLACEHOLDER);
         return place->is_pinned == is_absent ? "it is of the wrong kind" : NULL;
     }
     if (node->parent && !shows_directory(model, node->parent))
