@@ -37,14 +37,19 @@ static void free_draft(struct git_draft *draft)
     free(draft);
 }
 
-int copy_mode_and_times(int fd, const struct statx *status)
+static int copy_times(int fd, const struct statx *status)
 {
     struct timespec times[] = {{status->stx_atime.tv_sec, status->stx_atime.tv_nsec},
                                {status->stx_mtime.tv_sec, status->stx_mtime.tv_nsec}};
+    return futimens(fd, times) < 0 && errno != EPERM ? -1 : 0;
+}
+
+int copy_mode_and_times(int fd, const struct statx *status)
+{
     /* FAT has no modes. */
     if (fchmod(fd, status->stx_mode & 0777) < 0 && errno != EPERM)
         return -1;
-    return futimens(fd, times) < 0 && errno != EPERM ? -1 : 0;
+    return copy_times(fd, status);
 }
 
 static int read_draft(const struct git_draft *draft, struct text *content)
@@ -254,13 +259,12 @@ struct outcome draft_discard(struct call *call)
 
 static int store_with_attributes(const struct git_draft *draft, const struct text *content)
 {
-    struct statx written, real;
-    if (store(draft, content) < 0 || examine(draft->memory, "", &written) < 0 ||
-        examine(draft->file, "", &real) < 0)
+    struct statx written;
+    if (store(draft, content) < 0 || examine(draft->memory, "", &written) < 0)
         return -1;
-    if (written.stx_mode == draft->status.stx_mode) /* A chmod by name has reached the real file. */
-        written.stx_mode = real.stx_mode;
-    return copy_mode_and_times(draft->file, &written);
+    /* A chmod by name goes to the real file, perhaps right now, and must not be undone. */
+    return written.stx_mode == draft->status.stx_mode ? copy_times(draft->file, &written)
+                                                      : copy_mode_and_times(draft->file, &written);
 }
 
 /* The writer hears of no refusal, so a new config keeps what is harmless, and stays usable. */
