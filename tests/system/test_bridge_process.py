@@ -1,5 +1,6 @@
 """The life and the confinement of the process that serves the network."""
 
+import contextlib
 import os
 import select
 import signal
@@ -43,7 +44,11 @@ def test_it_starts_with_the_first_client_and_is_confined(net):
     assert os.getsid(int(bridge.name)) == int(bridge.name)
     assert (bridge / "fd").stat().st_uid == 0  # not dumpable
     if IS_ROOT:
-        held = [os.readlink(fd) for fd in (bridge / "fd").iterdir()]
+        held = []
+        for fd in (bridge / "fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):  # The request's sockets are closing.
+                held.append(os.readlink(fd))
+        assert held
         assert not [name for name in held if name.startswith("/") and "/fdinfo/" not in name]
         assert f"pipe:[{os.fstat(running.stdout.fileno()).st_ino}]" not in held
     running.finish("\n").ok()

@@ -270,7 +270,10 @@ def test_a_signal_ends_the_wait_for_an_upload(net, number):
 
 
 def is_zombie(pid):
-    return "State:\tZ" in Path("/proc", pid, "status").read_text()
+    try:
+        return "State:\tZ" in Path("/proc", pid, "status").read_text()
+    except (FileNotFoundError, ProcessLookupError):  # It has been reaped already.
+        return True
 
 
 def test_sloppy_responses_reach_the_client_in_strict_form(net):
