@@ -138,6 +138,12 @@ static bool came_to_group(struct reaper *reaper, const struct message *message)
     return has_come;
 }
 
+static void forget_signal(struct reaper *reaper, int number)
+{
+    sigdelset(&reaper->sent, number);
+    sigdelset(&reaper->typed, number);
+}
+
 /*
  * SIGCONT and the stop signals undo each other. When init sends one kind late, the command needs
  * the other kind again, even if that has come to the group meanwhile.
@@ -147,18 +153,15 @@ static void forget_opposite_signals(struct reaper *reaper, int number)
     static const int stops[] = {SIGTSTP, SIGTTIN, SIGTTOU};
     for (size_t i = 0; i < COUNT_OF(stops); i++) {
         if (number == stops[i])
-            sigdelset(&reaper->sent, SIGCONT);
-        if (number == SIGCONT) {
-            sigdelset(&reaper->sent, stops[i]);
-            sigdelset(&reaper->typed, stops[i]);
-        }
+            forget_signal(reaper, SIGCONT);
+        if (number == SIGCONT)
+            forget_signal(reaper, stops[i]);
     }
 }
 
 static void forward_signal(struct reaper *reaper, const struct message *message)
 {
     int number = message->value;
-    read_signals(reaper);
     bool shares_group = reaper->sandbox->shares_group;
     bool command_is_in_group = getpgid(reaper->command) == getpgrp();
     bool is_duplicate = came_to_group(reaper, message) && shares_group && command_is_in_group;
@@ -177,6 +180,11 @@ static void receive_request(struct reaper *reaper)
     struct message message;
     if (message_receive(reaper->sandbox->channel, &message, NULL, 0) < 0) {
         reaper->is_over = true;
+        return;
+    }
+    read_signals(reaper);
+    if (message.type == MESSAGE_EARLY) {
+        forget_signal(reaper, message.value);
         return;
     }
     forward_signal(reaper, &message);
@@ -218,14 +226,6 @@ static void serve(struct reaper *reaper, int socket_requests)
     }
 }
 
-/* A Ctrl-C that came during set-up found no command yet. */
-static void forward_early_signals(const struct reaper *reaper)
-{
-    for (int number = 1; number <= SIGSYS; number++)
-        if (sigismember(&reaper->sent, number) || sigismember(&reaper->typed, number))
-            kill(reaper->command, number);
-}
-
 /* A pipe must end for its peer when the command closes it, so init keeps no copy. */
 static void close_streams(const struct plan *plan)
 {
@@ -264,11 +264,9 @@ int reaper_run(const struct sandbox *sandbox, int socket_requests, int monitor, 
     reaper.signals = signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC);
     if (reaper.signals < 0)
         return fail_errno(error, "init cannot create a signalfd");
-    read_signals(&reaper);
     reaper.command = command_start(sandbox, error);
     if (reaper.command < 0)
         return -1;
-    forward_early_signals(&reaper);
     close_streams(sandbox->plan);
     if (sandbox->plan->timeout_ms)
         reaper.deadline = now_ms() + sandbox->plan->timeout_ms;

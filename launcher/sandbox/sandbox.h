@@ -50,6 +50,7 @@ enum launch_message {
     MESSAGE_GO,             /* The first one carries init's channel to the monitor, if any. */
     MESSAGE_SIGNAL_COMMAND, /* The value is a signal for the command alone. */
     MESSAGE_SIGNAL_GROUP,   /* The value is a signal for the sandbox's process group. */
+    MESSAGE_EARLY,          /* The next request's signal may have come before the command did. */
 
     /* The monitor sends these. */
     MESSAGE_PLACEHOLDERS, /* Every reserved name now has a placeholder to mount on. */

@@ -146,8 +146,6 @@ int foreground_begin(struct foreground *foreground, pid_t init, struct error *er
         return fail_errno(error, "cannot give the sandbox a process group");
     if (foreground->serves_script && start_watchdog(foreground) < 0)
         return fail_errno(error, "cannot start the process that restores the terminal");
-    if (foreground->terminal >= 0)
-        foreground_lend(foreground);
     return 0;
 }
 

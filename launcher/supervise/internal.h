@@ -61,7 +61,7 @@ struct foreground {
 
 /* Decides on the group, before init exists. */
 void foreground_plan(struct foreground *foreground);
-/* Makes the group and lends it the terminal, before init may go on. */
+/* Makes the group, before init may go on. */
 int foreground_begin(struct foreground *foreground, pid_t init, struct error *error);
 /* True if nsbox's group has the terminal and the sandbox, in a group of its own, could have it. */
 bool foreground_can_lend(const struct foreground *foreground);
@@ -86,10 +86,11 @@ struct job_control {
     int unanswered; /* Init has yet to answer so many requests for SIGCONT. */
     int signals;    /* This is a signalfd for the signals to forward, which are all blocked. */
     int channel;    /* It leads to init. */
+    sigset_t early; /* These were pending at the start, and have not been read yet. */
     struct foreground foreground;
 };
 
-/* Call this once init may start the command. */
+/* Call this while the command's process waits for MESSAGE_GO. */
 void job_start(struct job_control *job);
 /* Relays every pending signal. */
 void job_receive_signals(struct job_control *job);

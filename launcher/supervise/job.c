@@ -4,7 +4,7 @@
  *
  *   State     Event                             Action                            Next state
  *   --------  --------------------------------  --------------------------------  ----------
- *   STARTING  init may start the command                                          RUNNING
+ *   STARTING  the command's process exists      lend it the terminal              RUNNING
  *   RUNNING   SIGCONT                           resume                            RESUMING
  *             STOPPED, for want of a terminal   resume                            RESUMING
  *               that nsbox's group has
@@ -21,7 +21,7 @@
  * init to send SIGCONT. Signals wait while STARTING, and are nsbox's own once ENDED. SIGSTOP where
  * no shell does job control is a debugger's business: nsbox neither follows nor undoes it.
  *
- * Three rules keep the two sides in step, however they are scheduled:
+ * Four rules keep the two sides in step, however they are scheduled:
  *
  * 1. nsbox never acts on a stop that it has already undone. It reads its signals before each
  *    message, and ignores stops until init has answered every request for SIGCONT. After each
@@ -33,6 +33,10 @@
  *
  * 3. nsbox never runs on while that pipe is open. Whether the shell woke it, or the kernel
  *    discarded the stop because the group is orphaned, it resumes the command.
+ *
+ * 4. Whatever comes before the command exists comes to nsbox, which still has the terminal. Init
+ *    drops a request for a signal that its group has had, but cannot tell whether the command was
+ *    in the group by then. So nsbox marks the signals that were pending at the start as EARLY.
  *
  * Like any program that stops itself, nsbox loses a SIGCONT that comes during its own kill(2).
  * Then both are stopped, the parent sees that, and the next SIGCONT resumes both.
@@ -56,6 +60,8 @@ static bool is_terminal_access(int number)
 /* If init is gone, the event loop sees the channel close. */
 static void request_signal(const struct job_control *job, enum launch_message type, int number)
 {
+    if (sigismember(&job->early, number))
+        (void)message_send(job->channel, MESSAGE_EARLY, number);
     (void)message_send(job->channel, (int)type, number);
 }
 
@@ -104,6 +110,7 @@ void job_receive_signals(struct job_control *job)
     while (read(job->signals, &info, sizeof info) == sizeof info)
         if (!is_self_inflicted(&info))
             on_signal(job, (int)info.ssi_signo, info.ssi_code == SI_KERNEL);
+    sigemptyset(&job->early);
 }
 
 /* Stops nsbox with a signal that is pending and blocked, unless SIGCONT has discarded it since. */
@@ -231,6 +238,8 @@ static void on_ended(struct job_control *job)
 
 void job_start(struct job_control *job)
 {
+    foreground_lend(&job->foreground);
+    (void)sigpending(&job->early);
     job->state = JOB_RUNNING;
 }
 

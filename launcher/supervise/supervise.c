@@ -116,10 +116,11 @@ static int let_command_start(struct supervisor *supervisor, int listener)
     if (loop_watch(loop, &supervisor->signals, EPOLLIN) < 0)
         return fail_errno(error, "cannot listen for signals");
     if (open_log(supervisor) < 0 || broker_watch(&supervisor->broker, loop, listener, error) < 0 ||
-        report_start(supervisor->report, loop, supervisor->init, bridge, error) < 0 ||
-        send_go(supervisor) < 0)
+        report_start(supervisor->report, loop, supervisor->init, bridge, error) < 0)
         return -1;
     job_start(&supervisor->job);
+    if (send_go(supervisor) < 0)
+        return -1;
     supervisor->has_started = true;
     if (supervisor->plan->timeout_ms)
         supervisor->deadline = now_ms() + supervisor->plan->timeout_ms;

@@ -38,6 +38,12 @@ def is_stopped(pid: int) -> bool:
         return "\nState:\tT" in status.read()
 
 
+def has_pending(pid: int, number: int) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status") as status:
+        return bool(int(status.read().partition("ShdPnd:")[2].split()[0], 16) >> (number - 1) & 1)
+    return False
+
+
 def is_dead(pid: int) -> bool:
     try:
         with open(f"/proc/{pid}/status") as status:

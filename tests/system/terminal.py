@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import struct
+import subprocess
 import termios
 import time
 
@@ -43,7 +44,8 @@ class Terminal:
         deadline = time.monotonic() + PATIENCE
         while text not in self.unread:
             shown = self.read(deadline - time.monotonic())
-            assert shown, f"expected {text!r}, but the terminal shows {self.unread[-500:]!r}"
+            assert shown, (f"expected {text!r}, but the terminal shows {self.unread[-500:]!r}\n"
+                           + self.describe_session())
             self.unread += shown
         before, _, self.unread = self.unread.partition(text)
         return before
@@ -58,10 +60,22 @@ class Terminal:
     def foreground(self) -> int:
         return os.tcgetpgrp(self.fd)
 
-    def close(self) -> None:
-        """End every job too: a hangup would not reach those in the background."""
+    def session(self) -> list[int]:
+        found = []
         for pid in all_processes():
             with contextlib.suppress(ProcessLookupError):
                 if os.getsid(pid) == self.process.pid:
-                    os.killpg(os.getpgid(pid), signal.SIGKILL)
+                    found.append(pid)
+        return found
+
+    def describe_session(self) -> str:
+        columns = "pid,ppid,pgid,tpgid,stat,pending,wchan:20,args"
+        return subprocess.run(["ps", "-o", columns, "--sid", str(self.process.pid)],
+                              capture_output=True, text=True).stdout
+
+    def close(self) -> None:
+        """End every job too: a hangup would not reach those in the background."""
+        for pid in self.session():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(os.getpgid(pid), signal.SIGKILL)
         os.close(self.fd)

@@ -1,14 +1,15 @@
 """The terminal behaves as it does without nsbox."""
 
 import os
+import platform
 import signal
 import time
 
 import pytest
 
-from kernel import is_stopped, processes_in, without
+from kernel import has_pending, is_stopped, processes_in, without
 from terminal import CTRL_BACKSLASH, CTRL_C, CTRL_D, CTRL_Z, Terminal
-from world import PYTHON, wait_until
+from world import PYTHON, only_placeholders, wait_until
 
 BOX = "nsbox --allow-write ."
 SHELLS = {"bash": "bash --norc --noediting +o history -i", "dash": "dash -i"}
@@ -116,6 +117,25 @@ def test_a_background_pipeline_stops_while_the_sandbox_is_starting(terminal):
         terminal.expect("Stopped")
         terminal.type("fg\nline\n")
         terminal.expect("got line")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has a call named vfork")
+@only_placeholders  # The pause takes the one seccomp listener that a process can have.
+@every_call
+def test_a_key_that_comes_just_before_the_command_exists_is_not_lost(world, terminal, call):
+    pause = world.program("pause", "-lseccomp")
+    line = call.replace(BOX, f"{pause} vfork 1 {BOX}").format("sed -n 's/^/got /p;q'")
+    terminal.type(f"mkfifo go; {line}\n")
+    terminal.expect("<paused>")
+    terminal.type(CTRL_Z)
+    wait_until(lambda: any(has_pending(pid, signal.SIGTSTP) for pid in terminal.session()),
+               "the key has arrived")
+    world.write("go")
+    terminal.expect("Stopped")
+    wait_until(lambda: world.host(f"pgrep -x sed -r T -s {terminal.process.pid}").code == 0,
+               "the command has stopped")
+    terminal.type("fg\nline\n")
+    terminal.expect("got line")
 
 
 def test_a_script_that_stops_before_the_command_gets_the_terminal_back(world, terminal):
