@@ -167,12 +167,13 @@ static void forward_signal(struct reaper *reaper, const struct message *message)
     bool is_duplicate = came_to_group(reaper, message) && shares_group && command_is_in_group;
     if (is_duplicate || reaper->is_over)
         return;
-    forget_opposite_signals(reaper, number);
     bool to_group = message->type != MESSAGE_SIGNAL_COMMAND && !shares_group;
     if (to_group)
         kill(0, number);
     if (!to_group || !command_is_in_group)
         kill(reaper->command, number);
+    read_signals(reaper); /* The other kind may have come just before that call. */
+    forget_opposite_signals(reaper, number);
 }
 
 static void receive_request(struct reaper *reaper)

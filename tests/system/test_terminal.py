@@ -138,6 +138,21 @@ def test_a_key_that_comes_just_before_the_command_exists_is_not_lost(world, term
     terminal.expect("got line")
 
 
+@only_placeholders
+def test_a_pipeline_that_is_continued_while_init_stops_it_runs_on(world, terminal):
+    pause = world.program("pause", "-lseccomp")
+    terminal.type("mkfifo go; ")
+    listening(world, terminal, f"{pause} kill 1 {CALLS['pipeline']}")
+    group = terminal.foreground()
+    os.kill(group, signal.SIGTSTP)  # This is nsbox alone, so init has to pass the signal on.
+    terminal.expect("<paused>")
+    os.killpg(group, signal.SIGCONT)
+    world.write("go")
+    for _ in range(10):
+        terminal.type("line\n")
+        terminal.expect("<line>")
+
+
 def test_a_script_that_stops_before_the_command_gets_the_terminal_back(world, terminal):
     listening(world, terminal, CALLS["script"].replace("trap", "echo $$ > script.pid; trap"))
     script = int(world.read("script.pid"))
