@@ -255,6 +255,13 @@ int read_syscall(struct draft *draft, const struct item *item, struct error *err
     return 0;
 }
 
+/* Only * is a wildcard. As a glob, [::1]:80 would also match 192.0.2.1:80. */
+static void add_to_glob(struct text *glob, const char *text, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        text_printf(glob, strchr("[?", text[i]) ? "[%c]" : "%c", text[i]);
+}
+
 /* The text may occur anywhere in a path or a host. `dir/` and a final ** match `dir` itself too. */
 int read_ignored_violation(struct draft *draft, const struct item *item, struct error *error)
 {
@@ -268,9 +275,13 @@ int read_ignored_violation(struct draft *draft, const struct item *item, struct 
     size_t length = strlen(text);
     while (length > 1 && strchr("/*", text[length - 1]))
         length--;
-    ARRAY_PUSH(
-        &draft->policy->process.ignore_violations,
-        arena_printf(&draft->policy->arena, "*%s%.*s*", is_in_home ? home : "", (int)length, text));
+    struct text glob = {0};
+    if (is_in_home)
+        add_to_glob(&glob, home, strlen(home));
+    add_to_glob(&glob, text, length);
+    ARRAY_PUSH(&draft->policy->process.ignore_violations,
+               arena_printf(&draft->policy->arena, "*%s*", glob.bytes));
+    text_free(&glob);
     return 0;
 }
 

@@ -116,7 +116,8 @@ static void on_network_event(void *context, const struct network_event *event)
     struct report *report = context;
     bool denied = event->verdict == VERDICT_DENY;
     char authority[sizeof(struct host)];
-    (void)snprintf(authority, sizeof authority, "%s:%u", event->host, event->port);
+    (void)snprintf(authority, sizeof authority, strchr(event->host, ':') ? "[%s]:%u" : "%s:%u",
+                   event->host, event->port);
     if (denied && is_ignored(report, authority))
         return;
     if (denied && report->options.violations)

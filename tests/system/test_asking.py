@@ -36,6 +36,14 @@ def test_violations_name_hosts_lookups_and_reasons(net):
     ]
 
 
+def test_an_ignored_ipv6_address_hides_no_other_host(net):
+    result = net.client("""
+        assert get("http://[2001:db8::1]/")[0] == get("http://192.0.2.1/")[0] == 403
+    """, "--violations", "--ignore-violations=[2001:db8::1]:80")
+    assert result.code == 0 and result.err.splitlines()[1:-1] == [
+        f"deny network-outbound 192.0.2.1:80 ({NOT_ALLOWED})"]
+
+
 @own_network
 def test_suggested_hosts_work_and_no_denied_one_is_offered(net):
     code = """

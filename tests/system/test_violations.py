@@ -256,3 +256,8 @@ def test_ignored_refusals_stay_refused_but_are_not_reported(world):
     assert refused_paths(world, script, *ignore) == ["outside/real"]
     assert refused_paths(world, script, "--ignore-violations=outside", "--suggest") == []
     assert not list(world.outside.iterdir())
+
+
+def test_brackets_in_an_ignored_text_are_no_glob(world):
+    script = "mkdir '../outside/[id]' ../outside/id"
+    assert refused_paths(world, script, "--ignore-violations=outside/[id]") == ["outside/id"]
