@@ -1,4 +1,4 @@
-# `make bench` prints the table of docs/performance.md. It needs bubblewrap, socat, ripgrep and nginx.
+# `make bench` prints the tables of docs/performance.md. It needs bubblewrap, socat, ripgrep and nginx.
 
 # The command that starts srt, if that is to be measured too.
 SRT ?=
@@ -10,6 +10,7 @@ bench: $(BUILD)/nsbox $(BUILD)/bench/floor $(BUILD)/bench/listener
 	@$(PYTHON) -B tests/bench/broker.py $< $(BUILD)/bench/listener
 	@$(PYTHON) -B tests/bench/network.py $<
 	$(if $(WITH_TLS),@$(PYTHON) -B tests/bench/tls.py $< '$(SRT)')
+	@$(PYTHON) -B tests/bench/interfaces.py $<
 
 $(BUILD)/bench/%: tests/bench/%.c
 	@mkdir -p $(@D)
