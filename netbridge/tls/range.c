@@ -3,6 +3,9 @@
  * into pieces that the scrubber does not know. So the server is asked for a margin on either side,
  * as long as the longest spelling. Any echo that touches the client's range then arrives whole, and
  * the margins are removed after it has been replaced.
+ *
+ * Some servers cut the body without saying so in the status. That looks like a server that ignores
+ * ranges, so such a response is dropped, and the request is sent again without the range.
  */
 #include <inttypes.h>
 #include <string.h>
@@ -72,7 +75,10 @@ void range_ask(struct range *range, const struct http_request *request, size_t m
     /* The status would confirm a guess at such an ETag. */
     if (find_field(fields, "if-match", &value) || find_field(fields, "if-none-match", &value))
         return;
-    if (!http_method_is(request, "GET") || find_field(fields, "range", &value) != 1 ||
+    /* A request with a body could not be sent again. */
+    if (!http_method_is(request, "GET") || request->head.body.state != BODY_COMPLETE)
+        return;
+    if (find_field(fields, "range", &value) != 1 ||
         !take_bounds(&value, "bytes=", &range->first, &range->last) || value.length)
         return;
     range->margin = margin;
@@ -84,6 +90,12 @@ void range_ask(struct range *range, const struct http_request *request, size_t m
     if (range->last < UNBOUNDED)
         text_printf(head, "%" PRIu64, range->last + margin);
     text_add(head, "\r\n\r\n");
+}
+
+bool range_is_unconfirmed(const struct range *range, const struct http_response *response)
+{
+    return range->margin && response->head.body.state != BODY_COMPLETE &&
+           response->status != HTTP_PARTIAL_CONTENT && response->status != HTTP_BAD_RANGE;
 }
 
 static void add_kept_fields(struct text *head, struct span fields)

@@ -206,6 +206,8 @@ struct range {
 /* If the request is a GET for one range of bytes, adds a wider one to a head from swap_head. */
 void range_ask(struct range *range, const struct http_request *request, size_t margin,
                struct text *head);
+/* Whether the response has a body that may be the whole or only the range, for all that it says. */
+bool range_is_unconfirmed(const struct range *range, const struct http_response *response);
 /* Appends the client's head for a 206. Returns false if the server's range does not serve. */
 bool range_answer(struct range *range, const struct http_response *response, struct text *head);
 /* Appends the client's part of a piece. Returns false if the body has another length than said. */

@@ -23,7 +23,6 @@ enum {
 
 /* A WebSocket frame keeps its bounds unless it is longer than this. */
 enum { FRAGMENT_SIZE = 64 * 1024 };
-enum { HTTP_PARTIAL_CONTENT = 206 };
 
 /* ---- HTTP bodies ---- */
 

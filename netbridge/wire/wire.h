@@ -68,7 +68,8 @@ size_t body_scan(struct body *body, const char *bytes, size_t length);
 
 /* ---- http.c: the heads of HTTP/1 messages (RFC 9112) ---- */
 
-enum { HTTP_HEAD_LIMIT = 64 * 1024, HTTP_PORT = 80, HTTPS_PORT = 443, HTTP_SWITCHING = 101 };
+enum { HTTP_HEAD_LIMIT = 64 * 1024, HTTP_PORT = 80, HTTPS_PORT = 443 };
+enum { HTTP_SWITCHING = 101, HTTP_PARTIAL_CONTENT = 206, HTTP_BAD_RANGE = 416 };
 
 #define HTTP_BAD_REQUEST "400 Bad Request"
 #define HTTP_FORBIDDEN "403 Forbidden"

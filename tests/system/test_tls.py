@@ -297,6 +297,9 @@ def test_ranges_work_and_never_cut_a_stored_secret(tls):
         assert fetch("1-2,101-102") == fetch("9-1") == (200, None, whole)
         for name in "If-Match", "If-None-Match":
             assert fetch("0-60", "", {name: '"a guess"'}) == (200, None, whole)
+        for status in 200, 404:  # The mock cuts the file, and does not say so.
+            for at in 60, 160:
+                assert fetch(f"0-{at}", status) == fetch(f"{at}-", status) == (200, None, whole)
         assert set(fetch("0-125", "short")[2]) == {ord(".")}
         assert fetch("106-110", "late")[0] == 502
     """, *SECRET).ok()

@@ -4,7 +4,7 @@
     /echo?HOW     the request's head comes back, in the way that HOW names
     /events       one server-sent event, and a second once a line has been uploaded
     /socket       a WebSocket that sends the Authorization field in two fragments, then echoes
-    /stored?HOW   a file with that password in it, which is also served in ranges
+    /stored?HOW   a file with that password in it, also in ranges, under any status that HOW gives
     /zeros/N      N bytes
     anything else the length and the SHA-256 of the body
 """
@@ -78,6 +78,8 @@ class Https(socketserver.StreamRequestHandler):
         part = whole[first:int(stop) + 1 if start and stop else None]
         if not part:
             return self.answer(b"no", b"Content-Range: bytes */%d\r\n" % len(whole), b"416 No")
+        if self.query.isdigit():
+            return self.answer(part, b"", self.query.encode() + b" Cut")
         first, part = {"late": (105, whole[105:]), "short": (first, whole[first:120])}.get(
             self.query, (first, part))
         digest = hashlib.md5(part).hexdigest().encode()

@@ -36,6 +36,7 @@ struct inspected_request {
     struct transfer up, down;
     size_t checked; /* how much of the server's input is known not to end a head */
     bool reuses_server;
+    bool drops_range; /* The request is sent a second time, without its range. */
     bool has_interim, is_answered; /* A head has gone to the client: a 1xx, or the final one. */
     bool is_last_of_client, is_last_of_server;
 };
@@ -77,7 +78,7 @@ static bool abort_client(struct session *session)
     return false;
 }
 
-/* ---- The relay. Each step returns false if the session is over. ---- */
+/* ---- The relay. Each step returns false if it cannot go on. ---- */
 
 static bool is_complete(const struct transfer *transfer)
 {
@@ -125,6 +126,11 @@ static bool take_response(struct session *session, struct inspected_request *exc
     peer_take(&session->server, length);
     exchange->request.head.upgrades &= is_complete(&exchange->up);
     const char *mistake = http_read_response(&response, &head);
+    if (!mistake && range_is_unconfirmed(&exchange->down.range, &response)) {
+        text_free(&head);
+        exchange->drops_range = true;
+        return false;
+    }
     if (!mistake)
         mistake = transfer_response(&exchange->down, &exchange->request, &response,
                                     (struct span){head.bytes, head.length}, &session->scratch);
@@ -289,7 +295,9 @@ static void send_request(struct session *session, struct inspected_request *exch
     if (session->secrets.count) {
         swap_head(&session->scratch, written,
                   session->server.tls ? &session->secrets : &(secret_array){0}, scrubber);
-        range_ask(&exchange->down.range, &exchange->request, scrubber->longest, &session->scratch);
+        if (!exchange->drops_range)
+            range_ask(&exchange->down.range, &exchange->request, scrubber->longest,
+                      &session->scratch);
         exchange->down.scrubber = scrubber;
     }
     peer_write(&session->server, session->secrets.count ? &session->scratch : &head);
@@ -330,6 +338,15 @@ static bool read_request(struct session *session, struct inspected_request *exch
     return true;
 }
 
+static bool pass_request(struct session *session, struct inspected_request *exchange,
+                         struct request_summary *summary)
+{
+    if (!obtain_server(session, exchange, summary))
+        return false;
+    send_request(session, exchange);
+    return relay(session, exchange);
+}
+
 static bool run_exchange(struct session *session, struct inspected_request *exchange)
 {
     struct http_request *request = &exchange->request;
@@ -339,13 +356,15 @@ static bool run_exchange(struct session *session, struct inspected_request *exch
     request_summarize(&summary, request);
     exchange->is_last_of_server = request_restrict(request);
     exchange->is_last_of_client = request->head.closes;
-    if (!obtain_server(session, exchange, &summary))
-        return false;
     exchange->up.body = request->head.body;
     exchange->up.framing =
         request->head.body.state == BODY_CHUNKED ? FRAMING_CHUNKED : FRAMING_NONE;
-    send_request(session, exchange);
-    return relay(session, exchange);
+    bool goes_on = pass_request(session, exchange, &summary);
+    if (!exchange->drops_range)
+        return goes_on;
+    peer_close(&session->server);
+    transfer_free(&exchange->down);
+    return pass_request(session, exchange, &summary);
 }
 
 static void serve_requests(struct session *session)
