@@ -38,13 +38,6 @@ enum connection_state target_enter(struct connection *connection)
 
 /* ---- The domain lists ---- */
 
-/* A rule that names an address exempts it from the guard, so only harmless ones are proposed. */
-bool is_worth_allowing(const struct bridge *bridge, const struct host *host, uint16_t port)
-{
-    return !host->is_address || host_is_loopback(host) ||
-           !guard_objection(&bridge->guard, host, &host->address, port);
-}
-
 enum connection_state decide_enter(struct connection *connection)
 {
     struct decision decision =
@@ -54,8 +47,8 @@ enum connection_state decide_enter(struct connection *connection)
     if (decision.verdict == VERDICT_ALLOW)
         return STATE_INSPECT;
     return reply_denied(connection, decision.reason,
-                        !decision.rule && is_worth_allowing(connection->bridge, &connection->host,
-                                                            connection->port));
+                        !decision.rule && is_worth_allowing(&connection->bridge->guard,
+                                                            &connection->host, connection->port));
 }
 
 static const char *asked_request(const struct connection *connection)
@@ -101,8 +94,9 @@ enum connection_state ask_expired(struct connection *connection)
     if (connection->asks_about_request)
         return reply_denied(
             connection, "request is not on the allow list, and the ask was not answered", false);
-    return reply_denied(connection, "host is not on the allow list, and the ask was not answered",
-                        is_worth_allowing(connection->bridge, &connection->host, connection->port));
+    return reply_denied(
+        connection, "host is not on the allow list, and the ask was not answered",
+        is_worth_allowing(&connection->bridge->guard, &connection->host, connection->port));
 }
 
 /* ---- The address check ---- */

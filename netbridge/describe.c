@@ -4,6 +4,11 @@
 #include <string.h>
 #include <strings.h>
 
+static void add_prefix(struct text *text, const struct address *first, unsigned prefix)
+{
+    text_printf(text, "/%u", prefix - (address_is_ipv4(first) ? 96 : 0));
+}
+
 static void add_pattern(struct text *text, const struct host_pattern *pattern)
 {
     static const char *const prefixes[] = {[PATTERN_EXACT] = "",
@@ -13,8 +18,7 @@ static void add_pattern(struct text *text, const struct host_pattern *pattern)
     text_add(text, prefixes[pattern->kind]);
     text_add_authority(text, &pattern->host, 0);
     if (pattern->kind == PATTERN_RANGE)
-        text_printf(text, "/%u",
-                    pattern->prefix - (address_is_ipv4(&pattern->host.address) ? 96 : 0));
+        add_prefix(text, &pattern->host.address, pattern->prefix);
     if (pattern->port)
         text_printf(text, ":%u", pattern->port);
 }
@@ -45,6 +49,15 @@ static void add_request_rule(struct text *text, const struct request_rule *rule)
     end_line(text, rule->origin);
 }
 
+static void add_verdict(struct text *text, const char *reason, bool has_rule)
+{
+    text_add(text, reason ? "deny " : "allow ");
+    if (reason) {
+        text_add_escaped(text, reason, "");
+        text_add(text, has_rule ? ": " : "");
+    }
+}
+
 /* Returns false if the request rules have nothing to add to the domain lists. */
 static bool explain_request(struct text *text, const struct network_plan *plan,
                             const struct host *host, uint16_t port,
@@ -54,11 +67,7 @@ static bool explain_request(struct text *text, const struct network_plan *plan,
     bool is_asked = decision.outcome == REQUEST_NOT_LISTED && plan->ask;
     if (!decision.reason && !decision.rule)
         return false;
-    text_add(text, decision.reason ? "deny " : "allow ");
-    if (decision.reason) {
-        text_add_escaped(text, decision.reason, "");
-        text_add(text, decision.rule ? ": " : "");
-    }
+    add_verdict(text, decision.reason, decision.rule);
     if (decision.rule)
         add_request_rule(text, decision.rule);
     else
@@ -83,11 +92,7 @@ static void explain_filtered(struct text *text, const struct network_plan *plan,
     rules_close(&rules);
     if (!decision.reason && request && explain_request(text, plan, host, port, request))
         return;
-    text_add(text, decision.reason ? "deny " : "allow ");
-    if (decision.reason) {
-        text_add_escaped(text, decision.reason, "");
-        text_add(text, decision.rule ? ": " : "");
-    }
+    add_verdict(text, decision.reason, decision.rule);
     if (decision.rule) {
         add_pattern(text, &decision.rule->pattern);
         if (!decision.reason && !request && has_request_rules(&plan->inspection, host, port))
@@ -201,8 +206,9 @@ void netbridge_describe(struct text *text, const struct network_plan *plan)
     FOR_EACH (range, &plan->denied_addresses) {
         struct host first;
         host_from_address(&first, &range->first);
-        text_printf(text, "  never dial %s/%u\n", first.name,
-                    range->prefix - (address_is_ipv4(&range->first) ? 96 : 0));
+        text_printf(text, "  never dial %s", first.name);
+        add_prefix(text, &range->first, range->prefix);
+        text_add(text, "\n");
     }
     describe_parent(text, "plain HTTP", &plan->http_parent);
     describe_parent(text, "tunnels", &plan->tunnel_parent);

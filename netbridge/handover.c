@@ -87,7 +87,7 @@ static int answer_for(const struct bridge *bridge, const struct service *service
     struct decision decision = rules_decide(&bridge->rules, host, service->port);
     if (decision.verdict != VERDICT_DENY)
         return 0;
-    bool can_be_allowed = !decision.rule && is_worth_allowing(bridge, host, service->port);
+    bool can_be_allowed = !decision.rule && is_worth_allowing(&bridge->guard, host, service->port);
     bridge_report(bridge, &(struct network_event){VERDICT_DENY, host->name, service->port,
                                                   decision.reason, can_be_allowed, NULL});
     return host->is_address ? ENETUNREACH : ECONNREFUSED;

@@ -37,8 +37,10 @@ enum bridge_message {
 
 enum { HURRY_MS = 1000 };
 
-/* nsbox does not trust it. It is sent without the unused end of `reason`, in which the
- * request, if any, follows the reason's NUL. */
+/*
+ * nsbox does not trust it. It is sent without the unused end of `reason`, in which the request, if
+ * any, follows the reason's NUL.
+ */
 struct bridge_report {
     uint16_t port;
     uint8_t can_be_allowed;
@@ -55,16 +57,20 @@ struct rule_table {
     bool has_prefix[128]; /* Some range has a prefix of this length. */
 };
 
+typedef uint8_t port_set[(UINT16_MAX + 1) / 8];
+
+void ports_add(port_set ports, uint16_t port);
+bool ports_have(const port_set ports, uint16_t port);
+
 enum { USUAL_PORT_COUNT = 3 };
 
 struct rules {
     const struct network_plan *plan;
     struct rule_table allowed, denied;
     struct inspection requests; /* the plan's request rules, and those added since */
-    /* A rule without a port gets listeners on these: the usual ones, then each that a rule names.
-     */
+    /* A rule without a port gets listeners on the usual ports, then on each that a rule names. */
     ARRAY(uint16_t) ports;
-    uint8_t port_bits[UINT16_MAX / 8 + 1];
+    port_set listed_ports;
 };
 
 struct decision {
@@ -116,6 +122,8 @@ bool address_is_denied(const struct rules *rules, const struct address *address,
 /* Returns NULL if a connection to `host` may dial this address of it, or else the reason. */
 const char *guard_objection(const struct address_guard *guard, const struct host *host,
                             const struct address *address, uint16_t port);
+/* Whether a report may propose to allow the host. */
+bool is_worth_allowing(const struct address_guard *guard, const struct host *host, uint16_t port);
 /* Returns NULL if the host is dialled directly. */
 const struct parent_proxy *parent_for(const struct network_plan *plan, bool is_plain_http,
                                       const struct host *host, uint16_t port);
@@ -143,15 +151,13 @@ struct listener_spec {
     struct service service;
     struct address address;
     uint16_t port;
-    const struct host_pattern
-        *range;       /* If this is set, it listens on every address for its sake. */
+    /* If this is set, it listens on every address for the range's sake. */
+    const struct host_pattern *range;
     bool is_required; /* The user named the address, so a lack of IPv6 is a failure. */
     const char *origin;
     int fd; /* It is -1 until it is open, and for good if it needs an IPv6 that is not there. */
 };
 typedef ARRAY(struct listener_spec) listener_specs;
-
-typedef uint8_t port_set[(UINT16_MAX + 1) / 8];
 
 struct resets {
     struct watch watch;
@@ -273,7 +279,7 @@ typedef enum connection_state state_handler(struct connection *connection);
 typedef enum connection_state event_handler(struct connection *connection,
                                             struct relay_events events);
 
-/* ---- loopback.c ---- */
+/* ---- loopback.c, whose other functions are in netbridge.h ---- */
 
 /* Unlike address_classify, this does not count the NAT64 and 6to4 forms. */
 bool address_is_loopback(const struct address *address);
@@ -311,18 +317,6 @@ struct bridge_listener *bridge_listen_inside(struct bridge *bridge, struct liste
 /* Opens the listeners of an allow rule that came during the run, as far as it can. */
 void bridge_listen_for_rule(struct bridge *bridge, const struct domain_rule *rule);
 
-/* ---- resets.c ---- */
-
-/* In init: makes the raw socket, which takes CAP_NET_RAW. */
-int resets_socket(void);
-/* In the bridge process, before it is confined. `fd` may be -1. */
-void resets_open(struct bridge *bridge);
-void resets_watch(struct bridge *bridge, int fd);
-/* Reports that nothing listened inside, if something would have answered with no sandbox. */
-void resets_report(struct bridge *bridge, const struct address *address, uint16_t port);
-/* The bridge dials this port of loopback inside, and reports for itself what comes of it. */
-void resets_ignore_port(struct bridge *bridge, uint16_t port);
-
 /* ---- reply.c ---- */
 
 /* Sends nsbox an event. It waits if nsbox is behind, since an ask must not get lost. */
@@ -358,6 +352,17 @@ const struct host *stub_real_host(const struct stub *stub, const struct host *ho
 state_handler query_enter;
 event_handler query_ready;
 
+/* ---- resets.c ---- */
+
+/* In the bridge process, before it is confined. */
+void resets_open(struct bridge *bridge);
+/* `fd` is the raw socket, or -1. */
+void resets_watch(struct bridge *bridge, int fd);
+/* Reports that nothing listened inside, if something would have answered with no sandbox. */
+void resets_report(struct bridge *bridge, const struct address *address, uint16_t port);
+/* The bridge dials this port of loopback inside, and reports for itself what comes of it. */
+void resets_ignore_port(struct bridge *bridge, uint16_t port);
+
 /* ---- request.c ---- */
 
 state_handler request_enter, request_expired;
@@ -374,8 +379,6 @@ struct request_decision decide_request(const struct connection *connection);
 state_handler target_enter, decide_enter, ask_enter, ask_expired, allowed_enter;
 state_handler dial_inside_enter, resolve_enter, dial_fixed_enter, dial_parent_enter, dial_enter;
 event_handler ask_ready, dial_inside_ready, resolve_ready, dial_ready;
-/* Whether a report may propose to allow the host. */
-bool is_worth_allowing(const struct bridge *bridge, const struct host *host, uint16_t port);
 /* Returns another connection that waits for an answer about the same host and port, or NULL. */
 struct connection *ask_twin(const struct connection *connection);
 

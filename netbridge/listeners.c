@@ -294,7 +294,7 @@ static int make_local(const struct listener_spec *spec, int routing)
 static int open_inside(struct listener_spec *spec, int routing, struct error *error)
 {
     if (spec->service.kind == SERVICE_RESETS) {
-        spec->fd = resets_socket(); /* It serves only the reports, so the run can do without it. */
+        spec->fd = socket_open_for_resets(); /* Only reports need it, so it may fail. */
         return 0;
     }
     /* Where IPv6 is off, the bind that follows finds that out. */
@@ -330,8 +330,7 @@ static int send_group(int channel, listener_specs *specs, size_t first, int rout
 
 int listeners_send(int channel, listener_specs *specs, struct error *error)
 {
-    /* This cannot wait for the first lookup, which AI_ADDRCONFIG skips if `lo` has only 127.0.0.1.
-     */
+    /* This cannot wait for a lookup, as AI_ADDRCONFIG makes none if `lo` has only 127.0.0.1. */
     SCOPED_FD routing = routing_open();
     if (routing < 0 || routing_add_to_loopback(routing, &synthetic_range) < 0)
         return fail_errno(error, "cannot set up the synthetic addresses");

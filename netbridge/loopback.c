@@ -25,7 +25,7 @@ enum { BRIDGE_PATIENCE_S = 10, LISTING_SIZE = 4096 };
 enum alias { ALIAS_LOOPBACK_IPV4 = 1 << 0, ALIAS_LOOPBACK_IPV6 = 1 << 1, ALIAS_ALL_IPV4 = 1 << 2 };
 
 /* The epoll data of a listener. */
-union server {
+union listed_server {
     uint64_t data;
     struct {
         uint8_t ipv4[4]; /* It is all zeros for ::1. */
@@ -92,7 +92,7 @@ static char *read_listing(const struct loopback *loopback)
 }
 
 /* Takes the next line of the form "tfd: 5 events: 40000018 data: 3e80100007f ...". */
-static bool next_server(char **at, union server *server)
+static bool next_server(char **at, union listed_server *server)
 {
     while ((*at = strstr(*at, "events:"))) {
         unsigned long events = strtoul(*at + strlen("events:"), at, 16);
@@ -105,7 +105,7 @@ static bool next_server(char **at, union server *server)
     return false;
 }
 
-static bool has_alias(const union server *server, const struct address *address)
+static bool has_alias(const union listed_server *server, const struct address *address)
 {
     if (address_equals(address, &loopback_ipv6))
         return server->aliases & ALIAS_LOOPBACK_IPV6;
@@ -118,7 +118,7 @@ static bool has_alias(const union server *server, const struct address *address)
 bool loopback_find_server(const struct loopback *loopback, struct address *address, uint16_t port)
 {
     struct address wanted = *address;
-    union server server;
+    union listed_server server;
     bool is_found = false, is_exact = false;
     if (address_equals(&wanted, &any_ipv4) || address_equals(&wanted, &any_ipv6))
         wanted = address_is_ipv4(&wanted) ? loopback_ipv4 : loopback_ipv6;
@@ -136,16 +136,6 @@ bool loopback_find_server(const struct loopback *loopback, struct address *addre
     }
     free(listing);
     return is_found;
-}
-
-static int local_end(int fd, struct address *address, uint16_t *port)
-{
-    struct socket_address place = {.length = sizeof place.ipv6};
-    if (getsockname(fd, &place.any, &place.length) < 0)
-        return -1;
-    *address = address_of_socket(&place.any);
-    *port = ntohs(place.ipv4.sin_port); /* Both families have it in the same place. */
-    return 0;
 }
 
 /* An IPv6 socket can use an IPv4 address in its mapped form. */
@@ -169,7 +159,7 @@ static int bind_to(struct loopback_socket *socket, const struct address *address
     socket->is_bound = true;
     socket->aliases = (uint16_t)aliases;
     struct address bound;
-    return local_end(socket->fd, &bound, &socket->port);
+    return socket_local_address(socket->fd, &bound, &socket->port);
 }
 
 static bool is_ipv6_only(int fd)
@@ -256,9 +246,10 @@ int loopback_listen(const struct loopback *loopback, struct loopback_socket *soc
 {
     const struct address *any = socket->family == AF_INET ? &any_ipv4 : &any_ipv6;
     struct address address;
-    union server server = {0};
+    union listed_server server = {0};
     if ((!socket->is_bound && loopback_bind(loopback, socket, any, 0) < 0) ||
-        listen(socket->fd, backlog) < 0 || local_end(socket->fd, &address, &server.port) < 0)
+        listen(socket->fd, backlog) < 0 ||
+        socket_local_address(socket->fd, &address, &server.port) < 0)
         return -1;
     server.aliases = socket->aliases;
     if (address_is_ipv4(&address))
@@ -330,11 +321,11 @@ static int connect_to_listener(struct loopback *loopback, const struct loopback_
     struct address address;
     uint16_t port;
     if ((loopback->listener < 0 && open_listener(loopback) < 0) ||
-        local_end(loopback->listener, &address, &port) < 0)
+        socket_local_address(loopback->listener, &address, &port) < 0)
         return -1;
     (void)accept_peer(loopback->listener, &any_ipv4, 0); /* Neighbours may fill the backlog. */
     if ((loopback_connect(socket, &address, port) < 0 && errno != EINPROGRESS) ||
-        local_end(socket->fd, &address, &port) < 0)
+        socket_local_address(socket->fd, &address, &port) < 0)
         return -1;
     for (int64_t deadline = now_ms() + BRIDGE_PATIENCE_S * INT64_C(1000); ms_until(deadline);) {
         int fd = accept_peer(loopback->listener, &address, port);

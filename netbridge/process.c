@@ -126,7 +126,7 @@ static void accepted(struct listener *listener, int fd)
         /* If this fails, the address stays the unspecified one, which the guard refuses. */
         struct address dialled = spec->address;
         if (spec->range)
-            (void)socket_local_address(fd, &dialled);
+            (void)socket_local_address(fd, &dialled, &service.port);
         host_from_address(&local, &dialled);
         service.host = stub_real_host(bridge->stub, &local);
     }
@@ -198,8 +198,7 @@ static void control_ready(struct watch *watch, uint32_t events)
     }
 }
 
-/* An eighth of the descriptors is for synthetic addresses, a few for pipes, the rest for clients.
- */
+/* Synthetic addresses get an eighth of the descriptors, pipes a few, and clients the rest. */
 static int bridge_open(struct bridge *bridge, struct error *error)
 {
     long descriptors = raise_fd_limit();

@@ -1,5 +1,4 @@
-/* What the bridge itself says: reports to nsbox, and answers to a client in the client's protocol.
- */
+/* What the bridge itself says: reports to nsbox, and answers to a client in its own protocol. */
 #include "netbridge/internal.h"
 
 #include <errno.h>

@@ -1,48 +1,16 @@
 /*
  * Reports connections to ports on which nothing listens inside: another port of an allowed host, or
- * a service on the host's loopback. The kernel refuses those by itself, with a reset whose sequence
- * number is 0 (RFC 9293, section 3.10.7.1). In a run with reports, a raw socket in the sandbox's
- * network namespace gets a copy of each such reset. With no namespace, handover.c asks instead.
+ * a service on the host's loopback. The kernel refuses those by itself, with a reset. In a run with
+ * reports, a raw socket in the sandbox's network namespace gets a copy of each such reset. With no
+ * namespace, handover.c asks instead.
  */
 #include "netbridge/internal.h"
 
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <netinet/tcp.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { RESETS_PER_TURN = 256, LISTING_LIFE_MS = 1000, MAX_IP_HEADER = 60 };
-/* These are offsets in a TCP header. */
-enum { SEQUENCE_AT = 4, FLAGS_AT = 13 };
-
-static void ports_add(port_set ports, uint16_t port)
-{
-    ports[port / 8] |= (uint8_t)(1 << port % 8);
-}
-
-static bool ports_have(const port_set ports, uint16_t port)
-{
-    return ports[port / 8] & 1 << port % 8;
-}
-
-int resets_socket(void)
-{
-    static struct sock_filter code[] = {
-        BPF_STMT(BPF_LDX | BPF_B | BPF_MSH, 0), /* the length of the IP header */
-        BPF_STMT(BPF_LD | BPF_B | BPF_IND, FLAGS_AT),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, TH_RST | TH_ACK, 0, 3),
-        BPF_STMT(BPF_LD | BPF_W | BPF_IND, SEQUENCE_AT),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, MAX_IP_HEADER + sizeof(uint16_t)),
-        BPF_STMT(BPF_RET | BPF_K, 0),
-    };
-    const struct sock_fprog filter = {COUNT_OF(code), code};
-    SCOPED_FD fd = socket(AF_INET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_TCP);
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) < 0)
-        return -1;
-    return take_fd(&fd);
-}
+enum { RESETS_PER_TURN = 256, LISTING_LIFE_MS = 1000 };
 
 /* A line reads "0: 0100007F:1538 00000000:0000 0A ...". Listeners, in state 0A, come first. */
 static void read_listing(int fd, port_set ports)
@@ -96,7 +64,8 @@ void resets_report(struct bridge *bridge, const struct address *address, uint16_
         return;
     struct decision decision = rules_decide(&bridge->rules, host, port);
     bool is_denied = decision.verdict == VERDICT_DENY;
-    bool can_be_allowed = !(is_denied && decision.rule) && is_worth_allowing(bridge, host, port);
+    bool can_be_allowed =
+        !(is_denied && decision.rule) && is_worth_allowing(&bridge->guard, host, port);
     const char *reason = is_denied ? decision.reason : "no rule of allowed_domains names this port";
     bridge_report(bridge, &(struct network_event){VERDICT_DENY, host->name, port, reason,
                                                   can_be_allowed, NULL});
@@ -107,17 +76,14 @@ void resets_ignore_port(struct bridge *bridge, uint16_t port)
     ports_add(bridge->resets.dialled_by_bridge, port);
 }
 
-/* A reset comes from the address and port that were dialled. */
 static void resets_came(struct watch *watch, uint32_t events)
 {
     (void)events;
     struct bridge *bridge = CONTAINER_OF(watch, struct bridge, resets.watch);
-    uint8_t packet[MAX_IP_HEADER + sizeof(uint16_t)] = {0};
-    for (int i = 0; i < RESETS_PER_TURN && recv(watch->fd, packet, sizeof packet, 0) > 0; i++) {
-        const uint8_t *tcp = packet + (size_t)4 * (packet[0] & 0xf);
-        struct address source = address_from_ipv4(packet + 12);
-        resets_report(bridge, &source, (uint16_t)(tcp[0] << 8 | tcp[1]));
-    }
+    struct address address;
+    uint16_t port;
+    for (int i = 0; i < RESETS_PER_TURN && socket_read_reset(watch->fd, &address, &port) == 0; i++)
+        resets_report(bridge, &address, port);
 }
 
 /* Without /proc, no service of the host's is found, and only that report is lost. */

@@ -65,10 +65,20 @@ static void grow(struct rule_table *table)
     free(old.slots);
 }
 
+void ports_add(port_set ports, uint16_t port)
+{
+    ports[port / 8] |= (uint8_t)(1 << port % 8);
+}
+
+bool ports_have(const port_set ports, uint16_t port)
+{
+    return ports[port / 8] & 1 << port % 8;
+}
+
 static void add_port(struct rules *rules, uint16_t port)
 {
-    if (port && !(rules->port_bits[port / 8] & 1U << port % 8)) {
-        rules->port_bits[port / 8] |= (uint8_t)(1U << port % 8);
+    if (port && !ports_have(rules->listed_ports, port)) {
+        ports_add(rules->listed_ports, port);
         ARRAY_PUSH(&rules->ports, port);
     }
 }
@@ -318,6 +328,13 @@ const char *guard_objection(const struct address_guard *guard, const struct host
     if (class == ADDRESS_ORDINARY && unwrap(&inner, address))
         class = classify_here(guard, &inner, port);
     return objections[class];
+}
+
+/* A rule that names an address exempts it from the guard, so only harmless ones are proposed. */
+bool is_worth_allowing(const struct address_guard *guard, const struct host *host, uint16_t port)
+{
+    return !host->is_address || host_is_loopback(host) ||
+           !guard_objection(guard, host, &host->address, port);
 }
 
 /* ---- Which connections go through a parent proxy ---- */

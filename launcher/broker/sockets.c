@@ -82,8 +82,7 @@ static void keep_copy(struct sockets *sockets, struct copy *copy)
     pthread_mutex_unlock(&sockets->lock);
 }
 
-/* Returns 0 or an errno. The job gets no copy if the socket is connected, listens or is inherited.
- */
+/* The job gets no copy if the socket is connected, listens or is inherited. */
 static int take_copy(struct job *job, int number)
 {
     struct task *task = &job->call->task;
@@ -313,8 +312,7 @@ static bool is_closed(struct server *server, const struct lookup *socket)
            (socket->rule->is_in_place && private_check(server, socket).error);
 }
 
-/* The path is looked up as the task would, and the socket that was judged is the one connected to.
- */
+/* The path is looked up as the task would, and the connection goes to the very file checked. */
 static int connect_to_path(struct job *job)
 {
     struct lookup *lookup = &job->call->target;

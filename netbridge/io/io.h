@@ -111,8 +111,8 @@ struct address address_of_socket(const struct sockaddr *socket_address);
 struct socket_address socket_address_of(const struct address *address, uint16_t port);
 int socket_address_of_path(struct socket_address *socket_address, const char *path);
 
-/* Finds the address that the client of an accepted socket dialled. */
-int socket_local_address(int fd, struct address *address);
+/* For an accepted socket, this is what its client dialled. */
+int socket_local_address(int fd, struct address *address, uint16_t *port);
 int socket_open(int family, int type);
 int socket_set(int fd, int level, int option, int value);
 int socket_listen(int fd, const struct address *address, uint16_t port);
@@ -132,6 +132,11 @@ enum reading { READ_WHOLE, READ_PART, READ_MALFORMED, READ_TOO_LONG, READ_ENDED 
  * stands for a reset too.
  */
 enum reading read_message(int fd, struct text *message, message_length *measure);
+
+/* A raw socket that sees each IPv4 connection that the kernel refuses. It takes CAP_NET_RAW. */
+int socket_open_for_resets(void);
+/* Gives the address and port of the next one. */
+int socket_read_reset(int fd, struct address *address, uint16_t *port);
 
 /* Opens the rtnetlink(7) socket that the functions below take. */
 int routing_open(void);

@@ -1,7 +1,8 @@
-/* Non-blocking sockets by struct address, and the questions that nsbox asks over rtnetlink. */
+/* Non-blocking sockets by struct address: for streams, for TCP resets, and for rtnetlink. */
 #include "netbridge/io/io.h"
 
 #include <errno.h>
+#include <linux/filter.h>
 #include <linux/rtnetlink.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
@@ -64,12 +65,13 @@ int socket_address_of_path(struct socket_address *socket_address, const char *pa
     return 0;
 }
 
-int socket_local_address(int fd, struct address *address)
+int socket_local_address(int fd, struct address *address, uint16_t *port)
 {
-    struct socket_address local = {.length = sizeof local.ipv6};
-    if (getsockname(fd, &local.any, &local.length) < 0)
+    struct socket_address place = {.length = sizeof place.ipv6};
+    if (getsockname(fd, &place.any, &place.length) < 0)
         return -1;
-    *address = address_of_socket(&local.any);
+    *address = address_of_socket(&place.any);
+    *port = ntohs(place.ipv4.sin_port); /* Both families have it in the same place. */
     return 0;
 }
 
@@ -148,6 +150,42 @@ enum reading read_message(int fd, struct text *message, message_length *measure)
     if (length != WIRE_INCOMPLETE)
         return READ_WHOLE;
     return message->length < HTTP_HEAD_LIMIT ? READ_PART : READ_TOO_LONG;
+}
+
+/* ---- Refused connections ---- */
+
+enum { MAX_IP_HEADER = 60, IP_SOURCE_AT = 12 };
+/* These are offsets in a TCP header. */
+enum { SEQUENCE_AT = 4, FLAGS_AT = 13 };
+
+/* The reset that refuses a connection has the sequence number 0 (RFC 9293, section 3.10.7.1). */
+int socket_open_for_resets(void)
+{
+    static struct sock_filter code[] = {
+        BPF_STMT(BPF_LDX | BPF_B | BPF_MSH, 0), /* the length of the IP header */
+        BPF_STMT(BPF_LD | BPF_B | BPF_IND, FLAGS_AT),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, TH_RST | TH_ACK, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_IND, SEQUENCE_AT),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, MAX_IP_HEADER + sizeof(uint16_t)),
+        BPF_STMT(BPF_RET | BPF_K, 0),
+    };
+    const struct sock_fprog filter = {COUNT_OF(code), code};
+    SCOPED_FD fd = socket(AF_INET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_TCP);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter) < 0)
+        return -1;
+    return take_fd(&fd);
+}
+
+/* A reset comes from the address and port that were dialled. */
+int socket_read_reset(int fd, struct address *address, uint16_t *port)
+{
+    uint8_t packet[MAX_IP_HEADER + sizeof(uint16_t)] = {0};
+    if (recv(fd, packet, sizeof packet, 0) <= 0)
+        return -1;
+    *address = address_from_ipv4(packet + IP_SOURCE_AT);
+    *port = wire_read_16(packet + (size_t)4 * (packet[0] & 0xf));
+    return 0;
 }
 
 /* ---- rtnetlink ---- */

@@ -1,3 +1,4 @@
+/* Finds where the body of an HTTP message ends, one byte of chunk framing at a time. */
 #include "netbridge/wire/wire.h"
 
 #include <ctype.h>

@@ -1,3 +1,4 @@
+/* Reads a DNS query, and turns it into its answer in place (RFC 1035). */
 #include "netbridge/wire/wire.h"
 
 #include <ctype.h>

@@ -1,3 +1,4 @@
+/* The heads of HTTP/1 messages. A request must be strict, and a response is made so. */
 #include "netbridge/wire/wire.h"
 
 #include <ctype.h>

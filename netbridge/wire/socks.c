@@ -1,3 +1,4 @@
+/* The SOCKS messages of a client, and those for a parent proxy. */
 #include "netbridge/wire/wire.h"
 
 #include <string.h>

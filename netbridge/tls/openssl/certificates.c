@@ -3,9 +3,10 @@
  * constraints (RFC 5280, section 4.2.1.10) list the inspected hosts, so a client that trusts it
  * trusts it for no other.
  *
- * The command cannot start before the CA exists. The first use of an EVP function or of OpenSSL's
- * own generator sets up its providers, which takes as long as a whole launch. So certificates are
- * signed with the older EC_KEY functions, and random bytes come straight from getrandom(2).
+ * A client cannot read its trust files before the CA exists. The first use of an EVP function or of
+ * OpenSSL's own generator sets up its providers, which takes as long as a whole launch. So
+ * certificates are signed with the older EC_KEY functions, and random bytes come straight from
+ * getrandom(2).
  */
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/err.h>

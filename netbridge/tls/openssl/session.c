@@ -36,7 +36,7 @@ struct inspected_request {
     struct transfer up, down;
     size_t checked; /* how much of the server's input is known not to end a head */
     bool reuses_server;
-    bool drops_range; /* The request is sent a second time, without its range. */
+    bool drops_range;              /* The request is sent a second time, without its range. */
     bool has_interim, is_answered; /* A head has gone to the client: a 1xx, or the final one. */
     bool is_last_of_client, is_last_of_server;
 };
