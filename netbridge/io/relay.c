@@ -133,7 +133,9 @@ static enum flow_state copy(struct flow *flow, int from, int to)
 static enum flow_state pass_input(struct flow *flow, struct pipe_pool *pool, int from, int to)
 {
     size_t opaque = (size_t)MIN(body_opaque_length(&flow->body), PIPE_SIZE);
-    if (!opaque || !borrow_pipe(pool, &flow->pipe))
+    /* A splice would stop at the end of this chunk, but one copy takes the next ones too. */
+    bool nears_framing = !opaque || (flow->body.state == CHUNK_DATA && opaque < COPY_SIZE);
+    if (nears_framing || !borrow_pipe(pool, &flow->pipe))
         return copy(flow, from, to);
     ssize_t length = splice(from, NULL, flow->pipe.writer, NULL, opaque, SPLICE_F_NONBLOCK);
     if (length > 0) {
