@@ -14,9 +14,20 @@ import time
 from pathlib import Path
 from typing import IO, NamedTuple
 
-NAME, PORT, RELAY_PORT = "far.test", "7000", "7001"
+NAME, PORT = "far.test", "7000"
+SOCAT_PORT, BARE_PORT, OWN_SOCAT_PORT = "7001", "7002", "7003"
 GIB = 1 << 30
 ROUNDS = 7
+
+
+class Job(NamedTuple):
+    connections: int
+    size: int
+    amount: int
+    unit: str
+
+
+BULK, SHORT = Job(1, GIB, 1024, "MiB/s"), Job(1000, 1, 1000, "a second")
 
 
 class Usage(NamedTuple):
@@ -50,25 +61,32 @@ class Bench:
             ip addr add 10.99.0.1/24 dev wire; ip link set wire up
             nsenter -t {server.pid} -n sh -ec 'ip addr add 10.99.0.2/24 dev wire
                                                ip link set wire up'"""], check=True)
-        subprocess.Popen(["socat", f"TCP-LISTEN:{RELAY_PORT},fork,reuseaddr", f"TCP:{NAME}:{PORT}"])
+        for program, port in ("socat", SOCAT_PORT), (nsbox, OWN_SOCAT_PORT):
+            subprocess.Popen(["socat", f"TCP-LISTEN:{port},fork,reuseaddr", f"TCP:{NAME}:{PORT}"],
+                             executable=program)
+        subprocess.Popen([self.traffic, "proxy", "10.99.0.2"])
         time.sleep(0.5)
 
     def tunnelled(self, mode: str, connections: int, size: int) -> list[str]:
         target = f"{NAME}:{PORT}"
         return [self.traffic, mode, "127.0.0.1", "3128", target, str(connections), str(size)]
 
-    def compare(self, work: str, connections: int, size: int, amount: float, unit: str,
-                *flags: str) -> None:
-        job = ["-", str(connections), str(size)]
-        sandbox = [self.sandbox[0], *flags, *self.sandbox[1:]]
-        commands = (sandbox + self.tunnelled("fetch", connections, size),
-                    [self.traffic, "fetch", NAME, PORT, *job],
-                    [self.traffic, "fetch", "127.0.0.1", RELAY_PORT, *job])
-        rounds = [[amount / float(subprocess.check_output(command)) for command in commands]
-                  for _ in range(ROUNDS)]
-        nsbox, direct, socat = (statistics.median(r[i] for r in rounds) for i in range(3))
-        row(work, f"{nsbox:,.0f} {unit}", f"direct {direct:,.0f}, socat {socat:,.0f}",
-            f"{nsbox / direct:.2f} x direct, {nsbox / socat:.1f} x socat")
+    def compare(self, work: str, job: Job, own: str, *others: str) -> None:
+        amounts = [str(job.connections), str(job.size)]
+        fetch = [self.traffic, "fetch"]
+        inside = self.sandbox[1:] + self.tunnelled("fetch", job.connections, job.size)
+        commands = {"nsbox": [self.sandbox[0], *inside],
+                    "no namespaces": [self.sandbox[0], "--namespaces=no", *inside],
+                    "direct": [*fetch, NAME, PORT, "-", *amounts],
+                    "socat": [*fetch, "127.0.0.1", SOCAT_PORT, "-", *amounts],
+                    "as socat": [*fetch, "127.0.0.1", OWN_SOCAT_PORT, "-", *amounts],
+                    "bare proxy": [*fetch, "127.0.0.1", BARE_PORT, f"{NAME}:{PORT}", *amounts]}
+        rounds = [[job.amount / float(subprocess.check_output(commands[name]))
+                   for name in (own, *others)] for _ in range(ROUNDS)]
+        rate, *rates = (statistics.median(r[i] for r in rounds) for i in range(len(rounds[0])))
+        row(work, f"{rate:,.0f} {job.unit}",
+            ", ".join(f"{name} {other:,.0f}" for name, other in zip(others, rates)),
+            ", ".join(f"{rate / other:.2f} x {name}" for name, other in zip(others, rates)))
 
     def start(self, *jobs: list[str]) -> tuple[subprocess.Popen[bytes], IO[bytes], IO[bytes]]:
         """Runs the jobs in one sandbox, which waits for a line of input after each."""
@@ -129,11 +147,14 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     with tempfile.TemporaryDirectory() as directory:
         bench = Bench(os.path.abspath(sys.argv[1]), Path(directory))
-        bench.compare("One tunnel, 1 GiB", 1, GIB, 1024, "MiB/s")
-        bench.compare("New connections, one after another", 1000, 1, 1000, "a second")
-        bench.compare("One tunnel, with no namespaces", 1, GIB, 1024, "MiB/s", "--namespaces=no")
-        bench.compare("New connections, with no namespaces", 1000, 1, 1000, "a second",
-                      "--namespaces=no")
+        bench.compare("One tunnel, 1 GiB", BULK, "nsbox", "direct", "socat")
+        bench.compare("New connections, one after another", SHORT, "nsbox",
+                      "direct", "bare proxy", "socat")
+        bench.compare("One tunnel, with no namespaces", BULK, "no namespaces", "direct", "socat")
+        bench.compare("New connections, with no namespaces", SHORT, "no namespaces",
+                      "direct", "socat")
+        bench.compare("One stream of 1 GiB, as `socat`", BULK, "as socat", "socat")
+        bench.compare("New connections, as `socat`", SHORT, "as socat", "socat")
         bench.short_connections()
         bench.slow_reader()
         bench.idle_tunnels()

@@ -1,15 +1,18 @@
 /*
- * Both ends of the network benchmark.
+ * Both ends of the network benchmark, and a bare proxy between them.
  *
  *     traffic serve
+ *     traffic proxy ADDRESS
  *     traffic fetch|check HOST PORT TARGET CONNECTIONS BYTES
  *
  * A client asks for BYTES on each connection, through CONNECT unless TARGET is "-", and prints the
  * seconds that all took. `check` reads slowly and compares every byte. With 0 bytes, both ends
  * keep the connections, and the client stays until its input ends.
  */
+#include <arpa/inet.h>
 #include <err.h>
 #include <netdb.h>
+#include <netinet/tcp.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -19,7 +22,8 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { PORT = 7000, PERIOD = 1048573 /* a prime, so no lost block goes unseen */ };
+enum { PORT = 7000, PROXY_PORT = 7002 };
+enum { PERIOD = 1048573 /* a prime, so no lost block goes unseen */ };
 
 static char pattern[PERIOD];
 
@@ -30,12 +34,18 @@ static void fill_pattern(void)
         pattern[i] = (char)((state = state * 6364136223846793005 + 1) >> 56);
 }
 
-static void serve(void)
+static int listen_on(uint16_t port)
 {
-    struct sockaddr_in place = {.sin_family = AF_INET, .sin_port = htons(PORT)};
+    struct sockaddr_in place = {.sin_family = AF_INET, .sin_port = htons(port)};
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     if (bind(listener, (void *)&place, sizeof place) < 0 || listen(listener, SOMAXCONN) < 0)
         err(1, "listen");
+    return listener;
+}
+
+static void serve(void)
+{
+    int listener = listen_on(PORT);
     for (;;) {
         uint64_t size;
         int fd = accept(listener, NULL, NULL);
@@ -46,6 +56,36 @@ static void serve(void)
                 err(1, "send");
         if (size)
             close(fd);
+    }
+}
+
+static bool pass(int from, int to)
+{
+    char block[4096];
+    ssize_t length = read(from, block, sizeof block);
+    return length > 0 && write(to, block, (size_t)length) == length;
+}
+
+/*
+ * This is the least that any CONNECT proxy must do. It parses nothing, looks nothing up, serves one
+ * client at a time, and knows whose turn it is to speak.
+ */
+static void proxy(const char *address)
+{
+    static const char answer[] = "HTTP/1.1 200 OK\r\n\r\n";
+    struct sockaddr_in place = {AF_INET, htons(PORT), {inet_addr(address)}, {0}};
+    int listener = listen_on(PROXY_PORT);
+    setsockopt(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){1}, sizeof(int));
+    for (char request[512];;) {
+        int client = accept(listener, NULL, NULL), server = socket(AF_INET, SOCK_STREAM, 0);
+        if (read(client, request, sizeof request) < 0 ||
+            connect(server, (void *)&place, sizeof place) < 0 ||
+            write(client, answer, strlen(answer)) < 0 || !pass(client, server))
+            err(1, "proxy");
+        while (pass(server, client))
+            continue;
+        close(client);
+        close(server);
     }
 }
 
@@ -92,6 +132,8 @@ int main(int argc, char **argv)
     fill_pattern();
     if (argc == 2)
         serve();
+    if (argc == 3)
+        proxy(argv[2]);
     if (argc != 7)
         errx(1, "bad arguments");
     uint64_t size = strtoull(argv[6], NULL, 10);
