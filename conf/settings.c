@@ -177,6 +177,14 @@ static int read_unsupported(struct settings_file *settings, const struct setting
 
 /* ---- Paths. One file often serves several machines. ---- */
 
+/* A deny rule also reads %NAME% and $env:NAME as $NAME, so it applies here if that is set. */
+static bool denies_by_variable(struct settings_file *settings, const struct item *item)
+{
+    const char *meant = respell(settings->arena, item->text, RESPELL_SYNTAX);
+    return item->key->type == VALUE_DENIED_PATHS && starts_with(meant, "${") &&
+           draft_variable(settings->draft, meant + 2, strcspn(meant + 2, "}"));
+}
+
 static bool is_windows_path(const char *path)
 {
     if (isalpha((unsigned char)path[0]) && path[1] == ':')
@@ -215,7 +223,7 @@ static void count_foreign_path(struct settings_file *settings, const struct json
 
 static int add_path(struct settings_file *settings, const struct json *value, struct item item)
 {
-    if (is_windows_path(item.text)) {
+    if (is_windows_path(item.text) && !denies_by_variable(settings, &item)) {
         count_foreign_path(settings, value, item.text);
         return 0;
     }
@@ -599,8 +607,10 @@ static int read_permission(struct settings_file *settings, const struct json *ru
 {
     bool is_read = starts_with(rule->text, "Read(");
     size_t length = strlen(rule->text);
-    if ((!is_read && !starts_with(rule->text, "Edit(")) || rule->text[length - 1] != ')')
+    if (!is_read && !starts_with(rule->text, "Edit("))
         return 0;
+    if (rule->text[length - 1] != ')')
+        return refuse(settings, rule, "a Read or Edit rule must end with its )");
     const char *path =
         arena_copy_part(settings->arena, rule->text + strlen("Read("), length - strlen("Read()"));
     const char *slash = path + strcspn(path, "/");

@@ -61,7 +61,10 @@ static void paths(void **state)
         FILES("`allowGitConfig`: `false`", "!expected true or false"),
         FILES("`allowWrite`: [`/Users/me/x/`, `/private/*`, `absent/`, `C:\\\\x`, `app/*`]",
               "write <@/app/*>"),
-        FILES("`denyRead`: [`%USERPROFILE%\\\\.ssh`, `/Users/me/.ssh`]", "hide /Users/me/.ssh"));
+        FILES("`denyRead`: [`%USERPROFILE%\\\\.ssh`, `/Users/me/.ssh`]", "hide /Users/me/.ssh"),
+        FILES("`denyRead`: [`%HOME%/a`], `allowRead`: [`%HOME%/b`]",
+              "hide @/%HOME%/a; hide /home/me/a"),
+        FILES("`denyRead`: [`$env:HOME\\\\a`]", "hide @/$env:HOME\\a; hide /home/me/a"));
 }
 
 static void the_network(void **state)
@@ -119,6 +122,7 @@ static void claude_codes_settings(void **state)
         JSON("{`sandbox`: {}, `permissions`: {`allow`: [`Edit(//)`], `deny`: [`Bash(rm *)`, "
              "`Read(.env)`, `Read(~/a)`, `Edit(//etc/a)`, `Edit(/b)`, `Read`]}}",
              "write @/.; keep /etc/a; keep @/./b; hide <@/**/.env>; hide /home/me/a"),
+        JSON("{`sandbox`: {}, `permissions`: {`deny`: [`Read(.env) `]}}", "!must end with its )"),
         JSON("{`sandbox`: {`enable`: true}}", "!did you mean \"enabled\""),
         JSON("{`sandbox`: true}", "!sandbox: expected an object"),
         JSON("{`sandbox`: {}, `network`: {}}", "!network: move this into the \"sandbox\" block"));
