@@ -72,6 +72,8 @@ def commands(programs: Programs, size: int) -> dict[str, Command]:
         "The same, `--plan`": [nsbox, "--plan", *denied[1:]],
         "The same, an `--explain` for each": [nsbox, *flags("explain", directories), *denied[1:]],
         "Globs": policy("globs", lines("deny_read", (f"{path}/*.key" for path in directories))),
+        "30 `**` globs, directories searched": policy("searched", lines(
+            "deny_read", (f"{size}/**/*.kind{number}" for number in range(30)))),
         "`tmpfs` directories": policy("tmpfs", lines("tmpfs", directories)),
         "`unprotect` paths": policy("exempt", lines("unprotect", directories)),
         "`set_env` variables":
