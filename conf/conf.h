@@ -120,6 +120,7 @@ struct secret_rule {
     struct host_pattern pattern;
     const char *origin;
     const char *placeholder; /* tls_prepare chooses it. It stays NULL if the variable is unset. */
+    char *value; /* tls_prepare points a secret's first rule at its value in the environment. */
 };
 
 /* The rules for which nsbox looks inside HTTP and TLS. */

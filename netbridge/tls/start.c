@@ -153,16 +153,16 @@ static int add_names(int file, const struct inspection *rules)
     return 0;
 }
 
-static char *value_of(const struct secret_rule *rule)
+/* A secret has a rule for each of its hosts, and what concerns its value is done for the first. */
+static bool continues_secret(const struct inspection *rules, const struct secret_rule *rule)
 {
-    char *value = getenv(rule->name);
-    return value ? value : "";
+    return rule > rules->secrets.items && strcmp(rule[-1].name, rule->name) == 0;
 }
 
 /* Unless an earlier rule has the same value, adds that and the hosts of all that share it. */
 static int add_secret(int file, const struct inspection *rules, const struct secret_rule *rule)
 {
-    const char *value = value_of(rule), *placeholder = rule->placeholder;
+    const char *value = rule->value, *placeholder = rule->placeholder;
     const struct secret_rule *first = rules->secrets.items;
     while (first->placeholder != placeholder)
         first++;
@@ -187,7 +187,7 @@ static int send_settings(const struct tls_process *process, const struct inspect
         add_setting(file, SETTING_ROOTS, bundle->others.bytes, trust->callers_length) < 0)
         return -1;
     FOR_EACH (rule, &rules->secrets)
-        if (add_secret(file, rules, rule) < 0)
+        if (!continues_secret(rules, rule) && add_secret(file, rules, rule) < 0)
             return -1;
     if (lseek(file, 0, SEEK_SET) < 0)
         return -1;
@@ -253,12 +253,15 @@ static void conceal(struct invocation *invocation, char **arguments, char *value
 static int choose_placeholder(struct policy *policy, struct secret_rule *rule, bool warns,
                               struct error *error)
 {
-    const char *value = value_of(rule);
+    char *found = getenv(rule->name);
+    const char *value = rule->value = found ? found : "";
     bool is_first = true;
     for (struct secret_rule *other = policy->network.inspection.secrets.items; other < rule;
          other++) {
+        if (!other->value)
+            continue;
         is_first &= strcmp(other->name, rule->name) != 0;
-        if (other->placeholder && strcmp(value_of(other), value) == 0)
+        if (strcmp(other->value, value) == 0)
             rule->placeholder = other->placeholder;
     }
     FOR_EACH (variable, &policy->process.set_env)
@@ -288,10 +291,10 @@ static void hide_secrets(struct invocation *invocation, char **arguments)
     struct policy *policy = &invocation->policy;
     const struct inspection *rules = &policy->network.inspection;
     FOR_EACH (rule, &rules->secrets)
-        if (rule->placeholder)
-            conceal(invocation, arguments, value_of(rule), rule->placeholder);
+        if (rule->placeholder && !continues_secret(rules, rule))
+            conceal(invocation, arguments, rule->value, rule->placeholder);
     FOR_EACH (rule, &rules->secrets)
-        if (rule->placeholder)
+        if (rule->placeholder && !continues_secret(rules, rule))
             ARRAY_PUSH(&policy->process.set_env,
                        arena_printf(&policy->arena, "%s=%s", rule->name, rule->placeholder));
 }
@@ -325,9 +328,12 @@ int tls_prepare(struct invocation *invocation, char **arguments, const char *own
     struct inspection *rules = &policy->network.inspection;
     bool inspects = runs && policy->network.mode == NETWORK_FILTERED &&
                     (rules->allowed.count || rules->denied.count || rules->secrets.count);
-    FOR_EACH (rule, &rules->secrets)
-        if (choose_placeholder(policy, rule, inspects, error) < 0)
+    FOR_EACH (rule, &rules->secrets) {
+        if (continues_secret(rules, rule))
+            rule->placeholder = rule[-1].placeholder;
+        else if (choose_placeholder(policy, rule, inspects, error) < 0)
             return -1;
+    }
     if (inspects && prepare_process(policy, own_binary, error) < 0)
         return -1;
     hide_secrets(invocation, arguments);
