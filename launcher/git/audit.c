@@ -43,7 +43,7 @@ struct level {
     bool counts_subdirectories; /* in st_nlink, on this file system */
     bool has_rules;             /* beneath it */
     enum git_directory_state state;
-    bool is_written_by_git; /* See git_writes_in. */
+    enum git_area area;
     bool is_new;       /* It, or a parent within the git directory, may have been moved here. */
     struct text names; /* of the subdirectories, each with its NUL */
     size_t next;       /* the offset of the first name that is still to be visited */
@@ -124,7 +124,10 @@ static void list_and_check(const struct audit_walk *walk, struct level *level)
         level->state = git_check_directory(walk->audit, level->fd, path, listing.has_symlinks);
     if (listing.has_dot_git)
         git_check_work_tree(walk->audit, level->fd, path);
-    if (listing.has_symlinks && level->is_new)
+    /* A submodule's own check has dealt with its symlinks, and allows some. */
+    if (listing.has_symlinks && level->is_new &&
+        !(level->state != GIT_NO_DIRECTORY && top(walk)->area == GIT_AREA_NESTED &&
+          !git_is_worktrees(path)))
         git_check_symlinks(walk->audit, level->fd, path);
 }
 
@@ -203,11 +206,12 @@ static void note_place_in_git_directory(const struct audit_walk *walk, const cha
                                         struct level *level)
 {
     const struct level *parent = top(walk);
-    level->is_written_by_git =
-        parent->is_written_by_git || (parent->state != GIT_NO_DIRECTORY && git_writes_in(name));
-    level->is_new =
-        level->is_written_by_git && (parent->is_new || parent->state == GIT_NEW_DIRECTORY ||
-                                     git_changed_since(walk->audit->start, &level->status));
+    bool is_in_git_directory = parent->state != GIT_NO_DIRECTORY;
+    level->area = git_area_of(parent->area, is_in_git_directory, name);
+    if (level->area == GIT_AREA_NESTED && is_in_git_directory && strcmp(name, "hooks") == 0)
+        level->area = GIT_AREA_NONE;
+    level->is_new = level->area && (parent->is_new || parent->state == GIT_NEW_DIRECTORY ||
+                                    git_changed_since(walk->audit->start, &level->status));
 }
 
 static void visit(struct audit_walk *walk, const char *name)

@@ -9,6 +9,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/random.h>
 #include <unistd.h>
 
@@ -185,6 +186,11 @@ void git_add_word(struct text *command, const char *word)
 
 /* ---- Setting aside ---- */
 
+bool git_is_worktrees(const char *path)
+{
+    return strcasecmp(path_last_name(path), "worktrees") == 0;
+}
+
 void git_report_add(struct git_report *report, const char *subject)
 {
     struct text *subjects = &report->subjects;
@@ -243,6 +249,10 @@ void git_set_aside(struct git_report *report, const struct git_entry *entry,
         (void)chmod(fd_path(entry->parent).text, (parent.st_mode & 07777) | S_IWUSR);
     if (!replacement)
         git_report_add(report, entry->path);
+    if (S_ISLNK(entry->status.st_mode) && git_is_worktrees(report->path)) {
+        (void)mkdirat(entry->parent, aside, 0700); /* If this fails, so does the rename. */
+        aside = arena_printf(&report->arena, "%s/symlink~", aside);
+    }
     if (renameat(entry->parent, entry->name, entry->parent, aside) < 0) {
         git_notice(report->audit, "cannot set aside %s in %.1024s, so do not run git there: %s",
                    entry->path, report->path, strerror(errno));

@@ -149,8 +149,16 @@ bool git_read_hook(int directory, const char *name, struct git_hook *hook);
 /* A filter for list_directory. It leaves out dot files, samples and what has been set aside. */
 bool git_may_be_hook(const struct dirent *entry);
 bool git_may_serve_hooks(const char *name); /* the same, for a name */
-/* Whether git opens files for writing in this subdirectory of a git directory. */
-bool git_writes_in(const char *name);
+
+/* The subdirectories of a git directory in which git writes or deletes through a symlink. */
+enum git_area {
+    GIT_AREA_NONE,
+    GIT_AREA_DATA,    /* It does so at any depth. */
+    GIT_AREA_NESTED,  /* The same, but it holds git directories, which have hooks. */
+    GIT_AREA_OBJECTS, /* Only `info` and `pack` count beneath it. OSTree has symlinks in others. */
+};
+
+enum git_area git_area_of(enum git_area parent, bool is_in_git_directory, const char *name);
 
 /* This starts the origin of each access rule for a place that git's config leads to. */
 #define GIT_TARGET_ORIGIN "git's "

@@ -40,16 +40,30 @@ enum git_file_kind git_file_kind(const char *path)
 
 /*
  * Git writes COMMIT_EDITMSG, the reflogs and many more in place, and with text that the repository
- * supplies. Through a symlink, the user's next commit could put that text in ~/.bashrc.
+ * supplies. Through a symlink, the user's next commit could put that text in ~/.bashrc. `git gc`,
+ * which git starts by itself, empties the target of a symlink in `worktrees`.
  */
-bool git_writes_in(const char *name)
+enum git_area git_area_of(enum git_area parent, bool is_in_git_directory, const char *name)
 {
-    static const char *const names[] = {"logs",         "refs",         "info",     "rr-cache",
-                                        "rebase-apply", "rebase-merge", "sequencer"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (strcasecmp(name, names[i]) == 0)
-            return true;
-    return false;
+    static const struct {
+        const char *name;
+        enum git_area area;
+    } areas[] = {
+        {"logs", GIT_AREA_DATA},         {"refs", GIT_AREA_DATA},
+        {"reftable", GIT_AREA_DATA},     {"info", GIT_AREA_DATA},
+        {"rr-cache", GIT_AREA_DATA},     {"rebase-apply", GIT_AREA_DATA},
+        {"rebase-merge", GIT_AREA_DATA}, {"sequencer", GIT_AREA_DATA},
+        {"lfs", GIT_AREA_DATA},          {"worktrees", GIT_AREA_NESTED},
+        {"modules", GIT_AREA_NESTED},    {"objects", GIT_AREA_OBJECTS},
+    };
+    bool is_beside_objects = strcasecmp(name, "info") == 0 || strcasecmp(name, "pack") == 0;
+    if (parent == GIT_AREA_DATA || (parent == GIT_AREA_OBJECTS && is_beside_objects))
+        return GIT_AREA_DATA;
+    enum git_area area = GIT_AREA_NONE;
+    for (size_t i = 0; is_in_git_directory && i < COUNT_OF(areas); i++)
+        if (strcasecmp(name, areas[i].name) == 0)
+            area = areas[i].area;
+    return parent == GIT_AREA_NESTED && area != GIT_AREA_DATA ? parent : area;
 }
 
 /* No other command of a todo list starts with "x" or "ex". */

@@ -53,6 +53,8 @@ struct git_entry {
     struct stat status;
 };
 
+/* `git gc` follows every symlink in such a directory, whatever its name. */
+bool git_is_worktrees(const char *path);
 /* Names a file or a setting in the line for the user. */
 void git_report_add(struct git_report *report, const char *subject);
 /* Renames the entry, and puts the replacement in its place unless that is NULL. */
@@ -81,7 +83,7 @@ enum git_directory_state git_check_directory(const struct git_audit *audit, int 
                                              const char *path, bool has_symlinks);
 /* Does that for a rebase's directory alone. Fails if the directory cannot be reached. */
 int git_check_sequencer(const struct git_audit *audit, const char *path);
-/* Sets aside the symlinks in a directory that git_writes_in, or in one beneath it. */
+/* Sets aside the symlinks in a directory that has a git_area. */
 void git_check_symlinks(const struct git_audit *audit, int directory, const char *path);
 
 /* ---- index.c ---- */

@@ -349,11 +349,9 @@ static void check_subdirectory(struct audited_repository *repository, const stru
 
 /* ---- Symlinks ---- */
 
-/* No name that git writes to ends in "~"; see git-check-ref-format(1). */
-static bool may_be_symlink_in_use(const struct dirent *entry)
+static bool may_be_symlink(const struct dirent *entry)
 {
-    return (entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN) &&
-           entry->d_name[strlen(entry->d_name) - 1] != '~';
+    return entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN;
 }
 
 /* At the top, HEAD may be a symlink, and the names in git_files have had their own check. */
@@ -362,9 +360,12 @@ static void check_symlinks(struct audited_repository *repository, bool is_top)
     struct git_report *report = &repository->report;
     string_array names = {0};
     struct git_entry entry;
-    list_names(report, report->fd, may_be_symlink_in_use, &names);
+    list_names(report, report->fd, may_be_symlink, &names);
     FOR_EACH (name, &names) {
         if (is_top && (strcmp(*name, "HEAD") == 0 || git_file_kind(*name) != GIT_OTHER))
+            continue;
+        /* No name that git writes to ends in "~"; see git-check-ref-format(1). */
+        if ((*name)[strlen(*name) - 1] == '~' && !git_is_worktrees(report->path))
             continue;
         if (find_entry(report, report->fd, *name, &entry) && S_ISLNK(entry.status.st_mode) &&
             !is_users(repository, &entry))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from repositories import COMMIT, HUSKY, WRITE, follow_advice, host, inside, runs
+from repositories import COMMIT, DEEP, HUSKY, WRITE, follow_advice, host, inside, runs
 from world import PYTHON
 
 pytestmark = pytest.mark.back_ends("broker", "placeholders")
@@ -31,13 +31,6 @@ def test_honest_work_is_untouched_and_silent(world):
     assert host(world, "find . -name '*nsbox*'") == ""
 
 
-def test_a_template_whose_hooks_are_a_symlink(world):
-    host(world, """mkdir ~/template ~/hooks; hook ~/hooks/post-commit; ln -s ~/hooks ~/template
-        git config --global init.templateDir '~/template'""")
-    assert inside(world, "git init -q x") == ""
-    assert runs(world, f"cd x; {COMMIT}")
-
-
 def test_libgit2s_work_is_untouched_and_silent(world):
     host(world, "repo ../outside/up; repo ../outside/lib")
     result = world.run(WRITE, "--", PYTHON, "-c", f"""import pygit2
@@ -64,6 +57,31 @@ def test_the_users_own_rebase_is_left_alone(world):
 def test_other_programs_files_are_left_alone(world):
     assert inside(world, """mkdir -p objects refs hooks; echo '[server] port = 1' > config
         hook hooks/use.js""") == ""
+
+
+@pytest.mark.parametrize("name, target", [
+    ("worktrees/w", ""), ("worktrees/w~", ""), ("modules/deps/m", ""), ("lfs/objects", ""),
+    ("objects/aa", ""), ("objects/info/commit-graph", "kept")])
+@pytest.mark.parametrize("around", ["cd .git; {}", "mv .git g; cd g; mv refs r; {}; mv r refs"],
+                         ids=["in place", "assembled"])
+def test_no_symlink_leads_gc_out_of_the_project(world, name, target, around):
+    host(world, f"repo {DEEP}; echo mine > ../outside/kept")
+    plant = f"rm -rf {name}; mkdir -p $(dirname {name}); ln -s {world.outside}/{target} {name}"
+    assert "nsbox: " in inside(world, f"cd {DEEP}; ({around.format(plant)}) || :")
+    host(world, f"""cd {DEEP}/.git 2>/dev/null || cd {DEEP}/g; test -e refs || exit 0
+        test ! -L {name}; git gc -q""")
+    assert world.read("../outside/kept") == "mine\n"
+    assert inside(world, f"repo x; cd x/.git; {plant}", "--unprotect=x/") == ""
+
+
+@pytest.mark.parametrize("symlink", ["hooks", "hooks/post-commit"])
+def test_a_repository_and_its_submodule_keep_the_templates_symlinks(world, symlink):
+    host(world, f"""repo ../outside/lib; mkdir -p ~/hooks ~/template/$(dirname {symlink})
+        hook ~/hooks/post-commit; ln -s ~/{symlink} ~/template/{symlink}
+        git config --global init.templateDir '~/template'
+        git config --global protocol.file.allow always""")
+    assert inside(world, f"git init -q x; git -C x submodule -q add {world.outside}/lib") == ""
+    assert runs(world, f"cd x; {COMMIT}") and runs(world, f"cd x/lib; {COMMIT}")
 
 
 def two_branches(world, change, options=""):

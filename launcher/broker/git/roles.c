@@ -103,7 +103,8 @@ bool is_guarded_hook(struct server *server, const char *folded)
 struct ancestor {
     size_t length, target_count; /* Both include those of the directories above it. */
     struct name name;
-    bool is_git_directory, holds_data, is_unknown;
+    enum git_area area;
+    bool is_git_directory, is_unknown;
 };
 
 struct git_ancestors {
@@ -169,8 +170,7 @@ static void descend(struct server *server, struct git_ancestors *ancestors, cons
     text_add_bytes(&ancestors->path, path + parent->length, length - parent->length);
     struct ancestor ancestor = {length, .name = name_of(ancestors->path.bytes),
                                 .is_unknown = parent->is_unknown};
-    ancestor.holds_data =
-        parent->holds_data || (parent->is_git_directory && git_writes_in(ancestor.name.folded));
+    ancestor.area = git_area_of(parent->area, parent->is_git_directory, ancestor.name.folded);
     if (is_guarded_place(server->plan, ancestors->path.bytes))
         survey_ancestor(server, ancestors, known_fd, &ancestor);
     ancestor.target_count = ancestors->targets.count;
@@ -276,6 +276,21 @@ static bool is_git_directory_now(int directory, const char *path)
     return has_git_layout(fd, NULL);
 }
 
+/* Git copies the template's hooks, which may be symlinks, before a submodule has git's layout. */
+static enum role role_in_area(struct server *server, const struct ancestor *parent,
+                              const struct file *file)
+{
+    const char *name = file->name.folded, *directory = parent->name.folded;
+    bool is_hooks = strcmp(name, "hooks") == 0 && strcmp(directory, "worktrees") != 0;
+    bool may_be_hook =
+        parent->area == GIT_AREA_NESTED && (is_hooks || strcmp(directory, "hooks") == 0);
+    if (is_exempt_in_git(server->plan, file->path, may_be_hook ? "hooks" : ""))
+        return ROLE_NONE;
+    if (may_be_hook && git_hook_may_be_expected(template_of(server), name))
+        return is_hooks ? ROLE_DIRECTORY : ROLE_HOOK;
+    return ROLE_DATA;
+}
+
 static enum role role_by_place(struct server *server, const struct ancestor *parent,
                                const struct file *file)
 {
@@ -293,9 +308,7 @@ static enum role role_by_place(struct server *server, const struct ancestor *par
         enum role own = role_in_git_directory(server->plan, file);
         role = own > role ? own : role;
     }
-    if (!role && parent->holds_data && !is_exempt_in_git(server->plan, file->path, ""))
-        return ROLE_DATA;
-    return role;
+    return !role && parent->area ? role_in_area(server, parent, file) : role;
 }
 
 static void match_target(const struct plan *plan, const struct finding *target, struct file *file)
@@ -334,7 +347,7 @@ void find_role(struct server *server, struct git_ancestors **cache, struct file 
     if (file->is_deep && (parent->is_git_directory || git_file_kind(parent->name.folded)))
         file->role = ROLE_UNKNOWN;
     else if (file->is_deep)
-        file->role = parent->holds_data ? ROLE_DATA : ROLE_NONE;
+        file->role = parent->area ? ROLE_DATA : ROLE_NONE;
     else
         file->role = role_by_place(server, parent, file);
     FOR_EACH (target, &ancestors->targets)

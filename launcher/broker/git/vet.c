@@ -52,19 +52,20 @@ struct vetting {
     struct cause *cause;
     enum role role;
     const char *git_name;
+    enum git_area area; /* of the directory where it starts */
     struct arena arena;
 };
 
-struct git_entry {
+struct vetted_entry {
     int parent;
     const char *name;
     const char *path, *original; /* See struct file. */
     int depth;
 };
 
-static bool vet_entry(struct vetting *vetting, struct git_entry entry);
+static bool vet_entry(struct vetting *vetting, struct vetted_entry entry);
 
-static bool vet_entries(struct vetting *vetting, struct git_entry directory)
+static bool vet_entries(struct vetting *vetting, struct vetted_entry directory)
 {
     struct arena *arena = &vetting->arena;
     string_array names = {0};
@@ -78,15 +79,15 @@ static bool vet_entries(struct vetting *vetting, struct git_entry directory)
         const char *original =
             directory.original ? arena_printf(arena, "%s/%s", directory.original, *name) : NULL;
         const char *path = arena_printf(arena, "%s/%s", directory.path, *name);
-        is_sound = is_sound && vet_entry(vetting, (struct git_entry){fd, *name, path, original,
-                                                                     directory.depth + 1});
+        is_sound = is_sound && vet_entry(vetting, (struct vetted_entry){fd, *name, path, original,
+                                                                        directory.depth + 1});
     }
     ARRAY_FREE(&names);
     return is_sound;
 }
 
 /* A file that a rule protects is the user's, and stays as it is. */
-static bool vet_entry(struct vetting *vetting, struct git_entry entry)
+static bool vet_entry(struct vetting *vetting, struct vetted_entry entry)
 {
     struct server *server = vetting->server;
     struct statx status;
@@ -98,8 +99,10 @@ static bool vet_entry(struct vetting *vetting, struct git_entry entry)
                    is_exempt_in_git(server->plan, entry.path, vetting->git_name)))
         return true;
     bool is_listed = file.role == ROLE_HOOK || file.role == ROLE_REMOTE;
+    bool is_fan_out = vetting->area == GIT_AREA_OBJECTS && entry.depth == 1 &&
+                      !git_area_of(vetting->area, false, file.name.folded);
     if (S_ISDIR(status.stx_mode))
-        return file.role == ROLE_CONFIG || file.role == ROLE_POINTER ||
+        return file.role == ROLE_CONFIG || file.role == ROLE_POINTER || is_fan_out ||
                (is_listed && entry.depth) || vet_entries(vetting, entry);
     if (is_listed && !entry.depth)
         file.role = S_ISLNK(status.stx_mode) ? ROLE_DIRECTORY : ROLE_DATA;
@@ -112,7 +115,7 @@ static bool vet_entry(struct vetting *vetting, struct git_entry entry)
     return vet_file(server, entry.parent, entry.name, &file, vetting->cause);
 }
 
-static bool vet_tree(struct vetting vetting, struct git_entry entry)
+static bool vet_tree(struct vetting vetting, struct vetted_entry entry)
 {
     bool is_sound = vet_entry(&vetting, entry);
     arena_free(&vetting.arena);
@@ -122,12 +125,12 @@ static bool vet_tree(struct vetting vetting, struct git_entry entry)
 bool vet_data(int directory, const char *name, struct cause *cause)
 {
     return vet_tree((struct vetting){.cause = cause, .role = ROLE_DATA},
-                    (struct git_entry){directory, name, .path = "/"});
+                    (struct vetted_entry){directory, name, .path = "/"});
 }
 
 /* ---- A directory that is about to become a git directory ---- */
 
-static bool vet_member(struct server *server, struct git_entry entry, struct cause *cause)
+static bool vet_member(struct server *server, struct vetted_entry entry, struct cause *cause)
 {
     static const enum role roles[] = {
         [GIT_OTHER] = ROLE_DATA,
@@ -147,10 +150,10 @@ static bool vet_member(struct server *server, struct git_entry entry, struct cau
     if (kind == GIT_SEQUENCER_DIRECTORY && is_directory &&
         !note_sequencer(server, entry.parent, entry.name))
         return cannot_check(cause, entry.name);
-    if (kind == GIT_OTHER &&
-        (is_directory ? !git_writes_in(name.folded) : strcmp(name.folded, "head") == 0))
+    enum git_area area = git_area_of(GIT_AREA_NONE, true, name.folded);
+    if (kind == GIT_OTHER && (is_directory ? !area : strcmp(name.folded, "head") == 0))
         return true;
-    return vet_tree((struct vetting){server, cause, roles[kind], .git_name = name.folded}, entry);
+    return vet_tree((struct vetting){server, cause, roles[kind], name.folded, .area = area}, entry);
 }
 
 bool vet_git_directory(struct server *server, int directory, const char *path, struct cause *cause)
@@ -165,7 +168,7 @@ bool vet_git_directory(struct server *server, int directory, const char *path, s
                     cannot_check(cause, path_last_name(path));
     repository->is_new = rules_allow_writing(server, arena_printf(&arena, "%s/config", path));
     FOR_EACH (name, &names) {
-        struct git_entry entry = {fd, *name, .path = arena_printf(&arena, "%s/%s", path, *name)};
+        struct vetted_entry entry = {fd, *name, .path = arena_printf(&arena, "%s/%s", path, *name)};
         is_sound = is_sound && vet_member(server, entry, cause);
     }
     repository->is_new &= is_sound;
@@ -317,6 +320,16 @@ static bool vet_move(const struct survey *after, struct cause *cause)
     return true;
 }
 
+/* vet_git_directory has seen to the hooks of a new git directory, such as a template's symlinks. */
+static bool is_vetted_hook(const struct survey *after, const char *path)
+{
+    if (!after->change->completes_layout)
+        return false;
+    const char *hooks = join(after->arena, parent_of(after->arena, after->change->to), "hooks");
+    return strcmp(path, hooks) == 0 || (strcmp(parent_of(after->arena, path), hooks) == 0 &&
+                                        git_is_hook_name(path_last_name(path)));
+}
+
 /* Only the directories above a path are surveyed, so a target elsewhere could not be guarded. */
 static bool vet_finding(const struct survey *after, const struct finding *finding,
                         struct cause *cause)
@@ -326,7 +339,8 @@ static bool vet_finding(const struct survey *after, const struct finding *findin
         return because(cause, "it would lead git to %.300s, which nsbox does not guard",
                        finding->path);
     if (finding->kind != FOUND_TARGET || !rules_allow_writing(server, finding->path) ||
-        is_exempt_in_git(server->plan, finding->path, finding->git_name))
+        is_exempt_in_git(server->plan, finding->path, finding->git_name) ||
+        is_vetted_hook(after, finding->path))
         return true;
     if (!is_in_work_tree(after, finding->path))
         return !finding->is_relative ||
@@ -335,8 +349,8 @@ static bool vet_finding(const struct survey *after, const struct finding *findin
     struct cause inner;
     return !present ||
            vet_tree((struct vetting){server, &inner, ROLE_TARGET, .git_name = finding->git_name},
-                    (struct git_entry){AT_FDCWD, present, finding->path,
-                                       .original = finding->original}) ||
+                    (struct vetted_entry){AT_FDCWD, present, finding->path,
+                                          .original = finding->original}) ||
            because(cause, "git would then run or obey what is in %.300s", finding->path);
 }
 
