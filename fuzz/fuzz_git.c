@@ -89,5 +89,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     FOR_EACH (entry, &index.entries)
         assert(entry->id + index.id_size <= data + size);
     git_index_free(&index);
+    (void)git_index_is_harmless(text, size, 20);
     return 0;
 }

@@ -417,7 +417,7 @@ static bool check_after_broker(const struct git_audit *audit)
             return is_complete;
         if (message.type == GIT_BROKER_WROTE)
             is_complete &=
-                *message.payload == '/' && git_check_sequencer(audit, message.payload) == 0;
+                *message.payload == '/' && git_check_written(audit, message.payload) == 0;
     }
     return !has_started;
 }

@@ -209,6 +209,13 @@ struct git_index {
 bool git_index_parse(struct git_index *index, const void *bytes, size_t length,
                      bool (*is_wanted)(const void *context, const char *path), const void *context);
 void git_index_free(struct git_index *index);
+/* Whether a file in a git directory may be the index, or the shared part of a split one. */
+bool git_is_index_name(const char *name);
+/*
+ * Git checks a path when it adds it to the index, but not when it reads it. So `git restore .`
+ * would write to "../x" or ".git/hooks/x". What git refuses to read as an index is harmless.
+ */
+bool git_index_is_harmless(const void *bytes, size_t length, size_t id_size);
 
 /* ---- audit.c ---- */
 
@@ -236,7 +243,8 @@ struct git_audit {
     struct arena arena;
 };
 
-/* Under the broker, only the rebases that the command has written to are left to check. */
+/* Under the broker, only the rebases and indexes that the command has written to are left to check.
+ */
 enum git_broker_message {
     GIT_MONITOR_PREPARED,
     GIT_BROKER_STARTED,

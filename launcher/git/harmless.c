@@ -299,8 +299,10 @@ static bool overrides_user(const struct git_config *at_launch, const struct git_
     if (is_named(setting, "fetch", "recursesubmodules") ||
         is_named(setting, "submodule", "recurse fetchrecursesubmodules"))
         return !is_off(value_of(setting));
+    /* With another size of id, git would find other paths in an index that has been checked. */
     if (!is_named(setting, "remote", NULL) || !name)
-        return is_named(setting, "core", "hookspath");
+        return is_named(setting, "core", "hookspath") ||
+               is_named(setting, "extensions", "objectformat");
     return strchr(name, ':') || strchr("./~", *name) ||
            (is_one_of(setting->key, "url pushurl push mirror") && defines_remote(at_launch, name));
 }

@@ -1,22 +1,12 @@
 /*
- * When a checkout cannot replace a protected file, git warns and moves the index on all the same.
- * The file then looks like an edit of the user's, and `git commit -a` would undo the other branch's
- * change. This finds such files, by comparing the index before and after the run. Git replaces its
- * index with rename(2), so a descriptor that was opened at launch still reads the old one.
- *
- * The index's checksum is not verified, since nothing but a notice rests on it.
+ * Reads git's index, as gitformat-index(5) describes it. These functions do no I/O. The checksum is
+ * not verified, since git does not verify it either.
  */
-#include <fcntl.h>
 #include <limits.h>
 #include <string.h>
-#include <unistd.h>
+#include <strings.h>
 
 #include "launcher/git/internal.h"
-#include "launcher/placeholder.h"
-
-enum { MAX_INDEX = 1 << 30, MAX_WORDS = 1000 };
-
-/* ---- The format ---- */
 
 enum {
     MTIME_OFFSET = 8,
@@ -35,6 +25,12 @@ struct reader {
     size_t id_size;
     char path[PATH_MAX]; /* of the last entry, on which version 4 builds the next */
     size_t path_length;
+    bool starts_block; /* The next entry builds on nothing. */
+};
+
+struct extension {
+    const unsigned char *name, *body;
+    size_t size;
 };
 
 static const unsigned char *take(struct reader *reader, size_t count)
@@ -71,10 +67,10 @@ static bool cut_path(struct reader *reader)
 
 static bool read_path(struct reader *reader, const unsigned char *entry)
 {
-    if (reader->version < 4)
-        reader->path_length = 0;
-    else if (!cut_path(reader))
+    if (reader->version >= 4 && !cut_path(reader))
         return false;
+    if (reader->version < 4 || reader->starts_block)
+        reader->path_length = 0;
     size_t length = strnlen((const char *)reader->at, (size_t)(reader->end - reader->at));
     size_t padding = reader->version < 4 ? 8 - ((size_t)(reader->at - entry) + length) % 8 : 1;
     const unsigned char *rest = take(reader, length + padding);
@@ -106,17 +102,31 @@ static bool read_entry(struct reader *reader, struct git_index_entry *entry)
     return (flags & FLAG_NAME_LENGTH) == reader->path_length;
 }
 
+/* Only the checksum follows the last one. */
+static bool has_extension(const struct reader *reader)
+{
+    return (size_t)(reader->end - reader->at) != reader->id_size;
+}
+
+static bool read_extension(struct reader *reader, struct extension *extension)
+{
+    extension->name = take(reader, 8);
+    if (!extension->name)
+        return false;
+    extension->size = big_endian(extension->name + 4, 4);
+    extension->body = take(reader, extension->size);
+    return extension->body != NULL;
+}
+
 static bool read_extensions(struct reader *reader, struct git_index *index)
 {
-    while ((size_t)(reader->end - reader->at) != reader->id_size) {
-        const unsigned char *head = take(reader, 8);
-        size_t size = head ? big_endian(head + 4, 4) : 0;
-        const unsigned char *body = head ? take(reader, size) : NULL;
-        if (!body || memcmp(head, "link", 4) == 0)
+    struct extension extension;
+    while (has_extension(reader)) {
+        if (!read_extension(reader, &extension) || memcmp(extension.name, "link", 4) == 0)
             return false;
         /* The root comes first: an empty name, and a count that is -1 once it is invalid. */
-        if (memcmp(head, "TREE", 4) == 0)
-            index->matches_a_tree = size > 1 && body[1] != '-';
+        if (memcmp(extension.name, "TREE", 4) == 0)
+            index->matches_a_tree = extension.size > 1 && extension.body[1] != '-';
     }
     return true;
 }
@@ -130,8 +140,8 @@ bool git_index_parse(struct git_index *index, const void *bytes, size_t length,
     if (length < 12 || memcmp(head, "DIRC", 4) != 0)
         return false;
     for (size_t i = 0; i < COUNT_OF(id_sizes); i++) {
-        struct reader reader = {head + 12, head + length, big_endian(head + 4, 4), id_sizes[i], "",
-                                0};
+        struct reader reader = {head + 12, head + length, big_endian(head + 4, 4),
+                                .id_size = id_sizes[i]};
         struct git_index_entry entry;
         uint32_t left = big_endian(head + 8, 4);
         for (; left > 0 && read_entry(&reader, &entry); left--) {
@@ -155,191 +165,90 @@ void git_index_free(struct git_index *index)
     index->matches_a_tree = false;
 }
 
-/* ---- The comparison ---- */
+/* ---- Whether an index is harmless ---- */
 
-static const char reflog[] = "logs/HEAD";
-
-struct comparison {
-    const struct git_audit *audit;
-    const struct git_work_tree *work_tree;
-    string_array protected_paths; /* from the top of the work tree */
-    struct git_index before, after;
-    bool has_moved;
-    string_array outdated, surplus;
-    struct arena arena;
-};
-
-static void open_index(struct git_audit *audit, const char *path)
+bool git_is_index_name(const char *name)
 {
-    struct stat log;
-    FOR_EACH (known, &audit->work_trees)
-        if (strcmp(known->path, path) == 0)
-            return;
-    SCOPED_FD top = git_open_path(AT_FDCWD, path);
-    SCOPED_FD directory = git_open_git_directory(top);
-    int index = git_open_file(directory, "index", O_NOFOLLOW);
-    if (index < 0)
-        return;
-    off_t log_size = fstatat(directory, reflog, &log, 0) == 0 ? log.st_size : -1;
-    ARRAY_PUSH(&audit->work_trees,
-               (struct git_work_tree){path, take_fd(&directory), index, log_size});
+    return strcasecmp(name, "index") == 0 ||
+           strncasecmp(name, "sharedindex.", strlen("sharedindex.")) == 0;
 }
 
-/* The .git of each repository that the launch has found is pinned or protected. */
-void git_open_indexes(struct git_audit *audit)
+/* FAT and NTFS drop dots and spaces at the end of a name, and have a short name for .git. */
+static bool is_forbidden_name(const char *name, size_t length)
 {
-    FOR_EACH (tree, &audit->trees)
-        open_index(audit, tree->path);
-    FOR_EACH (path, &audit->plan->pinned_paths)
-        if (strcmp(path_last_name(*path), ".git") == 0)
-            open_index(audit, arena_copy_part(&audit->arena, *path, path_parent_length(*path)));
+    if (length == 2 && starts_with(name, ".."))
+        return true;
+    while (length > 0 && (name[length - 1] == '.' || name[length - 1] == ' '))
+        length--;
+    return (length == 4 && strncasecmp(name, ".git", length) == 0) ||
+           (length == 5 && strncasecmp(name, "git~1", length) == 0);
 }
 
-static const char *whole_path(struct comparison *comparison, const char *path)
+static bool stays_in_work_tree(const char *path)
 {
-    return arena_printf(&comparison->arena, "%s/%s", comparison->work_tree->path, path);
-}
-
-static void find_protected_paths(struct comparison *comparison)
-{
-    const char *top = comparison->work_tree->path;
-    size_t length = strlen(top);
-    FOR_EACH (rule, &comparison->audit->plan->rules)
-        if (rule->access != ACCESS_WRITABLE && path_is_within(rule->path, top) &&
-            rule->path[length] == '/')
-            ARRAY_PUSH(&comparison->protected_paths, rule->path + length + 1);
-}
-
-/* The path goes into a command for the user, so it must not lead out of the work tree. */
-static bool is_protected(const void *context, const char *path)
-{
-    const struct comparison *comparison = context;
-    FOR_EACH (each, &comparison->protected_paths)
-        if (**each == *path && path_is_within(path, *each))
-            return !strstr(path, "/../") && !path_is_within(path, ".git");
-    return false;
-}
-
-/* Each line is "OLD NEW WHO WHEN<tab>ACTION". A commit moves HEAD but checks nothing out. */
-static bool has_checked_out(const struct git_work_tree *work_tree)
-{
-    struct text log = {0};
-    bool has_moved = false;
-    SCOPED_FD file = git_open_file(work_tree->directory, reflog, O_NOFOLLOW);
-    if (file < 0 || lseek(file, work_tree->log_size < 0 ? 0 : work_tree->log_size, SEEK_SET) < 0)
-        return true; /* Without a reflog, it may have. */
-    (void)read_all(file, &log, GIT_MAX_TEXT);
-    for (char *rest = log.bytes, *line; (line = strsep(&rest, "\n"));) {
-        size_t length = strcspn(line, " ");
-        if (line[length] && strncmp(line, line + length + 1, length) != 0)
-            has_moved |= !strstr(line, "\tcommit");
+    bool stays = *path != '/';
+    for (size_t length; stays && *path; path += length + (path[length] == '/')) {
+        length = strcspn(path, "/");
+        stays = !is_forbidden_name(path, length);
     }
-    text_free(&log);
-    return has_moved;
+    return stays;
 }
 
-static int compare_entry(const void *path, const void *entry)
+static bool has_harmless_entries(struct reader *reader, uint32_t count)
 {
-    return strcmp(path, ((const struct git_index_entry *)entry)->path);
+    struct git_index_entry entry;
+    for (reader->starts_block = true; count > 0; count--, reader->starts_block = false)
+        if (!read_entry(reader, &entry) || !stays_in_work_tree(reader->path))
+            return false;
+    return true;
 }
 
-static const struct git_index_entry *find(const struct git_index *index, const char *path)
+/* With threads, git reads the entries from the offsets in the IEOT extension instead. */
+static bool has_harmless_blocks(struct reader *reader, const unsigned char *head,
+                                const unsigned char *table, size_t size)
 {
-    if (!index->entries.count)
-        return NULL;
-    return bsearch(path, index->entries.items, index->entries.count, sizeof *index->entries.items,
-                   compare_entry);
+    uint32_t left = big_endian(head + 8, 4);
+    reader->path_length = 0;
+    for (size_t i = 4; i + 8 <= size; i += 8) {
+        uint32_t offset = big_endian(table + i, 4), count = big_endian(table + i + 4, 4);
+        reader->at = head;
+        if (count > left || !take(reader, offset) || !has_harmless_entries(reader, count))
+            return false;
+        left -= count;
+    }
+    return left == 0;
 }
 
-/* Whether the file is still what the old index had, or still absent, and not what the new has. */
-static bool is_left_behind(struct comparison *comparison, const struct git_index_entry *before,
-                           const struct git_index_entry *after)
+/* Git looks for EOIE from the end, and then takes the extensions from the offset that it holds. */
+static bool has_no_other_extensions(const struct reader *reader, const unsigned char *head)
 {
-    const struct git_index_entry *entry = after ? after : before;
-    const char *path = whole_path(comparison, entry->path);
-    struct stat file;
-    if (!entry->is_checked_out || !(S_ISREG(entry->mode) || S_ISLNK(entry->mode)))
+    const size_t hash_sizes[] = {20, reader->id_size};
+    for (size_t i = 0; i < COUNT_OF(hash_sizes); i++) {
+        size_t distance = 12 + hash_sizes[i] + reader->id_size;
+        if (distance <= (size_t)(reader->end - head) &&
+            memcmp(reader->end - distance, "EOIE\0\0\0", 7) == 0 &&
+            big_endian(reader->end - distance + 8, 4) != (size_t)(reader->at - head))
+            return false;
+    }
+    return true;
+}
+
+/* Git may read more into a malformed index than this does, so that is not harmless. */
+bool git_index_is_harmless(const void *bytes, size_t length, size_t id_size)
+{
+    const unsigned char *head = bytes;
+    if (length < 12 || memcmp(head, "DIRC\0\0\0", 7) != 0 || head[7] > 4)
+        return true;
+    struct reader reader = {head + 12, head + length, head[7], .id_size = id_size};
+    if (!has_harmless_entries(&reader, big_endian(head + 8, 4)) ||
+        !has_no_other_extensions(&reader, head))
         return false;
-    if (lstat(path, &file) < 0 || placeholder_of(AT_FDCWD, path, &file) != PLACEHOLDER_NONE)
-        return !before;
-    if (!before || git_changed_since(comparison->audit->start, &file))
-        return false;
-    /* Git records a size of 0 for a file that was written in the same instant as the index. */
-    if (before->size != 0 && before->size != (uint32_t)file.st_size)
-        return false;
-    return !after || after->mtime != (uint32_t)file.st_mtime; /* Else it was staged. */
-}
-
-static void compare(struct comparison *comparison)
-{
-    /* Otherwise the index may merely have dropped a change that the user had staged. */
-    if (!comparison->has_moved && !comparison->before.matches_a_tree)
-        return;
-    FOR_EACH (after, &comparison->after.entries) {
-        const struct git_index_entry *before = find(&comparison->before, after->path);
-        bool is_same = before && before->mode == after->mode &&
-                       memcmp(before->id, after->id, comparison->after.id_size) == 0;
-        if (!is_same && is_left_behind(comparison, before, after))
-            ARRAY_PUSH(&comparison->outdated, after->path);
+    struct extension extension, table = {0};
+    while (has_extension(&reader)) {
+        if (!read_extension(&reader, &extension))
+            return false;
+        if (!table.name && memcmp(extension.name, "IEOT", 4) == 0)
+            table = extension;
     }
-    FOR_EACH (before, &comparison->before.entries)
-        if (comparison->has_moved && !find(&comparison->after, before->path) &&
-            is_left_behind(comparison, before, NULL))
-            ARRAY_PUSH(&comparison->surplus, before->path);
-}
-
-static void report(const struct comparison *comparison, const string_array *paths,
-                   const char *state, const char *subcommand)
-{
-    for (size_t i = 0; i < paths->count;) {
-        struct text command = {0};
-        text_add(&command, "git -C ");
-        git_add_word(&command, comparison->work_tree->path);
-        text_printf(&command, " --literal-pathspecs %s --", subcommand);
-        do {
-            text_add(&command, " ");
-            git_add_word(&command, paths->items[i++]);
-        } while (i < paths->count && command.length < MAX_WORDS);
-        /* A command that is cut short could name a whole directory. */
-        bool fits = command.length < sizeof(struct error) - 200;
-        git_notice(comparison->audit,
-                   "git's index has moved on, but %s (see git diff); to catch up: %s", state,
-                   fits ? command.bytes : "see git status");
-        text_free(&command);
-    }
-}
-
-static bool read_index(struct comparison *comparison, int fd, struct text *bytes,
-                       struct git_index *index)
-{
-    return read_all(fd, bytes, MAX_INDEX) == 0 &&
-           git_index_parse(index, bytes->bytes, bytes->length, is_protected, comparison);
-}
-
-void git_report_stale_files(const struct git_audit *audit, const struct git_work_tree *work_tree)
-{
-    struct comparison comparison = {.audit = audit, .work_tree = work_tree};
-    struct text old_bytes = {0}, new_bytes = {0};
-    struct stat status;
-    if (fstatat(work_tree->directory, "index", &status, 0) < 0 ||
-        !git_changed_since(audit->start, &status))
-        return;
-    find_protected_paths(&comparison);
-    SCOPED_FD index = git_open_file(work_tree->directory, "index", O_NOFOLLOW);
-    if (read_index(&comparison, work_tree->index, &old_bytes, &comparison.before) &&
-        read_index(&comparison, index, &new_bytes, &comparison.after) &&
-        comparison.before.id_size == comparison.after.id_size) {
-        comparison.has_moved = has_checked_out(work_tree);
-        compare(&comparison);
-    }
-    report(&comparison, &comparison.outdated, "protected files could not follow", "restore");
-    report(&comparison, &comparison.surplus, "protected files could not be removed", "clean -fx");
-    git_index_free(&comparison.before);
-    git_index_free(&comparison.after);
-    text_free(&old_bytes);
-    text_free(&new_bytes);
-    ARRAY_FREE(&comparison.protected_paths);
-    ARRAY_FREE(&comparison.outdated);
-    ARRAY_FREE(&comparison.surplus);
-    arena_free(&comparison.arena);
+    return !table.name || has_harmless_blocks(&reader, head, table.body, table.size);
 }

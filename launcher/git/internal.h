@@ -6,6 +6,8 @@
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 #define ASIDE ".nsbox-aside"
 
+enum { GIT_MAX_INDEX = 1 << 30 };
+
 /* ---- config.c ---- */
 
 bool git_is_same_name(const struct git_setting *one, const struct git_setting *other);
@@ -81,12 +83,12 @@ bool git_is_marker_name(const char *name);
 /* Sets aside what the command has left in the directory for git to run. */
 enum git_directory_state git_check_directory(const struct git_audit *audit, int directory,
                                              const char *path, bool has_symlinks);
-/* Does that for a rebase's directory alone. Fails if the directory cannot be reached. */
-int git_check_sequencer(const struct git_audit *audit, const char *path);
+/* Does that for a rebase or an index alone. Fails if their directory cannot be reached. */
+int git_check_written(const struct git_audit *audit, const char *path);
 /* Sets aside the symlinks in a directory that has a git_area. */
 void git_check_symlinks(const struct git_audit *audit, int directory, const char *path);
 
-/* ---- index.c ---- */
+/* ---- stale.c ---- */
 
 /* Opens the index of each repository that the launch has found. */
 void git_open_indexes(struct git_audit *audit);

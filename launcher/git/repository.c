@@ -287,27 +287,6 @@ static void check_sequencer(struct audited_repository *repository, int fd, const
             check_sequencer_file(&repository->report, &entry, file->kind);
 }
 
-int git_check_sequencer(const struct git_audit *audit, const char *path)
-{
-    struct audited_repository repository = {.report.audit = audit};
-    struct git_report *report = &repository.report;
-    const char *name = path_last_name(path);
-    int mode = -1;
-    SCOPED_FD parent = open_parent(path);
-    int fd = parent < 0 ? -1 : git_open_directory(parent, name, &mode);
-    if (fd < 0)
-        return errno == ENOENT ? 0 : -1;
-    report->fd = parent;
-    report->path = arena_copy_part(&report->arena, path, path_parent_length(path));
-    for (const struct git_file *file = git_files; file->path; file++)
-        if (file->kind == GIT_SEQUENCER_DIRECTORY &&
-            (!is_ascii(name) || strncasecmp(name, file->path, strlen(file->path)) == 0))
-            check_sequencer(&repository, fd, file->path, false);
-    git_close_directory(&fd, mode);
-    git_report_finish(report);
-    return 0;
-}
-
 /* For a directory of hooks or of remotes. */
 static void check_each_file(struct audited_repository *repository, int fd, const char *path,
                             enum git_file_kind kind, bool is_trusted)
@@ -345,6 +324,59 @@ static void check_subdirectory(struct audited_repository *repository, const stru
     else if (is_trusted && kind == GIT_HOOKS_DIRECTORY && repository->is_git_directory)
         git_check_target(&repository->report, entry->path, ".git/hooks");
     git_close_directory(&fd, mode);
+}
+
+/* ---- Indexes ---- */
+
+/* Git takes the format from the common directory's config itself, and from no include. */
+static size_t id_size_of(int directory)
+{
+    struct git_config config = {0};
+    struct text text = {0};
+    SCOPED_FD common = git_follow_pointer(directory, "commondir", "", 0);
+    if (git_read(common >= 0 ? common : directory, "config", 0, &text) == 0)
+        git_config_parse(&config, text.bytes, text.length);
+    const struct git_setting *format = git_config_find(&config, "extensions", NULL, "objectformat");
+    size_t size = format && format->value && strcmp(format->value, "sha256") == 0 ? 32 : 20;
+    git_config_free(&config);
+    text_free(&text);
+    return size;
+}
+
+static void check_index(struct git_report *report, const struct git_entry *entry)
+{
+    struct text text = {0};
+    SCOPED_FD file = git_open_file(entry->parent, entry->name, O_NOFOLLOW);
+    bool is_read = file >= 0 && read_all(file, &text, GIT_MAX_INDEX) == 0;
+    if (is_read ? !git_index_is_harmless(text.bytes, text.length, id_size_of(entry->parent))
+                : errno != ENOENT) {
+        git_report_add(report, "a forged or damaged index, which git reset makes anew");
+        git_set_aside(report, entry, NULL);
+    } else if (is_read && entry->status.st_nlink > 1) { /* A later run could use its other name. */
+        git_report_add(report, arena_printf(&report->arena, "the hard link %s", entry->name));
+        git_set_aside(report, entry, &text);
+    }
+    text_free(&text);
+}
+
+static bool may_be_shared_index(const struct dirent *entry)
+{
+    const char *name = entry->d_name;
+    return git_is_index_name(name) && strchr(name, '.') && !strstr(name, ASIDE);
+}
+
+static void check_indexes(struct audited_repository *repository)
+{
+    struct git_report *report = &repository->report;
+    string_array names = {0};
+    struct git_entry entry;
+    list_names(report, report->fd, may_be_shared_index, &names);
+    ARRAY_PUSH(&names, "index");
+    FOR_EACH (name, &names)
+        if (find_entry(report, report->fd, *name, &entry) && S_ISREG(entry.status.st_mode) &&
+            !is_users(repository, &entry))
+            check_index(report, &entry);
+    ARRAY_FREE(&names);
 }
 
 /* ---- Symlinks ---- */
@@ -435,9 +467,11 @@ enum git_directory_state git_check_directory(const struct git_audit *audit, int 
     if (fstat(directory, &status) < 0 ||
         (status.st_uid != geteuid() && !(status.st_mode & (S_IWGRP | S_IWOTH))))
         return state;
-    if (classify(&repository, &status))
+    if (classify(&repository, &status)) {
         for (const struct git_file *file = git_files; file->path; file++)
             check_file(&repository, file);
+        check_indexes(&repository);
+    }
     if (repository.is_git_directory)
         state = repository.was_checked ? GIT_OLD_DIRECTORY : GIT_NEW_DIRECTORY;
     if (repository.is_git_directory && has_symlinks)
@@ -449,4 +483,28 @@ enum git_directory_state git_check_directory(const struct git_audit *audit, int 
     git_template_free(&repository.template);
     git_report_finish(&repository.report);
     return state;
+}
+
+int git_check_written(const struct git_audit *audit, const char *path)
+{
+    struct audited_repository outer = {.report.audit = audit};
+    const char *name = path_last_name(path);
+    int mode = -1;
+    SCOPED_FD parent = open_parent(path);
+    int fd = parent < 0 ? -1 : git_open_directory(parent, name, &mode);
+    if (fd < 0)
+        return errno == ENOENT ? 0 : -1;
+    outer.report.fd = parent;
+    outer.report.path = arena_copy_part(&outer.report.arena, path, path_parent_length(path));
+    for (const struct git_file *file = git_files; file->path; file++)
+        if (file->kind == GIT_SEQUENCER_DIRECTORY &&
+            (!is_ascii(name) || strncasecmp(name, file->path, strlen(file->path)) == 0))
+            check_sequencer(&outer, fd, file->path, false);
+    git_report_finish(&outer.report);
+
+    struct audited_repository own = {.report = {.audit = audit, .fd = fd, .path = path}};
+    check_indexes(&own);
+    git_report_finish(&own.report);
+    git_close_directory(&fd, mode);
+    return 0;
 }

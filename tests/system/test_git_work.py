@@ -84,6 +84,41 @@ def test_a_repository_and_its_submodule_keep_the_templates_symlinks(world, symli
     assert runs(world, f"cd x; {COMMIT}") and runs(world, f"cd x/lib; {COMMIT}")
 
 
+# Git adds no such path, so this edits the file. The mark lies beside the project.
+FORGE = """mkdir -p XX/outside; touch XX/outside/mark; git add XX; rm -r XX
+    test -z "$split" || git update-index --split-index; sed -i s,XX/,../, .git/*index*"""
+
+
+@pytest.mark.parametrize("plant", [
+    FORGE, f"split=yes; {FORGE}",
+    "git hash-object -w --stdin </dev/null; mv .git g; mv g/refs r; cp ../outside/index g;"
+    "mv r g/refs; echo gitdir: g > .git",
+], ids=["plain", "split", "assembled"])
+def test_an_index_leads_no_checkout_out_of_the_project(world, plant):
+    host(world, f"cd ../outside; repo .; {FORGE}; mv .git/index .")
+    notice = inside(world, f"repo .; {plant}")
+    assert "forged or damaged index" in notice and notice.count("\n") == 1
+    assert not runs(world, "git restore .")
+    follow_advice(world, notice)
+    assert runs(world, "git restore .")
+
+
+def test_an_index_keeps_no_second_name(world):
+    host(world, "repo .; touch f; git add f")
+    assert "hard link index" in inside(world, "ln .git/index twin")
+    assert inside(world, "echo > twin") == "" and host(world, "git ls-files") == "f\n"
+
+
+def test_every_kind_of_honest_index_stays(world):
+    assert inside(world, """for format in sha1 sha256; do for version in 2 4; do
+        (repo $format$version --object-format=$format; cd $format$version
+        git config index.version $version; git config index.threads 3; rm -f .git/index
+        git config core.untrackedCache true; mkdir d .gitx; touch d/a d/b d/..c .gitx/e f g
+        git add d .gitx f; git add -N g; git status -s; cp -a . ../$format$version.copy
+        git update-index --split-index; git rm -qf d/a)
+        done; done""") == ""
+
+
 def two_branches(world, change, options=""):
     host(world, f"""repo . {options}; mkdir .vscode; echo 1 > '.vscode/my tasks'
         echo 1 > .vscode/old; echo 1 > code; git add .; git commit -qm one

@@ -189,6 +189,7 @@ static void changes_to_an_existing_repository(void **state)
         {HOOKS INCLUDE ORIGIN, ""},
         {USERS "[alias]co=checkout", "alias.co"},
         {USERS "[core]hooksPath=/dev/null", "core.hookspath"},
+        {USERS "[extensions]objectFormat=sha256", "extensions.objectformat"},
         {USERS "[core]worktree=/", "core.worktree"},
         {INCLUDE ORIGIN MODULE, "core.hookspath"},
         {INCLUDE HOOKS ORIGIN MODULE, "include.path"},
@@ -351,6 +352,75 @@ static void hooks_of_a_fresh_clone(void **state)
     assert_false(is_expected("hooks/pre-push", false, LFS_HOOK("No.") "x\n"));
 }
 
+static void add_number(struct text *index, size_t number, size_t size)
+{
+    while (size-- > 0)
+        text_add_bytes(index, &(unsigned char){(unsigned char)(number >> 8 * size)}, 1);
+}
+
+static void add_entry(struct text *index, const char *path)
+{
+    static const char zeros[60];
+    text_add_bytes(index, zeros, sizeof zeros);
+    add_number(index, strlen(path), 2);
+    text_add(index, path);
+    text_add_bytes(index, zeros, 8 - (62 + strlen(path)) % 8);
+}
+
+static struct text index_with(const char *path)
+{
+    struct text index = {0};
+    text_add_bytes(&index, BYTES("DIRC\0\0\0\2\0\0\0\1"));
+    add_entry(&index, path);
+    return index;
+}
+
+static bool finish_index(struct text index, size_t id_size)
+{
+    text_add(&index, "the twenty byte sum.");
+    bool is_harmless = git_index_is_harmless(index.bytes, index.length, id_size);
+    text_free(&index);
+    return is_harmless;
+}
+
+static void paths_in_an_index(void **state)
+{
+    (void)state;
+    static const char *const harmless[] = {"a", "a/..b/.../c", ".gitignore", "sparse/", ""};
+    static const char *const harmful[] = {"../a",        "a/../../b",  "/a",
+                                          ".git/config", "a/.GIT. /b", "git~1/config"};
+    for (size_t i = 0; i < COUNT_OF(harmless); i++)
+        assert_true(finish_index(index_with(harmless[i]), 20));
+    for (size_t i = 0; i < COUNT_OF(harmful); i++)
+        assert_false(finish_index(index_with(harmful[i]), 20));
+    assert_false(finish_index(index_with("a"), 32));
+    assert_true(git_index_is_harmless(BYTES("another program's file"), 20));
+}
+
+/* The index has one entry at 12, an extension at 76 that hides another at 84, and an IEOT. */
+static bool is_harmless_with_offsets(size_t block, size_t extensions)
+{
+    struct text index = index_with("a");
+    text_add_bytes(&index, BYTES("HIDE\0\0\0\110"));
+    add_entry(&index, "../a");
+    text_add_bytes(&index, BYTES("IEOT\0\0\0\14\0\0\0\1"));
+    add_number(&index, block, 4);
+    add_number(&index, 1, 4);
+    text_add_bytes(&index, BYTES("EOIE\0\0\0\30"));
+    add_number(&index, extensions, 4);
+    text_add(&index, "a twenty byte digest");
+    return finish_index(index, 20);
+}
+
+static void offsets_in_an_index(void **state)
+{
+    (void)state;
+    assert_true(is_harmless_with_offsets(12, 76));
+    assert_false(is_harmless_with_offsets(84, 76));
+    assert_false(is_harmless_with_offsets(1000, 76));
+    assert_false(is_harmless_with_offsets(12, 84));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -363,6 +433,8 @@ int main(void)
         cmocka_unit_test(names),
         cmocka_unit_test(sequencer_files),
         cmocka_unit_test(hooks_of_a_fresh_clone),
+        cmocka_unit_test(paths_in_an_index),
+        cmocka_unit_test(offsets_in_an_index),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -96,34 +96,51 @@ int name_reachable(const struct server *server, int directory, char path[PATH_MA
     return -1;
 }
 
-/* ---- Rebases ---- */
+/* ---- Rebases and indexes ---- */
 
-/* A todo list is written in too many ways to have drafts, and no `git status` runs its lines. */
-bool note_sequencer(struct server *server, int directory, const char *name)
+static void forget_removed(struct git_guard *git)
 {
-    int_array *sequencers = &server->git->sequencers;
-    struct statx added, known;
-    SCOPED_FD fd = openat(directory, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (fd < 0 || examine(fd, "", &added) < 0)
-        return false;
-    pthread_mutex_lock(&server->git->lock);
+    struct statx status;
     size_t kept = 0;
-    FOR_EACH (other, sequencers)
-        if (examine(*other, "", &known) == 0 && (!known.stx_nlink || is_same_inode(&known, &added)))
-            close_fd(other);
+    FOR_EACH (other, &git->written)
+        if (examine(other->fd, "", &status) == 0 && !status.stx_nlink)
+            close_fd(&other->fd);
         else
-            sequencers->items[kept++] = *other;
-    sequencers->count = kept;
-    ARRAY_PUSH(sequencers, take_fd(&fd));
-    pthread_mutex_unlock(&server->git->lock);
+            git->written.items[kept++] = *other;
+    git->written.count = kept;
+}
+
+/*
+ * A todo list is written in too many ways to have drafts, and an index can be too large. Neither
+ * makes `git status` run or write anything, so they are checked when the run ends.
+ */
+bool note_written(struct server *server, int directory, const char *name)
+{
+    struct git_guard *git = server->git;
+    struct statx status;
+    SCOPED_FD fd = openat(directory, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0 || examine(fd, "", &status) < 0)
+        return false;
+    struct file_id id = file_id_of(&status);
+    bool is_known = false;
+    pthread_mutex_lock(&git->lock);
+    FOR_EACH (other, &git->written)
+        is_known |= memcmp(&other->id, &id, sizeof id) == 0;
+    if (!is_known) {
+        forget_removed(git);
+        ARRAY_PUSH(&git->written, (struct written_directory){take_fd(&fd), id});
+    }
+    pthread_mutex_unlock(&git->lock);
     return true;
 }
 
 static bool note_writing(struct step *step, const struct file *file)
 {
-    return file->role != ROLE_SEQUENCER ||
-           git_file_kind(file->name.folded) == GIT_SEQUENCER_DIRECTORY ||
-           note_sequencer(step->server, file->parent, ".") ||
+    const char *name = file->name.folded;
+    bool is_checked_later = file->role == ROLE_SEQUENCER
+                                ? git_file_kind(name) != GIT_SEQUENCER_DIRECTORY
+                                : file->role && git_is_index_name(name);
+    return !is_checked_later || note_written(step->server, file->parent, ".") ||
            because(&step->cause, "its directory cannot be checked");
 }
 
@@ -134,11 +151,11 @@ void git_finish(struct server *server)
     bool is_complete = server->plan->broker.is_used;
     drafts_finish(server);
     pthread_mutex_lock(&server->git->lock);
-    FOR_EACH (fd, &server->git->sequencers)
-        if (name_reachable(server, *fd, path) == 0)
+    FOR_EACH (directory, &server->git->written)
+        if (name_reachable(server, directory->fd, path) == 0)
             is_complete &= git_audit_send(server->audit, GIT_BROKER_WROTE, path) == 0;
         else
-            is_complete &= errno == ENOENT;
+            is_complete &= errno == ENOENT || errno == ESTALE;
     pthread_mutex_unlock(&server->git->lock);
     if (is_complete) /* Without this message, the monitor looks through all the trees. */
         (void)git_audit_send(server->audit, GIT_BROKER_FINISHED, "");

@@ -30,6 +30,12 @@ struct tracked {
     struct arena arena;
 };
 
+/* The command has written a rebase's file or an index there. */
+struct written_directory {
+    int fd;
+    struct file_id id;
+};
+
 struct git_guard {
     atomic_uint generation; /* It grows whenever a call may have changed some path's role. */
     atomic_int open_drafts; /* So many drafts are published when they are closed. */
@@ -43,8 +49,8 @@ struct git_guard {
     pthread_mutex_t lock; /* It is recursive, guards the rest, and comes after server->names. */
     LIST_HEAD(, git_draft) drafts;
     ARRAY(struct tracked) tracked;
-    void *repositories;   /* See judge.c. */
-    int_array sequencers; /* The command has written in these directories of rebases. */
+    void *repositories; /* See judge.c. */
+    ARRAY(struct written_directory) written;
     struct git_template template;
     struct git_config global;
     bool has_template, has_global;
@@ -253,5 +259,5 @@ struct outcome git_refuse(const struct call *call, const struct lookup *lookup,
 void warn_of_refusal(const struct server *server, const char *path, const struct cause *cause);
 /* Reads a directory's path, if that leads to it. ENOENT means that it has been removed. */
 int name_reachable(const struct server *server, int directory, char path[PATH_MAX]);
-/* Has a rebase's directory checked when the run ends. */
-bool note_sequencer(struct server *server, int directory, const char *name);
+/* Has the rebase or the index in a directory checked when the run ends. */
+bool note_written(struct server *server, int directory, const char *name);

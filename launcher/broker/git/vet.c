@@ -147,8 +147,9 @@ static bool vet_member(struct server *server, struct vetted_entry entry, struct 
     /* The command may have it open, and git would rename it to the config. */
     if (strcmp(name.folded, "config" LOCK) == 0 || strcmp(name.folded, "config.worktree" LOCK) == 0)
         return because(cause, "it has a %s", name.folded);
-    if (kind == GIT_SEQUENCER_DIRECTORY && is_directory &&
-        !note_sequencer(server, entry.parent, entry.name))
+    if ((kind == GIT_SEQUENCER_DIRECTORY && is_directory &&
+         !note_written(server, entry.parent, entry.name)) ||
+        (git_is_index_name(name.folded) && !note_written(server, entry.parent, ".")))
         return cannot_check(cause, entry.name);
     enum git_area area = git_area_of(GIT_AREA_NONE, true, name.folded);
     if (kind == GIT_OTHER && (is_directory ? !area : strcmp(name.folded, "head") == 0))
