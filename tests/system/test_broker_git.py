@@ -1,11 +1,10 @@
 """The broker refuses what git would run as it is written, and lets git's daily work through."""
 
 import os
-import signal
-from pathlib import Path
 
 import pytest
 
+from fuse import fuse, stalled
 from repositories import (COMMIT, DEEP, HUSKY, IN_TWO_RUNS, LED_TO, PLANTED, STATUS, TOOLS, WRITE,
                           follow_advice, host, inside, runs)
 from world import PYTHON, wait_until
@@ -512,18 +511,12 @@ def test_a_lease_hides_no_pointer_from_the_search(world):
 
 @pytest.mark.only_as("root")
 def test_the_search_waits_for_no_mount(world):
-    if not os.access("/dev/fuse", os.W_OK):
-        pytest.skip("this machine has no /dev/fuse")
-    mount = ["unshare", "--mount", PYTHON, Path(__file__).parent / "programs/fuse_mount.py",
-             "plain", world.outside, world.mkdir("a/slow")]
     process = world.start(WRITE, "-c", "echo up; read x; ln -s a/slow/x l && mv a b && echo done",
-                          through=mount)
+                          **fuse(world, "plain", "a/slow"))
     assert process.line() == "up"
-    server = int(world.read(f"/proc/{process.pid}/task/{process.pid}/children").split()[0])
-    os.kill(server, signal.SIGSTOP)
-    process.tell()
-    assert process.line() == "done"
-    os.kill(server, signal.SIGCONT)
+    with stalled(process):
+        process.tell()
+        assert process.line() == "done"
     process.finish().ok()
 
 

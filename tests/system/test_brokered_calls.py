@@ -9,6 +9,7 @@ from subprocess import PIPE
 import pytest
 
 import calls
+from fuse import fuse, stalled
 from kernel import is_stopped, processes_in
 from terminal import Terminal
 from world import CHECKOUT, PYTHON, Process, wait_until
@@ -202,24 +203,18 @@ def test_waiting_for_many_fifos_delays_no_other_call(box):
 
 @pytest.mark.only_as("root")
 def test_a_mount_that_does_not_answer_delays_no_other_call(box):
-    if not os.access("/dev/fuse", os.W_OK):
-        pytest.skip("this machine has no /dev/fuse")
-    mount = ["unshare", "--mount", PYTHON, Path(__file__).parent / "programs/fuse_mount.py",
-             "plain", box.outside, box.mkdir("slow")]
     process = box.start("--", *python("""
     print(outcome(os.mkfifo, "slow/first"))
     input()
     threading.Thread(target=lambda: print(outcome(os.mkfifo, "slow/second"))).start()
     input()
-    """ + OTHER_CALLS), through=mount)
+    """ + OTHER_CALLS), **fuse(box, "plain", "slow"))
     assert process.line() == "ok"
-    server = children_of(process.pid)[0]
-    os.kill(server, signal.SIGSTOP)
-    process.tell()
-    wait_until(lambda: broker_waits_in(process, "request"), "the broker waits for the mount")
-    process.tell()
-    assert process.line() == "done"
-    os.kill(server, signal.SIGCONT)
+    with stalled(process):
+        process.tell()
+        wait_until(lambda: broker_waits_in(process, "request"), "the broker waits for the mount")
+        process.tell()
+        assert process.line() == "done"
     assert process.finish().ok() == "ok\n"
 
 

@@ -1,27 +1,17 @@
 """File systems that ignore letter case or do not answer, and names with two encodings."""
 
 import os
-from pathlib import Path
 
 import pytest
 
+from fuse import fuse
 from inside import expect_inside
-from world import PYTHON, each_back_end, only_placeholders
+from world import each_back_end, only_placeholders
 
 pytestmark = each_back_end
 
-SERVER = Path(__file__).parent / "programs/fuse_mount.py"
-AS_USER = ["setpriv", "--reuid=4242", "--regid=4242", "--clear-groups"]
 folding = pytest.mark.parametrize("kind", ["folding", "stable"])
 broken = pytest.mark.parametrize("kind", ["dead", "cached", "foreign", "EIO", "ESTALE"])
-
-
-def fuse(world, kind, target):
-    """Options for a run that finds the directory `outside` at `target`. Only root can mount it."""
-    if os.getuid() != 0 or not os.path.exists("/dev/fuse"):
-        pytest.skip("a FUSE mount needs root and /dev/fuse")
-    mount = ["unshare", "--mount", PYTHON, "-IS", SERVER, kind, world.outside, world.mkdir(target)]
-    return {"through": mount + ([] if world.is_root else AS_USER), "user": 0, "group": 0}
 
 
 @folding
