@@ -32,8 +32,7 @@ struct git_setting {
 struct git_config {
     ARRAY(struct git_setting) settings; /* in the file's order */
     size_t malformed_line;              /* from 1; 0 if git accepts the whole text */
-    bool
-        is_incomplete; /* git_config_read has met a file that a lease or a mode has kept from it. */
+    bool is_incomplete; /* A lease or a mode has kept a file from git_config_read. */
     struct arena arena;
 };
 
@@ -82,7 +81,10 @@ struct git_change {
     void *context;
 };
 
-enum { GIT_HOST_SIZE = 264 };
+enum {
+    GIT_HOST_SIZE = 264,
+    GIT_MAX_SETTINGS = 20000, /* Judging a config takes quadratic time. */
+};
 
 /* If git fetches from the setting's URL or pushes to it, writes its host, and any unusual port. */
 bool git_host_of(const struct git_setting *setting, char host[GIT_HOST_SIZE]);
@@ -140,6 +142,7 @@ struct git_template {
 /* Fills a zeroed template from the disk. Files that have changed since `start` are left out. */
 void git_template_read(struct git_template *template, struct timespec start);
 void git_template_free(struct git_template *template);
+bool git_is_same_hook(const struct git_hook *one, const struct git_hook *other);
 /* Whether a fresh clone has this very hook, from the template or from Git LFS. Does no I/O. */
 bool git_hook_is_expected(const struct git_template *template, const struct git_hook *hook);
 /* Whether the template or Git LFS has a hook of this name. */
@@ -170,10 +173,9 @@ const char *git_expand_path(struct arena *arena, const char *path);
  * `directory`. With `is_certain`, includeIf is passed over; otherwise each condition counts as met.
  */
 void git_config_read(struct git_config *config, int directory, const char *path, bool is_certain);
-bool git_is_include(const struct git_setting *setting);
-bool git_is_same_hook(const struct git_hook *one, const struct git_hook *other);
 /* Does that for the system's config and the user's. */
 void git_config_read_global(struct git_config *config, bool is_certain);
+bool git_is_include(const struct git_setting *setting);
 
 /* ---- files.c ---- */
 
@@ -254,8 +256,7 @@ enum git_broker_message {
 
 int git_audit_send(const struct git_audit *audit, enum git_broker_message type, const char *path);
 bool git_audit_is_needed(const struct plan *plan);
-/* Sets `start`, `notices` and `channel`. A process that is forked afterwards can do the next two
- * steps. */
+/* Sets `start`, `notices` and `channel`. A process that is forked afterwards can do the rest. */
 int git_audit_open(struct git_audit *audit, struct error *error);
 /* Opens the trees and indexes, before the command can rename them or make them unsearchable. */
 int git_audit_prepare(struct git_audit *audit, struct error *error);

@@ -12,10 +12,7 @@
 
 #include "launcher/git/internal.h"
 
-enum {
-    MAX_HOST = 255,
-    MAX_SETTINGS = 20000, /* The comparison of two configs takes quadratic time. */
-};
+enum { MAX_HOST = 255 };
 
 /* `words` are separated by single spaces. */
 static bool is_among(const char *word, size_t length, const char *words)
@@ -465,8 +462,9 @@ bool git_change_is_harmless(const struct git_change *change, struct text *offend
         text_printf(offender, "the malformed line %zu", change->after->malformed_line);
         return false;
     }
-    if (before->settings.count > MAX_SETTINGS || change->after->settings.count > MAX_SETTINGS) {
-        text_printf(offender, "more than %d settings", MAX_SETTINGS);
+    if (before->settings.count > GIT_MAX_SETTINGS ||
+        change->after->settings.count > GIT_MAX_SETTINGS) {
+        text_printf(offender, "more than %d settings", GIT_MAX_SETTINGS);
         return false;
     }
     const struct git_setting *found = find_altered(change, before);

@@ -202,7 +202,10 @@ static void check_config(struct audited_repository *repository, const struct git
         bool is_gits = strcmp(entry->name, "config") != 0 ||
                        git_config_find(&config, "core", NULL, "repositoryformatversion");
         bool is_trusted = is_users(repository, entry) && (repository->was_git_directory || is_gits);
-        if (repository->is_git_directory || (is_gits && !is_trusted))
+        bool is_checked = repository->is_git_directory || (is_gits && !is_trusted);
+        if (is_checked && !is_trusted && config.settings.count > GIT_MAX_SETTINGS)
+            git_set_aside(&repository->report, entry, NULL);
+        else if (is_checked)
             remove_settings(repository, entry, &text, &config, is_trusted);
         if (repository->is_git_directory && is_trusted)
             check_includes(&repository->report, entry->name);

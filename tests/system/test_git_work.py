@@ -84,6 +84,12 @@ def test_a_repository_and_its_submodule_keep_the_templates_symlinks(world, symli
     assert runs(world, f"cd x; {COMMIT}") and runs(world, f"cd x/lib; {COMMIT}")
 
 
+def test_a_huge_config_does_not_keep_the_run_from_ending(world):
+    notice = inside(world, """repo x; mv x/.git/config .; monitor config
+        (echo '[remote "o"]'; yes promisor | head -400000) >> config; cp config x/.git""")
+    assert "nsbox: " in notice and not runs(world, "git -C x status")
+
+
 # Git adds no such path, so this edits the file. The mark lies beside the project.
 FORGE = """mkdir -p XX/outside; touch XX/outside/mark; git add XX; rm -r XX
     test -z "$split" || git update-index --split-index; sed -i s,XX/,../, .git/*index*"""

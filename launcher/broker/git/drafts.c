@@ -379,8 +379,7 @@ void draft_await_close(struct server *server, struct git_draft *draft)
     pthread_rwlock_unlock(&server->names);
 }
 
-/* A lock that a killed git has left would block the host's git, and no later run could tell whose.
- */
+/* A lock that a killed git has left would block the host's git, and pass for the host's own. */
 void drafts_finish(struct server *server)
 {
     struct git_draft *draft;

@@ -250,8 +250,7 @@ int copy_mode_and_times(int fd, const struct statx *status);
 
 /* ---- guard.c ---- */
 
-/* Lets the thread read the user's own files whatever their modes. No call is performed meanwhile.
- */
+/* Lets the thread read the user's files whatever their modes. Perform no call meanwhile. */
 bool start_seeing_past_modes(void);
 void stop_seeing_past_modes(bool has_started);
 struct outcome git_refuse(const struct call *call, const struct lookup *lookup,

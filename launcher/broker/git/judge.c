@@ -218,8 +218,9 @@ void keep_harmless_settings(struct server *server, const struct text *content, s
     struct git_config config = {0};
     size_t from = 0;
     (void)git_config_parse(&config, content->bytes, content->length);
-    if (!git_config_find(&config, "core", NULL, "repositoryformatversion")) {
-        git_config_free(&config); /* It is another program's. */
+    if (config.settings.count > GIT_MAX_SETTINGS ||
+        !git_config_find(&config, "core", NULL, "repositoryformatversion")) {
+        git_config_free(&config); /* Git has not written it. */
         return;
     }
     FOR_EACH (setting, &config.settings) {

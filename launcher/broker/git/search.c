@@ -6,8 +6,9 @@
  * Most runs need no such search. A pointer gains nothing from a file, or from a tree of files and
  * directories, unless it could leave that tree by "..", which survey.c does not allow. So the
  * search is put off until a call brings something else to a name, and is made at most once. All
- * other calls wait for it, so it enters no mount that could keep it waiting. It also tells hosts.c
- * of each repository.
+ * other calls wait for it, so it lists no mount that could keep it waiting, unless that is a
+ * writable tree. It does follow a pointer into one, as git would. It also tells hosts.c of each
+ * repository.
  */
 #include <dirent.h>
 #include <errno.h>
