@@ -7,8 +7,8 @@ import pytest
 
 import calls
 from calls import HERE, each_abi
+from fuse import fuse
 from inside import Inside, expect_inside
-from test_file_systems import fuse
 from world import PYTHON, only_broker
 
 pytestmark = only_broker
