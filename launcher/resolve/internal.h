@@ -87,6 +87,7 @@ struct node {
     /* These keep a search from doing its work twice. */
     unsigned member_search, scanned_depth, reserved_places, glob_round;
     const struct traversal *glob_traversed;
+    bool is_case_sought;
 };
 
 enum { MAX_LISTING_THREADS = 8 };

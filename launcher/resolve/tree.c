@@ -296,11 +296,15 @@ enum letter_case tree_letter_case(struct tree *tree, struct node *directory)
 {
     if (!tree->view->letter_case)
         return CASE_MATTERS;
-    if (directory->letter_case != CASE_UNKNOWN || !tree_list(tree, directory))
+    if (directory->letter_case != CASE_UNKNOWN || directory->is_case_sought ||
+        !tree_list(tree, directory))
         return directory->letter_case;
+    /* Only a name with a letter can give the answer, and a directory of numbered files has none. */
+    directory->is_case_sought = true;
     const struct directory_entry *entry = directory->entries;
     for (; entry && directory->letter_case == CASE_UNKNOWN; entry = entry->next)
-        examine(tree, find_or_add(tree, directory, entry->name));
+        if (has_ascii_letter(entry->name) || !is_ascii(entry->name))
+            examine(tree, find_or_add(tree, directory, entry->name));
     return directory->letter_case;
 }
 
