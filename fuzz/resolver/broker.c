@@ -35,7 +35,8 @@ static void apply_at(struct model *model, const struct plan *plan, const struct 
     const struct access_rule *rule = plan_rule(plan, node->path);
     struct model_place *place = &model->places[node->index];
     unsigned *rights = &model->rights[node->index];
-    if (!rule->is_brokered || rule->is_private || rule->access == ACCESS_HIDDEN)
+    if (!rule->is_brokered || rule->is_private ||
+        (rule->access == ACCESS_HIDDEN && !rule->is_absent))
         return;
     bool is_covered = is_covered_by_glob(plan, node);
     place->is_refused = is_covered && node->type == NODE_PLACEHOLDER;
@@ -60,6 +61,15 @@ bool model_holds_nested_name(const struct plan *plan, const struct mock_node *no
         if (rule->denial == DENIAL_NESTED)
             return plan->broker.is_used;
     return false;
+}
+
+/* Those stay guarded if the directory goes, so it need not stay even where it otherwise would. */
+bool model_guards_only_absent_names(const struct plan *plan, const struct mock_node *node)
+{
+    FOR_RULES_WITHIN (rule, plan, node->path)
+        if (!rule->is_absent && rule->denial != DENIAL_NESTED)
+            return false;
+    return plan->broker.is_used && plan_first_rule_within(plan, node->path);
 }
 
 void model_apply_broker(struct model *model, const struct plan *plan)

@@ -39,6 +39,12 @@ static bool modes_matter(const struct mock_node *node)
     return false;
 }
 
+/* /etc is pinned for the files that nsbox replaces there, and a hidden one is not replaced. */
+static bool is_etc(const struct mock_node *node)
+{
+    return strcmp(node->path, "/etc") == 0;
+}
+
 static int check_other_forms(struct trial *trial, struct error *error)
 {
     const struct trial_launch *launches = trial->launches;
@@ -56,6 +62,8 @@ static int check_other_forms(struct trial *trial, struct error *error)
         /* A rebuilt directory shows the same names, but the model does not call it readable. */
         if ((*node)->type == NODE_DIRECTORY && oracle_may_rebuild(*node))
             opened &= ~(unsigned)RIGHT_READ;
+        if (model_guards_only_absent_names(&launches[AS_WRITTEN].plan, *node) || is_etc(*node))
+            opened &= ~(unsigned)RIGHT_REMOVE;
         if (opened)
             return fail(error, "the last deny rule lets %s be %s", (*node)->path,
                         right_name(opened));
@@ -76,7 +84,7 @@ static int check_closing(struct trial *trial, struct error *error)
         if ((*node)->type == NODE_PLACEHOLDER) /* it shows in a read-only directory, and is empty */
             opened &= ~(unsigned)RIGHT_READ;
         /* An allow_write beyond the closed directory is dropped, and so keeps nothing in place. */
-        if (model_holds_nested_name(&launches[AS_WRITTEN].plan, *node))
+        if (model_holds_nested_name(&launches[AS_WRITTEN].plan, *node) || is_etc(*node))
             opened &= ~(unsigned)RIGHT_REMOVE;
         if (opened)
             return fail(error, "closing a directory lets %s be %s", (*node)->path,
@@ -143,8 +151,9 @@ static bool can_examine(const struct mock_tree *tree, const struct mock_node *no
 static enum access access_in_model(const struct model *model, const struct mock_node *node)
 {
     const struct model_place *place = &model->places[node->index];
-    if (place->is_hidden_later)
-        return ACCESS_HIDDEN;
+    for (const struct mock_node *above = node; above; above = above->parent)
+        if (model->places[above->index].is_hidden_later)
+            return ACCESS_HIDDEN;
     if (place->is_reserved || place->is_refused)
         return ACCESS_READ_ONLY;
     if (place->content == SHOWS_NOTHING)
@@ -208,7 +217,7 @@ static int check_explanations(struct trial *trial, struct error *error)
         const struct model_place *place = &launch->model.places[node->index];
         if (is_shown_in_writable && !node->is_mount &&
             plan_is_pinned(&launch->plan, node->path) !=
-                (place->is_mount_point || place->is_pinned))
+                (place->is_mount_point || place->is_pinned || place->is_hidden_later))
             return fail(error, "the plan is wrong about whether %s is fixed", node->path);
     }
     return 0;

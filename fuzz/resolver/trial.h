@@ -191,6 +191,7 @@ void model_prepare(struct mock_tree *tree, const struct plan *plan);
 int model_build(struct model *model, struct mock_tree *tree, const struct plan *plan,
                 struct error *error);
 /* Corrects the rights in the trees that the broker guards. model_build calls it. */
+bool model_guards_only_absent_names(const struct plan *plan, const struct mock_node *node);
 void model_apply_broker(struct model *model, const struct plan *plan);
 /* Whether the broker guards a name at or beneath the node that it would let a command remove. */
 bool model_holds_nested_name(const struct plan *plan, const struct mock_node *node);

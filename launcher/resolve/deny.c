@@ -6,6 +6,7 @@
  * a path that must not be written is absent, it reserves the name.
  */
 #include <errno.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "launcher/resolve/internal.h"
@@ -89,6 +90,17 @@ void deny_writing(struct resolver *resolver, struct path_walk walk, enum denial 
         mark_denied(walk.end, MARK_PROTECT, denial, origin);
 }
 
+/* No symlink on the way may change, or the host would create the file somewhere else. */
+static void hide_later(struct resolver *resolver, const struct match *match)
+{
+    const struct path_rule *rule = match->rule;
+    node_mark(match->walk.end, MARK_HIDE_LATER, rule->origin);
+    bool is_tree = rule->pattern && strcmp(path_last_name(rule->pattern), "**") == 0;
+    match->walk.end->may_become_file |= !rule->names_directory && !is_tree;
+    if (walk_last_symlink(match->walk))
+        pin_walk_to_hidden(resolver, match->walk, rule->origin);
+}
+
 /* If the walk was blocked, all of that directory is hidden, since the command could chmod it. */
 static int deny_read(struct resolver *resolver, const struct match *match)
 {
@@ -99,7 +111,7 @@ static int deny_read(struct resolver *resolver, const struct match *match)
     if (walk.outcome == WALK_FAILED || walk.end->presence == ABSENT) {
         note_absent(resolver, match->rule);
         if (walk.outcome == WALK_ARRIVED && match->is_named && admitted)
-            node_mark(walk.end, MARK_HIDE_LATER, match->rule->origin);
+            hide_later(resolver, match);
         return 0;
     }
     pin_walk_to_hidden(resolver, walk, match->rule->origin);
@@ -183,6 +195,7 @@ static const struct {
     {MARK_RESERVE, MARK_PROTECT},     {MARK_PIN, MARK_PROTECT},
     {MARK_TO_HIDDEN, MARK_TO_HIDDEN}, {MARK_PERMANENT, MARK_PERMANENT},
     {MARK_ALIAS, MARK_PIN},           {MARK_TRAVERSED, MARK_PIN},
+    {MARK_HIDE_LATER, MARK_HIDE},
 };
 
 static struct path_walk find_again(struct resolver *resolver, const struct node *found)
@@ -199,7 +212,8 @@ static void adopt_mark(struct resolver *resolver, struct path_walk walk, enum ma
     /* Whether a placeholder can be made depends on the caller's real rights, so ask again. */
     if (mark == MARK_PROTECT || mark == MARK_RESERVE)
         deny_writing(resolver, walk, denial ? denial : DENIAL_PROTECTED, origin);
-    else if (walk.end->presence == PRESENT || mark == MARK_PERMANENT || mark == MARK_DENY_WRITE)
+    else if (walk.end->presence == PRESENT || mark == MARK_PERMANENT || mark == MARK_DENY_WRITE ||
+             mark == MARK_HIDE_LATER)
         node_mark(walk.end, mark, origin);
 }
 
@@ -215,7 +229,8 @@ static int adopt_denials(struct resolver *resolver, const struct node *found)
         if (found->marks[denials[i].mark])
             adopt_mark(resolver, walk, is_blocked ? denials[i].if_blocked : denials[i].mark,
                        found->denial, found->marks[denials[i].mark]);
-    if (walk.outcome == WALK_ARRIVED) { /* These two decide the form of a placeholder. */
+    if (walk.outcome == WALK_ARRIVED) { /* These decide how an absent path is guarded. */
+        walk.end->may_become_file |= found->may_become_file;
         walk.end->is_git_directory |= found->is_git_directory;
         walk.end->needs_symlink |= found->needs_symlink;
     }

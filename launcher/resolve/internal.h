@@ -72,8 +72,9 @@ struct node {
     bool is_kept;
     bool is_shown; /* It must exist inside, even if its directory is a tmpfs there. */
     bool has_shown_descendant;
-    bool is_rebuilt;  /* It becomes a tmpfs of bind mounts; see rebuild_directory. */
-    bool is_settings; /* It lies where tools look for their settings. */
+    bool may_become_file; /* A deny_read names it without a final slash, and it is absent. */
+    bool is_rebuilt;      /* It becomes a tmpfs of bind mounts; see rebuild_directory. */
+    bool is_settings;     /* It lies where tools look for their settings. */
     bool is_git_directory, is_work_tree;
     bool belongs_to_top;           /* It is the git directory of a top, or of a submodule of one. */
     struct node *common_directory; /* A git directory's config is kept there. */

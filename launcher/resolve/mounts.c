@@ -239,6 +239,16 @@ static void add_read_only(struct resolver *resolver, const struct node *node)
         op->flags |= MOUNT_CASE_UNKNOWN;
 }
 
+/* The monitor mounts this once the path exists. Until then, the name may be reserved too. */
+static void add_hidden_later(struct resolver *resolver, const struct node *node)
+{
+    bool is_in_writable = state_of(node->parent).allow_write;
+    if (is_writable(node->parent))
+        add_read_only(resolver, node);
+    add_at(resolver, MOUNT_HIDE, node, MOUNT_MONITORED | MOUNT_DEFERRED)->mode =
+        is_in_writable ? 0444 : 0;
+}
+
 /* The staging tmpfs must come early, since masks are cloned from it. devpts then covers it. */
 static void add_dev(struct resolver *resolver, const char *origin)
 {
@@ -300,7 +310,7 @@ static bool add_mount(struct resolver *resolver, const struct node *node)
 
     if (is_hidden(node)) {
         if (becomes_hidden && node->presence == ABSENT && !is_tmpfs(parent))
-            add_at(resolver, MOUNT_HIDE, node, MOUNT_MONITORED | MOUNT_DEFERRED);
+            add_hidden_later(resolver, node);
         else if (becomes_hidden)
             add_hidden(resolver, node);
     } else if (node->rule->is_private) {

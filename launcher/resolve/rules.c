@@ -84,6 +84,16 @@ bool state_shows_host(struct state state)
     return state.visibility == VISIBILITY_HOST || state.visibility == VISIBILITY_DEVICE;
 }
 
+/*
+ * An absent path gets its mask only after the host has created it. In a writable tree it therefore
+ * counts as a hidden file, which the broker denies by name, unless its rules call it a directory.
+ */
+static bool counts_as_directory(const struct node *node, struct state state)
+{
+    return node->marks[MARK_HIDE_LATER] && state.visibility == VISIBILITY_HIDDEN &&
+           !(state.allow_write && node->may_become_file);
+}
+
 static struct access_rule rule_for(const struct node *node, struct state state)
 {
     struct access_rule rule = {
@@ -94,7 +104,7 @@ static struct access_rule rule_for(const struct node *node, struct state state)
         .is_home = state.is_home,
         .is_absent = node->presence == ABSENT,
         .is_directory = node_is(node, FILE_DIRECTORY) || node->marks[MARK_TMPFS] ||
-                        (node->marks[MARK_HIDE_LATER] && state.visibility == VISIBILITY_HIDDEN),
+                        counts_as_directory(node, state),
         .origin = state.read_origin,
     };
     if (state.visibility == VISIBILITY_HOST)
@@ -157,14 +167,11 @@ static struct access_rule anchor_for(struct resolver *resolver, struct node *nod
     return rule;
 }
 
-/*
- * An absent path is hidden for when the host creates it. In a writable tree the command may create
- * it too, and telling the two apart would take the broker's check of every read.
- */
+/* An absent path is hidden for when the host creates it. */
 static bool is_hidden_later(struct node *node, struct state state)
 {
     return node->marks[MARK_HIDE_LATER] && node->presence == ABSENT && !node->is_shown &&
-           state.visibility == VISIBILITY_HOST && !state.allow_write && !is_system_path(node) &&
+           state.visibility == VISIBILITY_HOST && !is_system_path(node) &&
            node_is(node_first_absent(node)->parent, FILE_DIRECTORY);
 }
 

@@ -1,4 +1,4 @@
-"""The host replaces files outside the writable trees while a command runs."""
+"""The host creates and replaces files while a command runs."""
 
 import os
 import socket
@@ -71,11 +71,52 @@ def test_a_hidden_path_that_the_host_creates_later_is_hidden(world, denied, made
     assert world.run("cat", world.path(made)).ok() == made
 
 
+@pytest.mark.back_ends("broker", "landlock")
+@pytest.mark.parametrize("denied, made", [
+    (".env", ".env"), ("config/prod/key", "config/prod/key"), ("secrets", "secrets/key")])
+def test_a_hidden_name_in_the_project_is_never_readable_once_the_host_creates_it(
+        world, denied, made):
+    reader = world.start("--allow-write=.", f"--deny-read={denied}", "-c", f"""
+        cat {made}; mkdir -p "$(dirname {made})" && echo planted > {made}; echo ready
+        until test -e stop; do read -r line < {made} && echo "$line"; done 2>/dev/null; echo end""")
+    assert reader.line() == "ready"
+    assert not world.path(denied).exists()
+    world.files(f"{made} stop")
+    result = reader.finish()
+    assert result.out == "end\n"
+    assert "No such file" in result.err and "Read-only file system" in result.err
+    assert world.run("--allow-write=.", "cat", made).ok() == made
+
+
+@pytest.mark.back_ends("broker", "placeholders")
+@pytest.mark.parametrize("rules", [
+    "--deny-read=a", "--deny-read=a/", "--deny-read=a --deny-write=a"])
+def test_a_hidden_name_in_the_project_gets_its_mask_when_the_host_saves_it(world, rules):
+    world.files("open")
+    inside = Inside(world, "--allow-write=.", *rules.split())
+    save(world, "a", "secret")
+    wait_until(lambda: inside.attempt("read a") == "EACCES", "it is hidden")
+    inside.expect("read open ok")
+    inside.leave()
+    assert world.read("a") == "secret"
+
+
+def test_the_command_cannot_redirect_an_absent_hidden_name(world):
+    world.files("real/ other/")
+    world.symlink("link", "real")
+    flags = "--allow-write=.", "--deny-read=link/key", "--deny-read=a/key"
+    world.sh("touch real/free; ! ln -sfn other link; ! ln -s other a; touch other/key", *flags)
+    assert world.path("other/key").exists() and world.path("real/free").exists()
+    assert os.readlink(world.path("link")) == "real" and not os.path.lexists(world.path("a"))
+
+
 def test_reads_are_not_brokered_for_a_file_outside_the_writable_trees(world):
     world.files("~/.netrc .env")
     flags = "--allow-write=.", "--plan"
     assert "broker: for writes\n" in world.run(*flags, "--deny-read=~/.netrc").ok()
     assert "broker: for writes and reads\n" in world.run(*flags, "--deny-read=.env").ok()
+    for directory in "absent/", "absent/**":
+        assert "broker: for writes\n" in world.run(*flags, f"--deny-read={directory}").ok()
 
 
 def test_the_neighbours_of_a_hidden_file_follow_the_host(world):
