@@ -95,10 +95,25 @@ static bool match_one(const char **pattern, const char **name, enum likeness lik
     return matches;
 }
 
+/* A glob such as *.key meets every name in a tree, and its last bytes rule out most of them. */
+static bool ends_differently(const char *pattern, const char *name)
+{
+    for (size_t i = strlen(pattern), j = strlen(name); i > 0 && j > 0; i--, j--) {
+        unsigned char wanted = (unsigned char)pattern[i - 1], found = (unsigned char)name[j - 1];
+        if (wanted >= 0x80 || found >= 0x80 || strchr("*?]\\", wanted))
+            return false;
+        if (tolower(wanted) != tolower(found))
+            return true;
+    }
+    return false;
+}
+
 /* Only the latest star ever needs to backtrack, so no input takes exponential time. */
 static bool pattern_resembles(const char *pattern, const char *name, enum likeness likeness)
 {
     const char *after_star = NULL, *star_end = NULL;
+    if (ends_differently(pattern, name))
+        return false;
     while (*name) {
         if (*pattern == '*') {
             after_star = ++pattern;
