@@ -127,17 +127,15 @@ static void mark_allow(const struct oracle *oracle, const struct line *line,
             (*node)->marks[oracle->reading] |= MARK_CARRIES;
 }
 
-/* The broker keeps the command from creating a path that deny_read names. */
+/* The command cannot create a path that deny_read names. */
 static void mark_hidden_later(const struct oracle *oracle, const struct line *line,
                               const struct oracle_walk *walk)
 {
     bool is_absent = !is_there(walk->end) || walk->end->type == NODE_PLACEHOLDER;
     bool is_sure = !is_glob(line->subject) && !is_there(walk->end) && !walk->blocked_at &&
                    !walk->has_obstacle && !marked_above(walk->end, LOOSE, MARK_ROOM);
-    if (oracle->reading == STRICT && is_absent && walk->links)
-        mark_passed(oracle, walk, MARK_PINNED);
-    if (oracle->has_broker && (oracle->reading == STRICT ? is_absent : is_sure))
-        walk->end->marks[oracle->reading] |= MARK_DENY_WRITE;
+    if (oracle->reading == STRICT ? is_absent : is_sure)
+        deny_writes(oracle, walk);
 }
 
 static void mark_hidden(const struct oracle *oracle, const struct line *line,

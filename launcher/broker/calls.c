@@ -293,7 +293,7 @@ static struct outcome refuse(struct call *call, const struct verdict verdicts[2]
     if (!error)
         error = natural_error(&call->target);
     for (size_t i = 0; i < 2; i++) {
-        bool is_secret = verdicts[i].error && paths[i]->rule->access == ACCESS_HIDDEN &&
+        bool is_secret = verdicts[i].error && is_in_hidden_directory(paths[i]) &&
                          !paths[i]->exists && error == ENOENT;
         if (verdicts[i].error && (!error || is_secret) && (is_ours || mount_refuses(paths[i])))
             report_denial(call, paths[i], verdicts[i].origin);

@@ -28,6 +28,11 @@ static bool seems_to_exist(const struct lookup *lookup)
            !(lookup->rule->is_reserved && !lookup->rule->is_brokered && is_placeholder);
 }
 
+bool is_in_hidden_directory(const struct lookup *lookup)
+{
+    return lookup->rule->access == ACCESS_HIDDEN && !lookup->rule->is_absent;
+}
+
 int natural_error(const struct lookup *lookup)
 {
     unsigned use = lookup->use;
@@ -114,7 +119,7 @@ void report_denial(const struct call *call, const struct lookup *lookup, const c
 void report_failed_lookup(const struct call *call, const struct lookup *lookup)
 {
     const struct access_rule *rule = lookup->rule;
-    bool is_hidden = rule->access == ACCESS_HIDDEN;
+    bool is_hidden = is_in_hidden_directory(lookup);
     if (rule->access != ACCESS_WRITABLE && (is_hidden || lookup->use & USE_CREATE))
         send_refusal(call, lookup, rule->origin, !is_hidden);
 }

@@ -97,7 +97,7 @@ static void hide_later(struct resolver *resolver, const struct match *match)
     node_mark(match->walk.end, MARK_HIDE_LATER, rule->origin);
     bool is_tree = rule->pattern && strcmp(path_last_name(rule->pattern), "**") == 0;
     match->walk.end->may_become_file |= !rule->names_directory && !is_tree;
-    if (walk_last_symlink(match->walk))
+    if (match->walk.traversed)
         pin_walk_to_hidden(resolver, match->walk, rule->origin);
 }
 
@@ -157,8 +157,19 @@ int mark_deny_read(struct resolver *resolver)
     return deny_each(resolver, &resolver->policy->files.deny_read, deny_read);
 }
 
+/* A command that could create such a file would keep it open, and read what the host writes. */
+static void reserve_hidden_later(struct resolver *resolver, struct node *node, struct state state)
+{
+    state = state_within(state, node);
+    if (node->marks[MARK_HIDE_LATER] && node->presence == ABSENT && state.allow_write)
+        deny_writing(resolver, walk_at(node), DENIAL_RULE, node->marks[MARK_HIDE_LATER]);
+    FOR_EACH (child, &node->children)
+        reserve_hidden_later(resolver, *child, state);
+}
+
 int mark_deny_write(struct resolver *resolver)
 {
+    reserve_hidden_later(resolver, resolver->tree.root, default_state);
     return deny_each(resolver, &resolver->policy->files.deny_write, deny_write);
 }
 

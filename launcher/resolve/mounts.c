@@ -239,7 +239,7 @@ static void add_read_only(struct resolver *resolver, const struct node *node)
         op->flags |= MOUNT_CASE_UNKNOWN;
 }
 
-/* The monitor mounts this once the path exists. Until then, the name may be reserved too. */
+/* The monitor mounts this once the path exists. In a writable tree it is reserved until then. */
 static void add_hidden_later(struct resolver *resolver, const struct node *node)
 {
     bool is_in_writable = state_of(node->parent).allow_write;

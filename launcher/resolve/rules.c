@@ -113,6 +113,7 @@ static struct access_rule rule_for(const struct node *node, struct state state)
     if (state.visibility == VISIBILITY_HIDDEN) {
         rule.access = ACCESS_HIDDEN;
         rule.denial = DENIAL_RULE;
+        rule.is_reserved = state.is_reserved && state.allow_write;
     } else if (state.visibility == VISIBILITY_HOST && !state_is_writable(state)) {
         rule.access = ACCESS_READ_ONLY;
         /* Nothing can be removed from a tree that is not writable. */
@@ -194,7 +195,8 @@ static void add_rules(struct resolver *resolver, struct node *node, struct state
     else if (needs_anchor(resolver, node, state))
         add_rule(resolver, anchor_for(resolver, node));
     else if (!node->parent || !says_the_same(rule, node->parent->rule) ||
-             (node->marks[MARK_ALLOW_WRITE] && rule->access == ACCESS_WRITABLE))
+             (node->marks[MARK_ALLOW_WRITE] && rule->access == ACCESS_WRITABLE &&
+              !rule->is_private))
         add_rule(resolver, *rule);
     FOR_EACH (child, &node->children)
         add_rules(resolver, *child, state);
