@@ -505,10 +505,8 @@ static void note_name(struct server *server, const struct lookup *lookup)
 static bool lapses(const struct access_rule *rule, const struct call *call, const char *directory)
 {
     const char *rest = rule->path + strlen(directory);
-    bool is_named =
-        path_is_protected(rest) || strcmp(path_last_name(rule->path), ".lfsconfig") == 0;
     return rule->denial == DENIAL_NESTED && *rest &&
-           (is_gits_own(rule) || (call->kind == CALL_UNLINK && is_named));
+           (is_gits_own(rule) || (call->kind == CALL_UNLINK && path_is_protected(rest)));
 }
 
 void rules_note_success(struct server *server, const struct call *call)

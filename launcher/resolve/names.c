@@ -52,6 +52,7 @@ const struct protected_name protected_names[] = {
     /* Git, ssh and ripgrep. A key in authorized_keys can run any command. */
     {".gitconfig", EVERYWHERE},
     {".gitmodules", EVERYWHERE},
+    {".lfsconfig", IN_WORK_TREE},
     {".config/git/config", IN_HOME},
     {".config/husky", IN_HOME},
     {".huskyrc", IN_HOME},
@@ -243,8 +244,8 @@ static void add_exempt_path(struct resolver *resolver, const char *path, bool is
 /* Says whether a path from the top of a project or a home is a protected name, or leads to one. */
 static bool is_known_name(struct resolver *resolver, const char *text)
 {
-    static const char *const in_git[] = {".git/modules",   ".git/worktrees",    ".git/remotes",
-                                         ".git/sequencer", ".git/rebase-merge", ".lfsconfig"};
+    static const char *const in_git[] = {".git/modules", ".git/worktrees", ".git/remotes",
+                                         ".git/sequencer", ".git/rebase-merge"};
     for (size_t i = 0; i < COUNT_OF(in_git); i++)
         if (path_is_within(text, in_git[i]) || path_is_within(in_git[i], text))
             return true;

@@ -102,6 +102,8 @@ enum name_place {
     IN_PROJECT = 1 << 1,
     /* It is protected and reserved in the home directory, and wherever a variable moves it. */
     IN_HOME = 1 << 2,
+    /* It is protected at the top of each work tree that git.c finds. */
+    IN_WORK_TREE = 1 << 3,
 };
 
 struct protected_name {
