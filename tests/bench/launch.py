@@ -180,8 +180,11 @@ def many_masks(programs: Programs) -> None:
     few, many = ([programs.nsbox, "--allow-write", name, "--deny-read", f"{name}/*", TRUE]
                  for name in ("few", "many"))
     compatible = bwrap(*masks(files), program=[programs.nsbox, "--bwrap"])
-    own, as_bwrap, peer = medians(7, few, compatible, bwrap(*masks(files)))
+    bare = [programs.floor, TRUE, *(f"few/{file.name}" for file in files)]
+    own, as_bwrap, least, peer = medians(15, few, compatible, bare, bwrap(*masks(files)))
     row("1,000 file masks", f"{own:.1f} ms", f"bwrap {peer:.0f} ms", f"{peer / own:.0f} x faster")
+    row("The same mounts after a bare clone", f"{least:.1f} ms", f"bwrap {peer:.0f} ms",
+        f"{peer / least:.0f} x faster")
     row("1,000 `--ro-bind`, as `bwrap`", f"{as_bwrap:.1f} ms", f"bwrap {peer:.0f} ms",
         f"{peer / as_bwrap:.0f} x faster")
     tenfold("masks", few, many)
