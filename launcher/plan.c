@@ -39,16 +39,26 @@ static int compare_with_rule(const void *path, const void *rule)
     return path_compare(path, ((const struct access_rule *)rule)->path);
 }
 
-const struct access_rule *plan_rule(const struct plan *plan, const char *path)
+static const struct access_rule *find_rule(const struct plan *plan, const char *path, size_t length)
 {
     struct text directory = {0};
     const struct access_rule *rule = NULL;
-    for (text_add(&directory, path); !rule && directory.length > 1;
+    for (text_add_bytes(&directory, path, length); !rule && directory.length > 1;
          text_cut(&directory, path_parent_length(directory.bytes)))
         rule = bsearch(directory.bytes, plan->rules.items, plan->rules.count, sizeof *rule,
                        compare_with_rule);
     text_free(&directory);
     return rule ? rule : plan->rules.items;
+}
+
+const struct access_rule *plan_rule(const struct plan *plan, const char *path)
+{
+    return find_rule(plan, path, strlen(path));
+}
+
+const struct access_rule *plan_rule_of_parent(const struct plan *plan, const char *path)
+{
+    return find_rule(plan, path, path_parent_length(path));
 }
 
 const struct access_rule *plan_first_rule_within(const struct plan *plan, const char *path)
@@ -63,6 +73,11 @@ const struct access_rule *plan_first_rule_within(const struct plan *plan, const 
     }
     const struct access_rule *rule = plan->rules.items + low;
     return low < plan->rules.count && path_is_within(rule->path, path) ? rule : NULL;
+}
+
+bool rule_writes_to_host(const struct access_rule *rule)
+{
+    return rule->access == ACCESS_WRITABLE && !rule->is_private && !rule->is_device;
 }
 
 bool rule_hides_file(const struct access_rule *rule)

@@ -205,6 +205,7 @@ void plan_free(struct plan *plan);
 
 /* Returns the rule that decides for a canonical path, which need not exist. */
 const struct access_rule *plan_rule(const struct plan *plan, const char *path);
+const struct access_rule *plan_rule_of_parent(const struct plan *plan, const char *path);
 /* Returns the first rule at or beneath a canonical path, or NULL. The others follow it. */
 const struct access_rule *plan_first_rule_within(const struct plan *plan, const char *path);
 #define FOR_RULES_WITHIN(rule, plan, directory)                                    \
@@ -217,6 +218,8 @@ const struct access_rule *plan_first_rule_within(const struct plan *plan, const 
  * named like a copy of a denied file, and must be denied as well, this returns that file's rule.
  */
 const struct access_rule *plan_rule_of_original(const struct plan *plan, const char *path);
+/* Says whether the command may change files of the host's under the rule. */
+bool rule_writes_to_host(const struct access_rule *rule);
 /* Says whether the rule hides a regular file, which the host may save at any time. */
 bool rule_hides_file(const struct access_rule *rule);
 bool plan_hides_as_copy(const struct plan *plan, const char *path);

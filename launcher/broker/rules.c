@@ -131,12 +131,8 @@ static bool is_lapsed(const struct server *server, const struct access_rule *rul
 static const struct access_rule *top_rule(const struct server *server,
                                           const struct access_rule *rule)
 {
-    while (rule->path[1] && (is_lapsed(server, rule) || rule->is_anchor)) {
-        struct text parent = {0};
-        text_add_bytes(&parent, rule->path, path_parent_length(rule->path));
-        rule = plan_rule(server->plan, parent.bytes);
-        text_free(&parent);
-    }
+    while (rule->path[1] && (is_lapsed(server, rule) || rule->is_anchor))
+        rule = plan_rule_of_parent(server->plan, rule->path);
     return rule;
 }
 

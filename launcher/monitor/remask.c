@@ -165,9 +165,7 @@ void close_inotify(int *fd)
 
 static bool has_denial_beneath(const struct plan *plan, const struct access_rule *root)
 {
-    const struct access_rule *end = plan->rules.items + plan->rules.count;
-    for (const struct access_rule *rule = root + 1;
-         rule < end && path_is_within(rule->path, root->path); rule++)
+    FOR_RULES_WITHIN (rule, plan, root->path)
         if (rule->access != ACCESS_WRITABLE)
             return true;
     return false;

@@ -130,31 +130,24 @@ int outlast_host_saves(struct resolver *resolver)
     return 0;
 }
 
-static bool writes_to_host(const struct access_rule *rule)
-{
-    return rule->access == ACCESS_WRITABLE && !rule->is_private && !rule->is_device;
-}
-
 /* A Landlock rule on a directory holds for all that is mounted beneath it. */
 static bool has_hosts_tree_within(const struct plan *plan, const char *path)
 {
     FOR_RULES_WITHIN (rule, plan, path)
-        if (writes_to_host(rule))
+        if (rule_writes_to_host(rule))
             return true;
     return false;
 }
 
-static void mark_rule(struct resolver *resolver, struct access_rule *rule)
+static void mark_rule(struct plan *plan, struct access_rule *rule)
 {
-    struct plan *plan = resolver->plan;
-    const struct access_rule *outer = plan_rule(
-        plan, arena_copy_part(&resolver->tree.arena, rule->path, path_parent_length(rule->path)));
+    const struct access_rule *outer = plan_rule_of_parent(plan, rule->path);
     if (rule->is_private && plan_is_pinned(plan, rule->path))
         rule->is_brokered = has_hosts_tree_within(plan, rule->path);
     else if (rule->is_device || rule->denial == DENIAL_SYSTEM)
         rule->is_brokered = false;
     else
-        rule->is_brokered = writes_to_host(rule) || outer->is_brokered;
+        rule->is_brokered = rule_writes_to_host(rule) || outer->is_brokered;
     /* The host can replace such a file, and Landlock cannot deny one name in a readable tree. */
     plan->broker.guards_reads |= rule->is_brokered && rule_hides_file(rule) && !outer->is_private;
 }
@@ -182,7 +175,7 @@ int hand_to_broker(struct resolver *resolver)
     if (!plan->broker.is_used)
         return 0;
     FOR_EACH (rule, &plan->rules)
-        mark_rule(resolver, rule);
+        mark_rule(plan, rule);
     bool splits_dev = has_hosts_tree_within(plan, "/dev");
     FOR_EACH (op, &plan->mounts)
         mark_mount(plan, op, splits_dev);

@@ -148,30 +148,19 @@ static void adapt_rules(struct plan *plan)
     sort_rules(plan);
 }
 
-static bool is_hosts_tree(const struct access_rule *rule)
-{
-    return rule->access == ACCESS_WRITABLE && !rule->is_private && !rule->is_device;
-}
-
 static bool is_closed(const struct access_rule *rule)
 {
     return rule->access == ACCESS_HIDDEN || rule->is_in_place;
 }
 
-static const struct access_rule *outer_rule(struct resolver *resolver, const char *path)
+static void mark_brokered(struct plan *plan)
 {
-    return plan_rule(resolver->plan,
-                     arena_copy_part(&resolver->tree.arena, path, path_parent_length(path)));
-}
-
-static void mark_brokered(struct resolver *resolver)
-{
-    FOR_EACH (rule, &resolver->plan->rules)
+    FOR_EACH (rule, &plan->rules)
         if (rule->is_private)
             rule->is_brokered = rule->is_in_place;
         else if (!rule->is_device && rule->denial != DENIAL_SYSTEM)
             rule->is_brokered =
-                is_hosts_tree(rule) || outer_rule(resolver, rule->path)->is_brokered;
+                rule_writes_to_host(rule) || plan_rule_of_parent(plan, rule->path)->is_brokered;
 }
 
 /* ---- Landlock rules ---- */
@@ -245,7 +234,8 @@ static void allow_reading(struct resolver *resolver, const char *path, uint32_t 
     FOR_RULES_WITHIN (inner, resolver->plan, path)
         withheld |= withheld_by(resolver, inner);
     withheld &= wanted;
-    bool grows = is_hosts_tree(rule) || (rule->is_in_place && !is_plain_shm(resolver, rule)) ||
+    bool grows = rule_writes_to_host(rule) ||
+                 (rule->is_in_place && !is_plain_shm(resolver, rule)) ||
                  (strcmp(path, "/proc") == 0 && rule->access != ACCESS_HIDDEN);
     if (grows && withheld & (READ | LIST)) {
         broker->guards_reads = true;
@@ -327,7 +317,8 @@ static int check_hidden_programs(struct resolver *resolver)
     const char *checked = NULL; /* Whatever lies within this tree has been searched. */
     FOR_EACH (top, &resolver->plan->rules) {
         bool is_tmpfs = top->is_in_place && !is_plain_shm(resolver, top);
-        if (!(is_tmpfs || is_hosts_tree(top)) || (checked && path_is_within(top->path, checked)))
+        if (!(is_tmpfs || rule_writes_to_host(top)) ||
+            (checked && path_is_within(top->path, checked)))
             continue;
         size_t budget = is_tmpfs ? TMPFS_SEARCH_LIMIT : SIZE_MAX;
         FOR_RULES_WITHIN (rule, resolver->plan, top->path) {
@@ -376,7 +367,7 @@ int write_landlock_rules(struct resolver *resolver)
     struct plan *plan = resolver->plan;
     plan->mounts.count = 0;
     adapt_rules(plan);
-    mark_brokered(resolver);
+    mark_brokered(plan);
     if (check_hidden_programs(resolver) < 0 || check_hidden_sockets(resolver) < 0)
         return -1;
     uint32_t wanted = READ | LIST | (plan->limits_all_sockets ? CONNECT : 0);
@@ -393,6 +384,6 @@ int write_landlock_rules(struct resolver *resolver)
     }
     allow(resolver, "/dev/pts", 0, READ | WRITE);
     allow(resolver, "/proc", 0, READ | WRITE);
-    allow(resolver, outer_rule(resolver, plan->scratch)->path, 0, LANDLOCK_REMOVE_DIR);
+    allow(resolver, plan_rule_of_parent(plan, plan->scratch)->path, 0, LANDLOCK_REMOVE_DIR);
     return 0;
 }

@@ -24,8 +24,7 @@ static bool is_hidden(const struct node *node)
 /* Says whether writes reach the host's files. The node may be NULL, as the parent of "/" is. */
 static bool is_writable(const struct node *node)
 {
-    return node && node->rule->access == ACCESS_WRITABLE && !node->rule->is_private &&
-           !node->rule->is_device;
+    return node && rule_writes_to_host(node->rule);
 }
 
 static bool is_directory_inside(const struct node *node)
