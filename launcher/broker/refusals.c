@@ -18,14 +18,16 @@
 
 enum { MAX_WARNINGS = 20 };
 
-/* Without the broker, a placeholder stands at a reserved name. */
+/* A placeholder may stand at a reserved name. In a brokered tree it is another run's, and masked.
+ */
 static bool seems_to_exist(const struct lookup *lookup)
 {
     mode_t mode = lookup->status.stx_mode;
     bool is_placeholder =
         S_ISLNK(mode) || (mode == PLACEHOLDER_COMMONDIR_MODE && lookup->use & USE_CREATE);
-    return lookup->exists &&
-           !(lookup->rule->is_reserved && !lookup->rule->is_brokered && is_placeholder);
+    bool has_mask =
+        !lookup->rule->is_brokered || lookup->status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+    return lookup->exists && !(lookup->rule->is_reserved && has_mask && is_placeholder);
 }
 
 bool is_in_hidden_directory(const struct lookup *lookup)
