@@ -615,8 +615,8 @@ static bool belongs_to_top(struct resolver *resolver, const struct git_directory
         !writable_tree_of(owner))
         return true;
     for (; directory->parent; directory = directory->parent)
-        if (directory->parent->belongs_to_top)
-            return strcmp(directory->name, "worktrees") != 0;
+        if (directory->parent->is_git_directory)
+            return directory->parent->belongs_to_top && strcmp(directory->name, "worktrees") != 0;
     return false;
 }
 
