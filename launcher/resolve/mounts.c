@@ -464,7 +464,7 @@ int write_mounts(struct resolver *resolver)
         if (op_is_mount(op))
             ARRAY_PUSH(paths, op->path);
     qsort((void *)paths->items, paths->count, sizeof *paths->items, compare_paths);
-    if (paths->count > MAX_MOUNTS)
+    if (paths->count > MAX_MOUNTS && resolver->caller->back_end == BACK_END_NAMESPACES)
         return fail(
             resolver->error,
             "the policy needs %zu mounts, and the limit is 50,000; name directories in place "
