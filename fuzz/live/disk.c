@@ -14,6 +14,8 @@
 #include "fuzz/live/live.h"
 #include "launcher/placeholder.h"
 
+#define ASIDE_ENDING ".nsbox-aside~"
+
 enum { USER_ID = 4242, FOREIGN_ID = 4243 };
 
 static uid_t caller_id(const struct mock_tree *tree)
@@ -116,8 +118,30 @@ int disk_become_caller(const struct mock_tree *tree, struct error *error)
     return 0;
 }
 
+/* With no broker, the git audit takes a symlink that the probe has touched for a planted one. */
+static bool is_set_aside(const struct plan *plan, const struct mock_node *node)
+{
+    char aside[PATH_MAX];
+    struct stat status;
+    return node && node->type == NODE_SYMLINK && !plan->broker.is_used &&
+           snprintf(aside, sizeof aside, "%s" ASIDE_ENDING, node->path) < PATH_MAX &&
+           lstat(aside, &status) == 0;
+}
+
+static bool is_expected(const struct plan *plan, const struct mock_node *directory,
+                        const char *name)
+{
+    char original[NAME_MAX + 1];
+    const char *ending = strstr(name, ASIDE_ENDING);
+    if (!ending)
+        return node_child(directory, name) != NULL;
+    (void)snprintf(original, sizeof original, "%.*s", (int)(ending - name), name);
+    return is_set_aside(plan, node_child(directory, original));
+}
+
 /* With no namespaces, the parent of each run's TMPDIR stays. */
-static int check_entries(const struct mock_node *directory, struct error *error)
+static int check_entries(const struct plan *plan, const struct mock_node *directory,
+                         struct error *error)
 {
     DIR *listing = opendir(directory->path);
     if (!listing)
@@ -125,7 +149,7 @@ static int check_entries(const struct mock_node *directory, struct error *error)
     int result = 0;
     for (const struct dirent *entry; result == 0 && (entry = readdir(listing));)
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
-            !node_child(directory, entry->d_name) && !starts_with(entry->d_name, "nsbox-"))
+            !is_expected(plan, directory, entry->d_name) && !starts_with(entry->d_name, "nsbox-"))
             result = fail(error, "%s is left behind in %s", entry->d_name, directory->path);
     closedir(listing);
     return result;
@@ -140,9 +164,10 @@ int disk_check(const struct trial *trial, struct error *error)
         if (node->type == NODE_ABSENT || node->type == NODE_PLACEHOLDER || node->is_system)
             continue;
         if (lstat(node->path, &status) < 0) {
-            if (!node->is_new && !(launch->starts && launch->rights[node->index] & RIGHT_REMOVE))
+            if (!node->is_new && !is_set_aside(&launch->plan, node) &&
+                !(launch->starts && launch->rights[node->index] & RIGHT_REMOVE))
                 return fail_errno(error, "%s is lost", node->path);
-        } else if (node->type == NODE_DIRECTORY && check_entries(node, error) < 0) {
+        } else if (node->type == NODE_DIRECTORY && check_entries(&launch->plan, node, error) < 0) {
             return -1;
         }
     }

@@ -167,7 +167,8 @@ static int try_reading(struct probe *probe, const struct mock_node *node)
     bool is_commondir = is_reserved && strcmp(node->name, "commondir") == 0;
     if (is_reserved && !is_commondir && stat(node->path, &status) == 0)
         return fail(probe->error, "the held name %s does not read as absent", node->path);
-    if (is_reserved)
+    /* Another run's placeholder at a hidden path gets its mask whenever the monitor first looks. */
+    if (is_reserved || (place_of(probe, node)->is_hidden_later && node->type == NODE_PLACEHOLDER))
         return 0;
     if (shows_host(node) != has(probe, node, RIGHT_READ))
         return fail(probe->error, "the model is wrong about whether %s is shown", node->path);

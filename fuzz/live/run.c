@@ -155,13 +155,45 @@ static int run_in_child(struct trial *trial, const struct live_options *options,
     return WIFEXITED(status) && WEXITSTATUS(status) < OUTCOMES ? WEXITSTATUS(status) : -1;
 }
 
+static size_t length_without_dots(const char *name)
+{
+    size_t length = strlen(name);
+    while (length > 1 && name[length - 1] == '.')
+        length--;
+    return length;
+}
+
+static bool has_namesake(const struct mock_tree *tree, const struct mock_node *node)
+{
+    size_t length = length_without_dots(node->name);
+    FOR_EACH (other, &tree->nodes)
+        if ((*other)->parent == node->parent && *other != node &&
+            length_without_dots((*other)->name) == length &&
+            strncasecmp((*other)->name, node->name, length) == 0)
+            return true;
+    return false;
+}
+
+/* The broker takes a directory that it cannot open to ignore case. The model knows only bytes. */
+static bool has_doubtful_spelling(const struct trial *trial)
+{
+    FOR_EACH (node, &trial->tree.nodes) {
+        const struct mock_node *directory = (*node)->parent;
+        if (directory && directory->type == NODE_DIRECTORY &&
+            (!node_mode_allows(directory, R_OK) || is_out_of_reach(directory)) &&
+            has_namesake(&trial->tree, *node))
+            return trial->launches[AS_WRITTEN].plan.broker.is_used;
+    }
+    return false;
+}
+
 enum outcome live_run(const struct scenario *scenario, const struct live_options *options,
                       struct error *error)
 {
     struct trial trial;
     int outcome = trial_run(&trial, scenario, error);
     if (outcome == 0)
-        outcome = !trial.is_valid || trial.verdict.differs_on_disk
+        outcome = !trial.is_valid || trial.verdict.differs_on_disk || has_doubtful_spelling(&trial)
                       ? OUTCOME_SKIPPED
                       : run_in_child(&trial, options, error);
     trial_free(&trial);
