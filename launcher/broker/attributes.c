@@ -138,7 +138,7 @@ static bool has_no_name(const struct lookup *lookup)
     return lookup->parent < 0 && (!lookup->status.stx_nlink || !strcmp(lookup->path, "/dev/fd"));
 }
 
-/* Git gives config.lock the mode of the config, before git.c sees the rename. */
+/* Git gives config.lock the mode of the config, before the git guard sees the rename. */
 static bool is_gits_lock(const struct server *server, const struct lookup *lookup)
 {
     const char *name = path_last_name(lookup->path);

@@ -339,7 +339,7 @@ bool unix_answer(struct call *call, struct outcome *outcome);
 
 /* ---- refusals.c: reports ---- */
 
-/* Such a path may exist on the host although it seems absent. */
+/* A path in a hidden directory may exist on the host although it seems absent. */
 bool is_in_hidden_directory(const struct lookup *lookup);
 /* Returns the errno with which the call fails at this path with no sandbox too, or 0. */
 int natural_error(const struct lookup *lookup);

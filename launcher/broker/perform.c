@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <linux/major.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -23,7 +24,6 @@ enum {
     /* open(2) ignores any other flag, but openat2(2) would refuse it. */
     KNOWN_OPEN_FLAGS = O_ACCMODE | O_CREAT | O_EXCL | O_TRUNC | O_APPEND | O_NONBLOCK | O_SYNC |
                        O_ASYNC | O_DIRECT | O_NOFOLLOW | O_NOATIME | O_TMPFILE,
-    TTY_MAJOR = 5,
 };
 
 static const struct outcome retry = {.kind = OUTCOME_RETRY};
@@ -155,7 +155,7 @@ static struct outcome open_found_file(struct call *call, int flags)
         return outcome_error(flags & O_DIRECTORY ? ENOTDIR : ELOOP);
     if (lookup->is_own_proc && !(lookup->use & USE_ANY_WRITE))
         return outcome_fd(open_as_tracer(lookup->parent, lookup->leaf, flags | O_NOFOLLOW));
-    if (S_ISCHR(type) && lookup->status.stx_rdev_major == TTY_MAJOR &&
+    if (S_ISCHR(type) && lookup->status.stx_rdev_major == TTYAUX_MAJOR &&
         lookup->status.stx_rdev_minor == 0 && lookup->rule->is_device)
         return outcome_fd(task_open_terminal(&call->task, flags & ~O_CREAT));
     bool may_wait = !(flags & O_NONBLOCK) && (flags & O_ACCMODE) != O_RDWR;

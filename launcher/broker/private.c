@@ -8,6 +8,7 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/major.h>
 #include <search.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,7 +20,7 @@
 #include "launcher/broker/internal.h"
 #include "launcher/resolve/resolve.h"
 
-enum { TTY_MAJOR = 5, PTMX_MINOR = 2, MAX_DEPTH = 64 };
+enum { PTMX_MINOR = 2, MAX_DEPTH = 64 };
 
 /* ---- tmpfs directories ---- */
 
@@ -264,7 +265,8 @@ bool private_open(struct call *call, struct outcome *outcome)
     if (call->kind != CALL_OPEN || call->flags & (O_EXCL | O_DIRECTORY))
         return false;
     if (S_ISCHR(lookup_type(lookup)) && lookup->rule->is_device &&
-        lookup->status.stx_rdev_major == TTY_MAJOR && lookup->status.stx_rdev_minor == PTMX_MINOR)
+        lookup->status.stx_rdev_major == TTYAUX_MAJOR &&
+        lookup->status.stx_rdev_minor == PTMX_MINOR)
         *outcome = open_master(call);
     else if (terminal_is_own(call->task.server, lookup) || is_own_setting(call))
         *outcome = perform(call);
