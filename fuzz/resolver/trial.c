@@ -151,9 +151,9 @@ static bool can_examine(const struct mock_tree *tree, const struct mock_node *no
 static enum access access_in_model(const struct model *model, const struct mock_node *node)
 {
     const struct model_place *place = &model->places[node->index];
-    for (const struct mock_node *above = node; above; above = above->parent)
-        if (model->places[above->index].is_hidden_later)
-            return ACCESS_HIDDEN;
+    if (place->is_hidden_later ||
+        (place->is_refused && access_in_model(model, node->parent) == ACCESS_HIDDEN))
+        return ACCESS_HIDDEN;
     if (place->is_reserved || place->is_refused)
         return ACCESS_READ_ONLY;
     if (place->content == SHOWS_NOTHING)
