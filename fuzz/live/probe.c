@@ -167,8 +167,7 @@ static int try_reading(struct probe *probe, const struct mock_node *node)
     bool is_commondir = is_reserved && strcmp(node->name, "commondir") == 0;
     if (is_reserved && !is_commondir && stat(node->path, &status) == 0)
         return fail(probe->error, "the held name %s does not read as absent", node->path);
-    /* Another run's placeholder at a hidden path gets its mask whenever the monitor first looks. */
-    if (is_reserved || (place_of(probe, node)->is_hidden_later && node->type == NODE_PLACEHOLDER))
+    if (is_reserved)
         return 0;
     if (shows_host(node) != has(probe, node, RIGHT_READ))
         return fail(probe->error, "the model is wrong about whether %s is shown", node->path);
@@ -314,8 +313,21 @@ static int try_removing(struct probe *probe, const struct mock_node *node)
                   result < 0 && errno == ENOTEMPTY ? 0 : result);
 }
 
-static bool is_probed(const struct mock_node *node)
+/* The monitor's first pass masks another run's placeholder, or binds it in a rebuilt directory. */
+static bool changes_with_time(const struct probe *probe, const struct mock_node *node)
 {
+    if (node->type != NODE_PLACEHOLDER || !probe->has_mounts || place_of(probe, node)->is_reserved)
+        return false;
+    FOR_EACH (op, &probe->plan->mounts)
+        if (op->flags & MOUNT_FOLLOWS_HOST && strcmp(op->path, node->parent->path) == 0)
+            return true;
+    return place_of(probe, node)->is_hidden_later;
+}
+
+static bool is_probed(const struct probe *probe, const struct mock_node *node)
+{
+    if (changes_with_time(probe, node))
+        return false;
     for (const struct mock_node *above = node->parent; above; above = above->parent)
         if (above->type != NODE_DIRECTORY)
             return false;
@@ -346,10 +358,10 @@ int probe(const struct trial *trial, struct text *journal, struct error *error)
     int result = 0;
     for (size_t pass = 0; pass < COUNT_OF(passes); pass++)
         for (size_t i = 0; i < nodes->count && result >= 0; i++)
-            result = is_probed(nodes->items[i]) ? passes[pass](&probe, nodes->items[i]) : 0;
+            result = is_probed(&probe, nodes->items[i]) ? passes[pass](&probe, nodes->items[i]) : 0;
     /* Last and from the leaves up, since it cannot be undone. */
     for (size_t i = nodes->count; i-- > 0 && result >= 0;)
-        result = is_probed(nodes->items[i]) ? try_removing(&probe, nodes->items[i]) : 0;
+        result = is_probed(&probe, nodes->items[i]) ? try_removing(&probe, nodes->items[i]) : 0;
     arena_free(&probe.arena);
     return result < 0 ? -1 : 0;
 }
