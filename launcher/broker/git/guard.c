@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -98,6 +99,8 @@ int name_reachable(const struct server *server, int directory, char path[PATH_MA
 
 /* ---- Rebases and indexes ---- */
 
+enum { SWEEP_INTERVAL = 64 }; /* Sweeping for each new directory would take quadratic time. */
+
 static void forget_removed(struct git_guard *git)
 {
     struct statx status;
@@ -108,6 +111,18 @@ static void forget_removed(struct git_guard *git)
         else
             git->written.items[kept++] = *other;
     git->written.count = kept;
+}
+
+/* Half of the descriptors are left for the command's calls. */
+static void add_written(struct git_guard *git, int *fd, struct file_id id)
+{
+    struct rlimit files;
+    if (git->written.count % SWEEP_INTERVAL == 0)
+        forget_removed(git);
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0 && git->written.count < files.rlim_cur / 2)
+        ARRAY_PUSH(&git->written, (struct written_directory){take_fd(fd), id});
+    else
+        git->has_lost_track = true;
 }
 
 /*
@@ -126,10 +141,8 @@ bool note_written(struct server *server, int directory, const char *name)
     pthread_mutex_lock(&git->lock);
     FOR_EACH (other, &git->written)
         is_known |= memcmp(&other->id, &id, sizeof id) == 0;
-    if (!is_known) {
-        forget_removed(git);
-        ARRAY_PUSH(&git->written, (struct written_directory){take_fd(&fd), id});
-    }
+    if (!is_known && !git->has_lost_track)
+        add_written(git, &fd, id);
     pthread_mutex_unlock(&git->lock);
     return true;
 }
@@ -151,6 +164,7 @@ void git_finish(struct server *server)
     bool is_complete = server->plan->broker.is_used;
     drafts_finish(server);
     pthread_mutex_lock(&server->git->lock);
+    is_complete &= !server->git->has_lost_track;
     FOR_EACH (directory, &server->git->written)
         if (name_reachable(server, directory->fd, path) == 0)
             is_complete &= git_audit_send(server->audit, GIT_BROKER_WROTE, path) == 0;

@@ -51,6 +51,7 @@ struct git_guard {
     ARRAY(struct tracked) tracked;
     void *repositories; /* See judge.c. */
     ARRAY(struct written_directory) written;
+    bool has_lost_track; /* `written` is incomplete. */
     struct git_template template;
     struct git_config global;
     bool has_template, has_global;
