@@ -90,5 +90,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         assert(entry->id + index.id_size <= data + size);
     git_index_free(&index);
     (void)git_index_is_harmless(text, size, 20);
+    (void)git_index_is_harmless(text, size, 32);
     return 0;
 }

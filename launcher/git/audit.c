@@ -125,10 +125,11 @@ static void list_and_check(const struct audit_walk *walk, struct level *level)
     if (listing.has_dot_git)
         git_check_work_tree(walk->audit, level->fd, path);
     /* A submodule's own check has dealt with its symlinks, and allows some. */
-    if (listing.has_symlinks && level->is_new &&
+    if (listing.has_symlinks && level->area &&
+        (level->is_new || git_changed_since(walk->audit->start, &level->status)) &&
         !(level->state != GIT_NO_DIRECTORY && top(walk)->area == GIT_AREA_NESTED &&
           !git_is_worktrees(path)))
-        git_check_symlinks(walk->audit, level->fd, path);
+        git_check_symlinks(walk->audit, level->fd, path, level->is_new || git_is_worktrees(path));
 }
 
 static void enter(struct audit_walk *walk, struct level level)
@@ -210,8 +211,12 @@ static void note_place_in_git_directory(const struct audit_walk *walk, const cha
     level->area = git_area_of(parent->area, is_in_git_directory, name);
     if (level->area == GIT_AREA_NESTED && is_in_git_directory && strcmp(name, "hooks") == 0)
         level->area = GIT_AREA_NONE;
-    level->is_new = level->area && (parent->is_new || parent->state == GIT_NEW_DIRECTORY ||
-                                    git_changed_since(walk->audit->start, &level->status));
+    /* A move and a new entry change the ctime alike. To take a commit for a move would cost the
+     * user a symlinked objects/pack, so only the areas where symlinks are rare are held to it. */
+    bool may_have_moved =
+        level->area == GIT_AREA_DATA && git_changed_since(walk->audit->start, &level->status);
+    level->is_new =
+        level->area && (parent->is_new || parent->state == GIT_NEW_DIRECTORY || may_have_moved);
 }
 
 static void visit(struct audit_walk *walk, const char *name)

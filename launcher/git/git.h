@@ -157,6 +157,7 @@ bool git_may_serve_hooks(const char *name); /* the same, for a name */
 enum git_area {
     GIT_AREA_NONE,
     GIT_AREA_DATA,    /* It does so at any depth. */
+    GIT_AREA_STORE,   /* The same, but users link what is there to other disks. */
     GIT_AREA_NESTED,  /* The same, but it holds git directories, which have hooks. */
     GIT_AREA_OBJECTS, /* Only `info` and `pack` count beneath it. OSTree has symlinks in others. */
 };

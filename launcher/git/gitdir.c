@@ -53,17 +53,20 @@ enum git_area git_area_of(enum git_area parent, bool is_in_git_directory, const 
         {"reftable", GIT_AREA_DATA},     {"info", GIT_AREA_DATA},
         {"rr-cache", GIT_AREA_DATA},     {"rebase-apply", GIT_AREA_DATA},
         {"rebase-merge", GIT_AREA_DATA}, {"sequencer", GIT_AREA_DATA},
-        {"lfs", GIT_AREA_DATA},          {"worktrees", GIT_AREA_NESTED},
+        {"lfs", GIT_AREA_STORE},         {"worktrees", GIT_AREA_NESTED},
         {"modules", GIT_AREA_NESTED},    {"objects", GIT_AREA_OBJECTS},
     };
     bool is_beside_objects = strcasecmp(name, "info") == 0 || strcasecmp(name, "pack") == 0;
-    if (parent == GIT_AREA_DATA || (parent == GIT_AREA_OBJECTS && is_beside_objects))
+    if (parent == GIT_AREA_DATA)
         return GIT_AREA_DATA;
+    if (parent == GIT_AREA_STORE || (parent == GIT_AREA_OBJECTS && is_beside_objects))
+        return GIT_AREA_STORE;
     enum git_area area = GIT_AREA_NONE;
     for (size_t i = 0; is_in_git_directory && i < COUNT_OF(areas); i++)
         if (strcasecmp(name, areas[i].name) == 0)
             area = areas[i].area;
-    return parent == GIT_AREA_NESTED && area != GIT_AREA_DATA ? parent : area;
+    return parent == GIT_AREA_NESTED && area != GIT_AREA_DATA && area != GIT_AREA_STORE ? parent
+                                                                                        : area;
 }
 
 /* No other command of a todo list starts with "x" or "ex". */

@@ -85,8 +85,9 @@ enum git_directory_state git_check_directory(const struct git_audit *audit, int 
                                              const char *path, bool has_symlinks);
 /* Does that for a rebase or an index alone. Fails if their directory cannot be reached. */
 int git_check_written(const struct git_audit *audit, const char *path);
-/* Sets aside the symlinks in a directory that has a git_area. */
-void git_check_symlinks(const struct git_audit *audit, int directory, const char *path);
+/* Sets aside the symlinks in a directory that has a git_area; old ones too if it `is_new`. */
+void git_check_symlinks(const struct git_audit *audit, int directory, const char *path,
+                        bool is_new);
 
 /* ---- stale.c ---- */
 

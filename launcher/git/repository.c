@@ -365,15 +365,19 @@ static void check_index(struct git_report *report, const struct git_entry *entry
 static bool may_be_shared_index(const struct dirent *entry)
 {
     const char *name = entry->d_name;
-    return git_is_index_name(name) && strchr(name, '.') && !strstr(name, ASIDE);
+    return (git_is_index_name(name) || !is_ascii(name)) && strchr(name, '.') &&
+           !strstr(name, ASIDE);
 }
 
+/* The files are looked up by git's names, so the file system decides which spellings count. */
 static void check_indexes(struct audited_repository *repository)
 {
     struct git_report *report = &repository->report;
     string_array names = {0};
     struct git_entry entry;
     list_names(report, report->fd, may_be_shared_index, &names);
+    FOR_EACH (name, &names)
+        *name = arena_printf(&report->arena, "sharedindex%s", strchr(*name, '.'));
     ARRAY_PUSH(&names, "index");
     FOR_EACH (name, &names)
         if (find_entry(report, report->fd, *name, &entry) && S_ISREG(entry.status.st_mode) &&
@@ -409,10 +413,10 @@ static void check_symlinks(struct audited_repository *repository, bool is_top)
     ARRAY_FREE(&names);
 }
 
-void git_check_symlinks(const struct git_audit *audit, int directory, const char *path)
+void git_check_symlinks(const struct git_audit *audit, int directory, const char *path, bool is_new)
 {
     struct audited_repository repository = {
-        .report = {.audit = audit, .fd = directory, .path = path}};
+        .report = {.audit = audit, .fd = directory, .path = path}, .was_checked = !is_new};
     check_symlinks(&repository, false);
     git_report_finish(&repository.report);
 }

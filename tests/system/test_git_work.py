@@ -2,7 +2,7 @@
 
 import pytest
 
-from repositories import COMMIT, DEEP, HUSKY, WRITE, follow_advice, host, inside, runs
+from repositories import COMMIT, DEEP, HUSKY, TOOLS, WRITE, follow_advice, host, inside, runs
 from world import PYTHON
 
 pytestmark = pytest.mark.back_ends("broker", "placeholders")
@@ -74,6 +74,26 @@ def test_no_symlink_leads_gc_out_of_the_project(world, name, target, around):
     assert inside(world, f"repo x; cd x/.git; {plant}", "--unprotect=x/") == ""
 
 
+@pytest.mark.parametrize("name", ["objects", "objects/pack", "objects/info/packs", "lfs/objects",
+                                  "modules/lib", "modules/lib/info/exclude"])
+def test_the_users_own_symlinks_stay(world, name):
+    host(world, f"""repo ../outside/lib; repo .; mkdir -p .git/lfs/objects
+        git -c protocol.file.allow=always submodule -q add {world.outside}/lib; git gc -q
+        git -C lib config --unset core.worktree; mv .git/{name} store; ln -s $PWD/store .git/{name}
+        """)
+    assert inside(world, f"""{COMMIT}; (cd lib; {COMMIT})
+        for d in objects objects/info lfs modules; do touch .git/$d/new; done""") == ""
+    host(world, f"test -L .git/{name}; git log")
+
+
+def test_no_old_symlink_is_moved_to_where_gc_empties_it(world):
+    host(world, "repo .; echo mine > ../outside/kept")
+    assert inside(world, f"mkdir w; ln -s {world.outside} w/w") == ""
+    assert "nsbox: " in inside(world, "mv w .git/worktrees || :")
+    host(world, "git gc -q")
+    assert world.read("../outside/kept") == "mine\n"
+
+
 @pytest.mark.parametrize("symlink", ["hooks", "hooks/post-commit"])
 def test_a_repository_and_its_submodule_keep_the_templates_symlinks(world, symlink):
     host(world, f"""repo ../outside/lib; mkdir -p ~/hooks ~/template/$(dirname {symlink})
@@ -107,6 +127,14 @@ def test_an_index_leads_no_checkout_out_of_the_project(world, plant):
     assert not runs(world, "git restore .")
     follow_advice(world, notice)
     assert runs(world, "git restore .")
+
+
+def test_there_can_be_more_indexes_than_descriptors(world):
+    host(world, "git init -q --template= t; mkdir t/.git/hooks; touch t/f; git -C t add f")
+    result = world.sh(TOOLS + f"for i in $(seq 140); do cp -r t $i; done; repo x; cd x; {FORGE}",
+                      WRITE, through=["prlimit", "--nofile=128"])
+    assert result.code == 0 and result.err.count("\n") == 1
+    assert "x/.git: a forged or damaged index" in result.err
 
 
 def test_an_index_keeps_no_second_name(world):
