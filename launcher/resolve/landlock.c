@@ -311,12 +311,6 @@ static int refuse_hiding(struct resolver *resolver, const struct access_rule *ru
                   arena_printf(&resolver->tree.arena, "%s: hiding %s", rule->origin, path), why);
 }
 
-/* Any user can leave a program in /dev/shm, which must not keep allow_write = / from starting. */
-static bool is_closed_by_policy(const struct resolver *resolver, const struct access_rule *rule)
-{
-    return is_closed(rule) && rule->denial != DENIAL_SYSTEM && !is_plain_shm(resolver, rule);
-}
-
 /* What is built in a writable tree has to run. A tmpfs can do without, as under MS_NOEXEC. */
 static int check_hidden_programs(struct resolver *resolver)
 {
@@ -328,7 +322,7 @@ static int check_hidden_programs(struct resolver *resolver)
             continue;
         size_t budget = is_tmpfs ? TMPFS_SEARCH_LIMIT : SIZE_MAX;
         FOR_RULES_WITHIN (rule, resolver->plan, top->path) {
-            if (!is_closed_by_policy(resolver, rule) || top->is_noexec)
+            if (!is_closed(rule) || rule->denial == DENIAL_SYSTEM || top->is_noexec)
                 continue;
             const char *program = find_program(resolver, rule, rule->path, &budget);
             if (program && !is_tmpfs)

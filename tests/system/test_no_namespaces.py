@@ -260,15 +260,6 @@ print(outcome(os.unlink, {theirs!r}), outcome(open, {theirs!r}))
     assert not os.path.exists(own)
 
 
-def test_a_neighbours_program_in_shared_memory_stops_no_launch(world):
-    theirs = f"/dev/shm/{world.top.name}-program"
-    world.cleanups.callback(os.unlink, theirs)
-    world.host(f"cp /bin/true {theirs}").ok()
-    flags = "--allow-write=/", "--mandatory-deny-search-depth=1"
-    script = f"exec 2>/dev/null; {theirs} || echo $?; cat {theirs} || echo $?"
-    assert world.sh(script, *flags).ok() == "126\n1\n"
-
-
 @pytest.mark.only_as("user")
 def test_the_limit_on_mounts_does_not_apply(world):
     world.host("seq 4000 | xargs mkdir").ok()
