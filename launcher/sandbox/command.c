@@ -145,7 +145,7 @@ static _Noreturn __attribute__((noinline)) void become_command(const struct sand
     _exit(status);
 }
 
-pid_t command_start(const struct sandbox *sandbox, struct error *error)
+pid_t command_start(const struct sandbox *sandbox, int *stop, struct error *error)
 {
     environ = (char **)sandbox->plan->environment.items; /* execvp takes PATH from here too. */
     pid_t pid = vfork(); // NOLINT(clang-analyzer-security.insecureAPI.vfork)
@@ -153,7 +153,6 @@ pid_t command_start(const struct sandbox *sandbox, struct error *error)
         become_command(sandbox); // NOLINT(clang-analyzer-unix.Vfork)
     if (sandbox->ruleset >= 0 && confine_privileges(error) < 0)
         return -1;
-    if (pid > 0 && deferred_stop)
-        kill(pid, deferred_stop);
+    *stop = deferred_stop;
     return pid < 0 ? fail_errno(error, "cannot start the command") : pid;
 }

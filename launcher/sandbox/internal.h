@@ -22,8 +22,9 @@ int confine_descriptors(const struct plan *plan, const int *own, size_t count, s
 
 /* command.c */
 
-/* Returns the command's PID once it has called execve(2), or has sent FAILED and exited. */
-pid_t command_start(const struct sandbox *sandbox, struct error *error);
+/* Returns the command's PID once it has called execve(2), or has sent FAILED and exited. The caller
+ * must send it the signal *stop, unless that is 0. */
+pid_t command_start(const struct sandbox *sandbox, int *stop, struct error *error);
 
 /* ---- These run only in init, inside the new namespaces. ---- */
 

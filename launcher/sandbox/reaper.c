@@ -151,6 +151,7 @@ static void forget_signal(struct reaper *reaper, int number)
 static void forget_opposite_signals(struct reaper *reaper, int number)
 {
     static const int stops[] = {SIGTSTP, SIGTTIN, SIGTTOU};
+    read_signals(reaper); /* It may have come just before init's kill(2). */
     for (size_t i = 0; i < COUNT_OF(stops); i++) {
         if (number == stops[i])
             forget_signal(reaper, SIGCONT);
@@ -172,7 +173,6 @@ static void forward_signal(struct reaper *reaper, const struct message *message)
         kill(0, number);
     if (!to_group || !command_is_in_group)
         kill(reaper->command, number);
-    read_signals(reaper); /* The other kind may have come just before that call. */
     forget_opposite_signals(reaper, number);
 }
 
@@ -265,9 +265,12 @@ int reaper_run(const struct sandbox *sandbox, int socket_requests, int monitor, 
     reaper.signals = signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC);
     if (reaper.signals < 0)
         return fail_errno(error, "init cannot create a signalfd");
-    reaper.command = command_start(sandbox, error);
+    int stop = 0;
+    reaper.command = command_start(sandbox, &stop, error);
     if (reaper.command < 0)
         return -1;
+    if (stop && kill(reaper.command, stop) == 0)
+        forget_opposite_signals(&reaper, stop);
     close_streams(sandbox->plan);
     if (sandbox->plan->timeout_ms)
         reaper.deadline = now_ms() + sandbox->plan->timeout_ms;
