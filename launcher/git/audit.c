@@ -198,7 +198,7 @@ static bool step_to(struct audit_walk *walk, const char *name, struct level *lev
     const struct access_rule *rule =
         top(walk)->has_rules ? plan_first_rule_within(audit->plan, path) : NULL;
     level->has_rules = rule != NULL;
-    if (rule && !git_is_writable(rule) && strcmp(rule->path, path) == 0)
+    if (rule && !rule_writes_to_host(rule) && strcmp(rule->path, path) == 0)
         return false;
     return walk->levels.count > MAX_OPEN_LEVELS || !path_is_exempt(audit->plan, path, "");
 }
@@ -346,7 +346,7 @@ static void walk_trees(const struct git_audit *audit)
 bool git_audit_is_needed(const struct plan *plan)
 {
     FOR_EACH (rule, &plan->rules)
-        if (git_is_writable(rule) && !path_is_within(rule->path, "/dev"))
+        if (rule_writes_to_host(rule) && !path_is_within(rule->path, "/dev"))
             return true;
     return plan->broker.is_used;
 }
@@ -373,11 +373,11 @@ int git_audit_open(struct git_audit *audit, struct error *error)
 /* A writable rule directly within another is reached by the walk of that one. */
 static bool is_top_of_tree(struct git_audit *audit, const struct access_rule *rule)
 {
-    if (!git_is_writable(rule))
+    if (!rule_writes_to_host(rule))
         return false;
     const char *parent = arena_copy_part(&audit->arena, rule->path, path_parent_length(rule->path));
     const struct access_rule *outer = plan_rule(audit->plan, parent);
-    return outer == rule || !git_is_writable(outer);
+    return outer == rule || !rule_writes_to_host(outer);
 }
 
 int git_audit_prepare(struct git_audit *audit, struct error *error)

@@ -36,11 +36,6 @@ bool git_changed_since(struct timespec start, const struct stat *status)
     return changed.tv_nsec >= start.tv_nsec;
 }
 
-bool git_is_writable(const struct access_rule *rule)
-{
-    return rule->access == ACCESS_WRITABLE && !rule->is_private && !rule->is_device;
-}
-
 /* ---- Reading ---- */
 
 const char *git_path_of(struct arena *arena, int directory)

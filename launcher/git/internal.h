@@ -17,8 +17,6 @@ bool git_is_same_setting(const struct git_setting *one, const struct git_setting
 
 /* Whether the file was made, written, renamed, linked or given another mode since `start`. */
 bool git_changed_since(struct timespec start, const struct stat *status);
-/* Whether what the command writes under this rule reaches the host. */
-bool git_is_writable(const struct access_rule *rule);
 
 bool git_lstat(int directory, const char *path, struct stat *status);
 /* Opens a regular file for reading, and nothing else. `flags` may be O_NOFOLLOW. */

@@ -93,7 +93,7 @@ static bool find_entry(struct git_report *report, int parent, const char *path,
     /* No rule's path is longer, and plan_rule takes a search for each component. */
     const char *start =
         arena_copy_part(&report->arena, whole, strnlen(whole, 2 * (size_t)PATH_MAX));
-    return git_is_writable(plan_rule(plan, start)) && !path_is_exempt(plan, whole, name);
+    return rule_writes_to_host(plan_rule(plan, start)) && !path_is_exempt(plan, whole, name);
 }
 
 static void list_names(struct git_report *report, int directory,
@@ -115,7 +115,7 @@ static bool is_own_work_tree(struct git_report *report, const char *value, bool 
 {
     const struct plan *plan = report->audit->plan;
     struct stat one, other;
-    if (is_trusted && *value == '/' && !git_is_writable(plan_rule(plan, value)))
+    if (is_trusted && *value == '/' && !rule_writes_to_host(plan_rule(plan, value)))
         return true;
     SCOPED_FD work_tree = git_open_path(report->fd, value);
     if (work_tree < 0)
@@ -125,7 +125,7 @@ static bool is_own_work_tree(struct git_report *report, const char *value, bool 
         is_same_file(&one, &other))
         return true;
     const char *path = git_path_of(&report->arena, work_tree);
-    return path && git_is_writable(plan_rule(plan, path)) &&
+    return path && rule_writes_to_host(plan_rule(plan, path)) &&
            (is_trusted || !plan_first_rule_within(plan, path));
 }
 

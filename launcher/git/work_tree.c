@@ -53,7 +53,7 @@ static bool is_copy_of_protected(const struct git_target *target, const struct g
     struct git_entry other;
     const char *path = locate(&report->arena, target->main_tree, entry->path, &other);
     bool is_copy =
-        path && !git_is_writable(plan_rule(report->audit->plan, path)) &&
+        path && !rule_writes_to_host(plan_rule(report->audit->plan, path)) &&
         entry->status.st_nlink == 1 && git_read_hook(other.parent, other.name, &original) &&
         git_read_hook(entry->parent, entry->name, &copy) && git_is_same_hook(&original, &copy);
     close_fd(&other.parent);
@@ -69,7 +69,7 @@ static bool set_aside_unless_expected(const struct git_target *target, const cha
     const struct plan *plan = report->audit->plan;
     struct git_entry entry;
     const char *canonical = locate(&report->arena, report->fd, path, &entry);
-    bool stays = canonical && (!git_is_writable(plan_rule(plan, canonical)) ||
+    bool stays = canonical && (!rule_writes_to_host(plan_rule(plan, canonical)) ||
                                path_is_exempt(plan, canonical, target->protected_name) ||
                                is_copy_of_protected(target, &entry));
     if (!stays)
@@ -171,7 +171,7 @@ static void read_users_config(struct git_config *config, const struct git_audit 
     struct git_entry entry;
     const char *path = locate(&config->arena, directory, name, &entry);
     if (path && (!git_changed_since(audit->start, &entry.status) ||
-                 !git_is_writable(plan_rule(audit->plan, path))))
+                 !rule_writes_to_host(plan_rule(audit->plan, path))))
         git_config_read(config, directory, name, false);
     close_fd(&entry.parent);
 }
@@ -192,7 +192,7 @@ static bool is_protected(struct git_report *report, int git_directory)
     struct git_entry entry;
     const char *path = locate(&report->arena, git_directory, "config", &entry);
     close_fd(&entry.parent);
-    return path && !git_is_writable(plan_rule(report->audit->plan, path));
+    return path && !rule_writes_to_host(plan_rule(report->audit->plan, path));
 }
 
 static bool is_core(const struct git_setting *setting, const char *key)
