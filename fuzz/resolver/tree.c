@@ -295,8 +295,12 @@ static void add_system(struct mock_tree *tree)
 void tree_build(struct mock_tree *tree, const struct scenario *scenario)
 {
     *tree = (struct mock_tree){
-        .view = {view_stat, view_read_link, view_list, view_read, view_can_create, view_as_owner,
-                 NULL, NULL},
+        .view = {.stat = view_stat,
+                 .read_link = view_read_link,
+                 .list = view_list,
+                 .read = view_read,
+                 .can_create = view_can_create,
+                 .as_owner = view_as_owner},
         .caller_is_root = strcmp(scenario_value(scenario, LINE_UID, ""), "0") == 0,
     };
     tree->top = add_node(

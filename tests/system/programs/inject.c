@@ -72,9 +72,6 @@ static bool should_fail(struct injector *injector, pid_t pid, int number)
 {
     char label[100], process[16];
     int index = MAX_PROCESSES - 1;
-    /* When init wakes from vfork(2) the command runs, even if that has not been reported yet. */
-    if (number == SCMP_SYS(execve) && injector->execs == 1)
-        injector->init = parent_of(pid);
     if (!injector->execs || number == SCMP_SYS(execve) || pid == injector->init)
         return false;
     if (injector->execs == 1 || pid == injector->nsbox)
@@ -115,6 +112,9 @@ static void resume(struct injector *injector, pid_t pid, int status)
     struct __ptrace_syscall_info call;
     int event = status >> 16;
     injector->execs += event == PTRACE_EVENT_EXEC;
+    /* When init wakes from vfork(2) the command runs, even if that has not been reported yet. */
+    if (event == PTRACE_EVENT_VFORK && injector->execs == 1 && pid != injector->nsbox)
+        injector->init = pid;
     if (event == PTRACE_EVENT_SECCOMP &&
         ptrace(PTRACE_GET_SYSCALL_INFO, pid, sizeof call, &call) > 0 &&
         should_fail(injector, pid, (int)call.seccomp.nr))
