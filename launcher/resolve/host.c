@@ -162,7 +162,6 @@ struct owner_job {
 static int run_job(void *argument)
 {
     struct owner_job *job = argument;
-    process_set_blocked(SIG_BLOCK, SIGTSTP); /* nsbox waits in vfork, so it could not stop too. */
     SCOPED_FD self = open("/proc/self", O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (self < 0)
         fail_errno(job->error, "cannot open /proc/self");
@@ -171,6 +170,19 @@ static int run_job(void *argument)
     else if (ids_map_one(self, (struct ids){OWNER_ID, OWNER_ID}, job->caller, job->error) == 0)
         job->result = job->work(job->view, job->context);
     return 0;
+}
+
+/* If job control stopped the child, nsbox would sleep on in clone(2) and could not stop too. */
+static pid_t clone_unstoppable(struct owner_job *job, char *stack_top)
+{
+    sigset_t callers;
+    if (process_signal_mask(&callers) < 0)
+        return -1;
+    process_set_blocked(SIG_BLOCK, SIGTSTP);
+    process_set_blocked(SIG_BLOCK, SIGTTIN);
+    process_set_blocked(SIG_BLOCK, SIGTTOU);
+    pid_t child = clone(run_job, stack_top, CLONE_NEWUSER | CLONE_VM | CLONE_VFORK, job);
+    return sigprocmask(SIG_SETMASK, &callers, NULL) < 0 ? -1 : child;
 }
 
 /* No process can leave a user namespace, so a child enters it. With CLONE_VM the child writes its
@@ -185,7 +197,7 @@ static int run_as_owner(const struct view *view, view_work *work, void *context,
         return fail_errno(error, "cannot allocate a stack");
 
     int status = 0;
-    pid_t child = clone(run_job, stack + STACK_SIZE, CLONE_NEWUSER | CLONE_VM | CLONE_VFORK, &job);
+    pid_t child = clone_unstoppable(&job, stack + STACK_SIZE);
     if (child < 0 || waitpid(child, &status, __WALL) < 0)
         job.result = fail_errno(error, "cannot use a user namespace");
     else if (status)

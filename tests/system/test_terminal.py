@@ -153,6 +153,21 @@ def test_a_pipeline_that_is_continued_while_init_stops_it_runs_on(world, termina
         terminal.expect("<line>")
 
 
+@pytest.mark.only_as("user")
+@only_placeholders
+@pytest.mark.parametrize("name", ["SIGTSTP", "SIGTTIN", "SIGTTOU"])
+def test_a_job_stops_while_nsbox_looks_into_an_unsearchable_directory(world, terminal, name):
+    world.mkdir("shut").chmod(0)
+    pause = world.program("pause", "-lseccomp")  # The first write gives that child its user ID.
+    terminal.type(f"mkfifo go; {pause} write 1 {BOX} sed -n 's/^/got /p;q'\n")
+    terminal.expect("<paused>")
+    os.killpg(terminal.foreground(), signal.Signals[name])
+    world.write("go")
+    terminal.expect("Stopped")
+    terminal.type("fg\nline\n")
+    terminal.expect("got line")
+
+
 def test_a_script_that_stops_before_the_command_gets_the_terminal_back(world, terminal):
     listening(world, terminal, CALLS["script"].replace("trap", "echo $$ > script.pid; trap"))
     script = int(world.read("script.pid"))
