@@ -66,6 +66,7 @@ struct broker {
     struct watch listener, channel;
     pid_t pid; /* With namespaces, it is 0 until the command's first trapped call. */
     struct error failure;
+    bool was_killed; /* broker_finish sets it. */
 };
 
 /* Fails with the reason if this host cannot run the broker. */

@@ -11,6 +11,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "launcher/broker/internal.h"
@@ -320,6 +321,7 @@ void broker_finish(struct broker *broker)
         kill(broker->pid, SIGKILL);
     while (receive_message(broker))
         continue;
-    process_wait(broker->pid);
+    int status = process_wait(broker->pid);
     broker->pid = 0;
+    broker->was_killed = status > 0 && WIFSIGNALED(status);
 }

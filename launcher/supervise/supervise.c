@@ -402,6 +402,11 @@ static void finish(struct supervisor *supervisor)
         process_wait(supervisor->init);
     foreground_end(&supervisor->job.foreground);
     broker_finish(&supervisor->broker);
+    /* The command may end before nsbox has noticed, and its last writes to git's files be lost. */
+    if (supervisor->broker.was_killed && !supervisor->error->text[0]) {
+        fail(supervisor->error, "the broker has died, so the sandbox was stopped");
+        supervisor->wait_status = EXIT_SETUP << 8;
+    }
     if (monitor_finish(&supervisor->monitor, supervisor->plan, &error) < 0)
         print_warning("%s", error.text);
     while (supervisor->from_monitor.events && receive_from_monitor(supervisor))

@@ -8,8 +8,9 @@ import pytest
 
 import calls
 from inside import Inside, expect_inside
+from kernel import is_dead, is_stopped
 from test_brokered_calls import broker_of, python
-from world import only_broker
+from world import only_broker, wait_until
 
 pytestmark = [only_broker, pytest.mark.only_as("user")]
 RENAME_WHITEOUT = 4
@@ -86,6 +87,21 @@ def test_a_dead_broker_leaves_no_room_for_a_listener_of_the_commands(world):
     answer = process.line()
     os.kill(process.pid, signal.SIGCONT)
     assert (answer, process.finish().code) == ("EBUSY", 125)
+
+
+def test_a_broker_that_dies_just_before_the_command_ends_is_reported(world):
+    process = world.start("--allow-write=.", "-c", "touch first; echo up; read _")
+    assert process.line() == "up"
+    broker = broker_of(process)
+    os.kill(process.pid, signal.SIGSTOP)
+    wait_until(lambda: is_stopped(process.pid), "nsbox has stopped")
+    process.tell()
+    wait_until(lambda: world.host(f"pgrep -x sh -s {process.pid}").code, "the command has ended")
+    os.kill(broker, signal.SIGKILL)
+    wait_until(lambda: is_dead(broker), "the broker has died")
+    os.kill(process.pid, signal.SIGCONT)
+    result = process.finish()
+    assert result.code == 125 and "the broker has died" in result.err
 
 
 def test_no_whiteout_takes_the_place_of_a_nested_name(world):
