@@ -57,6 +57,11 @@ static bool is_terminal_access(int number)
     return number == SIGTTIN || number == SIGTTOU;
 }
 
+static bool is_closed(int fd)
+{
+    return poll(&(struct pollfd){.fd = fd}, 1, 0) > 0;
+}
+
 /* If init is gone, the event loop sees the channel close. */
 static void request_signal(const struct job_control *job, enum launch_message type, int number)
 {
@@ -106,6 +111,9 @@ void job_receive_signals(struct job_control *job)
 {
     if (job->state == JOB_STARTING || job->state == JOB_ENDED)
         return;
+    /* ENDED is on its way, and a command in a group of its own cannot have had these signals. */
+    if (!job->foreground.shares_group && is_closed(job->channel))
+        return;
     struct signalfd_siginfo info;
     while (read(job->signals, &info, sizeof info) == sizeof info)
         if (!is_self_inflicted(&info))
@@ -124,11 +132,6 @@ static bool is_pending(int number)
 {
     sigset_t pending;
     return sigpending(&pending) == 0 && sigismember(&pending, number);
-}
-
-static bool is_closed(int stop_pipe)
-{
-    return poll(&(struct pollfd){.fd = stop_pipe}, 1, 0) > 0;
 }
 
 /* The signal goes to the thread, so that it cannot merge with the shell's, sent to the process. */

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from kernel import is_stopped
 from lab import FAR, FAR6, HAS_IPV6, allow, bridge_of, each_network, own_network
 from world import wait_until
 
@@ -236,12 +237,13 @@ def test_what_is_sent_just_before_the_exit_arrives(net):
     assert wait_until(lambda: net.lab.log("sink"), "the upload ends") == "2000000\n"
 
 
-def upload(port):
+def upload(port, before_end="pass"):
     """A client that sends more than the peer has room for, says so, and ends."""
     return f"""
         import os
         c = dial("good.test", {port}, bytes(3_500_000))
         print("sent")
+        {before_end}
         os._exit(0)"""
 
 
@@ -257,14 +259,22 @@ def test_an_upload_that_is_cut_is_named(net, flags, reason):
     assert reason in result.err
 
 
+@pytest.mark.parametrize("is_late", [False, True], ids=["prompt", "late"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_the_wait_for_an_upload(net, number):
-    running = net.start_client(upload(7002), *allow("good.test:7002"))
+def test_a_signal_ends_the_wait_for_an_upload(world, net, number, is_late):
+    if is_late and world.back_end == "landlock":
+        pytest.skip("with no namespaces, the broker does not end while nsbox is stopped")
+    running = net.start_client(upload(7002, "input()"), *allow("good.test:7002"))
     assert running.line() == "sent"
+    if is_late:  # nsbox then gets the signal before it has learnt of the command's end.
+        running.send_signal(signal.SIGSTOP)
+        wait_until(lambda: is_stopped(running.pid), "nsbox has stopped")
+    running.tell()
     children = Path(f"/proc/{running.pid}/task/{running.pid}/children")
     wait_until(lambda: all(is_zombie(child) or child == bridge_of(running).name
                            for child in children.read_text().split()), "the sandbox is gone")
     running.send_signal(number)
+    running.send_signal(signal.SIGCONT)
     result = running.finish()
     assert result.code == -number and "cut short" in result.err and "had to end" in result.err
 
