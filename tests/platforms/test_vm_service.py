@@ -101,6 +101,7 @@ def test_the_broker_shares_the_memory_but_not_the_processes(machine):
 def test_the_next_run_removes_an_abandoned_cgroup(machine):
     assert machine.output(f"""{FUNCTIONS}
         nsbox {TOTALS} -c 'echo up; sleep 100' >up & await '[ -s up ]'
+        kill -STOP $!; await 'grep -q stopped /proc/$!/status'  # or it would clean up by itself
         kill -9 $(cat /proc/$!/task/$!/children) $! 2>&- || :; wait $! 2>&- || :
         await "grep -q 'populated 0' $(trees)/cgroup.events"
         nsbox {TOTALS} true; trees
