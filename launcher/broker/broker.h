@@ -66,7 +66,6 @@ struct broker {
     struct watch listener, channel;
     pid_t pid; /* With namespaces, it is 0 until the command's first trapped call. */
     struct error failure;
-    bool was_killed; /* broker_finish sets it. */
 };
 
 /* Fails with the reason if this host cannot run the broker. */
@@ -79,7 +78,7 @@ unsigned broker_open(struct broker *broker);
 pid_t broker_spawn(struct broker *broker, struct sandbox *sandbox, struct error *error);
 /* Takes over the filter's listener, which may be -1. */
 int broker_watch(struct broker *broker, const struct loop *loop, int listener, struct error *error);
-/* Fails once the broker has died. The sandbox must then be stopped. */
+/* Fails once the broker has died, even after broker_finish. The sandbox must then be stopped. */
 int broker_check(const struct broker *broker, struct error *error);
 /* Call this once the sandbox is empty. It returns when the last refusal has been passed on. */
 void broker_finish(struct broker *broker);

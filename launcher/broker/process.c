@@ -281,6 +281,12 @@ static bool receive_message(struct broker *broker)
     return true;
 }
 
+static void note_death(struct broker *broker)
+{
+    if (!broker->failure.text[0])
+        fail(&broker->failure, "the broker has died");
+}
+
 static void on_message(struct watch *watch, uint32_t events)
 {
     (void)events;
@@ -288,8 +294,7 @@ static void on_message(struct watch *watch, uint32_t events)
     if (receive_message(broker))
         return;
     (void)loop_watch(broker->loop, watch, 0);
-    if (!broker->failure.text[0])
-        fail(&broker->failure, "the broker has died");
+    note_death(broker);
 }
 
 int broker_watch(struct broker *broker, const struct loop *loop, int listener, struct error *error)
@@ -323,5 +328,6 @@ void broker_finish(struct broker *broker)
         continue;
     int status = process_wait(broker->pid);
     broker->pid = 0;
-    broker->was_killed = status > 0 && WIFSIGNALED(status);
+    if (status > 0 && WIFSIGNALED(status))
+        note_death(broker);
 }

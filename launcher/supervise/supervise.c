@@ -378,10 +378,6 @@ static void end_without_namespaces(struct supervisor *supervisor)
     if (supervisor->init > 0)
         (void)shutdown(supervisor->from_init.fd, SHUT_WR);
     broker_finish(&supervisor->broker);
-    if (supervisor->broker.failure.text[0]) { /* The end of init was only a consequence. */
-        (void)broker_check(&supervisor->broker, supervisor->error);
-        supervisor->wait_status = EXIT_SETUP << 8;
-    }
     while (supervisor->init > 0 &&
            (message_receive(supervisor->from_init.fd, &message, NULL, 0) == 0 || errno == EPROTO))
         continue;
@@ -403,10 +399,8 @@ static void finish(struct supervisor *supervisor)
     foreground_end(&supervisor->job.foreground);
     broker_finish(&supervisor->broker);
     /* The command may end before nsbox has noticed, and its last writes to git's files be lost. */
-    if (supervisor->broker.was_killed && !supervisor->error->text[0]) {
-        fail(supervisor->error, "the broker has died, so the sandbox was stopped");
+    if (broker_check(&supervisor->broker, supervisor->error) < 0)
         supervisor->wait_status = EXIT_SETUP << 8;
-    }
     if (monitor_finish(&supervisor->monitor, supervisor->plan, &error) < 0)
         print_warning("%s", error.text);
     while (supervisor->from_monitor.events && receive_from_monitor(supervisor))
