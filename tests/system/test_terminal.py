@@ -132,8 +132,9 @@ def test_a_key_that_comes_just_before_the_command_exists_is_not_lost(world, term
                "the key has arrived")
     world.write("go")
     terminal.expect("Stopped")
-    wait_until(lambda: world.host(f"pgrep -x sed -r T -s {terminal.process.pid}").code == 0,
-               "the command has stopped")
+    # A script stops before nsbox does, and a SIGCONT could be lost in between; see job.c.
+    wait_until(lambda: world.host(f"pgrep -x nsbox -r T -s {terminal.process.pid}").code == 0,
+               "nsbox has stopped")
     terminal.type("fg\nline\n")
     terminal.expect("got line")
 
