@@ -1,12 +1,11 @@
 """Runs that find a FUSE mount, which programs/fuse_mount.py serves."""
 
-import contextlib
 import os
-import signal
 from pathlib import Path
 
 import pytest
 
+from kernel import children_of, paused
 from world import PYTHON
 
 SERVER = Path(__file__).parent / "programs/fuse_mount.py"
@@ -21,10 +20,6 @@ def fuse(world, kind, target):
     return {"through": mount + ([] if world.is_root else AS_USER), "user": 0, "group": 0}
 
 
-@contextlib.contextmanager
 def stalled(process):
     """Meanwhile the mount of this run does not answer. Its server is the run's first child."""
-    server = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()[0])
-    os.kill(server, signal.SIGSTOP)
-    yield
-    os.kill(server, signal.SIGCONT)
+    return paused(children_of(process.pid)[0])

@@ -6,7 +6,6 @@ The `net` fixture is a World whose processes start in `near`. Both sides run lab
 PYTEST_DONT_REWRITE, since a test file imports this before it names it as a plugin.
 """
 
-import contextlib
 import os
 import subprocess
 import tempfile
@@ -117,16 +116,6 @@ own_network = pytest.mark.back_ends("broker")
 
 def allow(*patterns):
     return [f"--allowed-domains={pattern}" for pattern in patterns]
-
-
-def bridge_of(nsbox):
-    """The directory in /proc of a running nsbox's bridge process, or None."""
-    children = Path(f"/proc/{nsbox.pid}/task/{nsbox.pid}/children").read_text().split()
-    for child in children:
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has been reaped.
-            if Path("/proc", child, "comm").read_text() == "nsbox-bridge\n":
-                return Path("/proc", child)
-    return None
 
 
 @pytest.fixture(scope="session")

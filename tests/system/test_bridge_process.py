@@ -2,57 +2,50 @@
 
 import contextlib
 import os
-import select
 import signal
+from pathlib import Path
 
 import pytest
 
-from lab import IS_ROOT, allow, bridge_of, each_network
-from world import wait_until
+from kernel import find_process, is_dead, status_of, wait_for_process
+from lab import IS_ROOT, allow, each_network
+from world import PATIENCE, wait_until
 
 pytest_plugins = ["lab"]
 pytestmark = each_network
 GOOD = allow("good.test")
-TWO_REQUESTS = """
-    print(get("http://good.test/")[0])
-    input()
-    print(outcome("127.0.0.1", 1080), outcome("good.test", 80))
-    """
-
-
-def status_of(directory):
-    return dict(line.split(":\t", 1) for line in (directory / "status").read_text().splitlines())
+BRIDGE = "nsbox-bridge"
 
 
 def kill_bridge(running):
-    bridge = bridge_of(running)
-    os.kill(int(bridge.name), signal.SIGKILL)
-    wait_until(lambda: not bridge.exists(), "nsbox reaps the bridge")
+    bridge = wait_for_process(running.pid, BRIDGE)
+    os.kill(bridge, signal.SIGKILL)
+    wait_until(lambda: not status_of(bridge), "nsbox reaps the bridge")
 
 
 def test_it_starts_with_the_first_client_and_is_confined(net):
     with open(net.write("private")) as private:
         running = net.start_client('print("up"); input()\nprint(get("http://good.test/")[0])\n'
                                    "input()", *GOOD, pass_fds=[private.fileno()])
-    assert running.line() == "up" and not bridge_of(running)
+    assert running.line() == "up" and not find_process(running.pid, BRIDGE)
     running.tell()
     assert running.line() == "200"
-    bridge = bridge_of(running)
-    status = status_of(bridge)
-    assert (status["Seccomp"], status["NoNewPrivs"]) == ("2", "1")
-    assert int(status["CapPrm"], 16) == (1 << 10 if net.is_root else 0)  # CAP_NET_BIND_SERVICE
-    assert os.getsid(int(bridge.name)) == int(bridge.name)
-    assert (bridge / "fd").stat().st_uid == 0  # not dumpable
+    bridge = wait_for_process(running.pid, BRIDGE)
+    status, descriptors = status_of(bridge), Path(f"/proc/{bridge}/fd")
+    assert (status["Seccomp"], status["NoNewPrivs"]) == (["2"], ["1"])
+    assert int(status["CapPrm"][0], 16) == (1 << 10 if net.is_root else 0)  # CAP_NET_BIND_SERVICE
+    assert os.getsid(bridge) == bridge
+    assert descriptors.stat().st_uid == 0  # not dumpable
     if IS_ROOT:
         held = []
-        for fd in (bridge / "fd").iterdir():
+        for fd in descriptors.iterdir():
             with contextlib.suppress(FileNotFoundError):  # The request's sockets are closing.
                 held.append(os.readlink(fd))
         assert held
         assert not [name for name in held if name.startswith("/") and "/fdinfo/" not in name]
         assert f"pipe:[{os.fstat(running.stdout.fileno()).st_ino}]" not in held
     running.finish("\n").ok()
-    assert not bridge.exists()
+    assert not status_of(bridge)
 
 
 @pytest.mark.only_as("user")
@@ -84,19 +77,18 @@ def test_if_it_keeps_dying_nsbox_ends(net):
             running.tell()
         assert running.line() == "200"
         kill_bridge(running)
-    running.wait(20)
+    running.wait(PATIENCE)
     result = running.finish()
     assert result.code == 125 and "the network bridge ended 5 times" in result.err
 
 
 @pytest.mark.only_as("user")
 def test_it_dies_with_nsbox(net):
-    running = net.start_client(TWO_REQUESTS, *GOOD)
+    running = net.start_client('print(get("http://good.test/")[0]); input()', *GOOD)
     assert running.line() == "200"
-    ended = os.pidfd_open(int(bridge_of(running).name))
+    bridge = wait_for_process(running.pid, BRIDGE)
     running.kill()
-    wait_until(lambda: select.select([ended], [], [], 0)[0], "the bridge ends")
-    os.close(ended)
+    wait_until(lambda: is_dead(bridge), "the bridge ends")
 
 
 @pytest.mark.only_as("root")
@@ -110,5 +102,5 @@ def test_connections_leave_no_descriptor_behind(net):
             input()
         """, *GOOD, *allow("x.test:5432"))
     assert running.line() == "done"
-    descriptors = bridge_of(running) / "fd"
+    descriptors = f"/proc/{wait_for_process(running.pid, BRIDGE)}/fd"
     wait_until(lambda: len(os.listdir(descriptors)) < 25, "only the fixed ones are left")

@@ -8,12 +8,20 @@ import pytest
 
 import calls
 from inside import Inside, expect_inside
-from kernel import is_dead, is_stopped
-from test_brokered_calls import broker_of, python
-from world import only_broker, wait_until
+from kernel import WITH_ABI_2, is_dead, paused, wait_for_process
+from snippets import python
+from world import PATIENCE, only_broker, wait_until
 
 pytestmark = [only_broker, pytest.mark.only_as("user")]
 RENAME_WHITEOUT = 4
+
+
+def kill_broker(process):
+    """Returns once all of its threads have ended, which is when its pidfd is readable."""
+    broker = os.pidfd_open(wait_for_process(process.pid, "broker"))
+    signal.pidfd_send_signal(broker, signal.SIGKILL)
+    assert select.select([broker], [], [], PATIENCE)[0]
+    os.close(broker)
 
 
 def test_a_readable_descriptor_lends_nothing_to_the_next_with_its_number(world):
@@ -47,7 +55,6 @@ def test_a_hidden_file_that_the_caller_passes_can_be_opened_again(world):
 
 def test_access_mode_3_truncates_nothing_before_landlock_abi_3(world):
     world.files(".mcp.json .mcp.json.tmp")
-    old_kernel = ["strace", "-qqo", "/dev/null", "-e", "inject=landlock_create_ruleset:retval=2"]
     assert world.run("--allow-write=.", "--tmpfs=/tmp", "--", *python("""
         import mmap
         open("/tmp/free.tmp", "w").close()
@@ -63,7 +70,7 @@ def test_access_mode_3_truncates_nothing_before_landlock_abi_3(world):
         os.kill(child, signal.SIGKILL)
         os.wait()
         print(os.stat(".mcp.json.tmp").st_size > 0)
-        """), through=old_kernel).ok() == "True\n"
+        """), through=WITH_ABI_2).ok() == "True\n"
 
 
 def test_a_dead_broker_leaves_no_room_for_a_listener_of_the_commands(world):
@@ -78,28 +85,21 @@ def test_a_dead_broker_leaves_no_room_for_a_listener_of_the_commands(world):
         input()
         """))
     assert process.line() == "up"
-    broker = os.pidfd_open(broker_of(process))
-    os.kill(process.pid, signal.SIGSTOP)
-    signal.pidfd_send_signal(broker, signal.SIGKILL)
-    select.select([broker], [], [])
-    os.close(broker)
-    process.tell()
-    answer = process.line()
-    os.kill(process.pid, signal.SIGCONT)
+    with paused(process.pid):
+        kill_broker(process)
+        process.tell()
+        answer = process.line()
     assert (answer, process.finish().code) == ("EBUSY", 125)
 
 
 def test_a_broker_that_dies_just_before_the_command_ends_is_reported(world):
     process = world.start("--allow-write=.", "-c", "touch first; echo up; read _")
     assert process.line() == "up"
-    broker = broker_of(process)
-    os.kill(process.pid, signal.SIGSTOP)
-    wait_until(lambda: is_stopped(process.pid), "nsbox has stopped")
-    process.tell()
-    wait_until(lambda: world.host(f"pgrep -x sh -s {process.pid}").code, "the command has ended")
-    os.kill(broker, signal.SIGKILL)
-    wait_until(lambda: is_dead(broker), "the broker has died")
-    os.kill(process.pid, signal.SIGCONT)
+    command = wait_for_process(process.pid, "sh")
+    with paused(process.pid):
+        process.tell()
+        wait_until(lambda: is_dead(command), "the command has ended")
+        kill_broker(process)
     result = process.finish()
     assert result.code == 125 and "the broker has died" in result.err
 

@@ -118,6 +118,7 @@ SAVES = {
     *[(".mcp.json", style, "write") for style in ("rename", "backup", "unlink")],
     (".git/config", "lock", "write")])
 def test_the_host_saves_a_file_under_a_tight_loop(world, name, style, act):
+    """The saves go on until the command has made enough tries beside them."""
     world.host("git init -q .").ok()
     world.files(".env .mcp.json open")
     names = [name, f"{name}.lock"] if style == "lock" else [name]
@@ -135,19 +136,23 @@ def test_the_host_saves_a_file_under_a_tight_loop(world, name, style, act):
         hits = tries = 0
         while not os.path.exists("stop"):
             hits += sum(bool(works(name)) for name in {names})
-            tries += 1
-        print(hits, tries > 1)"""))
+            tries += os.path.exists("saving")
+            if tries == 100:
+                os.mkdir("enough")
+        print(hits)"""))
     assert process.line() == "True"
     world.spawn(PYTHON, "-ISc", textwrap.dedent(f"""
         import os
         def write(name):
             with open(name, "w") as file:
                 file.write("# The user's own.")
-        for _ in range({ROUNDS}):
+        write("saving")
+        saves = 0
+        while (saves := saves + 1) <= {ROUNDS} or not os.path.exists("enough"):
             {SAVES[style].format(name)}""")).finish(timeout=30 + ROUNDS / 50).ok()
     world.write("stop")
     result = process.finish()  # nsbox may explain why it refuses git's lock file.
-    assert (result.code, result.out) == (0, "0 True\n")
+    assert (result.code, result.out) == (0, "0\n")
 
 
 @pytest.mark.only_as("user")

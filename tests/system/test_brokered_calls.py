@@ -2,33 +2,18 @@
 
 import os
 import signal
-import textwrap
-from pathlib import Path
 from subprocess import PIPE
 
 import pytest
 
 import calls
 from fuse import fuse, stalled
-from kernel import is_stopped, processes_in
-from terminal import Terminal
-from world import CHECKOUT, PYTHON, Process, wait_until
+from kernel import is_stopped, processes_in, read_proc, wait_for_process
+from snippets import python
+from terminal import CTRL_C, CTRL_Z, Terminal
+from world import CHECKOUT, Process, wait_until
 
 DIFFERENTIAL = os.environ.get("NSBOX_DIFFERENTIAL", CHECKOUT / "build/differential")
-PRELUDE = """
-import ctypes, errno, fcntl, os, resource, signal, socket, sys, threading, time
-libc = ctypes.CDLL(None, use_errno=True)
-
-def outcome(act, *arguments):
-    try:
-        act(*arguments)
-        return "ok"
-    except OSError as error:
-        return errno.errorcode[error.errno]
-
-def open_once(path, flags):  # os.open would try again after EINTR.
-    return "ok" if libc.open(path, flags, 0o666) >= 0 else errno.errorcode[ctypes.get_errno()]
-"""
 
 pytestmark = pytest.mark.only_as("user")
 
@@ -42,29 +27,16 @@ def box(world, request):
     return world
 
 
-def python(code):
-    return [PYTHON, "-ISuc", PRELUDE + textwrap.dedent(code)]
-
-
 def expect_as_outside(box, code, expected, *flags):
     """The code prints the same with no sandbox, in another directory."""
     assert box.spawn(*python(code), cwd=box.outside).finish().ok().split() == expected.split()
     assert box.run(*flags, "--", *python(code)).ok().split() == expected.split()
 
 
-def children_of(pid):
-    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
-
-
-def broker_of(process):
-    [pid] = [child for child in children_of(process.pid)
-             if "broker" in Path(f"/proc/{child}/cmdline").read_text().split("\0--")[0]]
-    return pid
-
-
 def broker_waits_in(process, function):
-    return any(function in (thread / "wchan").read_text()
-               for thread in Path(f"/proc/{broker_of(process)}/task").iterdir())
+    broker = wait_for_process(process.pid, "broker")
+    return any(function in read_proc(broker, f"task/{thread}/wchan")
+               for thread in os.listdir(f"/proc/{broker}/task"))
 
 
 # Sequence 5 moves an unsearchable directory, which the git guard can check only with namespaces.
@@ -98,20 +70,25 @@ def test_a_signal_ends_or_restarts_the_open_of_a_fifo(box, flags):
             os._exit(0)
         print(open_once(b"fifo", {flags}))
         signal.setitimer(signal.ITIMER_REAL, 0)
+        os.wait()
         """, "EINTR ok")
 
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
 def test_a_killed_open_leaves_no_end_of_the_fifo_behind(box, name):
+    """The broker needs a moment to notice. To look ends its open, so each look has a new FIFO."""
     expect_as_outside(box, f"""
-        os.mkfifo("fifo")
-        if not (child := os.fork()):
-            os.open("fifo", os.O_RDONLY)
-        time.sleep(0.1)
-        os.kill(child, signal.{name})
-        print(signal.Signals(os.wait()[1]).name)
-        time.sleep(0.2)
-        print(open_once(b"fifo", os.O_WRONLY | os.O_NONBLOCK))
+        for pause in 0.1, 0.5, 2, 10:
+            os.mkfifo(fifo := f"fifo-{{pause}}")
+            if not (child := os.fork()):
+                os.open(fifo, os.O_RDONLY)
+            time.sleep(0.1)
+            os.kill(child, signal.{name})
+            ended_by = signal.Signals(os.wait()[1]).name
+            time.sleep(pause)
+            if (seen := open_once(fifo.encode(), os.O_WRONLY | os.O_NONBLOCK)) != "ok":
+                break
+        print(ended_by, seen)
         """, f"{name} ENXIO")
 
 
@@ -169,17 +146,16 @@ def test_ctrl_z_and_ctrl_c_reach_the_open_of_a_fifo(box):
     terminal.type(f"nsbox {' '.join(box.flags)} -c '{script}'\n")
     terminal.expect("up1")
     terminal.read(0.1)
-    terminal.type("\x1a")
+    terminal.type(CTRL_Z)
     terminal.expect("Stopped")
     terminal.type("fg; echo status $?\n")
-    terminal.expect("> fifo")
     wait_until(lambda: not any(map(is_stopped, processes_in(box))), "it runs again")
     assert box.host("cat fifo").ok() == "x\n"
     terminal.expect("status 0")
     terminal.type(f"nsbox {' '.join(box.flags)} -c 'echo up$((2)); echo x > fifo'\n")
     terminal.expect("up2")
     terminal.read(0.1)
-    terminal.type("\x03")
+    terminal.type(CTRL_C)
     terminal.expect("ready> ")
 
 
@@ -353,10 +329,10 @@ def test_paths_start_at_the_root_that_a_nested_namespace_has_chosen(box):
 def test_the_sandbox_stops_when_the_broker_dies(box):
     process = box.start("-c", "touch file; echo up; sleep 100")
     assert process.line() == "up"
-    os.kill(broker_of(process), signal.SIGKILL)
+    os.kill(wait_for_process(process.pid, "broker"), signal.SIGKILL)
     result = process.finish()
     assert result.code == 125 and "the broker has died" in result.err
-    assert not processes_in(box)
+    wait_until(lambda: not processes_in(box), "no process is left")
 
 
 def test_the_hosts_proc_does_not_lead_into_the_broker(box):
@@ -368,7 +344,7 @@ def test_the_hosts_proc_does_not_lead_into_the_broker(box):
                     print(open_once(f"{directory}/{name}".encode(), flags))
         """))
     assert process.line() == "ok"
-    pid = broker_of(process)
+    pid = wait_for_process(process.pid, "broker")
     thread = max(map(int, os.listdir(f"/proc/{pid}/task")))
     process.tell(f"/proc/{pid} /proc/{thread} /proc/{pid}/task/{thread}")
     outcomes = process.finish().ok().split()

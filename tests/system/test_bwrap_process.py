@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from bubblewrap import compare, linked_bwrap, real_bwrap
-from kernel import without
+from kernel import children_of, state_of, tree_of, without
 from terminal import Terminal
 from world import read_line, wait_until
 
@@ -113,10 +113,11 @@ def test_the_command_dies_with_the_caller_only_if_asked(world, bwrap, flags):
     process.tell()
     assert process.line() == "survived"
 
-    # The pause is for bubblewrap, whose init ties itself only after the command has started.
     caller = world.spawn("sh", "-c", '"$@"; exit', "sh", bwrap, *HOST, *flags, "--die-with-parent",
-                         "sh", "-c", "sleep 0.1; " + script)
+                         "sh", "-c", script)
     assert caller.line() == "started"
+    # bubblewrap's init ties itself to its parent only after the command has started.
+    wait_until(lambda: set(map(state_of, tree_of(caller.pid))) == {"S"}, "every process waits")
     caller.kill()
     assert caller.line() == ""
 
@@ -126,7 +127,7 @@ def test_joining_namespaces(world):
     holder = world.spawn("unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "unshare",
                          "--map-user=9", "--map-group=9", "sh", "-c", "/bin/echo ready; read line")
     assert holder.line() == "ready"
-    inner = Path(f"/proc/{holder.pid}/task/{holder.pid}/children").read_text().strip()
+    inner = children_of(holder.pid)[0]
     paths = {"outer": f"/proc/{holder.pid}/ns/user", "inner": f"/proc/{inner}/ns/user",
              "pids": f"/proc/{inner}/ns/pid"}
     for text in ("--userns {outer}", "--userns {outer} --uid 0 --gid 0 --dev /dev",

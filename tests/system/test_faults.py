@@ -5,10 +5,10 @@ import os
 import re
 import signal
 import zlib
-from pathlib import Path
 
 import pytest
 
+from kernel import wait_for_process
 from world import PATIENCE, Result, each_back_end, only_broker, only_placeholders
 
 pytestmark = each_back_end
@@ -144,9 +144,7 @@ def test_the_sandbox_stops_when_the_broker_dies(world):
     script = "touch first; echo up; read _; mkdir second .vscode"
     running = world.start("--allow-write=.", "-c", script)
     assert running.line() == "up"
-    children = Path(f"/proc/{running.pid}/task/{running.pid}/children").read_text().split()
-    [broker] = [pid for pid in children if "broker" in Path(f"/proc/{pid}/comm").read_text()]
-    os.kill(int(broker), signal.SIGKILL)
+    os.kill(wait_for_process(running.pid, "broker"), signal.SIGKILL)
     running.wait(PATIENCE)
     assert "the broker has died, so the sandbox was stopped" in running.finish().err
     assert running.returncode != 0 and os.listdir(world.project) == ["first"]

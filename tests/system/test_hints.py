@@ -4,14 +4,12 @@ import socket
 
 import pytest
 
-from kernel import LANDLOCK_ABI
-from lab import allow
+from kernel import needs_abi_9
+from lab import allow, each_network
+from world import each_back_end
 
 pytest_plugins = ["lab"]
 pytestmark = pytest.mark.back_ends("broker", "placeholders", "landlock")
-with_namespaces = pytest.mark.back_ends("broker", "placeholders")
-each_bridge = pytest.mark.back_ends("broker", "landlock")
-with_private = pytest.mark.skipif(LANDLOCK_ABI < 9, reason="the kernel has no Landlock ABI 9")
 
 BOTH = "--violations", "--suggest"
 # Node and Go ask for this kind of socket, as glibc does when it looks for nscd.
@@ -44,7 +42,7 @@ def python(code):
     return f"python3 -Bc 'from socket import *; {code}'"
 
 
-@with_private
+@needs_abi_9
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_unix_socket(world, kind):
     script = python(f'socket(AF_UNIX, {kind}).bind("server")')
@@ -54,7 +52,7 @@ def test_a_unix_socket(world, kind):
     world.sh(script, "--allow-write=.", world.policy(advice.text), *BOTH).ok()
 
 
-@with_private
+@needs_abi_9
 @pytest.mark.parametrize("rule", ["none", "private"])
 def test_a_socket_of_the_hosts_is_only_a_comment(world, rule):
     path = world.outside / "service"
@@ -73,7 +71,7 @@ def test_looking_for_nscd_is_not_reported(world):
     assert world.sh("id; ls -l /; getent hosts localhost", *BOTH).ok()
 
 
-@with_namespaces
+@each_back_end
 def test_a_nested_namespace(world):
     advice = advice_for(world, "unshare -U true")
     assert "deny unshare CLONE_NEWUSER\n" in advice.block and "nested" in advice.hints
@@ -81,11 +79,11 @@ def test_a_nested_namespace(world):
     world.sh("unshare -U true", world.policy(advice.text), *BOTH).ok()
 
 
-@each_bridge
-@pytest.mark.parametrize("host, allowed", [("good.test", "good.test"), ("localhost", "good.test")])
-def test_a_port_that_no_rule_names(net, host, allowed):
+@each_network
+@pytest.mark.parametrize("host", ["good.test", "localhost"])
+def test_a_port_that_no_rule_names(net, host):
     code = f'print(outcome("{host}", 5432))'
-    first = net.client(code, *allow(allowed), *BOTH)
+    first = net.client(code, *allow("good.test"), *BOTH)
     if host == "good.test" and net.back_end == "landlock":  # Any port of it works there.
         assert "Refused" not in first.ok()
         return
@@ -96,7 +94,7 @@ def test_a_port_that_no_rule_names(net, host, allowed):
     assert "Refused" not in net.client(code, net.policy(advice.text), *BOTH).ok()
 
 
-@each_bridge
+@each_network
 def test_loopback_with_no_server_or_with_a_deny_rule(net):
     assert net.client('print(outcome("localhost", 5999))', *BOTH).ok() == "ConnectionRefusedError\n"
     advice = Advice(net.client('outcome("localhost", 5432)', "--denied-domains=localhost", *BOTH))

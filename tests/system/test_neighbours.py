@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from kernel import LANDLOCK_ABI, is_dead, is_stopped
+from kernel import WITH_ABI_2, children_of, is_dead, needs_abi_9, paused
 from terminal import Terminal
 from test_no_namespaces import TRY, answers, parent_of
 from world import PYTHON, only_landlock, wait_until
@@ -139,8 +139,6 @@ for place in "../outside/open", "../outside/a/b", "a/b":
           outcome(by_pair, place + "/datagram"))
 """
 HIDE = "--deny-read=../outside/a", "--deny-read=a"
-BEFORE_LINUX_7_1 = ["strace", "-qqo", "/dev/null", "-e", "inject=landlock_create_ruleset:retval=2"]
-needs_abi_9 = pytest.mark.skipif(LANDLOCK_ABI < 9, reason="the kernel has no Landlock ABI 9")
 
 
 @pytest.fixture
@@ -174,7 +172,7 @@ print(outcome(own.sendto, b"x", "own"))""", *flags, *rules) == ["ok"] * 3 + ["EA
 
 
 def test_an_older_kernel_allows_no_datagram_beside_a_hidden_socket(world, servers):
-    flags, old = ("--allow-write=.", "--unix-sockets=all"), {"through": BEFORE_LINUX_7_1}
+    flags, old = ("--allow-write=.", "--unix-sockets=all"), {"through": WITH_ABI_2}
     assert answers(world, SEND, *flags, "--mode=host", "--deny-read=a/b/file", **old) == ["ok"] * 9
     assert answers(world, SEND, *flags, *HIDE, **old) == [
         "ok", "EPERM", "EPERM"] + ["EACCES", "EPERM", "EPERM"] * 2
@@ -261,13 +259,10 @@ def test_a_segment_of_an_earlier_process_with_the_brokers_pid_stays_closed(world
 def test_init_outlives_the_broker_and_the_monitor_to_kill_the_rest(world):
     process = world.start("-c", "(setsid sleep 60 & echo $!); echo $$; read x")
     daemon, init = int(process.line()), parent_of(int(process.line()))
-    with open(f"/proc/{process.pid}/task/{process.pid}/children") as children:
-        helpers = [int(pid) for pid in children.read().split()]
-    os.kill(process.pid, signal.SIGSTOP)  # It then learns of both deaths at once.
-    wait_until(lambda: is_stopped(process.pid), "nsbox has stopped")
-    os.kill(parent_of(init), signal.SIGKILL)
-    wait_until(lambda: all(map(is_dead, helpers)), "the broker and the monitor have ended")
-    os.kill(process.pid, signal.SIGCONT)
+    helpers = children_of(process.pid)
+    with paused(process.pid):
+        os.kill(parent_of(init), signal.SIGKILL)
+        wait_until(lambda: all(map(is_dead, helpers)), "the broker and the monitor have ended")
     assert process.wait() != 0 and is_dead(daemon)
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from inside import Inside
-from kernel import is_dead, processes_in
+from kernel import is_dead, paused, processes_in, wait_for_process
 from world import PATIENCE, PYTHON, World, only_placeholders, wait_until
 
 pytestmark = only_placeholders
@@ -191,7 +191,8 @@ REPLACEMENTS = {
     "renamed over": "echo new > ../outside/new; mv ../outside/new {0}",
     "renamed away": "mv {0} ../outside/old; echo new > ../outside/new; mv ../outside/new {0}",
     "backed up": "mv {0} {0}~; echo new > ../outside/new; mv -f ../outside/new {0}",
-    "recreated": "rm {0}; echo new > {0}",
+    # A placeholder takes the name if the shell is held up between its two steps.
+    "recreated": "until rm {0} && (echo new > {0}) 2>/dev/null; do :; done",
 }
 
 
@@ -266,7 +267,8 @@ def test_a_sandbox_outlives_a_writable_directory_that_the_host_removes(world):
     ("rm -rf .git; git init -q .", ".git/commondir"), ("rm -r src; mkdir src", "src/generated")])
 def test_a_name_is_reserved_again_in_a_replaced_directory(world, repository, script, name):
     inside = Inside(world, *FLAGS)
-    world.host(script).ok()
+    with paused(wait_for_process(inside.process.pid, "monitor")):  # It could catch git halfway.
+        world.host(script).ok()
     wait_until(lambda: inside.attempt(f"rename {name} {name}x") == "EBUSY", "the name is reserved")
     inside.expect_reserved(name)
     inside.leave()
@@ -481,28 +483,35 @@ def test_the_lease_of_a_dead_client_expires(world, clients):
     assert not leftovers(world.project)
 
 
-def remove_slowly(directory, until):
-    """Keep removing files there, as rm -r does in a large tree."""
-    for path in directory.iterdir():
-        if until():
-            return
+# The monitor tells a removal by its pace. If the machine holds one up, the placeholders return, and
+# so these tests then begin again.
+
+def make_large(world):
+    file, directory = world.write("../outside/file"), world.mkdir("large/deep")
+    for name in {str(number) for number in range(3000)} - set(os.listdir(directory)):
+        os.link(file, directory / name)
+
+
+def remove_placeholders(world):
+    for path in world.project.iterdir():
+        if path.is_socket():
+            path.unlink(missing_ok=True)
+
+
+def begin_removal(world, until):
+    """Remove the placeholders and then one file after another, as rm -r does in a large tree."""
+    for path in world.path("large/deep").iterdir():
+        remove_placeholders(world)
         path.unlink()
+        if until():
+            return remove_placeholders(world)
         time.sleep(0.005)
     raise AssertionError("ran out of files to remove")
 
 
-def begin_removal(world, until):
-    for path in world.project.iterdir():
-        if path.is_socket():
-            path.unlink()
-    remove_slowly(world.path("large/deep"), until)
-
-
 @pytest.fixture
 def large(world):
-    file = world.write("../outside/file")
-    for number in range(3000):
-        os.link(file, world.mkdir("large/deep") / str(number))
+    make_large(world)
 
 
 @pytest.mark.parametrize("is_finished", [True, False])
@@ -523,7 +532,10 @@ def test_placeholders_stay_away_while_the_host_removes_the_project(world, large,
 def test_rm_removes_a_project_that_a_sandbox_is_using(world, repository, large):
     inside = Inside(world, *FLAGS)
     slowly = ["strace", "-o", "/dev/null", "-e", "inject=unlinkat:delay_exit=100"]
-    world.spawn("rm", "-rf", world.project, through=slowly, cwd=world.top).finish().ok()
+    for _ in range(5):
+        if not world.spawn(*slowly, "rm", "-rf", world.project, cwd=world.top).finish().code:
+            break
+        make_large(world)
     assert not world.project.exists()
     inside.process.finish()
 

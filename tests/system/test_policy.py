@@ -94,7 +94,8 @@ def test_the_command_cannot_change_its_policy(world, source):
 
 
 def test_no_file_is_loaded_unasked(world):
-    for name in ("nsbox.ini", ".nsbox.ini", "~/.config/nsbox.ini"):
+    for name in ("nsbox.ini", ".nsbox.ini", ".nsbox", "policy.ini", "~/.config/nsbox.ini",
+                 "~/.config/nsbox/nsbox.ini"):
         world.write(name, CLEAN)
     world.run("-c", "touch made").fails("Read-only")
 
@@ -103,11 +104,6 @@ def test_files_apply_in_order_and_flags_last(world):
     first = world.policy("[process]\nset_env = A=1\nset_env = B=1\nset_env = C=1", "first.ini")
     second = world.policy("[process]\nset_env = B=2\nset_env = C=2", "second.ini")
     assert world.run("--set-env=C=3", first, second, "-c", "echo $A$B$C").ok() == "123\n"
-
-
-def test_arguments_arrive_byte_for_byte(world):
-    words = ["", "--plan", "$HOME *", "a\nb", "\udcff"]
-    assert world.run("printf", "<%s>", *words).ok() == "".join(f"<{word}>" for word in words)
 
 
 def test_a_path_flag_is_one_literal_item(world):

@@ -15,7 +15,7 @@ def fields(text):
 
 
 def test_arguments_arrive_byte_for_byte(world):
-    words = ["", " ", "a b", "$HOME", "*", "--", "--conf", "-c", "'\"\\", "\n", "\udcff", "é"]
+    words = ["", " ", "a b", "$HOME", "*", "--", "--plan", "-c", "'\"\\", "\n", "\udcff", "é"]
     assert world.run("printf", "%s|", *words).ok() == "|".join(words) + "|"
 
 
@@ -28,12 +28,6 @@ def test_streams_pass_unchanged(world):
     data = "\0\udcff\r\n" * 100_000
     world.write("data", data)
     world.host("nsbox cat < data | nsbox -c 'cat >&2' 2>&1 | cmp - data").ok()
-
-
-def test_no_file_is_loaded_unasked(world):
-    for name in "nsbox.ini", ".nsbox.ini", ".nsbox", "policy.ini", "~/.config/nsbox/nsbox.ini":
-        world.write(name, "[filesystem]\nallow_write = .\n")
-    world.sh("touch new").fails("Read-only")
 
 
 @pytest.mark.parametrize("code", [0, 1, 124, 125, 127, 130, 255])
@@ -118,7 +112,7 @@ def test_descriptors_are_closed_unless_kept(world):
 
 
 def test_keeping_a_descriptor_that_is_not_open_is_an_error(world):
-    world.sh("echo ran", "--keep-fds=3").refused("3")
+    world.sh("echo ran", "--keep-fds=3").refused("keep_fds", "descriptor 3")
 
 
 @pytest.mark.parametrize("flags", [[], ["--allow-write=."]], ids=str)
@@ -176,8 +170,11 @@ def test_the_process_limit_holds_or_is_an_error(world):
 
 
 def test_a_timeout_sends_term(world):
-    result = world.sh("trap 'echo term; exit 0' TERM; sleep 30 & wait", "--timeout=0.5s")
-    assert (result.code, result.out) == (124, "term\n")
+    """The signal is blocked from the start, so it waits for a command that is slow to start."""
+    process = world.start("--timeout=0.5s", world.program("listen"),
+                          through=["env", "--block-signal=TERM"])
+    assert [process.line(), process.line()] == ["<ready>", "<TERM>"]
+    assert process.finish().code == 124
 
 
 @pytest.mark.only_as("user")

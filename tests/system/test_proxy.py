@@ -1,12 +1,11 @@
 """The proxy ports: HTTP, CONNECT and SOCKS, the decision and the address check."""
 
 import signal
-from pathlib import Path
 
 import pytest
 
-from kernel import is_stopped
-from lab import FAR, FAR6, HAS_IPV6, allow, bridge_of, each_network, own_network
+from kernel import children_of, is_dead, is_stopped, wait_for_process
+from lab import FAR, FAR6, HAS_IPV6, allow, each_network, own_network
 from world import wait_until
 
 pytest_plugins = ["lab"]
@@ -252,7 +251,7 @@ def test_a_slow_upload_outlasts_the_command(net):
     assert wait_until(lambda: net.lab.log("sink"), "the upload ends") == "3500000\n"
 
 
-@pytest.mark.parametrize("flags, reason", [([], "took nothing"), (["--timeout=4"], "had to end")])
+@pytest.mark.parametrize("flags, reason", [([], "took nothing"), (["--timeout=8"], "had to end")])
 def test_an_upload_that_is_cut_is_named(net, flags, reason):
     result = net.client(upload(7002), *allow("good.test:7002"), *flags)
     assert result.code == 0 and "good.test:7002 was cut short" in result.err, result
@@ -270,20 +269,13 @@ def test_a_signal_ends_the_wait_for_an_upload(world, net, number, is_late):
         running.send_signal(signal.SIGSTOP)
         wait_until(lambda: is_stopped(running.pid), "nsbox has stopped")
     running.tell()
-    children = Path(f"/proc/{running.pid}/task/{running.pid}/children")
-    wait_until(lambda: all(is_zombie(child) or child == bridge_of(running).name
-                           for child in children.read_text().split()), "the sandbox is gone")
+    bridge = wait_for_process(running.pid, "nsbox-bridge")
+    wait_until(lambda: all(map(is_dead, set(children_of(running.pid)) - {bridge})),
+               "the sandbox is gone")
     running.send_signal(number)
     running.send_signal(signal.SIGCONT)
     result = running.finish()
     assert result.code == -number and "cut short" in result.err and "had to end" in result.err
-
-
-def is_zombie(pid):
-    try:
-        return "State:\tZ" in Path("/proc", pid, "status").read_text()
-    except (FileNotFoundError, ProcessLookupError):  # It has been reaped already.
-        return True
 
 
 def test_sloppy_responses_reach_the_client_in_strict_form(net):

@@ -4,9 +4,9 @@ The totals need cgroup v2, so tests/platforms/test_vm_service.py tests them.
 """
 
 import socket
-from pathlib import Path
 
 import pytest
+from kernel import status_of, tree_of, wait_for_process
 from world import PATIENCE, PYTHON, read_line
 
 as_root = pytest.mark.only_as("root")
@@ -35,30 +35,22 @@ def test_the_users_ids_and_variables(world, accounts, user, expected):
     sandbox = world.start(f"--user={user}", "-c", "echo $USER $HOME; read x",
                           through=accounts, extra_groups=[4500], env={"USER": "root"})
     variables = sandbox.line().split()
-    status = status_of(descendants(sandbox.pid)[-1])
+    status = status_of(wait_for_process(sandbox.pid, "sh"))
     assert " ".join([*set(status["Uid"]), *set(status["Gid"]), *status["Groups"],
                      *variables]) == expected
 
 
-def status_of(pid):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return {name: value.split() for name, _, value in (line.partition(":") for line in lines)}
-
-
-def descendants(pid):
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return [pid, *(each for child in children for each in descendants(int(child)))]
-
-
 @as_root
 def test_every_helper_runs_as_the_user(world):
+    """The command waits for the broker, the bridge and nsbox-tls in turn."""
     sandbox = world.start(
         "--user=4300", f"--allow-write={world.top}/var/state/", "--allowed-domains=example.test",
         "--denied-requests=POST example.test", "-c",
-        f"touch {world.top}/var/state/made; getent hosts other.test; echo up; read x",
+        f"""touch {world.top}/var/state/made; getent hosts other.test; : < $SSL_CERT_FILE
+            echo up; read x""",
         through=["unshare", "--net"], umask=0o077)
     assert sandbox.line() == "up"
-    statuses = [status_of(pid) for pid in descendants(sandbox.pid)]
+    statuses = [status for status in map(status_of, tree_of(sandbox.pid)) if status]
     assert {"nsbox", "init", "broker", "nsbox-bridge", "nsbox-tls"} <= {
         status["Name"][0] for status in statuses}
     for status in statuses:

@@ -1,21 +1,20 @@
 """The network with no namespaces, where the command shares loopback with its neighbours."""
 
 import errno
-import platform
 import shutil
 import textwrap
 from socket import MSG_FASTOPEN
 
 import pytest
 
-from kernel import LANDLOCK_ABI
+from calls import BUILDS, only_x86
+from kernel import needs_abi_9
 from lab import FAR, HAS_IPV6, NEAR, allow
 
 pytest_plugins = ["lab"]
 pytestmark = pytest.mark.back_ends("landlock")
 as_user = pytest.mark.only_as("user")
 with_ipv6 = pytest.mark.skipif(not HAS_IPV6, reason="this kernel has no IPv6")
-with_private = pytest.mark.skipif(LANDLOCK_ABI < 9, reason="the kernel has no Landlock ABI 9")
 GOOD = allow("good.test", "*.any.test")
 HELPERS = """
 import errno, os
@@ -93,13 +92,13 @@ def test_only_tcp_sockets_exist_and_stay_on_loopback(net, mode):
 
 
 @as_user
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 has a 32-bit ABI here")
+@only_x86
 @pytest.mark.parametrize("call", [
     *(f"102 {operation} @1,0,0,0" for operation in (2, 3, 4, 11, 14, 16, 20)),  # socketcall
     "361 1 0 0", "362 1 0 0", "363 1 0", f"369 1 0 0 {MSG_FASTOPEN:d}", f"370 1 0 {MSG_FASTOPEN:d}",
     f"345 1 0 0 {MSG_FASTOPEN:d}", "366 1 1 15"])
 def test_32_bit_calls_do_not_reach_the_kernel(net, call):
-    program = net.program("call", "-m32", "-nostdlib", "-static", "-fno-stack-protector")
+    program = net.program("call", *BUILDS["i386"][1])
     assert net.spawn(program, *call.split()).finish().code == errno.ENOTSOCK
     assert net.run(program, *call.split()).code == errno.ENOSYS
 
@@ -130,14 +129,15 @@ def test_its_servers_listen_on_loopback_only(net):
 @as_user
 @with_ipv6
 def test_ipv6_servers(net):
+    """The ports are fixed where the kernel could pick one number for both families."""
     client(net, """
         both = create_server(("::", 0), family=AF_INET6, dualstack_ipv6=True)
         assert both.getsockname()[0] == "::ffff:127.0.0.1"
         assert reaches(both, "127.0.0.1") and reaches(both, "::1", AF_INET6)
-        only = create_server(("::", 0), family=AF_INET6)
+        only = create_server(("::", 9006), family=AF_INET6)
         assert only.getsockname()[0] == "::1"
         assert reaches(only, "::", AF_INET6) and not reaches(only, "127.0.0.1")
-        assert not reaches(create_server(("", 0)), "::1", AF_INET6)
+        assert not reaches(create_server(("", 9004)), "::1", AF_INET6)
         """).ok()
 
 
@@ -181,9 +181,11 @@ def test_neighbours_cannot_use_its_proxy(net):
     (listener,) = set(net.host(listening).ok().split()) - before
     other = neighbour(net, f"""
         assert outcome("127.0.0.1", 3128) == "ConnectionRefusedError"
-        c = dial("127.0.0.1", {listener.split(":")[1]}, request("GET http://good.test/outside"))
+        c = socket()  # The reset can come at any of the three steps.
+        early = (error_of(c.connect, ("127.0.0.1", {listener.split(":")[1]}))
+                 or error_of(c.sendall, request("GET http://good.test/outside")))
         print()
-        assert error_of(c.recv, 1) == "ECONNRESET"
+        assert (early or error_of(c.recv, 1)) == "ECONNRESET"
         """)
     other.line()
     assert running.finish("\n\n").ok() == "200\n"
@@ -248,10 +250,10 @@ def test_a_signal_ends_a_connect_that_waits(net):
         import signal
         server = create_server(("127.0.0.1", 0), backlog=0)
         first = create_connection(server.getsockname())
-        signal.signal(signal.SIGALRM, lambda *_: (print("woken"), os._exit(0)))
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        signal.signal(signal.SIGALRM, lambda *_: os._exit(7))
+        signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
         create_connection(server.getsockname())
-        """).ok() == "woken\n"
+        """).code == 7
 
 
 @as_user
@@ -278,6 +280,7 @@ def test_a_published_port_leads_to_no_neighbour(net):
     assert running.line() == "up"
     seen = neighbour(net, 'print(outcome("127.0.0.1", 9000))').finish().ok()
     assert seen == "ConnectionResetError\n"
+    running.finish("\n").ok()
 
 
 @as_user
@@ -371,8 +374,8 @@ UNIX = """
 @pytest.mark.parametrize("mode", ["filtered", "host"])
 @pytest.mark.parametrize("flag, expected", [
     ("--unix-sockets=all", "None None"),
-    pytest.param("--unix-sockets=private", "EACCES EPERM", marks=with_private),
-    pytest.param("--allow-unix-sockets={}", "None EPERM", marks=with_private)])
+    pytest.param("--unix-sockets=private", "EACCES EPERM", marks=needs_abi_9),
+    pytest.param("--allow-unix-sockets={}", "None EPERM", marks=needs_abi_9)])
 def test_unix_sockets(net, mode, flag, expected):
     other = neighbour(net, 's = create_server("\\0neighbour", family=AF_UNIX); print(); input()')
     other.line()

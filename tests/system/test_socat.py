@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from lab import HAS_IPV6
-from world import wait_until
+from world import PATIENCE, wait_until
 
 pytest_plugins = ["lab"]
 pytestmark = pytest.mark.only_as("user")
@@ -19,7 +19,7 @@ ECHO = """
 @pytest.fixture
 def socat(net):
     link = net.symlink("socat", net.nsbox)
-    return lambda *words: net.spawn(link, *words)
+    return lambda *words, **options: net.spawn(link, *words, **options)
 
 
 def wait_for_listener(net):
@@ -32,7 +32,7 @@ def test_two_hops_through_a_unix_socket(net, socat, listener):
     outer = socat("UNIX-LISTEN:hop.sock,fork,reuseaddr",
                   "TCP:good.test:7000,keepalive,keepidle=10,keepintvl=5,keepcnt=3")
     inner = socat(f"{listener},fork,reuseaddr,backlog=4096", "UNIX-CONNECT:hop.sock")
-    wait_until(net.path("hop.sock").exists, "the socket appears")
+    wait_until(lambda: net.host("ss -Hxl src hop.sock").out, "the outer one listens")
     wait_for_listener(net)
     net.spawn(*net.client_command(ECHO)).finish().ok()
     for process in outer, inner:
@@ -62,11 +62,12 @@ def test_standard_streams_through_a_proxy(net, socat, servers):
 
 
 def test_an_upload_goes_on_after_the_far_side_has_closed_its_own(net, socat):
-    socat("-", "PROXY:good.test:x.test:1,proxyport=7004").finish("x" * 20_000_000).ok()
+    words = "-", "PROXY:good.test:x.test:1,proxyport=7004"
+    with net.write("upload", bytes(20_000_000)).open() as file:  # A pipe could seem idle.
+        socat(*words, stdin=file).finish().ok()
     assert wait_until(lambda: net.lab.log("sink"), "the upload ends") == "20000000\n"
-    idle = socat("-", "PROXY:good.test:x.test:1,proxyport=7004")
-    assert wait_until(lambda: idle.poll() is not None, "it ends though its input is open")
-    assert idle.returncode == 0
+    assert socat(*words).wait(PATIENCE) == 0  # It ends though its input is open.
+    wait_until(lambda: net.lab.log("sink") == "20000000\n0\n", "the server has seen that end")
 
 
 @pytest.mark.parametrize("words, name", [

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from kernel import is_dead, status_of, wait_for_process
 from lab import HERE, IS_ROOT, allow, each_network
 from world import PYTHON, read_line, wait_until
 
@@ -60,9 +61,7 @@ def client(tls, code, *flags, **options):
 
 def process_of(nsbox):
     """It has started once the command has read one of the files of certificates."""
-    children = Path(f"/proc/{nsbox.pid}/task/{nsbox.pid}/children").read_text().split()
-    return next(int(pid) for pid in children
-                if Path("/proc", pid, "comm").read_text() == "nsbox-tls\n")
+    return wait_for_process(nsbox.pid, "nsbox-tls")
 
 
 @pytest.mark.parametrize("way", ["", "--noproxy '*'", "-x socks5h://127.0.0.1:1080", "-p"])
@@ -451,21 +450,21 @@ def test_if_nsbox_tls_dies_its_hosts_stay_closed(tls):
         read _; done""")
     assert run.line() == "200 200 200 "
     os.kill(pid := process_of(run), signal.SIGKILL)
-    wait_until(lambda: not os.listdir(f"/proc/{pid}/task")[1:]
-               and "zombie" in Path(f"/proc/{pid}/status").read_text(), "it has died")
+    wait_until(lambda: is_dead(pid) and status_of(pid).get("Threads", ["1"]) == ["1"],
+               "its last thread has ended")
     assert run.finish("\n\n").out == "000 403 200 \n"
 
 
 def test_the_next_run_removes_what_a_killed_one_left(tls):
     run = tls.start(*SECRET, "--", "sh", "-c", "echo $SSL_CERT_FILE < $SSL_CERT_FILE; read _")
-    bundle, process = Path(run.line()), Path(f"/proc/{process_of(run)}/status")
+    bundle, process = Path(run.line()), process_of(run)
     tls.sh("true", *SECRET).ok()
     assert bundle.exists()
     run.kill()
     run.finish()
     wait_until(lambda: tls.sh("true", *SECRET).code == 0 and not bundle.parent.exists(),
                "it is gone")
-    assert not process.exists() or "zombie" in process.read_text()
+    wait_until(lambda: is_dead(process), "nsbox-tls has ended")
 
 
 def test_asking_about_requests(tls):
