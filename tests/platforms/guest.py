@@ -36,6 +36,7 @@ DOCKER_REFUSES = """clone clone3 fsconfig fsmount fsopen fspick keyctl mount mou
     move_mount open_tree pidfd_getfd pivot_root process_vm_readv setns umount2 unshare"""
 CLONE_NAMESPACE_FLAGS = 0x7E020000
 AS_USER = "nsenter -S 1000 -G 1000"
+TRY = 'try() { if (eval "$2") 2>/dev/null; then echo "$1 works"; else echo "$1 fails"; fi; }\n'
 
 
 @dataclass
@@ -91,6 +92,14 @@ def with_sysctl(name: str, value: int) -> str:
 def put_file(path: str, content: str) -> str:
     """Shell text that writes a file."""
     return f"printf %s {shlex.quote(content)} >{path}\n"
+
+
+def attempts(shell: Shell, setup: str, flags: str, **acts: str) -> set[str]:
+    """The names of the acts that work inside, each of which is shell text."""
+    script = TRY + "".join(f"try {name} {shlex.quote(act)}\n" for name, act in acts.items())
+    lines = shell.output(f"{setup}\n{put_file('acts', script)}nsbox {flags} sh acts").splitlines()
+    assert [line.split()[0] for line in lines] == list(acts)
+    return {line.split()[0] for line in lines if line.endswith(" works")}
 
 
 def example(name: str) -> str:

@@ -2,17 +2,7 @@
 
 import json
 
-from guest import put_file
-
-TRY = 'try() { if (eval "$2") 2>/dev/null; then echo "$1 works"; else echo "$1 fails"; fi; }\n'
-
-
-def attempts(guest, setup, flags, **acts):
-    """The names of the acts that work inside, each of which is shell text."""
-    script = TRY + "".join(f'try {name} "{act}"\n' for name, act in acts.items())
-    lines = guest.output(f"{setup}\n{put_file('acts', script)}nsbox {flags} sh acts").splitlines()
-    assert [line.split()[0] for line in lines] == list(acts)
-    return {line.split()[0] for line in lines if line.endswith(" works")}
+from guest import attempts
 
 
 def test_files(guest):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from guest import documented_fix, example, like_docker, read_only
-from world import PATIENCE, read_line
+from world import CHECKOUT, PATIENCE, read_line
 
 HIDES = "echo s >secret; nsbox --proc none --deny-read secret -c 'cat secret 2>&- || echo hidden'"
 
@@ -119,3 +119,12 @@ def test_doctor_names_what_works_only_in_part(podman, tmp_path):
     with podman.container(profile) as shell:
         report = shell.run("nsbox --doctor").ok()
     assert "no   setns" in report and "no   the broker: process_vm_readv" in report
+
+
+def test_the_demo_runs_with_no_namespaces(podman, tmp_path):
+    """The machine's own /usr stands in for an image that has curl."""
+    volumes = read_only("/usr", "/lib", "/lib64")
+    with podman.container(like_docker(tmp_path, ["process_vm_readv"]), "--tmpfs=/tmp", *volumes,
+                          f"--volume={CHECKOUT}/tests/demo.sh:/demo.sh:ro") as shell:
+        result = shell.run("sh /demo.sh /bin/nsbox")
+    assert result.code == 0 and "not on the allow list" in result.out, result

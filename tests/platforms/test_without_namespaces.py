@@ -1,9 +1,7 @@
 """With no namespaces: under a profile like Docker's, and on Linux 6.1 with user namespaces off."""
 
 import pytest
-from guest import AS_USER, example, like_docker, put_file, read_only, with_sysctl
-from test_anywhere import TRY
-from world import CHECKOUT
+from guest import AS_USER, attempts, example, like_docker, with_sysctl
 
 LOCKED_DOWN = "--read-only", "--tmpfs=/work:mode=777", "--cap-drop=all", "--user=1000:1000"
 QUIET = "nsbox --namespaces no"
@@ -24,11 +22,8 @@ def bare(request, tmp_path_factory):
         yield shell.start_web_server()
 
 
-def attempts(shell, setup, flags, **acts):
-    script = TRY + "".join(f"try {name} '{act}'\n" for name, act in acts.items())
-    lines = shell.output(f"{setup}\n{put_file('acts', script)}{QUIET} {flags} sh acts").splitlines()
-    assert [line.split()[0] for line in lines] == list(acts)
-    return {line.split()[0] for line in lines if line.endswith(" works")}
+def quiet_attempts(shell, setup, flags, **acts):
+    return attempts(shell, setup, f"--namespaces no {flags}", **acts)
 
 
 def test_it_starts_and_says_so_once(bare):
@@ -48,8 +43,9 @@ def test_files(bare):
         listing="ls keys >/dev/null", hidden_file="cat token",
     )
     strict = "--allow-write . --deny-write .env --deny-read keys --deny-read token"
-    assert attempts(bare, setup, strict, **acts) == {"write", "temporary"}
-    assert attempts(bare, setup, "--allow-write .. --unprotect .mcp.json", **acts) == set(acts)
+    assert quiet_attempts(bare, setup, strict, **acts) == {"write", "temporary"}
+    loose = "--allow-write .. --unprotect .mcp.json"
+    assert quiet_attempts(bare, setup, loose, **acts) == set(acts)
 
 
 def test_only_its_own_processes_can_be_reached(bare):
@@ -58,7 +54,7 @@ def test_only_its_own_processes_can_be_reached(bare):
             for whose, pid in [("own", "$$"), ("other", "$OTHER")]
             for act, text in dict(kill="kill -0 {}", renice="renice -n 1 -p {}",
                                   environ="cat /proc/{}/environ >/dev/null").items()}
-    assert attempts(bare, setup, "", **acts) == {"kill_own", "renice_own", "environ_own"}
+    assert quiet_attempts(bare, setup, "", **acts) == {"kill_own", "renice_own", "environ_own"}
 
 
 def test_a_signal_to_the_group_stays_inside(bare):
@@ -78,21 +74,11 @@ def test_nothing_outlives_a_killed_nsbox(bare):
 def test_the_proxy(bare):
     acts = dict(proxy="wget -qO/dev/null http://localhost:8000",
                 direct="wget -Y off -qO/dev/null http://127.0.0.1:8000")
-    assert "proxy" in attempts(bare, "", "--allowed-domains localhost:8000", **acts)
-    assert attempts(bare, "", "", **acts) == set()
+    assert "proxy" in quiet_attempts(bare, "", "--allowed-domains localhost:8000", **acts)
+    assert quiet_attempts(bare, "", "", **acts) == set()
 
 
 def test_the_example_policy_has_a_proc(bare):
     assert bare.output(example("container.ini") + f"""
         {QUIET} --conf container.ini -c 'echo a >/proc/self/fd/1; cat <(echo b)' | cat
     """) == "a\nb\n"
-
-
-@pytest.mark.parametrize("_", ["container-root"])
-def test_the_demo(podman, tmp_path, _):
-    """The machine's own /usr stands in for an image that has curl."""
-    volumes = read_only("/usr", "/lib", "/lib64")
-    with podman.container(like_docker(tmp_path, ["process_vm_readv"]), "--tmpfs=/tmp", *volumes,
-                          f"--volume={CHECKOUT}/tests/demo.sh:/demo.sh:ro") as shell:
-        result = shell.run("sh /demo.sh /bin/nsbox")
-    assert result.code == 0 and "not on the allow list" in result.out, result
