@@ -56,6 +56,10 @@ def children_of(pid: int) -> list[int]:
     return [int(child) for child in read_proc(pid, f"task/{pid}/children").split()]
 
 
+def parent_of(pid: int) -> int:
+    return int(status_of(pid)["PPid"][0])
+
+
 def tree_of(pid: int) -> list[int]:
     """The process and its descendants."""
     return [pid, *(each for child in children_of(pid) for each in tree_of(child))]

@@ -5,8 +5,9 @@ from socket import (AF_INET, AF_NETLINK, AF_PACKET, AF_UNIX, AF_VSOCK, SOCK_CLOE
                     SOCK_RAW, SOCK_SEQPACKET, SOCK_STREAM)
 from termios import TIOCGWINSZ, TIOCLINUX, TIOCSTI
 
-import calls
 import pytest
+
+import calls
 from calls import each_abi, only_x86
 
 NEWNS, NEWUSER, THREAD, FILES = 0x20000, 0x10000000, 0x10000, 0x400

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from kernel import WITH_ABI_2, children_of, is_dead, needs_abi_9, paused
+from kernel import WITH_ABI_2, children_of, is_dead, needs_abi_9, parent_of, paused
+from snippets import PRELUDE, answers
 from terminal import Terminal
-from test_no_namespaces import TRY, answers, parent_of
 from world import PYTHON, only_landlock, wait_until
 
 pytestmark = only_landlock
@@ -22,7 +22,7 @@ TMPFS = "--tmpfs=../outside"
 def beside_a_neighbour(world, setup, step):
     """Repeats `step` inside while the host makes and removes a file. Returns how often the host's
     file was not intact, and what the command printed."""
-    process = world.start(TMPFS, PYTHON, "-ISuc", TRY + f"""
+    process = world.start(TMPFS, PYTHON, "-ISuc", PRELUDE + f"""
 import select
 os.chdir("../outside")
 {setup}
@@ -96,7 +96,7 @@ print(outcome(libc.renameat2, -100, b"b/d", -100, b"a", 2), outcome(os.listdir, 
 def test_a_file_that_lost_one_name_is_not_adopted_with_its_directory(world):
     old = world.write("../outside/directory/old")
     os.link(old, world.path("../outside/kept"))
-    process = world.start(TMPFS, PYTHON, "-ISuc", TRY + """
+    process = world.start(TMPFS, PYTHON, "-ISuc", PRELUDE + """
 os.chdir("../outside")
 old = f"/proc/self/fd/{os.open('directory/old', os.O_PATH)}"
 input("up\\n")
@@ -182,7 +182,7 @@ def test_an_older_kernel_allows_no_datagram_beside_a_hidden_socket(world, server
 # Process groups. The terminal signals a whole group, and Landlock does not check those signals.
 
 def test_the_command_can_join_only_its_own_process_groups(world):
-    code = TRY + """
+    code = PRELUDE + """
 import subprocess
 first, leader = os.getpgrp(), subprocess.Popen(["sleep", "60"], process_group=0)
 member = subprocess.Popen(["sleep", "60"], process_group=leader.pid)
@@ -217,8 +217,8 @@ print(os.tcgetpgrp(0) == neighbour.pid, "end")"""
 ])
 def test_the_terminal_passes_only_between_its_own_groups(world, foreground, expected):
     shell = PYTHON, "-ISc", TWO_JOBS, foreground
-    terminal = Terminal(world, *shell, "nsbox", PYTHON, "-ISc", TRY + """
-import signal, subprocess
+    terminal = Terminal(world, *shell, "nsbox", PYTHON, "-ISc", PRELUDE + """
+import subprocess
 signal.signal(signal.SIGTTOU, signal.SIG_IGN)
 job = subprocess.Popen(["sleep", "60"], process_group=0)
 print(outcome(os.tcsetpgrp, 0, int(sys.argv[1])), outcome(os.tcsetpgrp, 0, job.pid))
@@ -229,8 +229,7 @@ for path in "/dev/tty", "/dev/null":
 
 
 def test_a_background_job_that_asks_for_the_terminal_is_stopped_until_it_has_it(world):
-    terminal = Terminal(world, "nsbox", PYTHON, "-ISuc", TRY + """
-import signal
+    terminal = Terminal(world, "nsbox", PYTHON, "-ISuc", PRELUDE + """
 job = os.fork()
 if not job:
     os.setpgid(0, 0)
@@ -245,7 +244,7 @@ os.wait()""")
 def test_a_segment_of_an_earlier_process_with_the_brokers_pid_stays_closed(world):
     through = ["unshare", "--ipc", "--pid", "--fork", "--mount-proc"]
     through += [] if world.is_root else ["--map-root-user"]
-    code = TRY + "print({outcome(libc.shmat, id, 0, 0) for id in range(20)})"
+    code = PRELUDE + "print({outcome(libc.shmat, id, 0, 0) for id in range(20)})"
     assert world.host(f"""
         echo 99 > /proc/sys/kernel/ns_last_pid
         for i in $(seq 20); do ipcmk -M 4096 > /dev/null; done

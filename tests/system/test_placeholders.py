@@ -101,12 +101,13 @@ def test_a_login_on_the_host_still_reads_the_profile(world):
     assert login.ok().endswith("from the profile\n")
 
 
-@pytest.mark.parametrize("script, flag", [
-    ("true", "--timeout=30"), ("kill -KILL $$", "--timeout=30"), ("sleep 30", "--timeout=0.05s"),
-    ("sleep 30 &", "--timeout=30"), ("true", "--chdir=absent")])
-def test_nothing_is_left_when_nsbox_returns(world, repository, script, flag):
+@pytest.mark.parametrize("script, flag, code", [
+    ("true", "--timeout=30", 0), ("kill -KILL $$", "--timeout=30", -signal.SIGKILL),
+    ("sleep 30", "--timeout=0.05s", 124), ("sleep 30 &", "--timeout=30", 0),
+    ("true", "--chdir=absent", 125)])
+def test_nothing_is_left_when_nsbox_returns(world, repository, script, flag, code):
     before = world.snapshot()
-    world.start(*FLAGS, flag, "-c", script).wait()
+    assert world.start(*FLAGS, flag, "-c", script).wait(PATIENCE) == code
     assert world.snapshot() == before
 
 

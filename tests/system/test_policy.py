@@ -98,6 +98,7 @@ def test_no_file_is_loaded_unasked(world):
                  "~/.config/nsbox/nsbox.ini"):
         world.write(name, CLEAN)
     world.run("-c", "touch made").fails("Read-only")
+    world.run("--conf=nsbox.ini", "-c", "touch made").ok()
 
 
 def test_files_apply_in_order_and_flags_last(world):

@@ -1,13 +1,13 @@
 """Bridged and published ports, parent proxies, and the modes."""
 
 import contextlib
-import ctypes
 import socket
 import threading
 
 import pytest
 
 from lab import FAR, HAS_IPV6, allow, each_network, own_network
+from races import swapping
 
 pytest_plugins = ["lab"]
 pytestmark = each_network
@@ -91,21 +91,10 @@ def test_a_symlink_swapped_in_during_launch_reaches_no_hidden_socket(net):
     words = ("--allow-write=.", "--deny-read=../secret", "--bridge=6000 unix:db.sock", "--",
              "bash", "-c", "cat </dev/tcp/127.0.0.1/6000")
     assert net.run(*words).ok() == "named"
-    is_over = threading.Event()
-
-    def swap():
-        one, other, rename_exchange = bytes(net.path("link")), bytes(net.path("db.sock")), 2
-        while not is_over.wait(0.0005):
-            ctypes.CDLL(None).renameat2(-1, one, -1, other, rename_exchange)
-    swapper = threading.Thread(target=swap)
-    swapper.start()
-    try:
+    with swapping(net.path("link"), net.path("db.sock")):
         assert "hidden" not in [net.run(*words).out for _ in range(40)]
-    finally:
-        is_over.set()
-        swapper.join()
-        for server in servers:
-            server.shutdown(socket.SHUT_RDWR)
+    for server in servers:
+        server.shutdown(socket.SHUT_RDWR)
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"][:1 + HAS_IPV6])

@@ -66,7 +66,7 @@ def test_the_scan_misses_nothing_among_many_directories(world):
 def test_a_directory_closed_by_an_earlier_run_hides_nothing_from_the_scan(world):
     world.files("a/.bashrc")
     world.sh("chmod 0 a", "--allow-write=.").ok()
-    world.sh("chmod 700 a; echo changed > a/.bashrc", "--allow-write=.")
+    world.sh("chmod 700 a; echo changed > a/.bashrc", "--allow-write=.").fails("Read-only")
     world.path("a").chmod(0o700)
     assert world.read("a/.bashrc") == "a/.bashrc"
 
@@ -130,7 +130,7 @@ def test_absent_names_are_held_at_the_top_in_the_working_directory_and_at_home(w
 
 
 def test_absent_names_are_held_in_a_git_directory(world):
-    world.host("git init -q --template= . && git init -q --template= sub && rm sub/.git/config")
+    world.host("git init -q --template= .; git init -q --template= sub; rm sub/.git/config").ok()
     Inside(world, "--allow-write=.").expect_reserved(
         ".git/hooks", "sub/.git/hooks", "sub/.git/config")
 

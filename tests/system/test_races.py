@@ -1,49 +1,17 @@
 """The files change, or nsbox is killed, at the worst moment."""
 
-import contextlib
-import ctypes
 import os
 import signal
-import threading
 import time
 
 import pytest
 
 from inside import Inside
 from kernel import processes_in
-from world import wait_until
+from races import repeating, swapping
+from world import PATIENCE, each_back_end, only_placeholders, wait_until
 
 ROUNDS = int(os.environ.get("RACE_ROUNDS", "40"))
-AT_FDCWD, RENAME_EXCHANGE = -100, 2
-
-
-@contextlib.contextmanager
-def repeating(act):
-    """Do something over and over, as a command in another sandbox could."""
-    done = threading.Event()
-
-    def repeat():
-        while not done.is_set():
-            act()
-
-    thread = threading.Thread(target=repeat)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-
-
-def swapping(one, other):
-    libc = ctypes.CDLL(None)
-
-    def swap_and_back():
-        for _ in range(2):
-            libc.renameat2(AT_FDCWD, bytes(one), AT_FDCWD, bytes(other), RENAME_EXCHANGE)
-            time.sleep(0.0002)
-
-    return repeating(swap_and_back)
 
 
 def stamps(directory):
@@ -51,6 +19,7 @@ def stamps(directory):
     return {path: path.lstat().st_ctime_ns for path in [directory, *directory.rglob("*")]}
 
 
+@each_back_end
 @pytest.mark.parametrize("rule", [
     "--allow-write=sub", "--allow-write=sub/new/", "--allow-read=sub", "--deny-write=sub/absent",
     "--deny-read=sub/file", "--tmpfs=sub/directory"])
@@ -89,6 +58,7 @@ def test_a_directory_turns_unsearchable_and_back_during_launch(world, group):
     assert world.run("--allow-write=.", "--unprotect=.", *words[2:]).ok() == "secretran\n"
 
 
+@only_placeholders
 def test_clean_up_follows_a_renamed_directory_and_no_symlink(world):
     world.files("sub/")
     neighbour = Inside(world, "--allow-write", world.outside, "--deny-write=../outside/absent")
@@ -100,6 +70,7 @@ def test_clean_up_follows_a_renamed_directory_and_no_symlink(world):
     neighbour.expect_reserved("../outside/absent")
 
 
+@only_placeholders
 def test_clean_up_never_removes_a_file_that_arrives_meanwhile(world):
     for turn in range(ROUNDS):
         process = world.start("--allow-write=.", "--deny-write=.env", "-c", "echo up; read x")
@@ -113,6 +84,7 @@ def test_clean_up_never_removes_a_file_that_arrives_meanwhile(world):
         world.path(".env").unlink()
 
 
+@each_back_end
 @pytest.mark.parametrize("swapped, target", [("sub", "."), ("sub/file", "file")])
 def test_names_turn_into_symlinks_during_remasking(world, swapped, target):
     world.files("sub/file ../outside/file")
@@ -129,6 +101,7 @@ def test_names_turn_into_symlinks_during_remasking(world, swapped, target):
     assert stamps(world.outside) == before
 
 
+@each_back_end
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
 def test_nsbox_is_killed_at_any_early_moment(world, kill, number):
@@ -142,6 +115,7 @@ def test_nsbox_is_killed_at_any_early_moment(world, kill, number):
         assert world.snapshot() == before
 
 
+@each_back_end
 def test_runs_that_start_and_end_together_are_all_protected(world):
     world.host("git init -q .").ok()
     before = world.snapshot()
@@ -150,5 +124,5 @@ def test_runs_that_start_and_end_together_are_all_protected(world):
         nsbox --allow-write . --deny-write .env -c 'exec 2>/dev/null; {attempts}; true'
     done"""
     loops = [world.spawn("sh", "-ec", loop) for _ in range(4)]
-    assert [process.finish(timeout=ROUNDS).ok() for process in loops] == [""] * 4
+    assert [process.finish(timeout=PATIENCE + ROUNDS).ok() for process in loops] == [""] * 4
     assert world.snapshot() == before

@@ -389,6 +389,7 @@ def test_unix_sockets(net, mode, flag, expected):
 def test_a_hidden_unix_socket_stays_closed(net):
     path = net.lab.directory / "near.sock"
     code = f'print(error_of(socket(AF_UNIX).connect, "{path}"))'
+    assert client(net, code, "--unix-sockets=all").ok() == "None\n"
     assert client(net, code, "--unix-sockets=all", f"--deny-read={path}").ok() == "EACCES\n"
 
 

@@ -65,7 +65,7 @@ def test_the_host_wide_knobs_are_read_only(world, flags):
     # Only asks for the right; nothing is written.
     result = world.sh("find /proc/ /sys/kernel -path '/proc/[0-9]*' -prune -o -type f -writable "
                       "-print 2>/dev/null | grep -v ^/proc/pressure/ || true", *flags)
-    assert result.out == "" and (result.code == 0 or flags and result.code == 125)
+    assert result.ok() == ""
 
 
 def test_proc_can_be_empty_or_the_hosts(world):
@@ -146,6 +146,7 @@ def test_dev_stderr_works_on_a_log_file_and_a_terminal(world, landlock):
 def test_a_directory_as_a_standard_stream_is_refused(world, stream):
     assert world.host(f"nsbox --allow-write . touch ran {stream}< ../outside").code == 125
     assert not list(world.project.iterdir())
+    world.host(f"nsbox --allow-write . touch ran {stream}< /dev/null").ok()
 
 
 def test_closed_standard_streams_stay_closed(world):
