@@ -56,9 +56,6 @@ int git_boolean(const char *value);
 /* Whether the setting is on the allow list. core.worktree is not: it depends on where it leads. */
 bool git_setting_is_harmless(const struct git_setting *setting);
 
-/* Whether it is an include, core.hooksPath or a core.fsmonitor that names a program. */
-bool git_setting_has_target(const struct git_setting *setting);
-
 /* The replacement of one config or config.worktree file. */
 struct git_change {
     const struct git_config *before; /* NULL if the file does not exist yet */
@@ -97,6 +94,31 @@ bool git_fetches_unasked(const struct git_change *change, const struct git_setti
 
 /* If not, adds the offending setting's name, or another reason, to `offender`. */
 bool git_change_is_harmless(const struct git_change *change, struct text *offender);
+
+/* ---- targets.c ---- */
+
+/* The paths from which a config has git run programs. These do no I/O, and expand no "~". */
+
+enum git_runner { GIT_RUNS_NOTHING, GIT_RUNS_HOOKS, GIT_RUNS_MONITOR };
+
+struct git_target {
+    enum {
+        GIT_TARGET_HOOKS,    /* a directory of hooks */
+        GIT_TARGET_SCRIPTS,  /* one of scripts that they run, while it has a HUSKY_HOOKS */
+        GIT_TARGET_PROGRAM,  /* a file that a shell runs */
+        GIT_TARGET_ARGUMENT, /* a word that may name a script, or no file at all */
+    } kind;
+    const char *path;
+};
+
+typedef ARRAY(struct git_target) git_targets;
+
+#define HUSKY_HOOKS "_"
+
+/* Says whether it is a core.hooksPath, or a core.fsmonitor that names a program. */
+enum git_runner git_runner_of(const struct git_setting *setting);
+/* Lists the targets of such a setting's value. The caller frees the array. */
+git_targets git_targets_of(struct arena *arena, enum git_runner runner, const char *value);
 
 /* ---- gitdir.c ---- */
 

@@ -267,13 +267,6 @@ bool git_setting_is_harmless(const struct git_setting *setting)
     return false;
 }
 
-bool git_setting_has_target(const struct git_setting *setting)
-{
-    return git_is_include(setting) || (is_named(setting, "core", "hookspath fsmonitor") &&
-                                       !setting->subsection && !git_setting_is_harmless(setting) &&
-                                       (*setting->key == 'h' || git_boolean(setting->value) < 0));
-}
-
 /* ---- Changes ---- */
 
 typedef ARRAY(const struct git_setting *) setting_array;

@@ -74,6 +74,15 @@ static const struct git_template *template_of(struct audited_repository *reposit
     return &repository->template;
 }
 
+/* It may also be a copy of one, which cp(1) has made along with its repository. */
+static bool is_placeholder(const struct git_entry *entry)
+{
+    char text[PATH_MAX];
+    if (!S_ISLNK(entry->status.st_mode))
+        return S_ISSOCK(entry->status.st_mode);
+    return git_read_symlink(entry->parent, entry->name, text) && strcmp(text, ABSENT_TARGET) == 0;
+}
+
 /*
  * Returns false if the entry is absent, a placeholder, read-only for the command, or exempt. A path
  * that starts with "./" is a hook in a directory that is not yet part of a git directory.
@@ -84,7 +93,7 @@ static bool find_entry(struct git_report *report, int parent, const char *path,
     const struct plan *plan = report->audit->plan;
     const char *slash = strrchr(path, '/');
     *entry = (struct git_entry){.parent = parent, .name = slash ? slash + 1 : path, .path = path};
-    if (!git_lstat(parent, entry->name, &entry->status) || S_ISSOCK(entry->status.st_mode))
+    if (!git_lstat(parent, entry->name, &entry->status) || is_placeholder(entry))
         return false;
     bool is_loose_hook = starts_with(path, "./");
     const char *whole = arena_printf(&report->arena, "%s/%s", report->path[1] ? report->path : "",

@@ -17,7 +17,7 @@
 
 enum { MAX_SYMLINKS = 8 };
 
-struct git_target {
+struct target_check {
     struct git_report *report;
     const char *protected_name; /* by which `unprotect` exempts it */
     int main_tree;              /* -1 unless the report's directory is a second work tree */
@@ -25,9 +25,9 @@ struct git_target {
     int symlinks; /* followed so far */
 };
 
-static void check_path(struct git_target target, const char *path);
+static void check_path(struct target_check target, const char *path);
 
-static bool has_changed(const struct git_target *target, const struct stat *status)
+static bool has_changed(const struct target_check *target, const struct stat *status)
 {
     return target->is_new || git_changed_since(target->report->audit->start, status);
 }
@@ -46,7 +46,7 @@ static const char *locate(struct arena *arena, int directory, const char *path,
     return parent ? arena_printf(arena, "%s/%s", parent[1] ? parent : "", entry->name) : NULL;
 }
 
-static bool is_copy_of_protected(const struct git_target *target, const struct git_entry *entry)
+static bool is_copy_of_protected(const struct target_check *target, const struct git_entry *entry)
 {
     struct git_report *report = target->report;
     struct git_hook original = {0}, copy = {0};
@@ -63,7 +63,7 @@ static bool is_copy_of_protected(const struct git_target *target, const struct g
 }
 
 /* For a file or a symlink that has changed. A path too long to locate is writable if in doubt. */
-static bool set_aside_unless_expected(const struct git_target *target, const char *path)
+static bool set_aside_unless_expected(const struct target_check *target, const char *path)
 {
     struct git_report *report = target->report;
     const struct plan *plan = report->audit->plan;
@@ -78,7 +78,7 @@ static bool set_aside_unless_expected(const struct git_target *target, const cha
     return !stays;
 }
 
-static void follow_symlink(struct git_target target, const char *symlink, const char *rest)
+static void follow_symlink(struct target_check target, const char *symlink, const char *rest)
 {
     char text[PATH_MAX] = "";
     if (target.symlinks++ == MAX_SYMLINKS ||
@@ -91,7 +91,7 @@ static void follow_symlink(struct git_target target, const char *symlink, const 
 }
 
 /* A hook may run or read any file beside it. */
-static void check_files_in(struct git_target target, const char *path)
+static void check_files_in(struct target_check target, const char *path)
 {
     struct git_report *report = target.report;
     string_array names = {0};
@@ -110,7 +110,7 @@ static void check_files_in(struct git_target target, const char *path)
 }
 
 /* Looks the path up one component at a time, since each may be a symlink of the command's. */
-static void check_path(struct git_target target, const char *path)
+static void check_path(struct target_check target, const char *path)
 {
     struct git_report *report = target.report;
     struct stat status = {0};
@@ -137,31 +137,26 @@ static void check_path(struct git_target target, const char *path)
 
 void git_check_target(struct git_report *report, const char *path, const char *protected_name)
 {
-    check_path((struct git_target){report, protected_name, .main_tree = -1}, path);
+    check_path((struct target_check){report, protected_name, .main_tree = -1}, path);
 }
 
-/* Husky's core.hooksPath is DIRECTORY/_, and each hook there runs the script DIRECTORY/HOOK. */
-static void check_hooks_path(struct git_target target, const char *value)
+static void check_targets(struct target_check check, const struct git_setting *setting)
 {
-    struct arena *arena = &target.report->arena;
-    const char *path = git_expand_path(arena, value);
-    const char *slash = strrchr(path, '/');
+    struct arena *arena = &check.report->arena;
     struct stat status;
-    check_path(target, path);
-    if (slash && strcmp(slash, "/_") == 0 && git_lstat(target.report->fd, path, &status))
-        check_path(target, arena_copy_part(arena, path, (size_t)(slash - path)));
-}
-
-/* A shell runs the value, so any word of it may name a script. */
-static void check_command(struct git_target target, const char *value)
-{
-    struct arena *arena = &target.report->arena;
-    struct stat status;
-    for (char *rest = arena_copy(arena, value), *word; (word = strsep(&rest, " \t;&|'\""));) {
-        const char *path = git_expand_path(arena, word);
-        if (fstatat(target.report->fd, path, &status, 0) == 0 && S_ISREG(status.st_mode))
-            check_path(target, path);
+    git_targets targets = git_targets_of(arena, git_runner_of(setting), setting->value);
+    FOR_EACH (target, &targets) {
+        const char *path = git_expand_path(arena, target->path);
+        bool counts = target->kind == GIT_TARGET_HOOKS;
+        if (target->kind == GIT_TARGET_SCRIPTS)
+            counts =
+                git_lstat(check.report->fd, arena_printf(arena, "%s/" HUSKY_HOOKS, path), &status);
+        else if (!counts)
+            counts = fstatat(check.report->fd, path, &status, 0) == 0 && S_ISREG(status.st_mode);
+        if (counts)
+            check_path(check, path);
     }
+    ARRAY_FREE(&targets);
 }
 
 /* One that the command has written loses these settings instead; see repository.c. */
@@ -195,12 +190,6 @@ static bool is_protected(struct git_report *report, int git_directory)
     return path && !rule_writes_to_host(plan_rule(report->audit->plan, path));
 }
 
-static bool is_core(const struct git_setting *setting, const char *key)
-{
-    return setting->value &&
-           git_is_same_name(setting, &(struct git_setting){.section = "core", .key = key});
-}
-
 void git_check_work_tree(const struct git_audit *audit, int directory, const char *path)
 {
     struct git_report report = {.audit = audit, .fd = directory, .path = path};
@@ -218,12 +207,9 @@ void git_check_work_tree(const struct git_audit *audit, int directory, const cha
     /* A move or a symlink can lead an old .git file anew. The launch has protected the user's. */
     bool is_new = main_tree >= 0 &&
                   (git_changed_since(audit->start, &dot_git) || is_protected(&report, common));
-    struct git_target target = {&report, ".git/hooks", main_tree, is_new, 0};
+    struct target_check target = {&report, ".git/hooks", main_tree, is_new, 0};
     FOR_EACH (setting, &config.settings)
-        if (is_core(setting, "hookspath"))
-            check_hooks_path(target, setting->value);
-        else if (is_core(setting, "fsmonitor") && git_boolean(setting->value) < 0)
-            check_command(target, setting->value);
+        check_targets(target, setting);
     git_config_free(&config);
     git_report_finish(&report);
 }

@@ -5,7 +5,6 @@
  */
 #include <ctype.h>
 #include <errno.h>
-#include <limits.h>
 #include <string.h>
 
 #include "launcher/git/git.h"
@@ -336,12 +335,11 @@ static void take_setting(struct config_pass *reading, struct node *directory,
 {
     if (is_setting(setting, "include", "path") || is_setting(setting, "includeif", "path"))
         include(reading, directory, setting->value, depth);
-    else if (is_setting(setting, "core", "hookspath"))
-        add_reference(reading, GIT_HOOKS, setting->value);
+    else if (git_runner_of(setting))
+        add_reference(reading, git_runner_of(setting) == GIT_RUNS_HOOKS ? GIT_HOOKS : GIT_FSMONITOR,
+                      setting->value);
     else if (is_setting(setting, "init", "templatedir"))
         add_reference(reading, GIT_TEMPLATE, setting->value);
-    else if (is_setting(setting, "core", "fsmonitor") && git_boolean(setting->value) < 0)
-        add_reference(reading, GIT_FSMONITOR, setting->value);
 }
 
 static void read_config_file(struct config_pass *reading, struct path_walk found, unsigned depth)
@@ -374,71 +372,41 @@ static void read_config(struct resolver *resolver, git_references *references, s
     ARRAY_FREE(&reading.files);
 }
 
-/* Husky's core.hooksPath is DIRECTORY/_, and each hook there runs the script DIRECTORY/HOOK. */
-static void protect_hooks(struct resolver *resolver, struct node *base, const char *path,
-                          const struct node *source)
-{
-    struct path_walk found = walk_on(&resolver->tree, walk_at(base), path);
-    struct node *parent = found.end->parent;
-    protect_target(resolver, found, ".git/hooks", "core.hooksPath", source, base);
-    protect_symlinked_hooks(resolver, found);
-    if (strcmp(found.end->name, "_") == 0 && parent != base)
-        protect_target(resolver, walk_at(parent), ".git/hooks", "core.hooksPath", source, base);
-}
-
-static const char separators[] = " \t;&|";
-
-/* Moves past one word of a shell command, and returns it without its quotes. */
-static const char *take_word(struct arena *arena, const char **command)
-{
-    const char *at = *command;
-    char word[PATH_MAX];
-    size_t length = 0;
-    for (char quote = '\0'; *at && (quote || !strchr(separators, *at)); at++) {
-        if (*at == quote)
-            quote = '\0';
-        else if (!quote && strchr("'\"", *at))
-            quote = *at;
-        else if (length < sizeof word)
-            word[length++] = *at;
-    }
-    *command = at;
-    return arena_copy_part(arena, word, length);
-}
-
-/* A shell runs the value, so it may be a program's path, or an interpreter and its script. */
-static void protect_command(struct resolver *resolver, struct node *base, const char *command,
-                            const struct node *source)
-{
-    struct tree *tree = &resolver->tree;
-    bool is_first = true;
-    for (command += strspn(command, separators); *command; command += strspn(command, separators)) {
-        const char *path = expand_path(resolver, take_word(&tree->arena, &command));
-        if (path && ((is_first && strchr(path, '/')) ||
-                     node_is(walk_path(tree, base, path).end, FILE_REGULAR)))
-            protect_target(resolver, walk_on(tree, walk_at(base), path), ".git/hooks",
-                           "core.fsmonitor", source, base);
-        is_first = false;
-    }
-}
-
 /* `base` is where git runs a hook. Without one, only absolute paths count. */
+static void protect_runnable(struct resolver *resolver, const struct git_reference *reference,
+                             struct git_target target, struct node *base)
+{
+    static const char *const keys[] = {[GIT_HOOKS] = "core.hooksPath",
+                                       [GIT_TEMPLATE] = "init.templateDir",
+                                       [GIT_FSMONITOR] = "core.fsmonitor"};
+    struct tree *tree = &resolver->tree;
+    struct node *start = base ? base : tree->root;
+    const char *path = expand_path(resolver, target.path);
+    if (!path || (!base && *path != '/'))
+        return;
+    struct path_walk found = walk_on(tree, walk_at(start), path);
+    if ((target.kind == GIT_TARGET_SCRIPTS && found.end == start) ||
+        (target.kind == GIT_TARGET_ARGUMENT &&
+         !node_is(walk_follow(tree, found).end, FILE_REGULAR)))
+        return;
+    protect_target(resolver, found, ".git/hooks", keys[reference->kind], reference->source,
+                   reference->kind == GIT_TEMPLATE ? NULL : start);
+    if (reference->kind == GIT_HOOKS)
+        protect_symlinked_hooks(resolver, found);
+}
+
 static void protect_references(struct resolver *resolver, const git_references *references,
                                struct node *base, bool only_hooks)
 {
-    struct tree *tree = &resolver->tree;
-    struct node *start = base ? base : tree->root;
     FOR_EACH (reference, references) {
-        const char *path = expand_path(resolver, reference->value);
-        if (!path || (!base && *path != '/'))
+        if (only_hooks && reference->kind != GIT_HOOKS)
             continue;
-        if (reference->kind == GIT_HOOKS)
-            protect_hooks(resolver, start, path, reference->source);
-        else if (reference->kind == GIT_FSMONITOR && !only_hooks)
-            protect_command(resolver, start, reference->value, reference->source);
-        else if (reference->kind == GIT_TEMPLATE && !only_hooks)
-            protect_target(resolver, walk_on(tree, walk_at(start), path), ".git/hooks",
-                           "init.templateDir", reference->source, NULL);
+        enum git_runner runner =
+            reference->kind == GIT_FSMONITOR ? GIT_RUNS_MONITOR : GIT_RUNS_HOOKS;
+        git_targets targets = git_targets_of(&resolver->tree.arena, runner, reference->value);
+        FOR_EACH (target, &targets)
+            protect_runnable(resolver, reference, *target, base);
+        ARRAY_FREE(&targets);
     }
 }
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from fuse import fuse
 from repositories import COMMIT, DEEP, HUSKY, TOOLS, WRITE, follow_advice, host, inside, runs
 from world import PYTHON
 
@@ -40,6 +41,13 @@ clone.remotes.create("other", "https://host.test/r")
 clone.add_worktree("second", "second")
 clone.add_submodule("{world.outside}/lib", "lib")""")
     assert (result.code, result.err) == (0, "")
+
+
+@pytest.mark.parametrize("copy", ["cp -a r x", "mkdir x; tar -cC r . | tar -xC x"])
+def test_copying_a_repository_that_has_no_hooks_directory(world, copy):
+    host(world, "repo r --template=")
+    assert inside(world, copy) == ""
+    host(world, f"cd x; {COMMIT}")
 
 
 def test_an_honest_work_tree_keeps_the_users_hooks(world):
@@ -127,6 +135,15 @@ def test_an_index_leads_no_checkout_out_of_the_project(world, plant):
     assert not runs(world, "git restore .")
     follow_advice(world, notice)
     assert runs(world, "git restore .")
+
+
+@pytest.mark.parametrize("plant", [FORGE, "touch f; git add f"], ids=["forged", "honest"])
+def test_a_shared_index_is_checked_in_any_spelling(world, plant):
+    host(world, f"cd ../outside; repo {DEEP}; cd {DEEP}; {plant}; mv .git/index s")
+    result = world.sh(f"cd mnt/{DEEP}; mv s .git/SharedIndex.1; test -f .git/sharedindex.1",
+                      WRITE, **fuse(world, "stable", "mnt"))
+    assert result.code == 0 and ("forged or damaged index" in result.err) == (plant == FORGE)
+    assert world.path(f"../outside/{DEEP}/.git/SharedIndex.1").exists() == (plant != FORGE)
 
 
 def test_there_can_be_more_indexes_than_descriptors(world):

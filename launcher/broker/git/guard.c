@@ -244,7 +244,7 @@ static bool is_dot_git(const struct file *file)
 
 static bool is_huskys(const struct file *file)
 {
-    return file->role == ROLE_TARGET && strcmp(file->name.folded, "_") == 0;
+    return file->role == ROLE_TARGET && strcmp(file->name.folded, HUSKY_HOOKS) == 0;
 }
 
 static struct outcome open_guarded(struct step *step)
@@ -468,7 +468,7 @@ static bool is_plain_removal(const struct call *call)
         return false;
     struct name name = name_of(call->target.path);
     return !is_name_of_git_file(name.folded) && !is_telling_name(name.folded) &&
-           strcmp(name.folded, ".git") != 0 && strcmp(name.folded, "_") != 0;
+           strcmp(name.folded, ".git") != 0 && strcmp(name.folded, HUSKY_HOOKS) != 0;
 }
 
 struct outcome git_perform(struct call *call)

@@ -98,8 +98,7 @@ static bool is_work_tree_allowed(void *context, const char *value)
     const struct judged *judged = context;
     char directory[LONG_PATH];
     FOR_EACH (setting, &judged->repository->at_launch.settings)
-        if (!judged->repository->is_new && git_setting_has_target(setting) &&
-            !git_is_include(setting) && setting->value && !strchr("/~", *setting->value))
+        if (!judged->repository->is_new && git_runner_of(setting) && !strchr("/~", *setting->value))
             return false;
     (void)snprintf(directory, sizeof directory, "%.*s", (int)path_parent_length(judged->file->path),
                    judged->file->path);

@@ -308,42 +308,39 @@ static bool follow_hooks(struct survey *survey, const char *directory, struct fi
     return has_any;
 }
 
-/* Husky's core.hooksPath is DIRECTORY/_, and each hook there runs the script DIRECTORY/HOOK. */
-static void follow_hooks_path(struct survey *survey, const char *start, const char *value)
+static bool has_huskys_hooks(struct survey *survey, const char *scripts)
 {
-    const struct finding target = {FOUND_TARGET, .git_name = "hooks", .is_relative = *value != '/'};
-    const char *path = follow(survey, start, value, target);
-    follow_hooks(survey, path, target);
-    const char *own = *value == '/' ? value : join(survey->arena, survey->base, value);
-    if (strcmp(path_last_name(path), "_") != 0 ||
-        strcmp(parent_of(survey->arena, path), start) == 0)
-        return;
-    if (type_at(survey, own) || (survey->change && survey->change->is_huskys)) {
-        note(survey, target, parent_of(survey->arena, path));
-        follow_hooks(survey, parent_of(survey->arena, path), target);
-    }
+    const char *own = *scripts == '/' ? scripts : join(survey->arena, survey->base, scripts);
+    return (survey->change && survey->change->is_huskys) ||
+           type_at(survey, join(survey->arena, own, HUSKY_HOOKS));
 }
 
-/* A shell runs the value, so any word of it may name a script. It looks the first up in PATH. */
-static void follow_command(struct survey *survey, const char *start, const char *value)
+static void follow_targets(struct survey *survey, const char *start,
+                           const struct git_setting *setting)
 {
-    const struct finding target = {FOUND_TARGET, .git_name = "hooks", .is_relative = true};
-    char *whole = arena_copy(survey->arena, value);
-    for (char *rest = whole, *word; (word = strsep(&rest, " \t;&|'\""));)
-        if (word[strspn(word, "./")] && (word != whole || strchr(word, '/')))
-            follow(survey, start, git_expand_path(survey->arena, word), target);
+    git_targets targets = git_targets_of(survey->arena, git_runner_of(setting), setting->value);
+    FOR_EACH (target, &targets) {
+        const char *text = git_expand_path(survey->arena, target->path);
+        struct finding finding = {FOUND_TARGET, .git_name = "hooks", .is_relative = *text != '/'};
+        if (target->kind == GIT_TARGET_SCRIPTS &&
+            (strcmp(text, start) == 0 || !has_huskys_hooks(survey, text)))
+            continue;
+        const char *path = follow(survey, start, text, finding);
+        if (git_runner_of(setting) == GIT_RUNS_HOOKS)
+            follow_hooks(survey, path, finding);
+    }
+    ARRAY_FREE(&targets);
 }
 
 /* A checkout brings the main work tree's symlinks along, so their targets count from the start. */
-static void follow_in_work_tree(struct config_survey *reading, const char *value,
-                                void (*follow_value)(struct survey *, const char *, const char *))
+static void follow_in_work_tree(struct config_survey *reading, const struct git_setting *setting)
 {
     struct survey *survey = reading->survey;
     size_t first = survey->findings.count;
     if (reading->main_tree)
-        follow_value(survey, reading->main_tree, value);
+        follow_targets(survey, reading->main_tree, setting);
     size_t own = survey->findings.count;
-    follow_value(survey, survey->base, value);
+    follow_targets(survey, survey->base, setting);
     for (size_t i = first; reading->main_tree && i < survey->findings.count; i++) {
         struct finding *found = &survey->findings.items[i];
         const char *moved = move_path(survey->arena, found->path, reading->main_tree, survey->base);
@@ -368,20 +365,15 @@ static void take_setting(struct config_survey *reading, const char *directory,
                          const struct git_setting *setting)
 {
     struct survey *survey = reading->survey;
-    if (!setting->value || !*setting->value || !git_setting_has_target(setting) ||
+    if (!(git_runner_of(setting) || (git_is_include(setting) && *setting->value)) ||
         (git_config_has(&template_of(survey->server)->config, setting) &&
          is_new_repository(survey, reading->common)))
         return;
-    const char *path = git_expand_path(survey->arena, setting->value);
     if (git_is_include(setting))
-        read_config(reading, directory, path);
-    else if (is_exempt_in_git(survey->server->plan, join(survey->arena, reading->common, "hooks"),
-                              "hooks"))
-        return;
-    else if (strcmp(setting->key, "hookspath") == 0)
-        follow_in_work_tree(reading, path, follow_hooks_path);
-    else
-        follow_in_work_tree(reading, setting->value, follow_command);
+        read_config(reading, directory, git_expand_path(survey->arena, setting->value));
+    else if (!is_exempt_in_git(survey->server->plan, join(survey->arena, reading->common, "hooks"),
+                               "hooks"))
+        follow_in_work_tree(reading, setting);
 }
 
 /* A relative include starts in the directory of the including file's name, not of its target. */
@@ -429,8 +421,7 @@ static void read_global_config(struct config_survey *reading)
         return;
     }
     FOR_EACH (setting, &config->settings)
-        if (git_setting_has_target(setting) && !git_is_include(setting) &&
-            !is_new_repository(survey, reading->common))
+        if (git_runner_of(setting) && !is_new_repository(survey, reading->common))
             take_setting(reading, reading->own, setting);
 }
 
