@@ -371,12 +371,11 @@ int git_audit_open(struct git_audit *audit, struct error *error)
 }
 
 /* A writable rule directly within another is reached by the walk of that one. */
-static bool is_top_of_tree(struct git_audit *audit, const struct access_rule *rule)
+static bool is_top_of_tree(const struct git_audit *audit, const struct access_rule *rule)
 {
     if (!rule_writes_to_host(rule))
         return false;
-    const char *parent = arena_copy_part(&audit->arena, rule->path, path_parent_length(rule->path));
-    const struct access_rule *outer = plan_rule(audit->plan, parent);
+    const struct access_rule *outer = plan_rule_of_parent(audit->plan, rule->path);
     return outer == rule || !rule_writes_to_host(outer);
 }
 
@@ -403,6 +402,26 @@ int git_audit_send(const struct git_audit *audit, enum git_broker_message type, 
     return message_send_payload(audit->channel[0], (int)type, 0, path, strlen(path));
 }
 
+const char *git_directory_of_rule(struct arena *arena, const struct access_rule *rule)
+{
+    bool is_commondir = rule->is_brokered && strcmp(path_last_name(rule->path), "commondir") == 0;
+    return is_commondir ? git_parent(arena, rule->path) : NULL;
+}
+
+/* A write anywhere may have changed the way to a remote. */
+static void check_links_of_launch(const struct git_audit *audit)
+{
+    FOR_EACH (rule, &audit->plan->rules) {
+        struct git_report report = {.audit = audit};
+        report.path = git_directory_of_rule(&report.arena, rule);
+        SCOPED_FD fd = report.path ? git_open_path(AT_FDCWD, report.path) : -1;
+        report.fd = fd;
+        if (fd >= 0)
+            git_check_links(&report);
+        git_report_finish(&report);
+    }
+}
+
 /*
  * Returns whether the broker has guarded the whole run. It sends its first message before it makes
  * any call, so with none there, the command has written nothing.
@@ -418,11 +437,14 @@ static bool check_after_broker(const struct git_audit *audit)
         return true;
     while (message_receive(channel.fd, &message, NULL, 0) == 0) {
         has_started = true;
-        if (message.type == GIT_BROKER_FINISHED)
+        if (message.type == GIT_BROKER_FINISHED) {
+            check_links_of_launch(audit);
             return is_complete;
-        if (message.type == GIT_BROKER_WROTE)
+        }
+        bool is_new = message.type == GIT_BROKER_MADE;
+        if (is_new || message.type == GIT_BROKER_WROTE)
             is_complete &=
-                *message.payload == '/' && git_check_written(audit, message.payload) == 0;
+                *message.payload == '/' && git_check_written(audit, message.payload, is_new) == 0;
     }
     return !has_started;
 }

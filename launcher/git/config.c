@@ -284,3 +284,9 @@ int git_boolean(const char *value)
             return words[i].meaning;
     return number_as_boolean(value);
 }
+
+size_t git_id_size(const struct git_config *config)
+{
+    const struct git_setting *format = git_config_find(config, "extensions", NULL, "objectformat");
+    return format && format->value && strcmp(format->value, "sha256") == 0 ? 32 : 20;
+}

@@ -3,6 +3,7 @@
  * command may have made to mislead it. So it opens no FIFO or device, writes to no file that
  * exists, and keeps file names from driving the terminal or the shell.
  */
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -37,6 +38,21 @@ bool git_changed_since(struct timespec start, const struct stat *status)
 }
 
 /* ---- Reading ---- */
+
+const char *git_join(struct arena *arena, const char *directory, const char *name)
+{
+    return arena_printf(arena, "%s/%s", directory[1] ? directory : "", name);
+}
+
+const char *git_parent(struct arena *arena, const char *path)
+{
+    return arena_copy_part(arena, path, path_parent_length(path));
+}
+
+bool git_may_be_symlink(const struct dirent *entry)
+{
+    return entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN;
+}
 
 const char *git_path_of(struct arena *arena, int directory)
 {

@@ -42,6 +42,8 @@ void git_config_free(struct git_config *config);
 /* The last setting of that name, which is the one in force, or NULL. `subsection` may be NULL. */
 const struct git_setting *git_config_find(const struct git_config *config, const char *section,
                                           const char *subsection, const char *key);
+/* Returns the bytes in an object id, by a git directory's own config. */
+size_t git_id_size(const struct git_config *config);
 /* Adds the name as `git config` spells it. */
 void git_add_setting_name(struct text *text, const struct git_setting *setting);
 /* Whether the config has a setting with this name and value. */
@@ -94,6 +96,16 @@ bool git_fetches_unasked(const struct git_change *change, const struct git_setti
 
 /* If not, adds the offending setting's name, or another reason, to `offender`. */
 bool git_change_is_harmless(const struct git_change *change, struct text *offender);
+
+/* ---- remotes.c ---- */
+
+/*
+ * Says why the command may not add this setting to the config in a git directory, if it names a
+ * local repository; else returns NULL. It goes by the files as the sandbox shows them.
+ */
+const char *git_refuse_local_url(const struct plan *plan, const char *directory,
+                                 const struct git_config *before, const struct git_config *after,
+                                 const struct git_setting *setting);
 
 /* ---- targets.c ---- */
 
@@ -204,6 +216,8 @@ bool git_is_include(const struct git_setting *setting);
 
 enum { GIT_MAX_TEXT = 16 << 20 };
 
+const char *git_join(struct arena *arena, const char *directory, const char *name);
+const char *git_parent(struct arena *arena, const char *path);
 /* Appends a regular file to `text`, which then ends in a NUL. `flags` may be O_NOFOLLOW. */
 int git_read(int directory, const char *path, int flags, struct text *text);
 /* Returns `text`, filled with the symlink's target, or NULL. */
@@ -268,16 +282,18 @@ struct git_audit {
     struct arena arena;
 };
 
-/* Under the broker, only the rebases and indexes that the command has written to are left to check.
- */
+/* Under the broker, only rebases, indexes and the ways to local remotes are left to check. */
 enum git_broker_message {
     GIT_MONITOR_PREPARED,
     GIT_BROKER_STARTED,
     GIT_BROKER_WROTE,
+    GIT_BROKER_MADE, /* The same, and the directory is a new repository. */
     GIT_BROKER_FINISHED
 };
 
 int git_audit_send(const struct git_audit *audit, enum git_broker_message type, const char *path);
+/* The launch gives each git directory that it finds one rule for which this returns its path. */
+const char *git_directory_of_rule(struct arena *arena, const struct access_rule *rule);
 bool git_audit_is_needed(const struct plan *plan);
 /* Sets `start`, `notices` and `channel`. A process that is forked afterwards can do the rest. */
 int git_audit_open(struct git_audit *audit, struct error *error);

@@ -383,6 +383,29 @@ static bool chooses_remote(const struct git_setting *setting)
            is_named(setting, "extensions", "partialclone");
 }
 
+const char *git_local_url_of(const struct git_config *config, const struct git_setting *setting)
+{
+    struct url url;
+    const char *value = value_of(setting);
+    if (!is_named(setting, "remote", "url pushurl") && !is_named(setting, "submodule", "url")) {
+        /* Git takes the name of a remote that has no URL for its URL. */
+        if (!chooses_remote(setting))
+            value = is_named(setting, "remote", NULL) ? setting->subsection : NULL;
+        if (!value || strcmp(value, ".") == 0 || git_config_find(config, "remote", value, "url"))
+            return NULL;
+    }
+    return parse_url(value, &url) && !*url.host ? value : NULL;
+}
+
+bool git_is_for_pushes(const struct git_config *config, const struct git_setting *setting)
+{
+    const char *name = setting->subsection;
+    return is_named(setting, "remote", "pushurl") ||
+           (is_named(setting, "remote", "url") &&
+            (git_config_find(config, "remote", name, "push") ||
+             git_config_find(config, "remote", name, "mirror")));
+}
+
 /* A forge serves the same repositories by HTTPS and by ssh. */
 bool git_host_of(const struct git_setting *setting, char host[GIT_HOST_SIZE])
 {

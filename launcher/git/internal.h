@@ -13,11 +13,19 @@ enum { GIT_MAX_INDEX = 1 << 30 };
 bool git_is_same_name(const struct git_setting *one, const struct git_setting *other);
 bool git_is_same_setting(const struct git_setting *one, const struct git_setting *other);
 
+/* ---- harmless.c ---- */
+
+/* Returns the path or the file URL that the setting has git fetch from or push to, or NULL. */
+const char *git_local_url_of(const struct git_config *config, const struct git_setting *setting);
+/* Whether it is a pushurl, or the URL of a remote that says what to push. */
+bool git_is_for_pushes(const struct git_config *config, const struct git_setting *setting);
+
 /* ---- files.c ---- */
 
 /* Whether the file was made, written, renamed, linked or given another mode since `start`. */
 bool git_changed_since(struct timespec start, const struct stat *status);
 
+bool git_may_be_symlink(const struct dirent *entry);
 bool git_lstat(int directory, const char *path, struct stat *status);
 /* Opens a regular file for reading, and nothing else. `flags` may be O_NOFOLLOW. */
 int git_open_file(int directory, const char *path, int flags);
@@ -63,6 +71,14 @@ void git_set_aside(struct git_report *report, const struct git_entry *entry,
 /* Adds the line to the notices if anything was set aside, and frees the report. */
 void git_report_finish(struct git_report *report);
 
+/* ---- remotes.c: the report's directory is a git directory. ---- */
+
+/* Sets aside the command's links that lead its remotes or its alternates to anything hidden. */
+void git_check_links(struct git_report *report);
+/* Does that for one setting, and returns whether it leads there even without those. */
+bool git_leads_to_hidden(struct git_report *report, const struct git_config *config,
+                         const struct git_setting *setting, bool is_lazy);
+
 /* ---- work_tree.c ---- */
 
 /* Sets aside what has changed at a path to which the user's own config or symlink leads git. */
@@ -81,8 +97,8 @@ bool git_is_marker_name(const char *name);
 /* Sets aside what the command has left in the directory for git to run. */
 enum git_directory_state git_check_directory(const struct git_audit *audit, int directory,
                                              const char *path, bool has_symlinks);
-/* Does that for a rebase or an index alone. Fails if their directory cannot be reached. */
-int git_check_written(const struct git_audit *audit, const char *path);
+/* Does the part of that which the broker cannot. Fails if the directory cannot be reached. */
+int git_check_written(const struct git_audit *audit, const char *path, bool is_new);
 /* Sets aside the symlinks in a directory that has a git_area; old ones too if it `is_new`. */
 void git_check_symlinks(const struct git_audit *audit, int directory, const char *path,
                         bool is_new);

@@ -42,6 +42,7 @@ struct audited_repository {
     struct git_report report;
     bool is_git_directory, was_git_directory; /* now, and for certain before the run */
     bool was_checked;                         /* by any earlier run that could write to it */
+    bool was_guarded; /* The broker has judged its config, but for the local remotes. */
     bool has_template;
     struct git_template template;
 };
@@ -96,8 +97,7 @@ static bool find_entry(struct git_report *report, int parent, const char *path,
     if (!git_lstat(parent, entry->name, &entry->status) || is_placeholder(entry))
         return false;
     bool is_loose_hook = starts_with(path, "./");
-    const char *whole = arena_printf(&report->arena, "%s/%s", report->path[1] ? report->path : "",
-                                     is_loose_hook ? entry->name : path);
+    const char *whole = git_join(&report->arena, report->path, is_loose_hook ? entry->name : path);
     const char *name = arena_printf(&report->arena, ".git/%s", is_loose_hook ? "hooks" : path);
     /* No rule's path is longer, and plan_rule takes a search for each component. */
     const char *start =
@@ -138,14 +138,19 @@ static bool is_own_work_tree(struct git_report *report, const char *value, bool 
            (is_trusted || !plan_first_rule_within(plan, path));
 }
 
-static bool may_stay(struct audited_repository *repository, const struct git_setting *setting,
-                     bool is_trusted)
+static bool may_stay(struct audited_repository *repository, const struct git_change *change,
+                     const struct git_setting *setting, bool is_trusted)
 {
     static const struct git_setting work_tree = {.section = "core", .key = "worktree"};
+    if (!is_trusted && git_leads_to_hidden(&repository->report, change->after, setting, false))
+        return false;
+    if (repository->was_guarded)
+        return true;
     if (git_is_same_name(setting, &work_tree) && setting->value)
         return is_own_work_tree(&repository->report, setting->value, is_trusted);
-    return is_trusted || git_setting_is_harmless(setting) ||
-           git_config_has(&template_of(repository)->config, setting);
+    return is_trusted || ((git_setting_is_harmless(setting) ||
+                           git_config_has(&template_of(repository)->config, setting)) &&
+                          !git_fetches_unasked(change, setting));
 }
 
 static bool is_host_allowed(void *context, const char *host, unsigned port)
@@ -168,8 +173,7 @@ static void remove_settings(struct audited_repository *repository, const struct 
     size_t from = 0, end = 0;
     FOR_EACH (setting, &config->settings) {
         end = setting->end;
-        if (may_stay(repository, setting, is_trusted) &&
-            (is_trusted || !git_fetches_unasked(&change, setting)))
+        if (may_stay(repository, &change, setting, is_trusted))
             continue;
         git_add_setting_name(&name, setting);
         git_report_add(report, name.bytes);
@@ -177,7 +181,7 @@ static void remove_settings(struct audited_repository *repository, const struct 
         text_add_bytes(&kept, text->bytes + from, setting->start - from);
         from = setting->end;
     }
-    bool is_malformed = config->malformed_line && !is_trusted;
+    bool is_malformed = config->malformed_line && !is_trusted && !repository->was_guarded;
     if (is_malformed)
         git_report_add(report, arena_printf(&report->arena, "%s from its malformed line %zu on",
                                             entry->name, config->malformed_line));
@@ -348,8 +352,7 @@ static size_t id_size_of(int directory)
     SCOPED_FD common = git_follow_pointer(directory, "commondir", "", 0);
     if (git_read(common >= 0 ? common : directory, "config", 0, &text) == 0)
         git_config_parse(&config, text.bytes, text.length);
-    const struct git_setting *format = git_config_find(&config, "extensions", NULL, "objectformat");
-    size_t size = format && format->value && strcmp(format->value, "sha256") == 0 ? 32 : 20;
+    size_t size = git_id_size(&config);
     git_config_free(&config);
     text_free(&text);
     return size;
@@ -378,6 +381,22 @@ static bool may_be_shared_index(const struct dirent *entry)
            !strstr(name, ASIDE);
 }
 
+/*
+ * With another size of id, git would find other paths in an old index. A move can lead a commondir
+ * to another config and leave no trace, unless the launch has protected it.
+ */
+static bool may_have_new_format(struct audited_repository *repository)
+{
+    struct git_report *report = &repository->report;
+    struct git_entry entry;
+    struct stat status;
+    if (find_entry(report, report->fd, "commondir", &entry))
+        return true;
+    if (!git_lstat(report->fd, "config", &status))
+        return repository->is_git_directory && !git_lstat(report->fd, "commondir", &status);
+    return find_entry(report, report->fd, "config", &entry) && !is_users(repository, &entry);
+}
+
 /* The files are looked up by git's names, so the file system decides which spellings count. */
 static void check_indexes(struct audited_repository *repository)
 {
@@ -390,17 +409,12 @@ static void check_indexes(struct audited_repository *repository)
     ARRAY_PUSH(&names, "index");
     FOR_EACH (name, &names)
         if (find_entry(report, report->fd, *name, &entry) && S_ISREG(entry.status.st_mode) &&
-            !is_users(repository, &entry))
+            (!is_users(repository, &entry) || may_have_new_format(repository)))
             check_index(report, &entry);
     ARRAY_FREE(&names);
 }
 
 /* ---- Symlinks ---- */
-
-static bool may_be_symlink(const struct dirent *entry)
-{
-    return entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN;
-}
 
 /* At the top, HEAD may be a symlink, and the names in git_files have had their own check. */
 static void check_symlinks(struct audited_repository *repository, bool is_top)
@@ -408,7 +422,7 @@ static void check_symlinks(struct audited_repository *repository, bool is_top)
     struct git_report *report = &repository->report;
     string_array names = {0};
     struct git_entry entry;
-    list_names(report, report->fd, may_be_symlink, &names);
+    list_names(report, report->fd, git_may_be_symlink, &names);
     FOR_EACH (name, &names) {
         if (is_top && (strcmp(*name, "HEAD") == 0 || git_file_kind(*name) != GIT_OTHER))
             continue;
@@ -489,6 +503,8 @@ enum git_directory_state git_check_directory(const struct git_audit *audit, int 
         check_indexes(&repository);
     }
     if (repository.is_git_directory)
+        git_check_links(&repository.report);
+    if (repository.is_git_directory)
         state = repository.was_checked ? GIT_OLD_DIRECTORY : GIT_NEW_DIRECTORY;
     if (repository.is_git_directory && has_symlinks)
         check_symlinks(&repository, true);
@@ -501,7 +517,7 @@ enum git_directory_state git_check_directory(const struct git_audit *audit, int 
     return state;
 }
 
-int git_check_written(const struct git_audit *audit, const char *path)
+int git_check_written(const struct git_audit *audit, const char *path, bool is_new)
 {
     struct audited_repository outer = {.report.audit = audit};
     const char *name = path_last_name(path);
@@ -511,15 +527,21 @@ int git_check_written(const struct git_audit *audit, const char *path)
     if (fd < 0)
         return errno == ENOENT ? 0 : -1;
     outer.report.fd = parent;
-    outer.report.path = arena_copy_part(&outer.report.arena, path, path_parent_length(path));
+    outer.report.path = git_parent(&outer.report.arena, path);
     for (const struct git_file *file = git_files; file->path; file++)
         if (file->kind == GIT_SEQUENCER_DIRECTORY &&
             (!is_ascii(name) || strncasecmp(name, file->path, strlen(file->path)) == 0))
             check_sequencer(&outer, fd, file->path, false);
     git_report_finish(&outer.report);
 
-    struct audited_repository own = {.report = {.audit = audit, .fd = fd, .path = path}};
+    struct audited_repository own = {.report = {.audit = audit, .fd = fd, .path = path},
+                                     .is_git_directory = true,
+                                     .was_guarded = true};
+    for (const struct git_file *file = git_files; is_new && file->path; file++)
+        if (file->kind == GIT_CONFIG)
+            check_file(&own, file);
     check_indexes(&own);
+    git_check_links(&own.report);
     git_report_finish(&own.report);
     git_close_directory(&fd, mode);
     return 0;

@@ -43,7 +43,7 @@ static const char *locate(struct arena *arena, int directory, const char *path,
     if (!git_lstat(entry->parent, entry->name, &entry->status))
         return NULL;
     const char *parent = git_path_of(arena, entry->parent);
-    return parent ? arena_printf(arena, "%s/%s", parent[1] ? parent : "", entry->name) : NULL;
+    return parent ? git_join(arena, parent, entry->name) : NULL;
 }
 
 static bool is_copy_of_protected(const struct target_check *target, const struct git_entry *entry)

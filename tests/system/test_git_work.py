@@ -139,8 +139,8 @@ def test_an_index_leads_no_checkout_out_of_the_project(world, plant):
 
 @pytest.mark.parametrize("plant", [FORGE, "touch f; git add f"], ids=["forged", "honest"])
 def test_a_shared_index_is_checked_in_any_spelling(world, plant):
-    host(world, f"cd ../outside; repo {DEEP}; cd {DEEP}; {plant}; mv .git/index s")
-    result = world.sh(f"cd mnt/{DEEP}; mv s .git/SharedIndex.1; test -f .git/sharedindex.1",
+    host(world, f"cd ../outside; repo {DEEP}; cd {DEEP}; {plant}; mv .git/index .git/s")
+    result = world.sh(f"cd mnt/{DEEP}/.git; mv s SharedIndex.1; test -f sharedindex.1",
                       WRITE, **fuse(world, "stable", "mnt"))
     assert result.code == 0 and ("forged or damaged index" in result.err) == (plant == FORGE)
     assert world.path(f"../outside/{DEEP}/.git/SharedIndex.1").exists() == (plant != FORGE)
@@ -152,6 +152,21 @@ def test_there_can_be_more_indexes_than_descriptors(world):
                       WRITE, through=["prlimit", "--nofile=128"])
     assert result.code == 0 and result.err.count("\n") == 1
     assert "x/.git: a forged or damaged index" in result.err
+
+
+@pytest.mark.parametrize("index, change", [
+    (".git/index", "rm .git/config"),
+    (".git/index", "mv .git/config c; git config -f c --unset extensions.objectFormat;"
+                   "mv .git/refs r; mv .git g; mv c g/config; mv r g/refs; mv g .git"),
+    (".git/worktrees/w/index", "rm .git/config"),
+    (".git/worktrees/w/index", "repo ../s; echo ../../../../s/.git > .git/worktrees/w/commondir"),
+], ids=["removed", "replaced", "shared", "led elsewhere"])
+def test_an_old_index_is_checked_when_its_object_format_changes(world, index, change):
+    host(world, f"""repo {DEEP} --object-format=sha256; cd {DEEP}; touch f; git add f
+        git commit -qm f; git worktree add -q w""")
+    assert inside(world, f"cd {DEEP}; touch new") == ""
+    assert "forged or damaged index" in inside(world, f"cd {DEEP}; {change}")
+    assert not world.path(f"{DEEP}/{index}").exists()
 
 
 def test_an_index_keeps_no_second_name(world):

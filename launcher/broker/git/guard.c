@@ -97,7 +97,7 @@ int name_reachable(const struct server *server, int directory, char path[PATH_MA
     return -1;
 }
 
-/* ---- Rebases and indexes ---- */
+/* ---- What is checked when the run ends ---- */
 
 enum { SWEEP_INTERVAL = 64 }; /* Sweeping for each new directory would take quadratic time. */
 
@@ -147,14 +147,34 @@ bool note_written(struct server *server, int directory, const char *name)
     return true;
 }
 
-static bool note_writing(struct step *step, const struct file *file)
+/* Returns the way from the file's parent to the directory that must be checked, or NULL. */
+static const char *directory_to_check(const struct file *file)
 {
     const char *name = file->name.folded;
-    bool is_checked_later = file->role == ROLE_SEQUENCER
-                                ? git_file_kind(name) != GIT_SEQUENCER_DIRECTORY
-                                : file->role && git_is_index_name(name);
-    return !is_checked_later || note_written(step->server, file->parent, ".") ||
+    if (file->role == ROLE_SEQUENCER)
+        return git_file_kind(name) != GIT_SEQUENCER_DIRECTORY ? "." : NULL;
+    if (!file->role)
+        return NULL;
+    if (file->role == ROLE_CONFIG || git_is_index_name(name) || strcmp(name, "commondir") == 0 ||
+        strcmp(name, "objects") == 0)
+        return ".";
+    if (strcmp(name, "alternates") == 0 && strcasestr(file->path, "/objects/info/"))
+        return "../..";
+    return strcmp(name, "info") == 0 && strcasestr(file->path, "/objects/") ? ".." : NULL;
+}
+
+static bool note_writing(struct step *step, const struct file *file)
+{
+    const char *directory = directory_to_check(file);
+    return !directory || note_written(step->server, file->parent, directory) ||
            because(&step->cause, "its directory cannot be checked");
+}
+
+static int send_written(struct server *server, int directory, const char *path)
+{
+    const struct repository *repository = find_repository(server, directory, "");
+    bool is_new = repository && repository->is_new;
+    return git_audit_send(server->audit, is_new ? GIT_BROKER_MADE : GIT_BROKER_WROTE, path);
 }
 
 /* The monitor checks them, since it can see past a mode that the command has set. */
@@ -163,11 +183,15 @@ void git_finish(struct server *server)
     char path[PATH_MAX];
     bool is_complete = server->plan->broker.is_used;
     drafts_finish(server);
+    if (server->git->has_new_format) { /* Only the search finds all that share a config. */
+        server->git->has_searched = false;
+        is_complete &= track_all(server, &(struct cause){0});
+    }
     pthread_mutex_lock(&server->git->lock);
     is_complete &= !server->git->has_lost_track;
     FOR_EACH (directory, &server->git->written)
         if (name_reachable(server, directory->fd, path) == 0)
-            is_complete &= git_audit_send(server->audit, GIT_BROKER_WROTE, path) == 0;
+            is_complete &= send_written(server, directory->fd, path) == 0;
         else
             is_complete &= errno == ENOENT || errno == ESTALE;
     pthread_mutex_unlock(&server->git->lock);
@@ -461,6 +485,16 @@ static struct outcome vet_and_make(struct step *step)
     return outcome;
 }
 
+/* Without its config or its commondir, a repository may have another object format. */
+static void note_removal(struct step *step, const struct file *file)
+{
+    const struct repository *repository = find_repository(step->server, file->parent, "");
+    if (!repository ||
+        git_id_size(&repository->at_launch) != git_id_size(&(struct git_config){0}) ||
+        !note_writing(step, file))
+        step->server->git->has_new_format = true;
+}
+
 /* Any other removal can only leave git less to run. */
 static bool is_plain_removal(const struct call *call)
 {
@@ -483,10 +517,10 @@ struct outcome git_perform(struct call *call)
     identify(call, &call->target, &step.target);
     const struct file *gone = call->kind == CALL_UNLINK ? &step.target : &step.source;
     /* This records the repository before its config changes. */
-    if (gone->role == ROLE_CONFIG || step.target.role == ROLE_LOCK ||
-        step.target.role == ROLE_CONFIG)
-        (void)find_repository(step.server,
-                              (gone->role == ROLE_CONFIG ? gone : &step.target)->parent, "");
+    if (step.target.role == ROLE_LOCK || step.target.role == ROLE_CONFIG)
+        (void)find_repository(step.server, step.target.parent, "");
+    if (gone->role == ROLE_CONFIG || (gone->role == ROLE_POINTER && !is_dot_git(gone)))
+        note_removal(&step, gone);
 
     /* A guarded file may be renamed away, which is a removal. A second name would lead to it. */
     if (is_guarded(&step.source) && (call->kind == CALL_LINK || (step.source.role == ROLE_LOCK &&

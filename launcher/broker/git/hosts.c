@@ -72,15 +72,14 @@ void learn_hosts_of_original(struct call *call)
     }
 }
 
-/* The launch gives each git directory that it finds a rule for its commondir. */
 static void learn_hosts_of_launch(struct server *server)
 {
     struct git_guard *git = server->git;
     FOR_EACH (rule, &server->plan->rules) {
-        if (!rule->is_brokered || strcmp(path_last_name(rule->path), "commondir") != 0)
-            continue;
-        git->limits_hosts = true;
-        learn_hosts(server, join(&git->arena, parent_of(&git->arena, rule->path), "config"));
+        const char *directory = git_directory_of_rule(&git->arena, rule);
+        git->limits_hosts |= directory != NULL;
+        if (directory)
+            learn_hosts(server, git_join(&git->arena, directory, "config"));
     }
 }
 

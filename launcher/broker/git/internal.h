@@ -30,7 +30,7 @@ struct tracked {
     struct arena arena;
 };
 
-/* The command has written a rebase's file or an index there. */
+/* The command has written something there that is checked when the run ends. */
 struct written_directory {
     int fd;
     struct file_id id;
@@ -51,6 +51,8 @@ struct git_guard {
     ARRAY(struct tracked) tracked;
     void *repositories; /* See judge.c. */
     ARRAY(struct written_directory) written;
+    atomic_bool
+        has_new_format; /* A repository's object format has changed, so any index may be misread. */
     bool has_lost_track; /* `written` is incomplete. */
     struct git_template template;
     struct git_config global;
@@ -167,15 +169,13 @@ void survey_run(struct survey *survey, int fd);
 const char *survey_follow(struct survey survey, const char *text);
 /* Whether a mount such as FUSE or NFS starts here, and is no writable tree. This never waits. */
 bool may_not_answer(const struct plan *plan, struct arena *arena, const char *path);
-const char *join(struct arena *arena, const char *directory, const char *name);
-const char *parent_of(struct arena *arena, const char *path);
 /* Whether an EACCES is due to another user's mode, which keeps git out too. */
 bool is_closed_by_another(struct arena *arena, const char *path);
 /* Returns where the file is now that the change will put at `path`, or NULL. */
 const char *path_before(struct arena *arena, const struct change *change, const char *path);
 const char *path_after(struct arena *arena, const struct change *change, const char *path);
-/* Whether core.worktree may have this value in the git directory. */
-bool survey_allows_work_tree(struct server *server, const char *directory, const char *value);
+/* Whether core.worktree may have this value in the config at that path. */
+bool survey_allows_work_tree(struct server *server, const char *config, const char *value);
 
 /* ---- vet.c: the caller of the vet_ functions holds server->names alone. ---- */
 
@@ -259,5 +259,5 @@ struct outcome git_refuse(const struct call *call, const struct lookup *lookup,
 void warn_of_refusal(const struct server *server, const char *path, const struct cause *cause);
 /* Reads a directory's path, if that leads to it. ENOENT means that it has been removed. */
 int name_reachable(const struct server *server, int directory, char path[PATH_MAX]);
-/* Has the rebase or the index in a directory checked when the run ends. */
+/* Has a directory's rebase, index and local remotes checked when the run ends. */
 bool note_written(struct server *server, int directory, const char *name);

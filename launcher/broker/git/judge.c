@@ -96,13 +96,10 @@ static bool is_familiar(void *context, const char *host)
 static bool is_work_tree_allowed(void *context, const char *value)
 {
     const struct judged *judged = context;
-    char directory[LONG_PATH];
     FOR_EACH (setting, &judged->repository->at_launch.settings)
         if (!judged->repository->is_new && git_runner_of(setting) && !strchr("/~", *setting->value))
             return false;
-    (void)snprintf(directory, sizeof directory, "%.*s", (int)path_parent_length(judged->file->path),
-                   judged->file->path);
-    return survey_allows_work_tree(judged->server, directory, value);
+    return survey_allows_work_tree(judged->server, judged->file->path, value);
 }
 
 /* Git dies on a line that it cannot parse, such as the repo_version of an OSTree repository. */
@@ -141,6 +138,26 @@ static bool explain_setting(const struct git_config *after, const char *offender
     return because(cause, "%.200s %s", offender, why);
 }
 
+/* Those of a new repository are checked after the run, when a tmpfs hides nothing of the host's. */
+static bool judge_local_urls(const struct judged *judged, const struct git_config *before,
+                             const struct git_config *after, struct cause *cause)
+{
+    const struct plan *plan = judged->server->plan;
+    const struct repository *own = find_repository(judged->server, judged->file->parent, "");
+    if (own && own->is_new)
+        return true;
+    struct arena arena = {0};
+    struct text name = {0};
+    const char *directory = git_parent(&arena, judged->file->path), *why = NULL;
+    FOR_EACH (setting, &after->settings)
+        if (!why && (why = git_refuse_local_url(plan, directory, before, after, setting)))
+            git_add_setting_name(&name, setting);
+    bool is_sound = !why || because(cause, "%.200s %s", name.bytes, why);
+    text_free(&name);
+    arena_free(&arena);
+    return is_sound;
+}
+
 static bool judge_change(struct judged *judged, const struct git_config *before,
                          const struct text *content, struct cause *cause)
 {
@@ -161,6 +178,9 @@ static bool judge_change(struct judged *judged, const struct git_config *before,
     bool is_harmless = is_another_programs(judged->file, &after) ||
                        git_change_is_harmless(&change, &offender) ||
                        explain_setting(&after, offender.bytes, cause);
+    is_harmless = is_harmless && judge_local_urls(judged, before, &after, cause);
+    if (is_harmless && git_id_size(before) != git_id_size(&after))
+        judged->server->git->has_new_format = true;
     git_config_free(&after);
     text_free(&offender);
     return is_harmless;
@@ -172,7 +192,7 @@ bool judge_new_config(struct server *server, const struct file *file, const char
     struct judged judged = {server, file, find_repository(server, AT_FDCWD, common)};
     if (!judged.repository)
         return errno == ENOENT || because(cause, "%.300s cannot be checked", common);
-    return judge_change(&judged, NULL, content, cause);
+    return judge_change(&judged, &(struct git_config){0}, content, cause);
 }
 
 /* A linked work tree's config adds to that of the directory that its commondir names. */

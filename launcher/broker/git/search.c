@@ -40,7 +40,7 @@ static int visit(struct pointer_search *walk, const char *path)
     if (fd < 0 || list_directory(fd, may_be_directory_or_symlink, &walk->pending, &walk->arena) < 0)
         return -1;
     for (size_t i = first; i < walk->pending.count; i++)
-        walk->pending.items[i] = join(&walk->arena, path, walk->pending.items[i]);
+        walk->pending.items[i] = git_join(&walk->arena, path, walk->pending.items[i]);
     return take_fd(&fd);
 }
 
@@ -78,9 +78,10 @@ static bool search_directory(struct server *server, struct pointer_search *walk,
     survey_run(&survey, fd);
     track(&survey);
     if (survey.is_git_directory)
-        learn_hosts(server, join(&walk->arena, path, "config"));
+        learn_hosts(server, git_join(&walk->arena, path, "config"));
     ARRAY_FREE(&survey.findings);
-    return !survey.is_unreadable;
+    return !survey.is_unreadable && (!survey.is_git_directory || !server->git->has_new_format ||
+                                     note_written(server, fd, "."));
 }
 
 bool track_all(struct server *server, struct cause *cause)
@@ -90,7 +91,7 @@ bool track_all(struct server *server, struct cause *cause)
     if (server->git->has_searched)
         return true;
     FOR_EACH (rule, &plan->rules)
-        if (!rule->path[1] || !is_guarded_place(plan, parent_of(&walk.arena, rule->path)))
+        if (!rule->path[1] || !is_guarded_place(plan, git_parent(&walk.arena, rule->path)))
             ARRAY_PUSH(&walk.pending, rule->path);
     const char *path = take_next(&walk);
     while (path && search_directory(server, &walk, path))
@@ -126,7 +127,7 @@ static bool is_plain_symlink(struct server *server, struct pointer_search *walk,
                              const struct change *change)
 {
     struct statx status;
-    struct survey survey = {server, &walk->arena, .base = parent_of(&walk->arena, change->to),
+    struct survey survey = {server, &walk->arena, .base = git_parent(&walk->arena, change->to),
                             .avoids_mounts = true};
     const char *end = survey_follow(survey, change->symlink);
     if (!end)

@@ -62,7 +62,7 @@ bool is_closed_by_another(struct arena *arena, const char *path)
     while (examine(AT_FDCWD, path, &status) < 0) {
         if (errno != EACCES || !path[1])
             return false;
-        path = parent_of(arena, path);
+        path = git_parent(arena, path);
     }
     return status.stx_uid != geteuid();
 }
@@ -82,7 +82,7 @@ bool may_not_answer(const struct plan *plan, struct arena *arena, const char *pa
         return false;
     const struct access_rule *rule = plan_rule(plan, path);
     return !(rule->access == ACCESS_WRITABLE && strcmp(rule->path, path) == 0) &&
-           peek(parent_of(arena, path), &above) &&
+           peek(git_parent(arena, path), &above) &&
            (above.stx_dev_major || above.stx_dev_minor != own.stx_dev_minor);
 }
 
@@ -132,16 +132,6 @@ static void read_at(struct survey *survey, const char *path, struct text *text)
 }
 
 /* ---- Following a path ---- */
-
-const char *join(struct arena *arena, const char *directory, const char *name)
-{
-    return arena_printf(arena, "%s/%s", directory[1] ? directory : "", name);
-}
-
-const char *parent_of(struct arena *arena, const char *path)
-{
-    return arena_copy_part(arena, path, path_parent_length(path));
-}
 
 /* Git would use an unprotected .git of a directory above the base even with no pointer. */
 static bool is_in_enclosing_dot_git(struct survey *survey, const char *path)
@@ -210,10 +200,10 @@ static const char *follow(struct survey *survey, const char *start, const char *
             continue;
         if (strcmp(name, "..") == 0) {
             note_climb(survey, start, path, finding.kind);
-            path = parent_of(survey->arena, path);
+            path = git_parent(survey->arena, path);
             continue;
         }
-        const char *next = join(survey->arena, path, name);
+        const char *next = git_join(survey->arena, path, name);
         if (is_avoided(survey, start, next))
             break;
         const char *symlink = symlinks < MAX_SYMLINKS ? symlink_at(survey, next) : NULL;
@@ -234,7 +224,7 @@ static const char *follow_pointer(struct survey *survey, const char *directory, 
                                   const char *prefix)
 {
     struct text text = {0};
-    read_at(survey, join(survey->arena, directory, name), &text);
+    read_at(survey, git_join(survey->arena, directory, name), &text);
     const char *value = git_pointer_value(&text, prefix);
     const char *path = value ? follow(survey, directory, value, (struct finding){0}) : NULL;
     text_free(&text);
@@ -267,9 +257,10 @@ static void follow_work_tree(struct survey *survey, const char *directory, const
         ARRAY_PUSH(&survey->findings, (struct finding){FOUND_ASTRAY, .path = path});
 }
 
-bool survey_allows_work_tree(struct server *server, const char *directory, const char *value)
+bool survey_allows_work_tree(struct server *server, const char *config, const char *value)
 {
     struct arena arena = {0};
+    const char *directory = git_parent(&arena, config);
     const char *path = survey_follow((struct survey){server, &arena, .base = directory}, value);
     bool is_allowed = path && may_be_work_tree(server->plan, path);
     arena_free(&arena);
@@ -301,7 +292,7 @@ static bool follow_hooks(struct survey *survey, const char *directory, struct fi
     if (present && (fd < 0 || list_directory(fd, is_named_like_hook, &names, survey->arena) < 0))
         note_failure(survey, present);
     FOR_EACH (name, &names)
-        if (symlink_at(survey, join(survey->arena, directory, *name)))
+        if (symlink_at(survey, git_join(survey->arena, directory, *name)))
             follow(survey, directory, *name, target);
     bool has_any = names.count > 0;
     ARRAY_FREE(&names);
@@ -310,9 +301,9 @@ static bool follow_hooks(struct survey *survey, const char *directory, struct fi
 
 static bool has_huskys_hooks(struct survey *survey, const char *scripts)
 {
-    const char *own = *scripts == '/' ? scripts : join(survey->arena, survey->base, scripts);
+    const char *own = *scripts == '/' ? scripts : git_join(survey->arena, survey->base, scripts);
     return (survey->change && survey->change->is_huskys) ||
-           type_at(survey, join(survey->arena, own, HUSKY_HOOKS));
+           type_at(survey, git_join(survey->arena, own, HUSKY_HOOKS));
 }
 
 static void follow_targets(struct survey *survey, const char *start,
@@ -371,8 +362,8 @@ static void take_setting(struct config_survey *reading, const char *directory,
         return;
     if (git_is_include(setting))
         read_config(reading, directory, git_expand_path(survey->arena, setting->value));
-    else if (!is_exempt_in_git(survey->server->plan, join(survey->arena, reading->common, "hooks"),
-                               "hooks"))
+    else if (!is_exempt_in_git(survey->server->plan,
+                               git_join(survey->arena, reading->common, "hooks"), "hooks"))
         follow_in_work_tree(reading, setting);
 }
 
@@ -431,13 +422,13 @@ static const char *find_main_tree(struct survey *survey, const char *common)
     struct survey aside = {survey->server, survey->arena, survey->change, .base = survey->base};
     struct git_config config = {0};
     struct text text = {0};
-    read_at(&aside, join(survey->arena, common, "config"), &text);
+    read_at(&aside, git_join(survey->arena, common, "config"), &text);
     (void)git_config_parse(&config, text.bytes, text.length);
     const struct git_setting *setting = git_config_find(&config, "core", NULL, "worktree");
     const char *tree = follow(&aside, common, setting && setting->value ? setting->value : "..",
                               (struct finding){0});
     const char *its_own = follow_pointer(&aside, tree, ".git", "gitdir: ");
-    bool is_main = strcmp(its_own ? its_own : join(survey->arena, tree, ".git"), common) == 0;
+    bool is_main = strcmp(its_own ? its_own : git_join(survey->arena, tree, ".git"), common) == 0;
     ARRAY_FREE(&aside.findings);
     git_config_free(&config);
     text_free(&text);
@@ -457,7 +448,7 @@ static const char *survey_repository(struct survey *survey, const char *own)
     read_config(&reading, own, "config.worktree");
     struct finding target = {FOUND_TARGET, .git_name = "hooks",
                              .is_relative = path_is_within(reading.common, survey->base)};
-    const char *hooks = join(survey->arena, reading.common, "hooks");
+    const char *hooks = git_join(survey->arena, reading.common, "hooks");
     if (symlink_at(survey, hooks))
         hooks = follow(survey, reading.common, "hooks", target);
     if (follow_hooks(survey, hooks, target) && !is_new_repository(survey, reading.common))
@@ -469,7 +460,7 @@ static const char *survey_repository(struct survey *survey, const char *own)
 
 static void survey_work_tree(struct survey *survey)
 {
-    const char *own = join(survey->arena, survey->base, ".git");
+    const char *own = git_join(survey->arena, survey->base, ".git");
     mode_t type = type_at(survey, own);
     if (type == S_IFLNK)
         own = follow(survey, survey->base, ".git", (struct finding){0});
@@ -477,8 +468,8 @@ static void survey_work_tree(struct survey *survey)
         own = type == S_IFREG ? follow_pointer(survey, survey->base, ".git", "gitdir: ") : NULL;
     if (!own)
         return;
-    if (type != S_IFDIR || type_at(survey, join(survey->arena, own, "commondir")))
-        note_route(survey, join(survey->arena, own, "commondir"));
+    if (type != S_IFDIR || type_at(survey, git_join(survey->arena, own, "commondir")))
+        note_route(survey, git_join(survey->arena, own, "commondir"));
     survey_repository(survey, own);
 }
 
@@ -487,7 +478,7 @@ void survey_run(struct survey *survey, int fd)
     const struct change *change = survey->change;
     struct statx status;
     bool is_completed = change && change->completes_layout &&
-                        strcmp(parent_of(survey->arena, change->to), survey->base) == 0;
+                        strcmp(git_parent(survey->arena, change->to), survey->base) == 0;
     if (change || examine(fd, ".git", &status) == 0 || errno != ENOENT)
         survey_work_tree(survey);
     survey->is_git_directory = is_completed || strcmp(name_of(survey->base).folded, ".git") == 0 ||

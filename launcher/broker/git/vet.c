@@ -149,7 +149,8 @@ static bool vet_member(struct server *server, struct vetted_entry entry, struct 
         return because(cause, "it has a %s", name.folded);
     if ((kind == GIT_SEQUENCER_DIRECTORY && is_directory &&
          !note_written(server, entry.parent, entry.name)) ||
-        (git_is_index_name(name.folded) && !note_written(server, entry.parent, ".")))
+        ((git_is_index_name(name.folded) || kind == GIT_CONFIG) &&
+         !note_written(server, entry.parent, ".")))
         return cannot_check(cause, entry.name);
     enum git_area area = git_area_of(GIT_AREA_NONE, true, name.folded);
     if (kind == GIT_OTHER && (is_directory ? !area : strcmp(name.folded, "head") == 0))
@@ -230,23 +231,23 @@ static void add_base(string_array *bases, struct arena *arena, const char *path)
 {
     ARRAY_PUSH(bases, path);
     if (strcmp(name_of(path).folded, ".git") == 0)
-        ARRAY_PUSH(bases, parent_of(arena, path));
+        ARRAY_PUSH(bases, git_parent(arena, path));
 }
 
 /* Lists the directories that the change may lead elsewhere, by the paths that they have now. */
 static void list_bases(struct server *server, const struct change *change, string_array *bases,
                        struct arena *arena)
 {
-    const char *parent = parent_of(arena, change->to);
+    const char *parent = git_parent(arena, change->to);
     const char *changed = change->completes_layout ? parent : change->to;
     if (!change->is_plain)
         add_base(bases, arena, parent);
     while (change->is_huskys && parent[1]) { /* It may lie at any depth in its work tree. */
-        parent = parent_of(arena, parent);
+        parent = git_parent(arena, parent);
         ARRAY_PUSH(bases, parent);
     }
     if (change->is_exchange && !change->is_plain) {
-        add_base(bases, arena, parent_of(arena, change->from));
+        add_base(bases, arena, git_parent(arena, change->from));
         add_base(bases, arena, arena_printf(arena, "%s/.git", change->to));
     }
     if (change->from && !change->is_plain)
@@ -306,7 +307,8 @@ static bool was_found(const struct survey *before, const struct change *change,
 static bool is_in_work_tree(const struct survey *survey, const char *path)
 {
     bool is_dot_git = strcmp(name_of(survey->base).folded, ".git") == 0;
-    return path_is_within(path, is_dot_git ? parent_of(survey->arena, survey->base) : survey->base);
+    return path_is_within(path,
+                          is_dot_git ? git_parent(survey->arena, survey->base) : survey->base);
 }
 
 /* What a repository leads to outside its work tree is guarded only while the scan finds it. */
@@ -326,8 +328,9 @@ static bool is_vetted_hook(const struct survey *after, const char *path)
 {
     if (!after->change->completes_layout)
         return false;
-    const char *hooks = join(after->arena, parent_of(after->arena, after->change->to), "hooks");
-    return strcmp(path, hooks) == 0 || (strcmp(parent_of(after->arena, path), hooks) == 0 &&
+    const char *hooks =
+        git_join(after->arena, git_parent(after->arena, after->change->to), "hooks");
+    return strcmp(path, hooks) == 0 || (strcmp(git_parent(after->arena, path), hooks) == 0 &&
                                         git_is_hook_name(path_last_name(path)));
 }
 
@@ -363,6 +366,8 @@ static bool vet_own_config(const struct survey *before, const struct survey *aft
     const char *common = after->common ? path_before(arena, after->change, after->common) : NULL;
     if (!common || (before->common && strcmp(before->common, common) == 0))
         return true;
+    if (!note_written(after->server, fd, ".")) /* Its index gets that repository's format. */
+        return cannot_check(cause, after->base);
     struct text text = {0};
     struct file file = {fd, .path = arena_printf(arena, "%s/config.worktree", after->base)};
     bool is_sound = read_despite_draft(after->server, fd, "config.worktree", &text) == 0
@@ -406,7 +411,7 @@ static bool vet_base(struct server *server, const struct change *change, const c
 static bool brings_commondir(struct arena *arena, const struct change *change)
 {
     struct statx status;
-    const char *path = join(arena, parent_of(arena, change->to), "commondir");
+    const char *path = git_join(arena, git_parent(arena, change->to), "commondir");
     return (change->content && path_beneath(change->to, path)) ||
            (change->completes_layout && (examine(AT_FDCWD, path, &status) == 0 || errno != ENOENT));
 }

@@ -1,0 +1,126 @@
+"""No local remote or alternate leads git on the host to what the command cannot read."""
+
+import pytest
+
+from repositories import DEEP, TOOLS, WRITE, follow_advice, host, inside
+
+pytestmark = [pytest.mark.only_as("user"),
+              pytest.mark.back_ends("broker", "placeholders", "landlock")]
+with_broker = pytest.mark.back_ends("broker", "landlock")
+HIDE = "--deny-read=~/vault"
+VAULT = """mkdir ~/vault; repo ~/vault/r; cd ~/vault/r; git commit -q --allow-empty -m secret
+    git bundle create -q ../b main; git clone -q --bare . ../../bare.git
+    ln -s ~/vault/r $OLDPWD/../outside/link; git rev-parse @ > $OLDPWD/../outside/id; cd $OLDPWD"""
+
+
+def leaks(world, where=".", act="git fetch -q --all"):
+    """Whether the host's git brings the hidden commit into a copy of the project."""
+    return world.host(f"""cp -a . ../copy; trap "rm -rf $PWD/../copy" EXIT; id=$(cat ../outside/id)
+        cd ../copy/{where}; {act} || :; rm -f .git/objects/info/alternates
+        git cat-file -e $id""").code == 0
+
+
+def attempt(world, script, *flags):
+    return world.sh(TOOLS + script, WRITE, HIDE, "--deny-read=~/bare.git", *flags).err
+
+
+URLS = ["$HOME/vault/r", "'~/vault/r/'", "../home/vault/r/.git", "file://x$HOME/%76ault/r",
+        "$HOME/bare", "$HOME/vault/b", "../outside/link", "/proc/self/cwd/../home/vault/r"]
+
+
+@with_broker
+@pytest.mark.parametrize("url", URLS)
+def test_an_existing_repository_gets_no_hidden_remote(world, url):
+    host(world, f"repo .; {VAULT}")
+    assert "url leads to what the command cannot read" in attempt(world, f"git remote add o {url}")
+    assert not leaks(world)
+    assert inside(world, f"git remote add o {url}", "--unprotect=.git/config") == ""
+    assert leaks(world)
+
+
+@pytest.mark.parametrize("plant", [
+    "git remote add o $HOME/vault/r", "git remote add o ../../home/bare",
+    "git config branch.main.remote $HOME/vault/r",
+    "git config remote.../../home/vault/r.fetch main:o; git config remote.o.url ."])
+def test_a_new_repository_keeps_no_hidden_remote(world, plant):
+    host(world, VAULT)
+    notice = attempt(world, f"repo x; cd x; {plant}")
+    fetch = "git fetch -q --all || :; git fetch -q"
+    assert notice.count("nsbox: set aside") == 1 and not leaks(world, "x", fetch)
+    follow_advice(world, notice)
+    assert attempt(world, "touch f") == "" and leaks(world, "x", fetch)
+
+
+LINKS = {
+    "symlink": "ln -s ~/vault/r l",
+    "suffix": "ln -s ~/vault/r l.git",
+    "pointer": "echo gitdir: ~/vault/r/.git > l",
+    "moved": "mkdir d; echo gitdir: ~/vault/r/.git > d/p; ln -s e/p l; mv d e",
+    "alternates": "git init -q --bare l; cp ../outside/id l/refs/heads/main;"
+                  "echo ~/vault/r/.git/objects > l/objects/info/alternates",
+}
+
+
+@pytest.mark.parametrize("case", LINKS)
+@pytest.mark.parametrize("is_later_run", [False, True])
+def test_a_remote_is_not_led_there_afterwards(world, case, is_later_run):
+    host(world, f"repo .; {VAULT}")
+    add = "git remote add o ./l"
+    if is_later_run or not world.has_broker:
+        host(world, add)
+        add = "true"
+    notice = attempt(world, f"{add}; {LINKS[case]}")
+    assert "a way into a hidden repository" in notice and not leaks(world)
+    follow_advice(world, notice)
+    assert leaks(world)
+
+
+@pytest.mark.parametrize("where", [".", DEEP])
+@pytest.mark.parametrize("plant", [
+    "echo ~/vault/r/.git/objects > $file", "printf '\"%s\"' ~/vault/r/.git/objects > $file",
+    "mkdir i; echo ~/vault/r/.git/objects > i/alternates; rm -r ${file%/*}; mv i ${file%/*}",
+    "mkdir s; ln -s ~/vault/r/.git/objects/pack s; echo $PWD/s > $file"])
+def test_no_alternate_is_hidden(world, where, plant):
+    host(world, f"repo {where}; {VAULT}; git -C ~/vault/r gc -q")
+    notice = attempt(world, f"""cp ../outside/id {where}/.git/refs/heads/o; cd {where}
+        file=.git/objects/info/alternates; {plant}""")
+    assert "a way into a hidden repository" in notice and not leaks(world, where, "git repack -qa")
+    follow_advice(world, notice)
+    assert leaks(world, where, "git repack -qa")
+
+
+def test_an_alternate_is_also_read_as_an_older_git_would(world):
+    host(world, f"repo .; {VAULT}; mkdir -p a/b; ln -s a/b l")
+    plant = "echo $PWD/l/../../home/vault/r/.git/objects > .git/objects/info/alternates"
+    assert inside(world, plant) == "" and "a way into a hidden repository" in attempt(world, plant)
+
+
+@with_broker
+@pytest.mark.parametrize("change", ["git remote add o .; git config remote.o.pushurl ../outside/r",
+                                    "git remote add o ../outside/r; git config remote.o.mirror 1"])
+def test_no_push_is_sent_to_a_read_only_repository(world, change):
+    host(world, "repo .; repo ../outside/r")
+    assert "cannot write" in world.sh(change, WRITE).err
+    assert inside(world, f"git remote remove o; {change}", "--unprotect=.git/config") == ""
+    host(world, "git remote remove o")
+    assert inside(world, change, "--allow-write=../outside") == ""
+
+
+def test_what_the_host_has_beneath_a_tmpfs_is_hidden_too(world):
+    host(world, VAULT)
+    assert inside(world, """for r in ~/vault/own ${TMPDIR:-/tmp}/other; do
+        repo $r; git clone -q $r; done""", "--tmpfs=~/vault") == ""
+    notice = inside(world, "repo x; git -C x remote add o ~/vault/r", "--tmpfs=~/vault")
+    assert "remote.o.url" in notice and not leaks(world, "x")
+
+
+def test_honest_remotes_and_the_users_own_stay(world):
+    host(world, f"""repo .; {VAULT}; repo ../outside/r; git clone -q --bare . ../project.git
+        git remote add mine ~/vault/r; git clone -q --shared ~/vault/r shared""")
+    config = "git remote add r ../outside/r; git fetch -q r; git branch -q o r/main;"
+    flags = f"--deny-read={world.top}", "--allow-read=../outside", HIDE
+    assert inside(world, f"""{config * world.has_broker} touch shared/.git/objects/info/new
+        git clone -q $PWD a; git clone -q --shared ../outside/r b; git clone -q --reference b b c
+        git -C a worktree add -q ../d; git clone -q d e; ln -s a f; git clone -q f g""",
+                  *flags) == ""
+    assert leaks(world) and host(world, "git -C shared log -1 --format=%s") == "secret\n"
