@@ -8,6 +8,7 @@ void plan_free(struct plan *plan)
 {
     ARRAY_FREE(&plan->mounts);
     ARRAY_FREE(&plan->rules);
+    ARRAY_FREE(&plan->read_globs);
     ARRAY_FREE(&plan->landlock_rules);
     ARRAY_FREE(&plan->pinned_paths);
     ARRAY_FREE(&plan->directories_to_make);
@@ -124,29 +125,45 @@ static bool denies_copy(const struct access_rule *rule, const struct copy_name *
     return rule_hides_file(rule) || copy->becomes_original;
 }
 
-static const struct access_rule *find_original(const struct plan *plan, const char *path,
-                                               const char *suffix, const struct copy_name *copy)
+static bool name_original(const char *path, const char *suffix, const struct copy_name *copy,
+                          char original[PATH_MAX])
 {
-    char original[PATH_MAX];
     const char *name = path_last_name(path), *tail = suffix + strlen(copy->suffix);
     const char *start = name + strlen(copy->prefix);
-    if (tail[strspn(tail, copy->tail)] || !starts_with(name, copy->prefix) || suffix <= start ||
-        snprintf(original, sizeof original, "%.*s%.*s", (int)(name - path), path,
-                 (int)(suffix - start), start) >= PATH_MAX)
-        return NULL;
-    const struct access_rule *rule =
-        bsearch(original, plan->rules.items, plan->rules.count, sizeof *rule, compare_with_rule);
-    return rule && denies_copy(rule, copy) ? rule : NULL;
+    return !tail[strspn(tail, copy->tail)] && starts_with(name, copy->prefix) && suffix > start &&
+           snprintf(original, PATH_MAX, "%.*s%.*s", (int)(name - path), path, (int)(suffix - start),
+                    start) < PATH_MAX;
+}
+
+bool path_is_copy(const char *path, original_test *is_denied, void *context)
+{
+    char original[PATH_MAX];
+    for (const char *at = path_last_name(path); *at && (at = strpbrk(at + 1, "~.#_"));)
+        for (const struct copy_name *copy = copy_names; copy < copy_names + COUNT_OF(copy_names);
+             copy++)
+            if (*at == *copy->suffix && starts_with(at, copy->suffix) &&
+                name_original(path, at, copy, original) && is_denied(context, original, copy))
+                return true;
+    return false;
+}
+
+struct rule_search {
+    const struct plan *plan;
+    const struct access_rule *rule;
+};
+
+static bool has_denying_rule(void *context, const char *original, const struct copy_name *copy)
+{
+    struct rule_search *search = context;
+    search->rule = bsearch(original, search->plan->rules.items, search->plan->rules.count,
+                           sizeof *search->rule, compare_with_rule);
+    return search->rule && denies_copy(search->rule, copy);
 }
 
 const struct access_rule *plan_rule_of_original(const struct plan *plan, const char *path)
 {
-    const struct access_rule *rule = NULL;
-    for (const char *at = path_last_name(path); !rule && *at && (at = strpbrk(at + 1, "~.#_"));)
-        for (size_t i = 0; !rule && i < COUNT_OF(copy_names); i++)
-            if (*at == *copy_names[i].suffix && starts_with(at, copy_names[i].suffix))
-                rule = find_original(plan, path, at, &copy_names[i]);
-    return rule;
+    struct rule_search search = {plan, NULL};
+    return path_is_copy(path, has_denying_rule, &search) ? search.rule : NULL;
 }
 
 bool plan_hides_as_copy(const struct plan *plan, const char *path)

@@ -46,7 +46,8 @@ struct access_rule {
     bool leads_to_file;
     /* These two describe `path` itself, at the time of the launch. */
     bool is_absent, is_directory;
-    const char *origin; /* The line, flag or protected name that decides. */
+    size_t overruled_length; /* An allow rule beats each deny_read on so much of the path. */
+    const char *origin;      /* The line, flag or protected name that decides. */
 };
 
 enum { MAX_MOUNTS = 50000 };
@@ -130,16 +131,19 @@ struct path_glob {
     const char *base;
     const char **parts;
     const char *origin;
+    bool names_directory; /* A file does not match. Only a deny_read glob has this and the next. */
+    bool is_for_directories; /* It ends in a slash or in "**". */
 };
+typedef ARRAY(struct path_glob) path_globs;
 
 /* What the broker does besides enforcing the access rules; see launcher/broker/broker.h. */
 struct broker_plan {
     bool is_used;
-    bool guards_reads;      /* A hidden file lies in a writable tree. */
+    bool guards_reads;      /* A hidden file lies in a writable tree, or may come to. */
     bool guards_listing;    /* With no mounts, Landlock cannot let some directory be listed. */
     bool guards_truncation; /* This kernel's Landlock does not. */
     unsigned search_depth;  /* A protected name that the host creates counts down to here. */
-    ARRAY(struct path_glob) write_globs; /* These deny_write globs also cover new files. */
+    path_globs write_globs; /* These deny_write globs also cover new files. */
     const char *why_unused;
 };
 
@@ -158,6 +162,7 @@ struct plan {
     bool may_write_proc; /* A process may change its own settings in /proc, such as its name. */
     ARRAY(struct access_rule) rules; /* They are in path_compare order, so the first is "/". */
     string_array pinned_paths;       /* See plan_is_pinned. They are in the same order. */
+    path_globs read_globs; /* These deny_read globs also hide what the host makes later. */
     ARRAY(struct mount_op) mounts;
     uint64_t tmpfs_size; /* Unless it is 0, it bounds each tmpfs that the command can write. */
     /* These are created on the host before anything else, parents first. The last
@@ -167,7 +172,7 @@ struct plan {
     string_array user_directories; /* Under `user`, root may create these and give them away. */
     path_rules absent_rules;       /* These rules of the policy found nothing to hide or show. */
     string_array warnings;
-    ARRAY(struct path_glob) exempt_paths; /* `unprotect` names these. */
+    path_globs exempt_paths;   /* `unprotect` names these. */
     string_array exempt_names; /* `unprotect` covers these, such as .git/hooks, everywhere. */
     /* These protected paths, such as .github/hooks, have an absent parent that the command may
      * create. No rule or mount covers them, so whatever appears there is set aside afterwards. */
@@ -201,6 +206,8 @@ struct plan {
     struct arena arena;
 };
 
+struct copy_name;
+
 void plan_free(struct plan *plan);
 
 /* Returns the rule that decides for a canonical path, which need not exist. */
@@ -218,6 +225,9 @@ const struct access_rule *plan_first_rule_within(const struct plan *plan, const 
  * named like a copy of a denied file, and must be denied as well, this returns that file's rule.
  */
 const struct access_rule *plan_rule_of_original(const struct plan *plan, const char *path);
+/* Calls `is_denied` for each file of which `path` is named like a copy, until it returns true. */
+typedef bool original_test(void *context, const char *original, const struct copy_name *copy);
+bool path_is_copy(const char *path, original_test *is_denied, void *context);
 /* Says whether the command may change files of the host's under the rule. */
 bool rule_writes_to_host(const struct access_rule *rule);
 /* Says whether the rule hides a regular file, which the host may save at any time. */

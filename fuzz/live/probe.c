@@ -214,6 +214,19 @@ static void expect_in_tmpfs(const struct probe *probe, struct attempt *attempt)
     attempt->may_fail |= !probe->has_mounts && !node_mode_allows(directory, W_OK | X_OK);
 }
 
+/* Where the monitor would mask a new match of a deny_read glob, the broker lets none be made. */
+static bool masks_new_matches(const struct plan *plan)
+{
+    return plan->read_globs.count && plan->broker.is_used && !plan->broker.guards_reads;
+}
+
+static struct attempt as_new_match(const struct probe *probe, struct attempt attempt, bool is_file)
+{
+    if (masks_new_matches(probe->plan) && plan_read_glob(probe->plan, attempt.node->path, is_file))
+        attempt.mounts_allow = attempt.should_work = false;
+    return attempt;
+}
+
 static int try_creating(struct probe *probe, const struct mock_node *node)
 {
     if (place_of(probe, node)->content != SHOWS_NOTHING || strlen(node->name) > NAME_MAX)
@@ -224,12 +237,14 @@ static int try_creating(struct probe *probe, const struct mock_node *node)
     attempt.is_no_news = !probe->has_mounts && node->type != NODE_ABSENT;
     if (has(probe, node->parent, RIGHT_PRIVATE))
         expect_in_tmpfs(probe, &attempt);
-    int made = oracle(probe, attempt, try_open(node->path, O_WRONLY | O_CREAT));
+    int made =
+        oracle(probe, as_new_match(probe, attempt, true), try_open(node->path, O_WRONLY | O_CREAT));
     /* The git guard can still refuse a file once it is closed. */
     if (made < 0 || (made && unlink(node->path) < 0 && !(attempt.may_fail && errno == ENOENT)))
         return made < 0 ? -1 : undo(probe, node->path, -1);
     attempt.call = "mkdirat";
-    made = oracle(probe, attempt, syscall(SYS_mkdirat, AT_FDCWD, node->path, 0755));
+    made = oracle(probe, as_new_match(probe, attempt, false),
+                  syscall(SYS_mkdirat, AT_FDCWD, node->path, 0755));
     return made > 0 ? undo(probe, node->path, rmdir(node->path)) : made;
 }
 
@@ -251,6 +266,14 @@ static bool can_be_moved(const struct probe *probe, const struct mock_node *node
            !(probe->has_mounts && has(probe, node->parent, RIGHT_PRIVATE));
 }
 
+static bool leads_to_read_glob(const struct plan *plan, const struct mock_node *node)
+{
+    FOR_EACH (glob, &plan->read_globs)
+        if (path_is_within(glob->base, node->path))
+            return true;
+    return false;
+}
+
 static int move_and_back(struct probe *probe, const struct mock_node *node,
                          const struct mock_node *directory)
 {
@@ -259,10 +282,10 @@ static int move_and_back(struct probe *probe, const struct mock_node *node,
     /* The broker would not let a nested name, one of git's or a glob's match come back. */
     if (attempt.should_work && probe->plan->broker.is_used &&
         (attempt.may_fail || probe->plan->broker.write_globs.count || is_in_git_directory(node) ||
-         model_holds_nested_name(probe->plan, node) ||
+         model_holds_nested_name(probe->plan, node) || leads_to_read_glob(probe->plan, node) ||
          plan_rule(probe->plan, node->path)->access != ACCESS_WRITABLE))
         return 0;
-    attempt.may_fail = probe->plan->broker.write_globs.count ||
+    attempt.may_fail = probe->plan->broker.write_globs.count || masks_new_matches(probe->plan) ||
                        (probe->plan->broker.is_used && probe->plan->exempt_paths.count);
     attempt.mounts_allow &= is_plain(probe, node); /* The broker may object before a mode does. */
     /* With no mounts, this counts as a move to another file system. */
@@ -290,7 +313,7 @@ static int try_linking(struct probe *probe, const struct mock_node *node)
         return 0;
     struct attempt attempt = needing(probe, "linkat", node, RIGHT_REMOVE);
     const char *spare = attempt.second_path = spare_name(probe, node->parent, node);
-    attempt.may_fail |= probe->plan->broker.write_globs.count > 0;
+    attempt.may_fail |= probe->plan->broker.write_globs.count || masks_new_matches(probe->plan);
     if (!has(probe, node, RIGHT_WRITE))
         attempt.mounts_allow = attempt.should_work = false;
     /* A pin fixes a name, and does not keep the file from getting another. */
@@ -326,7 +349,9 @@ static bool changes_with_time(const struct probe *probe, const struct mock_node 
 
 static bool is_probed(const struct probe *probe, const struct mock_node *node)
 {
-    if (changes_with_time(probe, node))
+    /* To a deny_read glob, another run's placeholder is a new file of the host's. */
+    if (changes_with_time(probe, node) ||
+        (node->type == NODE_PLACEHOLDER && oracle_hides_new_match(node, STRICT)))
         return false;
     for (const struct mock_node *above = node->parent; above; above = above->parent)
         if (above->type != NODE_DIRECTORY)

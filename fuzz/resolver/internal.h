@@ -73,6 +73,8 @@ enum oracle_mark {
     MARK_SETTINGS = 1 << 17,  /* Tools look for their settings here. */
     MARK_NESTED = 1 << 18,    /* protected, but the broker may let it be removed */
     MARK_OWN_HOME = 1 << 19,  /* It is the command's lasting home. */
+    MARK_NEW_MATCH =
+        1 << 20, /* It is absent, and a deny_read glob hides it once the host makes it. */
     MARK_ALLOW = MARK_ALLOW_WRITE | MARK_ALLOW_READ,
 };
 

@@ -190,33 +190,46 @@ static void mark_deny_write(const struct oracle *oracle, const struct line *line
     deny_writes(oracle, walk);
 }
 
+/* Only the broker is sure to hide a new match, in a writable directory. */
 static void found_new_file(struct visitor *visitor, const struct oracle_walk *walk)
 {
     const struct rule_visit *visit = CONTAINER_OF(visitor, struct rule_visit, visitor);
+    const struct oracle *oracle = visit->oracle;
     const char *glob = visit->line->subject;
+    struct mock_node *end = walk->end;
     if (walk->is_doubtful) {
-        if (visit->oracle->reading == STRICT)
-            mark_passed(visit->oracle, walk, MARK_PINNED);
+        if (oracle->reading == STRICT && oracle->has_broker)
+            mark_passed(oracle, walk, MARK_PINNED);
         return;
     }
-    bool is_sure = walk->end->type == NODE_ABSENT && !walk->has_obstacle && !walk->blocked_at &&
-                   !visit->oracle->verdict->differs_on_disk && !strpbrk(glob, "[\\$") &&
+    bool is_sure = end->type == NODE_ABSENT && !walk->has_obstacle && !walk->blocked_at &&
+                   !oracle->verdict->differs_on_disk && !strpbrk(glob, "[\\$") &&
                    !ends_with(glob, "/") && !ends_with(glob, "/.") && !ends_with(glob, "/**");
-    if (is_sure || visit->oracle->reading == STRICT)
-        walk->end->marks[visit->oracle->reading] |= MARK_DENY_WRITE | MARK_PINNED;
+    if (visit->line->kind == LINE_DENY_WRITE && (is_sure || oracle->reading == STRICT))
+        end->marks[oracle->reading] |= MARK_DENY_WRITE | MARK_PINNED;
+    if (visit->line->kind == LINE_DENY_READ &&
+        (oracle->reading == STRICT ? !is_there(end) || end->type == NODE_PLACEHOLDER
+                                   : is_sure && oracle->has_broker && is_writable(end, STRICT)))
+        end->marks[oracle->reading] |= MARK_NEW_MATCH;
 }
 
-/* Under the broker, a deny_write glob also covers what is absent. */
+/* A deny_read glob also covers what is absent, and under the broker so does a deny_write glob. */
 static void deny_new_files(const struct oracle *oracle)
 {
     FOR_EACH (line, &oracle->scenario->lines) {
         struct rule_visit visit = {{oracle->tree, .found = found_new_file}, oracle, line, NULL};
-        if (line->kind != LINE_DENY_WRITE)
+        if (line->kind != LINE_DENY_READ && (line->kind != LINE_DENY_WRITE || !oracle->has_broker))
             continue;
         visit_by_text(&visit.visitor, line->subject);
         if (has_second_reading(oracle, line))
             visit_by_text(&visit.visitor, with_slashes(oracle, line->subject));
     }
+}
+
+bool oracle_hides_new_match(const struct mock_node *node, enum reading reading)
+{
+    return reading == STRICT ? marked_above(node, STRICT, MARK_NEW_MATCH) != NULL
+                             : node->marks[LOOSE] & MARK_NEW_MATCH;
 }
 
 static void mark_exempt(const struct oracle *oracle, const struct line *line,
@@ -660,7 +673,7 @@ void oracle_evaluate(struct verdict *verdict, struct mock_tree *tree,
     }
     each_match(&oracles[LOOSE], LINE_ALLOW_WRITE, refuse_around_own_home);
     find_settings(&oracles[LOOSE]);
-    for (size_t i = 0; has_broker && i < COUNT_OF(oracles); i++)
+    for (size_t i = 0; i < COUNT_OF(oracles); i++)
         deny_new_files(&oracles[i]);
     evaluate_working_directory(&oracles[STRICT]);
     evaluate_other_lines(&oracles[STRICT]);

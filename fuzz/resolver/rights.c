@@ -226,3 +226,11 @@ void oracle_rights(const struct mock_tree *tree, unsigned *owed, unsigned *allow
         owed[(*node)->index] &= ~(unsigned)RIGHT_ENTER;
     }
 }
+
+bool oracle_carries_allow(const struct mock_node *node)
+{
+    FOR_EACH_CHILD (child, node)
+        if (oracle_carries_allow(child))
+            return true;
+    return node->marks[LOOSE] & MARK_CARRIES;
+}

@@ -64,6 +64,10 @@ static int check_other_forms(struct trial *trial, struct error *error)
             opened &= ~(unsigned)RIGHT_READ;
         if (model_guards_only_absent_names(&launches[AS_WRITTEN].plan, *node) || is_etc(*node))
             opened &= ~(unsigned)RIGHT_REMOVE;
+        /* A glob passes over a symlink into hiding, and then reserves no name along its way. */
+        if (opened & RIGHT_CREATE && path_is_protected((*node)->path) &&
+            oracle_carries_allow((*node)->parent))
+            opened &= ~(unsigned)RIGHT_CREATE;
         if (opened)
             return fail(error, "the last deny rule lets %s be %s", (*node)->path,
                         right_name(opened));
@@ -174,7 +178,8 @@ static int check_explained(struct trial *trial, const struct mock_node *node, st
     /* Following a path is slow, so for most that pass no symlink only the look-up is tried. */
     const char *canonical = node->path;
     const struct access_rule *rule =
-        node->type == NODE_SYMLINK || node->index % 16 == 0 || launch->plan.broker.write_globs.count
+        node->type == NODE_SYMLINK || node->index % 16 == 0 ||
+                launch->plan.broker.write_globs.count || launch->plan.read_globs.count
             ? resolve_explain(&launch->plan, &trial->caller, &trial->tree.view, node->path,
                               &canonical, error)
             : plan_rule(&launch->plan, canonical);
@@ -190,6 +195,8 @@ static int check_explained(struct trial *trial, const struct mock_node *node, st
     if (said != end)
         return fail(error, "--explain takes %s to %s, not to %s", node->path, canonical, end->path);
     enum access access = access_in_model(&launch->model, end);
+    if (oracle_hides_new_match(end, rule->access == ACCESS_HIDDEN ? STRICT : LOOSE))
+        access = ACCESS_HIDDEN;
     bool modes_decide = launch->rights[end->index] != launch->model.rights[end->index];
     bool is_rebuilt =
         access == ACCESS_HIDDEN && rule->access == ACCESS_READ_ONLY && oracle_may_rebuild(end);

@@ -231,6 +231,10 @@ void oracle_rights(const struct mock_tree *tree, unsigned *owed, unsigned *allow
 bool oracle_is_silent(const struct mock_node *node);
 /* Whether a mask that hides nothing may be there, to make room for an absent tmpfs. */
 bool oracle_may_rebuild(const struct mock_node *node);
+/* Whether an allow_write passes a symlink in this directory, or beneath it. */
+bool oracle_carries_allow(const struct mock_node *node);
+/* Whether a deny_read glob may (STRICT) or must (LOOSE) hide this once the host creates it. */
+bool oracle_hides_new_match(const struct mock_node *node, enum reading reading);
 /* Whether an allow_write lies at or above the node, whatever is denied. */
 bool oracle_was_allowed(const struct mock_node *node);
 /* Whether the node lies in a writable tree, by either reading. */

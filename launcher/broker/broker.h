@@ -13,6 +13,7 @@
  *   task.c      the calling thread: its memory and its state
  *   lookup.c    path resolution, with spelling.c for file systems that ignore case
  *   rules.c     the verdict, with git/ for what git would run
+ *   matches.c   what a deny_read glob comes to match during the run
  *   perform.c   making the call, with removals.c for a deletion that has to be undone
  *   refusals.c  reports, with unix.c for Unix sockets
  *

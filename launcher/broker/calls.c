@@ -324,7 +324,7 @@ static bool frees_shared_name(const struct call *call)
 static bool needs_exclusion(const struct call *call)
 {
     const struct server *server = call->task.server;
-    return call->kind == CALL_BIND || frees_shared_name(call) ||
+    return call->kind == CALL_BIND || frees_shared_name(call) || matches_are_changed_by(call) ||
            (call->target.use & USE_CREATE && (call->target.rule->denial == DENIAL_NESTED ||
                                               rules_is_protected_name(call->target.path))) ||
            (moves_a_file(call) && rules_depend_on_type(server, &call->target)) ||
@@ -347,6 +347,8 @@ static void check_arrivals(const struct call *call, struct verdict verdicts[2])
             rules_check_arrival(server, moves_a_file(call) ? &call->source : NULL, &call->target);
     if (call->source.is_exchanged)
         verdicts[0] = rules_check_arrival(server, &call->target, &call->source);
+    if (!verdicts[0].error && !verdicts[1].error && call->is_exclusive)
+        verdicts[1] = matches_check_call(call);
 }
 
 /* The mounts decide such a call. The rules are asked only for a report, or if it must be made. */
@@ -392,6 +394,8 @@ static struct outcome judge_brokered_call(struct call *call)
     struct outcome outcome = git_perform(call);
     if (call->target.use & USE_ANY_WRITE)
         call->task.server->writes++;
+    if (!outcome.error && outcome.kind != OUTCOME_RETRY)
+        outcome = matches_note_success(call, outcome);
     if (!outcome.error && outcome.kind != OUTCOME_RETRY)
         rules_note_success(call->task.server, call);
     if (outcome.error == EACCES)
@@ -506,13 +510,20 @@ static struct outcome judge_alone(struct call *call)
     return outcome;
 }
 
-/* Only in a shared directory does a rule about reading depend on what the command can move. */
+/* Only in a shared directory, or under a glob, does reading depend on what the command can move. */
+static bool needs_lock(const struct call *call)
+{
+    const struct access_rule *rule = call->target.rule;
+    return target_use(call) & USE_ANY_WRITE || rule->is_in_place ||
+           (rule->is_brokered && call->task.server->plan->read_globs.count);
+}
+
 static struct outcome judge_among_others(struct call *call)
 {
     struct server *server = call->task.server;
     unsigned exclusive_calls = server->exclusive_calls;
     int error = look_up_paths(call);
-    if (error || !(target_use(call) & USE_ANY_WRITE || call->target.rule->is_in_place))
+    if (error || !needs_lock(call))
         return judge(call, error);
     if (pthread_rwlock_rdlock(&server->names) != 0)
         return outcome_error(ENOMEM);

@@ -58,6 +58,7 @@ struct server {
     LIST_HEAD(, call) blocked_calls;
     int has_blocked_calls;  /* This eventfd wakes the main thread. */
     void *made_files;       /* See rules.c. */
+    void *own_matches;      /* See matches.c. */
     atomic_bool *is_lapsed; /* There is one for each access rule. */
     struct deleted_file removal;
     void *entries; /* These two belong to private.c. */
@@ -153,6 +154,7 @@ struct lookup {
     char path[LONG_PATH]; /* It is canonical, and spelt as the rules spell it. */
     size_t existing;      /* This is the length of the part of `path` that exists. */
     const struct access_rule *rule;
+    const struct path_glob *read_glob; /* This deny_read glob covers the path, or it is NULL. */
     bool is_deep;            /* The parent is so deep that `path` leaves out some directories. */
     bool is_foreign;         /* `file` lies on a mount of the host's, or is covered by a mask. */
     bool is_own_proc;        /* It lies in the task's own directory in /proc. */
@@ -250,6 +252,7 @@ struct file_id {
 };
 
 struct file_id file_id_of(const struct statx *status);
+int compare_file_ids(const void *left, const void *right);
 /* Whether the command has made this protected name, or this entry of a tmpfs directory. */
 bool rules_made_here(struct server *server, const struct statx *status);
 struct verdict rules_check_path(struct server *server, const struct lookup *lookup);
@@ -267,6 +270,20 @@ struct verdict rules_check_arrival(struct server *server, const struct lookup *f
 bool is_any_entry(const struct dirent *entry);
 /* Takes note of a call that has succeeded. */
 void rules_note_success(struct server *server, const struct call *call);
+
+/* ---- matches.c: what a deny_read glob comes to match during the run ---- */
+
+/* Returns the value for `read_glob`, once the rest of the lookup is filled in. */
+const struct path_glob *matches_find_glob(const struct server *server, const struct lookup *lookup);
+/* Refuses any use of a match that is the host's. */
+struct verdict matches_check_path(struct server *server, const struct lookup *lookup);
+/* Whether the call creates or moves what may be a match, and so must hold server->names alone. */
+bool matches_are_changed_by(const struct call *call);
+/* These come before and after such a call. The second comes after any other that succeeds, too. */
+struct verdict matches_check_call(const struct call *call);
+struct outcome matches_note_success(const struct call *call, struct outcome outcome);
+/* The call has just created this regular file. */
+void matches_note_file(const struct call *call, int fd);
 
 /* ---- removals.c: nested protected files that a tool deletes in order to replace them ---- */
 

@@ -133,6 +133,7 @@ static void find_rule(const struct server *server, struct lookup *lookup)
 {
     spell_as_rules(server, lookup->path);
     lookup->rule = plan_rule(server->plan, lookup->path);
+    lookup->read_glob = matches_find_glob(server, lookup);
     lookup->existing = lookup->exists ? strlen(lookup->path) : path_parent_length(lookup->path);
 }
 
@@ -542,6 +543,7 @@ static int look_up_plainly(struct task *task, struct lookup *lookup)
 int lookup_run(struct task *task, struct lookup *lookup)
 {
     lookup->rule = NULL;
+    lookup->read_glob = NULL;
     lookup->has_slash = lookup->exists = lookup->is_deep = lookup->is_foreign = false;
     lookup->is_own_proc = lookup->has_protected_name = false;
     lookup->inherited_access = 0;

@@ -78,6 +78,8 @@ struct outcome create_file(struct call *call, int flags)
         return outcome_error(errno);
     struct outcome outcome = outcome_fd(open_by_name(call, flags));
     umask_leave(call);
+    if (!outcome.error)
+        matches_note_file(call, outcome.fd);
     return outcome.error == EEXIST && !(call->flags & O_EXCL) ? retry : outcome;
 }
 
@@ -86,16 +88,25 @@ static struct outcome reopen_later(int fd)
     return fd < 0 ? outcome_error(errno) : (struct outcome){OUTCOME_REOPEN, 0, fd, NULL};
 }
 
-/* A FIFO, a device or a lease can make an open wait, so the file is only taken hold of here. */
-static struct outcome open_slow_file(struct call *call)
+/* Opens the inode that was judged, with O_PATH. ENOENT means that its name no longer leads to it.
+ */
+static int take_hold(const struct lookup *lookup)
 {
-    struct lookup *lookup = &call->target;
     struct statx status;
     SCOPED_FD fd = open_resolved(lookup->parent, lookup->leaf, O_PATH | O_NOFOLLOW | O_CLOEXEC, 0,
                                  lookup->resolve & RESOLVE_NO_XDEV);
     if (fd < 0 || examine(fd, "", &status) < 0)
-        return errno == ENOENT ? retry : outcome_error(errno);
-    return is_same_inode(&status, &lookup->status) ? reopen_later(take_fd(&fd)) : retry;
+        return -1;
+    struct file_id found = file_id_of(&status), judged = file_id_of(&lookup->status);
+    errno = ENOENT;
+    return compare_file_ids(&found, &judged) == 0 ? take_fd(&fd) : -1;
+}
+
+/* A FIFO, a device or a lease can make an open wait, so the file is only taken hold of here. */
+static struct outcome open_slow_file(struct call *call)
+{
+    int fd = take_hold(&call->target);
+    return fd < 0 && errno == ENOENT ? retry : reopen_later(fd);
 }
 
 /* O_NONBLOCK keeps this from waiting, even if the name has become a FIFO since the lookup. */
@@ -159,6 +170,8 @@ static struct outcome open_found_file(struct call *call, int flags)
         lookup->status.stx_rdev_minor == 0 && lookup->rule->is_device)
         return outcome_fd(task_open_terminal(&call->task, flags & ~O_CREAT));
     bool may_wait = !(flags & O_NONBLOCK) && (flags & O_ACCMODE) != O_RDWR;
+    if (lookup->read_glob && !S_ISDIR(type)) /* The verdict holds for this inode alone. */
+        return open_slow_file(call);
     if (S_ISREG(type) || S_ISDIR(type) || (S_ISFIFO(type) && !may_wait))
         return open_existing_file(call, flags_for_existing_file(call));
     return open_slow_file(call);
@@ -371,12 +384,16 @@ static struct outcome perform_link(struct call *call)
     char name[32];
     struct lookup *source = &call->source;
     int parent = call->target.parent;
+    int file = source->parent >= 0 ? source->parent : source->file;
     /* Naming a directory as "." would take the right to search it. */
-    if (source->parent >= 0 && strcmp(source->leaf, ".") != 0)
+    bool has_name = source->parent >= 0 && strcmp(source->leaf, ".") != 0;
+    if (has_name && !source->read_glob)
         return outcome_of(
             linkat(source->parent, source->leaf, parent, last_name(&call->target), 0));
-    (void)snprintf(name, sizeof name, "self/fd/%d",
-                   source->parent >= 0 ? source->parent : source->file);
+    SCOPED_FD held = has_name ? take_hold(source) : -1;
+    if (has_name && held < 0)
+        return errno == ENOENT ? retry : outcome_error(errno);
+    (void)snprintf(name, sizeof name, "self/fd/%d", has_name ? held : file);
     return outcome_of(
         linkat(call->task.server->proc, name, parent, last_name(&call->target), AT_SYMLINK_FOLLOW));
 }

@@ -22,7 +22,7 @@ static const struct verdict allowed = {0};
 
 /* ---- The protected names that the command has made itself ---- */
 
-static int compare_files(const void *left, const void *right)
+int compare_file_ids(const void *left, const void *right)
 {
     return memcmp(left, right, sizeof(struct file_id));
 }
@@ -40,7 +40,7 @@ bool rules_made_here(struct server *server, const struct statx *status)
 {
     struct file_id id = file_id_of(status);
     pthread_mutex_lock(&server->lock);
-    bool was_made = tfind(&id, &server->made_files, compare_files) != NULL;
+    bool was_made = tfind(&id, &server->made_files, compare_file_ids) != NULL;
     pthread_mutex_unlock(&server->lock);
     return was_made;
 }
@@ -53,7 +53,8 @@ static void note_made(struct server *server, const char *path)
     pthread_mutex_lock(&server->lock);
     struct file_id *id = arena_allocate(&server->arena, sizeof *id);
     *id = file_id_of(&status);
-    (void)tsearch(id, &server->made_files, compare_files); /* A failure only protects the name. */
+    (void)tsearch(id, &server->made_files,
+                  compare_file_ids); /* A failure only protects the name. */
     pthread_mutex_unlock(&server->lock);
 }
 
@@ -330,9 +331,9 @@ struct verdict rules_check_path(struct server *server, const struct lookup *look
     struct verdict verdict = lookup->rule->is_in_place ? private_check(server, lookup) : allowed;
     if (verdict.error)
         return verdict;
-    if (lookup->use & USE_ANY_WRITE)
-        return check_writing(server, lookup);
-    return check_reading(server, lookup);
+    verdict =
+        lookup->use & USE_ANY_WRITE ? check_writing(server, lookup) : check_reading(server, lookup);
+    return verdict.error ? verdict : matches_check_path(server, lookup);
 }
 
 /* ---- What a rename, a link or a symlink brings to a name ---- */

@@ -207,6 +207,8 @@ void spellings_collect(struct server *server)
         add_path(server, *path, &last);
     FOR_EACH (glob, &server->plan->broker.write_globs)
         add_path(server, glob->base, &last);
+    FOR_EACH (glob, &server->plan->read_globs)
+        add_path(server, glob->base, &last);
 }
 
 /* If the rule's name exists and the other does not, the directory has told them apart. */

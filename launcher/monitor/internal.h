@@ -1,7 +1,7 @@
 /*
  * What the mount monitor's files share. monitor.c drives three jobs:
  *
- *   remasking      remask.c
+ *   remasking      remask.c, with matches.c for what a deny_read glob comes to match
  *   rebinding      rebind.c
  *   placeholders   placeholders.c, which uses locks.c; vacancy.c, which also uses remask.c
  *
@@ -28,8 +28,11 @@ struct masks {
     int fds[MONITOR_FD_COUNT]; /* Init sends these once it has built the sandbox. */
     struct mount_tree tree;
     int inotify;
-    string_array ancestors, names; /* These are sorted, and say which events matter. */
-    int_array rebuilt_watches;     /* In these directories, every event matters. */
+    bool is_prepared;               /* The first pass has filled in `tree` and the next two. */
+    string_array ancestors, names;  /* These are sorted, and say which events matter. */
+    int_array rebuilt_watches;      /* In these directories, every event matters. */
+    ARRAY(struct mount_op) matches; /* These lack a mask. Their paths are in the next member. */
+    struct arena match_arena;
     ARRAY(struct writable_root) writable_roots;
     int_array hidden_entries, sockets; /* These are descriptors; see rebind.c. */
     struct arena arena;
@@ -57,6 +60,8 @@ void masks_init(struct masks *masks, const struct plan *plan, int supervisor);
 void masks_close(struct masks *masks);
 /* Call this before each pass of checks. It returns 0 if inotify cannot report every change. */
 int masks_watch(struct masks *masks, struct error *error);
+/* Returns false if changes in the directory will go unreported. */
+bool masks_watch_directory(const struct masks *masks, const char *path);
 /* Reads the pending inotify events, and says whether one of them may concern a mask. */
 bool masks_may_have_changed(const struct masks *masks);
 /* Remembers the writable directories that have masks in them. The check fails if one has moved. */
@@ -79,10 +84,19 @@ void sort_unique(string_array *strings);
 /* Closes an inotify descriptor, if it is open, without the delay of close(2). */
 void close_inotify(int *fd);
 
+/* ---- matches.c ---- */
+
+/* Fills masks->matches. Returns false if a directory that can get more cannot be watched. */
+bool matches_find(struct masks *masks);
+/* Says whether a new file of this name could be a match, or lead to one. */
+bool matches_may_have_name(const struct plan *plan, const char *name);
+
 /* ---- rebind.c ---- */
 
 /* Call this before the command starts. */
 void rebind_prepare(struct masks *masks);
+/* Adds the names in a directory of either tree, if it can be listed. */
+void list_within(int root, const char *path, string_array *names, struct arena *arena);
 /* Binds each file anew that the host has replaced. */
 void rebind_all(struct masks *masks);
 

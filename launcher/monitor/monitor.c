@@ -88,7 +88,7 @@ static int run_pass(struct monitor_state *state, struct error *error)
         return -1;
     state->next_pass = sees_everything ? 0 : now_ms() + POLLING_MS;
     vacancies_begin_pass(&state->vacancies);
-    bool needs_remask = false;
+    bool needs_remask = state->masks.matches.count > 0;
     FOR_EACH (op, &state->plan->mounts) {
         int result = op_needs_checking(op) ? check_op(state, op, error) : 0;
         if (result < 0)
@@ -218,7 +218,8 @@ static bool is_needed(const struct plan *plan)
     FOR_EACH (op, &plan->mounts)
         if (op->flags & (MOUNT_MONITORED | MOUNT_FOLLOWS_HOST))
             return true;
-    return plan->host_sockets.count || git_audit_is_needed(plan);
+    return (plan->read_globs.count && plan->mounts.count) || plan->host_sockets.count ||
+           git_audit_is_needed(plan);
 }
 
 int monitor_open(struct monitor *monitor, const struct plan *plan, struct error *error)

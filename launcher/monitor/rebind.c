@@ -21,6 +21,7 @@
 #include <unistd.h>
 
 #include "launcher/monitor/internal.h"
+#include "launcher/resolve/resolve.h"
 
 #define TEMPORARY ".nsbox-new"
 
@@ -228,7 +229,7 @@ static void follow_socket(struct pass *pass, size_t index)
 /* ---- Rebuilt directories ---- */
 
 /* Whether the Plan has nothing to say of the entry but that it can be read. */
-static bool is_plain(const struct plan *plan, const char *path)
+static bool is_plain(const struct plan *plan, const char *path, bool is_file)
 {
     FOR_RULES_WITHIN (rule, plan, path)
         if (rule->access != ACCESS_READ_ONLY || rule->denial == DENIAL_SYSTEM)
@@ -236,7 +237,8 @@ static bool is_plain(const struct plan *plan, const char *path)
     FOR_EACH (op, &plan->mounts)
         if (path_is_within(op->path, path) && (op->flags & MOUNT_HIDES || op->path[strlen(path)]))
             return false;
-    return !plan_hides_as_copy(plan, path) && !is_landlocked_socket(plan, path);
+    return !plan_hides_as_copy(plan, path) && !plan_read_glob(plan, path, is_file) &&
+           !plan_read_glob_of_original(plan, path) && !is_landlocked_socket(plan, path);
 }
 
 /* A mask moves with its file when the host renames that, so a new name must not reveal it either.
@@ -255,7 +257,8 @@ static void follow_entry(struct pass *pass, const char *path)
     SCOPED_ENTRY host = {.fd = -1};
     SCOPED_ENTRY inside = {.fd = -1};
     if (open_entry(pass->host, path, &host) && open_entry(pass->inside, path, &inside) &&
-        !is_same_entry(&host, &inside) && is_plain(pass->masks->plan, path) &&
+        !is_same_entry(&host, &inside) &&
+        is_plain(pass->masks->plan, path, !S_ISDIR(host.status.st_mode)) &&
         !is_hidden_elsewhere(pass->masks, &host.status) && may_change(pass))
         replace_on_tmpfs(pass, path, &host, MOUNT_RO_NOSUID_NODEV);
 }
@@ -265,17 +268,20 @@ static bool is_entry(const struct dirent *entry)
     return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 }
 
+void list_within(int root, const char *path, string_array *names, struct arena *arena)
+{
+    SCOPED_FD fd = open_resolved(root, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC, 0,
+                                 RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
+    if (fd >= 0)
+        (void)list_directory(fd, is_entry, names, arena);
+}
+
 static void follow_directory(struct pass *pass, const char *path)
 {
     string_array names = {0};
     struct arena arena = {0};
-    for (int i = 0; i < 2; i++) {
-        SCOPED_FD fd =
-            open_resolved(i ? pass->inside : pass->host, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC,
-                          0, RESOLVE_IN_ROOT | RESOLVE_NO_SYMLINKS);
-        if (fd >= 0)
-            (void)list_directory(fd, is_entry, &names, &arena);
-    }
+    list_within(pass->host, path, &names, &arena);
+    list_within(pass->inside, path, &names, &arena);
     sort_unique(&names);
     FOR_EACH (name, &names)
         follow_entry(pass, arena_printf(&arena, "%s/%s", path[1] ? path : "", *name));

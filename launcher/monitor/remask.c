@@ -26,7 +26,10 @@
 #include "launcher/monitor/internal.h"
 #include "launcher/placeholder.h"
 
-enum { SYMLINK_ATTEMPTS = 4 };
+enum {
+    SYMLINK_ATTEMPTS = 4,
+    EVENTS = IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR | IN_DONT_FOLLOW,
+};
 
 void masks_init(struct masks *masks, const struct plan *plan, int supervisor)
 {
@@ -85,15 +88,23 @@ static void collect_ancestors(struct masks *masks)
     }
     FOR_EACH (path, &masks->plan->host_sockets)
         add_ancestors(masks, *path, "");
+    FOR_EACH (glob, &masks->plan->read_globs)
+        add_ancestors(masks, glob->base, "");
     sort_unique(&masks->ancestors);
     sort_unique(&masks->names);
+}
+
+bool masks_watch_directory(const struct masks *masks, const char *path)
+{
+    return inotify_add_watch(masks->inotify, path, EVENTS) >= 0 || errno == ENOENT ||
+           errno == ENOTDIR;
 }
 
 /* Every watch is added each time, because the host may have replaced a directory. */
 int masks_watch(struct masks *masks, struct error *error)
 {
-    const uint32_t events = IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR | IN_DONT_FOLLOW;
-    if (!masks->ancestors.count) {
+    if (!masks->is_prepared) {
+        masks->is_prepared = true;
         collect_ancestors(masks);
         masks->tree.root = masks->fds[MONITOR_FD_ROOT];
         masks->tree.staging = masks->fds[MONITOR_FD_STAGING];
@@ -103,18 +114,15 @@ int masks_watch(struct masks *masks, struct error *error)
     }
     if (masks->inotify < 0)
         masks->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    if (masks->inotify < 0)
-        return 0;
-    int sees_everything = 1;
+    bool sees_everything = masks->inotify >= 0;
     FOR_EACH (directory, &masks->ancestors)
-        if (inotify_add_watch(masks->inotify, *directory, events) < 0 && errno != ENOENT &&
-            errno != ENOTDIR)
-            sees_everything = 0;
+        sees_everything &= masks_watch_directory(masks, *directory);
+    sees_everything &= matches_find(masks);
     masks->rebuilt_watches.count = 0;
     FOR_EACH (op, &masks->plan->mounts)
         if (op->flags & MOUNT_FOLLOWS_HOST && op->kind == MOUNT_TMPFS)
             ARRAY_PUSH(&masks->rebuilt_watches,
-                       inotify_add_watch(masks->inotify, op->path, events));
+                       inotify_add_watch(masks->inotify, op->path, EVENTS));
     return sees_everything;
 }
 
@@ -128,8 +136,9 @@ static bool event_matters(const struct masks *masks, const struct inotify_event 
             return true;
     if (starts_with(name, LEASE_PREFIX) && (event->mask & (IN_DELETE | IN_MOVED_FROM)))
         return true; /* The next pass renews this run's lease, if that is what went. */
-    return bsearch((void *)&name, (void *)masks->names.items, masks->names.count, sizeof name,
-                   compare_strings) != NULL;
+    return matches_may_have_name(masks->plan, name) ||
+           (masks->names.count && bsearch((void *)&name, (void *)masks->names.items,
+                                          masks->names.count, sizeof name, compare_strings));
 }
 
 bool masks_may_have_changed(const struct masks *masks)
@@ -365,7 +374,10 @@ int run_as_owner(const struct masks *masks, int (*run)(const void *context, stru
     return run_in_child(masks, false, run, context, error);
 }
 
-/* A new symlink cannot be masked. It is checked again in case the host is restoring the old one. */
+/*
+ * Returns 1 if it has mounted the mask. A new symlink cannot be masked, but is checked again in
+ * case the host is restoring the old one.
+ */
 static int remask(const struct masks *masks, const struct mount_op *op, struct error *error)
 {
     struct mask_check check;
@@ -377,11 +389,8 @@ static int remask(const struct masks *masks, const struct mount_op *op, struct e
         struct mount_op mask = *op;
         mask.kind = check.kind;
         mask.path = check.path;
-        if (mask_apply(&masks->tree, &mask) == 0) {
-            int index = (int)(op - masks->plan->mounts.items);
-            (void)message_send(masks->supervisor, MESSAGE_REMASKED, index);
-            return 0;
-        }
+        if (mask_apply(&masks->tree, &mask) == 0)
+            return 1;
         if (errno == ENOENT) /* The host has replaced the file again, so another pass follows. */
             return 0;
         if (errno != ELOOP)
@@ -393,8 +402,16 @@ static int remask(const struct masks *masks, const struct mount_op *op, struct e
 static int remask_each(const void *context, struct error *error)
 {
     const struct masks *masks = context;
-    FOR_EACH (op, &masks->plan->mounts)
-        if (op_needs_checking(op) && remask(masks, op, error) < 0)
+    FOR_EACH (op, &masks->plan->mounts) {
+        int result = op_needs_checking(op) ? remask(masks, op, error) : 0;
+        if (result < 0)
+            return -1;
+        if (result)
+            (void)message_send(masks->supervisor, MESSAGE_REMASKED,
+                               (int)(op - masks->plan->mounts.items));
+    }
+    FOR_EACH (op, &masks->matches)
+        if (remask(masks, op, error) < 0)
             return -1;
     return 0;
 }

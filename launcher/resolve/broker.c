@@ -28,32 +28,58 @@ int choose_broker(struct resolver *resolver)
 }
 
 /* The components before the first wildcard are followed now, and must keep leading there. */
-static void add_glob(struct resolver *resolver, const struct path_rule *rule)
+static void add_glob(struct resolver *resolver, path_globs *globs, const struct path_rule *rule)
 {
     struct plan *plan = resolver->plan;
     struct tree *tree = &resolver->tree;
-    /* A glob that ends in a slash matches only directories, which is to say what lies in them. */
-    const char **parts =
-        pattern_split(&plan->arena, arena_printf(&tree->arena, "%s%s", rule->pattern,
-                                                 rule->names_directory ? "/*" : ""));
+    const char **parts = pattern_split(&plan->arena, rule->pattern);
     struct path_walk walk = walk_at(tree->root);
     for (const char *name; *parts && (name = pattern_literal(&tree->arena, *parts)); parts++)
         walk = walk_follow(tree, walk_on(tree, walk, name));
     if (!*parts || walk.outcome != WALK_ARRIVED)
         return;
     for (const struct traversal *step = walk.traversed; step; step = step->earlier)
-        pin_walk(resolver, walk_at(step->node), DENIAL_RULE, rule->origin);
-    ARRAY_PUSH(&plan->broker.write_globs,
-               (struct path_glob){plan_copy(resolver, walk.end->path), parts,
-                                  plan_copy(resolver, rule->origin)});
+        if (plan->broker.is_used)
+            pin_walk(resolver, walk_at(step->node), DENIAL_RULE, rule->origin);
+    ARRAY_PUSH(globs, (struct path_glob){plan_copy(resolver, walk.end->path), parts,
+                                         plan_copy(resolver, rule->origin), rule->names_directory,
+                                         glob_is_for_directories(rule)});
 }
 
 int write_globs(struct resolver *resolver)
 {
-    FOR_EACH (rule, &resolver->policy->files.deny_write)
-        if (resolver->plan->broker.is_used && rule->pattern)
-            add_glob(resolver, rule);
+    struct plan *plan = resolver->plan;
+    FOR_EACH (rule, &resolver->policy->files.deny_read)
+        if (rule->pattern)
+            add_glob(resolver, &plan->read_globs, rule);
+    FOR_EACH (rule, &resolver->policy->files.deny_write) {
+        if (!plan->broker.is_used || !rule->pattern)
+            continue;
+        /* A glob that ends in a slash matches only directories, which is to say what is in them. */
+        const char *pattern = arena_printf(&resolver->tree.arena, "%s%s", rule->pattern,
+                                           rule->names_directory ? "/*" : "");
+        add_glob(resolver, &plan->broker.write_globs,
+                 &(struct path_rule){.pattern = pattern, .origin = rule->origin});
+    }
     return 0;
+}
+
+bool glob_reaches_writable(const struct plan *plan, const struct path_glob *glob)
+{
+    const struct access_rule *start = plan_rule(plan, glob->base);
+    if (start->is_brokered && start->access != ACCESS_HIDDEN && !start->is_private)
+        return true;
+    FOR_RULES_WITHIN (rule, plan, glob->base)
+        if (rule->is_brokered && rule->is_directory &&
+            read_glob_reach(glob, rule, rule->path, false, LIKE_EXACTLY))
+            return true;
+    return false;
+}
+
+/* A mask would also hide what the command makes, unless the broker keeps it from making that. */
+bool monitor_masks_matches(const struct plan *plan, const struct access_rule *rule)
+{
+    return rule->is_brokered ? !plan->broker.guards_reads : !rule_writes_to_host(rule);
 }
 
 /*
@@ -176,6 +202,10 @@ int hand_to_broker(struct resolver *resolver)
         return 0;
     FOR_EACH (rule, &plan->rules)
         mark_rule(plan, rule);
+    /* The monitor can mask a new directory for good, but it does not watch all that "**" covers. */
+    FOR_EACH (glob, &plan->read_globs)
+        if (!glob->is_for_directories || glob_count_any_depth(glob))
+            plan->broker.guards_reads |= glob_reaches_writable(plan, glob);
     bool splits_dev = has_hosts_tree_within(plan, "/dev");
     FOR_EACH (op, &plan->mounts)
         mark_mount(plan, op, splits_dev);

@@ -95,8 +95,9 @@ static void hide_later(struct resolver *resolver, const struct match *match)
 {
     const struct path_rule *rule = match->rule;
     node_mark(match->walk.end, MARK_HIDE_LATER, rule->origin);
-    bool is_tree = rule->pattern && strcmp(path_last_name(rule->pattern), "**") == 0;
-    match->walk.end->may_become_file |= !rule->names_directory && !is_tree;
+    ARRAY_PUSH(&resolver->hidden_later, match->walk.end);
+    if (!glob_is_for_directories(rule))
+        node_mark(match->walk.end, MARK_FILE_LATER, rule->origin);
     if (match->walk.traversed)
         pin_walk_to_hidden(resolver, match->walk, rule->origin);
 }
@@ -157,19 +158,12 @@ int mark_deny_read(struct resolver *resolver)
     return deny_each(resolver, &resolver->policy->files.deny_read, deny_read);
 }
 
-/* A command that could create such a file would keep it open, and read what the host writes. */
-static void reserve_hidden_later(struct resolver *resolver, struct node *node, struct state state)
-{
-    state = state_within(state, node);
-    if (node->marks[MARK_HIDE_LATER] && node->presence == ABSENT && state.allow_write)
-        deny_writing(resolver, walk_at(node), DENIAL_RULE, node->marks[MARK_HIDE_LATER]);
-    FOR_EACH (child, &node->children)
-        reserve_hidden_later(resolver, *child, state);
-}
-
+/* A command that could create a hidden file would keep it open, and read what the host writes. */
 int mark_deny_write(struct resolver *resolver)
 {
-    reserve_hidden_later(resolver, resolver->tree.root, default_state);
+    FOR_EACH (node, &resolver->hidden_later)
+        if ((*node)->presence == ABSENT && state_of(*node).allow_write)
+            deny_writing(resolver, walk_at(*node), DENIAL_RULE, (*node)->marks[MARK_HIDE_LATER]);
     return deny_each(resolver, &resolver->policy->files.deny_write, deny_write);
 }
 
@@ -206,7 +200,7 @@ static const struct {
     {MARK_RESERVE, MARK_PROTECT},     {MARK_PIN, MARK_PROTECT},
     {MARK_TO_HIDDEN, MARK_TO_HIDDEN}, {MARK_PERMANENT, MARK_PERMANENT},
     {MARK_ALIAS, MARK_PIN},           {MARK_TRAVERSED, MARK_PIN},
-    {MARK_HIDE_LATER, MARK_HIDE},
+    {MARK_HIDE_LATER, MARK_HIDE},     {MARK_FILE_LATER, MARK_HIDE},
 };
 
 static struct path_walk find_again(struct resolver *resolver, const struct node *found)
@@ -224,7 +218,7 @@ static void adopt_mark(struct resolver *resolver, struct path_walk walk, enum ma
     if (mark == MARK_PROTECT || mark == MARK_RESERVE)
         deny_writing(resolver, walk, denial ? denial : DENIAL_PROTECTED, origin);
     else if (walk.end->presence == PRESENT || mark == MARK_PERMANENT || mark == MARK_DENY_WRITE ||
-             mark == MARK_HIDE_LATER)
+             mark == MARK_HIDE_LATER || mark == MARK_FILE_LATER)
         node_mark(walk.end, mark, origin);
 }
 
@@ -241,7 +235,6 @@ static int adopt_denials(struct resolver *resolver, const struct node *found)
             adopt_mark(resolver, walk, is_blocked ? denials[i].if_blocked : denials[i].mark,
                        found->denial, found->marks[denials[i].mark]);
     if (walk.outcome == WALK_ARRIVED) { /* These decide how an absent path is guarded. */
-        walk.end->may_become_file |= found->may_become_file;
         walk.end->is_git_directory |= found->is_git_directory;
         walk.end->needs_symlink |= found->needs_symlink;
     }
@@ -251,26 +244,30 @@ static int adopt_denials(struct resolver *resolver, const struct node *found)
     return 0;
 }
 
-/* A glob that the caller could follow too is then listed twice, which does no harm. */
-static void adopt_globs(struct resolver *resolver, const struct broker_plan *owners)
+/* The owner has all of the caller's globs, and those that start in an unsearchable directory. */
+static void adopt_globs(struct resolver *resolver, path_globs *globs, const path_globs *owners)
 {
-    struct plan *plan = resolver->plan;
-    FOR_EACH (glob, &owners->write_globs) {
+    if (globs->count >= owners->count)
+        return;
+    globs->count = 0;
+    FOR_EACH (glob, owners) {
+        struct path_glob copy = *glob;
         size_t count = 0;
         while (glob->parts[count])
             count++;
-        const char **parts = arena_allocate(&plan->arena, (count + 1) * sizeof *parts);
+        copy.base = plan_copy(resolver, glob->base);
+        copy.origin = plan_copy(resolver, glob->origin);
+        copy.parts = arena_allocate(&resolver->plan->arena, (count + 1) * sizeof *copy.parts);
         for (size_t i = 0; i < count; i++)
-            parts[i] = plan_copy(resolver, glob->parts[i]);
-        ARRAY_PUSH(&plan->broker.write_globs,
-                   (struct path_glob){plan_copy(resolver, glob->base), parts,
-                                      plan_copy(resolver, glob->origin)});
+            copy.parts[i] = plan_copy(resolver, glob->parts[i]);
+        ARRAY_PUSH(globs, copy);
     }
 }
 
 static int adopt(struct resolver *resolver, const struct resolver *owner)
 {
-    adopt_globs(resolver, &owner->plan->broker);
+    adopt_globs(resolver, &resolver->plan->broker.write_globs, &owner->plan->broker.write_globs);
+    adopt_globs(resolver, &resolver->plan->read_globs, &owner->plan->read_globs);
     if (!resolver->home && owner->home)
         resolver->home = find_again(resolver, owner->home).end;
     if (!resolver->proc_deny_write)

@@ -196,7 +196,7 @@ static bool matches_first_name(const char *pattern, const char *path, enum liken
 
 /* is_next[i] says that the names so far match all that comes before parts[i]. */
 static enum glob_reach take_name(const char *const *parts, bool *is_next, size_t count,
-                                 const char *path, enum likeness likeness)
+                                 const char *path, bool may_be_last, enum likeness likeness)
 {
     enum glob_reach reach = GLOB_MISSES;
     for (size_t i = 0; i < count; i++)
@@ -206,7 +206,7 @@ static enum glob_reach take_name(const char *const *parts, bool *is_next, size_t
             reach = reach ? reach : GLOB_MAY_MATCH_BENEATH;
         } else if (is_next[i]) {
             is_next[i] = false;
-            if (matches_first_name(parts[i], path, likeness)) {
+            if ((may_be_last || i + 1 < count) && matches_first_name(parts[i], path, likeness)) {
                 is_next[i + 1] = true;
                 reach = GLOB_LEADS_THROUGH;
             }
@@ -215,7 +215,9 @@ static enum glob_reach take_name(const char *const *parts, bool *is_next, size_t
     return is_next[count] ? GLOB_COVERS : reach;
 }
 
-enum glob_reach pattern_reach(const char *const *parts, const char *path, enum likeness likeness)
+/* A match counts only if its last name starts at or after `first`, and before `end`. */
+static enum glob_reach reach_between(const char *const *parts, const char *path, const char *first,
+                                     const char *end, enum likeness likeness)
 {
     size_t count = 0;
     while (parts[count])
@@ -223,18 +225,76 @@ enum glob_reach pattern_reach(const char *const *parts, const char *path, enum l
     bool *is_next = allocate(count + 1);
     enum glob_reach reach = count ? GLOB_LEADS_THROUGH : GLOB_COVERS;
     for (is_next[0] = true; *path && reach && reach != GLOB_COVERS; path = after_first_name(path))
-        reach = take_name(parts, is_next, count, path, likeness);
+        reach = take_name(parts, is_next, count, path, path >= first && path < end, likeness);
     free(is_next);
     return reach;
+}
+
+enum glob_reach pattern_reach(const char *const *parts, const char *path, enum likeness likeness)
+{
+    return reach_between(parts, path, path, path + strlen(path), likeness);
+}
+
+static enum glob_reach reach_from_base(const struct path_glob *glob, const char *path, size_t first,
+                                       size_t end, enum likeness likeness)
+{
+    if (!path_is_within(path, glob->base))
+        return path_is_within(glob->base, path) ? GLOB_LEADS_THROUGH : GLOB_MISSES;
+    const char *rest = path + strlen(glob->base);
+    return reach_between(glob->parts, rest + (*rest == '/'), path + first, path + end, likeness);
 }
 
 enum glob_reach path_glob_reach(const struct path_glob *glob, const char *path,
                                 enum likeness likeness)
 {
-    if (!path_is_within(path, glob->base))
-        return path_is_within(glob->base, path) ? GLOB_LEADS_THROUGH : GLOB_MISSES;
-    const char *rest = path + strlen(glob->base);
-    return pattern_reach(glob->parts, rest + (*rest == '/'), likeness);
+    return reach_from_base(glob, path, 0, strlen(path), likeness);
+}
+
+enum glob_reach read_glob_reach(const struct path_glob *glob, const struct access_rule *rule,
+                                const char *path, bool is_file, enum likeness likeness)
+{
+    if (rule->access == ACCESS_HIDDEN || rule->is_private || rule->is_device ||
+        rule->denial == DENIAL_SYSTEM)
+        return GLOB_MISSES;
+    size_t end = is_file && glob->names_directory ? path_parent_length(path) : strlen(path);
+    return reach_from_base(glob, path, rule->overruled_length, end, likeness);
+}
+
+size_t glob_count_any_depth(const struct path_glob *glob)
+{
+    size_t count = 0;
+    for (const char **part = glob->parts; *part; part++)
+        count += is_any_depth(*part);
+    return count;
+}
+
+const struct path_glob *plan_read_glob(const struct plan *plan, const char *path, bool is_file)
+{
+    const struct access_rule *rule = plan_rule(plan, path);
+    FOR_EACH (glob, &plan->read_globs)
+        if (read_glob_reach(glob, rule, path, is_file, LIKE_EXACTLY) == GLOB_COVERS)
+            return glob;
+    return NULL;
+}
+
+struct glob_search {
+    const struct plan *plan;
+    const struct path_glob *glob;
+};
+
+static bool has_read_glob(void *context, const char *original, const struct copy_name *copy)
+{
+    struct glob_search *search = context;
+    (void)copy;
+    search->glob = plan_read_glob(search->plan, original, true);
+    return search->glob && !search->glob->is_for_directories;
+}
+
+const struct path_glob *plan_read_glob_of_original(const struct plan *plan, const char *path)
+{
+    struct glob_search search = {plan, NULL};
+    return plan->read_globs.count && path_is_copy(path, has_read_glob, &search) ? search.glob
+                                                                                : NULL;
 }
 
 /* Symlinks can multiply the walks through even a small tree. */
@@ -456,4 +516,9 @@ int glob_expand(struct tree *tree, const path_rules *rules, match_array *matches
         if (expand_rule(tree, rule, matches, error) < 0)
             return -1;
     return 0;
+}
+
+bool glob_is_for_directories(const struct path_rule *rule)
+{
+    return rule->names_directory || (rule->pattern && is_any_depth(path_last_name(rule->pattern)));
 }

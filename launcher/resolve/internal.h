@@ -22,6 +22,7 @@ enum mark {
     MARK_TMPFS,
     MARK_DENY_READ,
     MARK_HIDE_LATER, /* A deny_read names it, but it is absent. */
+    MARK_FILE_LATER, /* The same, and that rule does not call it a directory. */
     MARK_HIDE,       /* It is hidden, even if an allow_read names the same path. */
     MARK_PROTECT,    /* It must not be written. */
     MARK_DENY_WRITE, /* The same, and a deny_write names it without a glob. */
@@ -72,9 +73,8 @@ struct node {
     bool is_kept;
     bool is_shown; /* It must exist inside, even if its directory is a tmpfs there. */
     bool has_shown_descendant;
-    bool may_become_file; /* A deny_read names it without a final slash, and it is absent. */
-    bool is_rebuilt;      /* It becomes a tmpfs of bind mounts; see rebuild_directory. */
-    bool is_settings;     /* It lies where tools look for their settings. */
+    bool is_rebuilt;  /* It becomes a tmpfs of bind mounts; see rebuild_directory. */
+    bool is_settings; /* It lies where tools look for their settings. */
     bool is_git_directory, is_work_tree;
     bool belongs_to_top;           /* It is the git directory of a top, or of a submodule of one. */
     struct node *common_directory; /* A git directory's config is kept there. */
@@ -217,6 +217,8 @@ typedef ARRAY(struct match) match_array;
  */
 int glob_expand(struct tree *tree, const path_rules *rules, match_array *matches,
                 struct error *error);
+/* Says whether a rule ends in a slash or in "**". */
+bool glob_is_for_directories(const struct path_rule *rule);
 /* Fails if a rule's absent path differs from one on disk only in how its accents are encoded. */
 int glob_check_accents(struct tree *tree, const struct path_rule *rule, struct node *absent,
                        struct error *error);
@@ -262,6 +264,7 @@ struct resolver {
     ARRAY(struct allow) allows;
     ARRAY(struct git_directory) git_directories; /* One appears once for each walk to it. */
     git_references global_git_references;
+    node_array hidden_later;     /* These have MARK_HIDE_LATER. */
     const char *proc_deny_write; /* The origin of a deny_write in /proc, or NULL. */
     const char *temporary_directory;
     const char *added_user; /* The name that was added to /etc/passwd, or NULL. */
@@ -308,6 +311,11 @@ void plan_user_directory(struct resolver *resolver, struct path_walk walk);
 bool rebuild_directory(struct tree *tree, struct node *directory);
 /* Makes sure that there is a directory to mount on, even if the host has none. */
 int make_mount_point(struct resolver *resolver, struct node *node, const char *origin);
+
+/* ---- broker.c ---- */
+
+/* Says whether a deny_read glob can come to match in a writable tree. */
+bool glob_reaches_writable(const struct plan *plan, const struct path_glob *glob);
 
 /* ---- deny.c ---- */
 
@@ -408,6 +416,7 @@ struct state {
     enum visibility visibility;
     const char *read_origin;
     const char *allow_write, *deny_write; /* Each is NULL if no such rule is in force. */
+    const struct node *denied;            /* This is the deepest that has a deny_read, or NULL. */
     enum denial denial;
     bool is_reserved, is_home;
 };

@@ -194,6 +194,20 @@ static uint32_t withheld_by(struct resolver *resolver, const struct access_rule 
     return READ | CONNECT | (may_be_listed ? 0 : LIST);
 }
 
+/* Says whether a deny_read glob may come to match in the directory, where no broker would see. */
+static bool leads_to_new_match(const struct resolver *resolver, const char *path)
+{
+    const struct view *view = resolver->tree.view;
+    struct file_status status;
+    if (plan_rule(resolver->plan, path)->is_brokered)
+        return false;
+    FOR_EACH (glob, &resolver->plan->read_globs)
+        if (path_glob_reach(glob, path, LIKE_EXACTLY) == GLOB_LEADS_THROUGH &&
+            !plan_rule(resolver->plan, glob->base)->is_brokered)
+            return view->stat(view, path, &status) == 0 && status.type == FILE_DIRECTORY;
+    return false;
+}
+
 static void add_entry(void *context, const char *name, enum file_type type)
 {
     struct text *names = context;
@@ -233,6 +247,9 @@ static void allow_reading(struct resolver *resolver, const char *path, uint32_t 
     uint32_t withheld = is_closed(rule) ? wanted : 0;
     FOR_RULES_WITHIN (inner, resolver->plan, path)
         withheld |= withheld_by(resolver, inner);
+    if (wanted & ~withheld & READ && resolver->plan->read_globs.count &&
+        leads_to_new_match(resolver, path))
+        withheld |= READ;
     withheld &= wanted;
     bool grows = rule_writes_to_host(rule) ||
                  (rule->is_in_place && !is_plain_shm(resolver, rule)) ||
@@ -382,6 +399,8 @@ int write_landlock_rules(struct resolver *resolver)
         /* The host can put a file in the place of a hidden directory, and beside a hidden file. */
         plan->broker.guards_reads |= rule->is_brokered && rule->access == ACCESS_HIDDEN;
     }
+    FOR_EACH (glob, &plan->read_globs)
+        plan->broker.guards_reads |= glob_reaches_writable(plan, glob);
     allow(resolver, "/dev/pts", 0, READ | WRITE);
     allow(resolver, "/proc", 0, READ | WRITE);
     allow(resolver, plan_rule_of_parent(plan, plan->scratch)->path, 0, LANDLOCK_REMOVE_DIR);

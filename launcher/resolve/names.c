@@ -238,7 +238,7 @@ static void add_exempt_path(struct resolver *resolver, const char *path, bool is
         base = step_into(&resolver->tree, base, name);
     }
     ARRAY_PUSH(&plan->exempt_paths,
-               (struct path_glob){plan_copy(resolver, base->path), parts, NULL});
+               (struct path_glob){.base = plan_copy(resolver, base->path), .parts = parts});
 }
 
 /* Says whether a path from the top of a project or a home is a protected name, or leads to one. */

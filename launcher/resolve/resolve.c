@@ -102,6 +102,7 @@ int mark_paths(struct resolver *resolver, const struct view *view)
 void resolver_free(struct resolver *resolver)
 {
     ARRAY_FREE(&resolver->allows);
+    ARRAY_FREE(&resolver->hidden_later);
     ARRAY_FREE(&resolver->hidden_homes);
     ARRAY_FREE(&resolver->private_home);
     ARRAY_FREE(&resolver->git_directories);
@@ -160,8 +161,31 @@ static bool exists_inside(const struct plan *plan, const struct node *symlink)
     return false;
 }
 
+/* Unless the broker makes every open, a new match is not seen beyond a name that only ** takes. */
+static const struct path_glob *read_glob_in_force(const struct plan *plan, const struct node *node)
+{
+    bool is_file = node->presence == PRESENT && !node_is(node, FILE_DIRECTORY);
+    const struct path_glob *glob = plan_read_glob(plan, node->path, is_file);
+    if (plan->broker.guards_reads)
+        return glob ? glob : plan_read_glob_of_original(plan, node->path);
+    for (; glob && node && path_is_within(node->path, glob->base); node = node->parent)
+        if (!monitor_masks_matches(plan, plan_rule(plan, node->path)) ||
+            path_glob_reach(glob, node->path, LIKE_EXACTLY) == GLOB_MAY_MATCH_BENEATH)
+            return NULL;
+    return glob;
+}
+
+static const struct access_rule *new_denial(struct plan *plan, const char *path, enum access access,
+                                            const char *origin)
+{
+    struct access_rule *denial = arena_allocate(&plan->arena, sizeof *denial);
+    *denial = (struct access_rule){path, access, DENIAL_RULE, .origin = origin};
+    return denial;
+}
+
 /* The broker also denies the copies of a denied file, and new files that a glob matches. */
-static const struct access_rule *rule_in_force(struct plan *plan, const char *path)
+static const struct access_rule *rule_in_force(struct plan *plan, const char *path,
+                                               const struct path_glob *read_glob)
 {
     const struct access_rule *rule = plan_rule(plan, path);
     const struct access_rule *original = plan_rule_of_original(plan, path);
@@ -169,17 +193,15 @@ static const struct access_rule *rule_in_force(struct plan *plan, const char *pa
                  (plan->broker.guards_reads || rule->access == ACCESS_READ_ONLY);
     if (hides && rule->access != ACCESS_HIDDEN && original->access == ACCESS_HIDDEN)
         return original;
+    if (read_glob)
+        return new_denial(plan, path, ACCESS_HIDDEN, read_glob->origin);
     if (!rule->is_brokered || rule->is_private || rule->access != ACCESS_WRITABLE)
         return rule;
     const char *origin = original ? original->origin : NULL;
     FOR_EACH (glob, &plan->broker.write_globs)
         if (!origin && path_glob_reach(glob, path, LIKE_EXACTLY) == GLOB_COVERS)
             origin = glob->origin;
-    if (!origin)
-        return rule;
-    struct access_rule *denial = arena_allocate(&plan->arena, sizeof *denial);
-    *denial = (struct access_rule){path, ACCESS_READ_ONLY, DENIAL_RULE, .origin = origin};
-    return denial;
+    return origin ? new_denial(plan, path, ACCESS_READ_ONLY, origin) : rule;
 }
 
 const struct access_rule *resolve_explain(struct plan *plan, const struct caller *caller,
@@ -201,9 +223,10 @@ const struct access_rule *resolve_explain(struct plan *plan, const struct caller
         if (step->node->target && !exists_inside(plan, step->node))
             walk = walk_at(step->node);
     *canonical = arena_copy(&plan->arena, walk.end->path);
+    const struct path_glob *read_glob = read_glob_in_force(plan, walk.end);
     int result = tree_check(&tree, error);
     if (result == 0 && walk.outcome == WALK_FAILED)
         result = fail(error, "--explain %s: its symlinks loop, or a name in it is too long", path);
     tree_free(&tree);
-    return result < 0 ? NULL : rule_in_force(plan, *canonical);
+    return result < 0 ? NULL : rule_in_force(plan, *canonical, read_glob);
 }

@@ -162,3 +162,17 @@ enum glob_reach {
 enum glob_reach pattern_reach(const char *const *parts, const char *path, enum likeness likeness);
 enum glob_reach path_glob_reach(const struct path_glob *glob, const char *path,
                                 enum likeness likeness);
+/* Does the same for a deny_read glob, given the path's rule. It misses where that rule decides. */
+enum glob_reach read_glob_reach(const struct path_glob *glob, const struct access_rule *rule,
+                                const char *path, bool is_file, enum likeness likeness);
+/* Counts the components that are "**". */
+size_t glob_count_any_depth(const struct path_glob *glob);
+/* Returns the deny_read glob that hides the path if the host creates it, or NULL. */
+const struct path_glob *plan_read_glob(const struct plan *plan, const char *path, bool is_file);
+/* Does the same for a path that is named like an editor's copy of such a file. */
+const struct path_glob *plan_read_glob_of_original(const struct plan *plan, const char *path);
+
+/* ---- broker.c ---- */
+
+/* Says whether the mount monitor masks a new match of a deny_read glob under this rule. */
+bool monitor_masks_matches(const struct plan *plan, const struct access_rule *rule);

@@ -3,6 +3,8 @@
  *
  * For reading, the deepest rule wins. For writing, a deny anywhere above a path beats every allow.
  */
+#include <string.h>
+
 #include "launcher/resolve/internal.h"
 
 const struct state default_state = {.visibility = VISIBILITY_HOST, .read_origin = "default"};
@@ -53,6 +55,7 @@ static struct state decide_writing(struct state state, const struct node *node)
     const char *deny =
         either(marks[MARK_DENY_WRITE], either(marks[MARK_PROTECT], marks[MARK_RESERVE]));
     state.deny_write = either(state.deny_write, deny);
+    state.denied = marks[MARK_DENY_READ] ? node : state.denied;
     state.is_home |= marks[MARK_HOME] != NULL;
     state.is_reserved |= marks[MARK_RESERVE] != NULL;
     if (node->denial > state.denial)
@@ -90,8 +93,9 @@ bool state_shows_host(struct state state)
  */
 static bool counts_as_directory(const struct node *node, struct state state)
 {
-    return node->marks[MARK_HIDE_LATER] && state.visibility == VISIBILITY_HIDDEN &&
-           !(state.allow_write && node->may_become_file);
+    if (node->marks[MARK_FILE_LATER] && state.allow_write)
+        return false;
+    return node->marks[MARK_HIDE_LATER] && state.visibility == VISIBILITY_HIDDEN;
 }
 
 static struct access_rule rule_for(const struct node *node, struct state state)
@@ -109,6 +113,8 @@ static struct access_rule rule_for(const struct node *node, struct state state)
     };
     if (state.visibility == VISIBILITY_HOST)
         rule.origin = either(state.deny_write, either(state.allow_write, state.read_origin));
+    if (state.visibility == VISIBILITY_HOST && state.denied)
+        rule.overruled_length = strlen(state.denied->path);
 
     if (state.visibility == VISIBILITY_HIDDEN) {
         rule.access = ACCESS_HIDDEN;
@@ -134,7 +140,8 @@ static bool says_the_same(const struct access_rule *left, const struct access_ru
     return left->access == right->access && left->denial == right->denial &&
            left->is_reserved == right->is_reserved && left->is_private == right->is_private &&
            left->is_device == right->is_device && left->if_replaced == right->if_replaced &&
-           left->is_home == right->is_home && left->origin == right->origin;
+           left->is_home == right->is_home && left->overruled_length == right->overruled_length &&
+           left->origin == right->origin;
 }
 
 static void add_rule(struct resolver *resolver, struct access_rule rule)
