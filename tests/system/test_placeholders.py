@@ -505,7 +505,7 @@ def begin_removal(world, until):
         remove_placeholders(world)
         path.unlink()
         if until():
-            return remove_placeholders(world)
+            return
         time.sleep(0.005)
     raise AssertionError("ran out of files to remove")
 
@@ -518,12 +518,12 @@ def large(world):
 @pytest.mark.parametrize("is_finished", [True, False])
 def test_placeholders_stay_away_while_the_host_removes_the_project(world, large, is_finished):
     inside = Inside(world, *FLAGS[:2])
-    begin_removal(world, lambda: inside.attempt("chmod large") == "EROFS")
-    inside.expect("create .env EROFS")
-    assert os.listdir(world.project) == ["large"]
+    begin_removal(world, lambda: inside.attempt("chmod large") == "EROFS"
+                  and os.listdir(world.project) == ["large"])
+    inside.expect("create .env refused")
     if is_finished:
-        shutil.rmtree(world.path("large"))
-        world.project.rmdir()
+        wait_until(lambda: not world.spawn("rm", "-rf", world.project, cwd=world.top).finish().code,
+                   "the project has gone")
     else:
         wait_until(lambda: inside.attempt("create new") == "ok", "the project is writable again")
         inside.expect_reserved(".env", ".bashrc")
