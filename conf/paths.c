@@ -180,7 +180,8 @@ static bool looks_like_list(struct draft *draft, const struct item *item, const 
     if (next && strchr("~/.*", next))
         return true;
     const char *first = arena_copy_part(&draft->policy->arena, path, (size_t)(comma - path));
-    return !item->is_flag && exists(absolute_path(draft, first));
+    bool is_real = item->is_flag && !strchr(absent_part(draft, absolute_path(draft, path)), ',');
+    return !is_real && (*first || !item->is_flag) && exists(absolute_path(draft, first));
 }
 
 /* Returns why the path is more likely a typo than the name of something absent, or NULL. */
@@ -194,7 +195,7 @@ static const char *doubt_about(struct draft *draft, const struct expansion *expa
     if (doubt)
         return doubt;
     if (looks_like_list(draft, item, expansion->path.bytes))
-        return item->is_flag ? "it looks like a list; give each path separately"
+        return item->is_flag ? "it looks like a list; give one path for each flag"
                              : "it looks like a list; single quotes would make it one path";
     if (typed[0] == '~' && (item->is_flag || text[0] != '\''))
         return "~ expands only alone or before a slash; write out another user's home";

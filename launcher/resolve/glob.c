@@ -100,7 +100,8 @@ static bool ends_differently(const char *pattern, const char *name)
 {
     for (size_t i = strlen(pattern), j = strlen(name); i > 0 && j > 0; i--, j--) {
         unsigned char wanted = (unsigned char)pattern[i - 1], found = (unsigned char)name[j - 1];
-        if (wanted >= 0x80 || found >= 0x80 || strchr("*?]\\", wanted))
+        if (wanted >= 0x80 || found >= 0x80 || wanted == '*' || wanted == '?' || wanted == ']' ||
+            wanted == '\\')
             return false;
         if (tolower(wanted) != tolower(found))
             return true;

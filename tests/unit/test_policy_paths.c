@@ -54,8 +54,9 @@ static void a_list_is_not_taken_for_one_absent_path(void **state)
     (void)state;
     CHECK_POLICIES(HIDE("\"~/.ssh, ~/.aws\"", "!looks like a list"),
                    HIDE("\"app,b\"", "!looks like a list"), HIDE("'app, /b'", "hide @/app, /b"),
-                   FLAGS("!give each path separately", "--deny-read=/a,/b"),
-                   FLAGS("hide @/app,b", "--deny-read=app,b"));
+                   FLAGS("!give one path for each flag", "--deny-read=/a,/b"),
+                   FLAGS("!give one path for each flag", "--deny-write=app,b"),
+                   FLAGS("hide @/absent,b", "--deny-read=absent,b"));
 }
 
 static void a_path_has_a_longest_length(void **state)
