@@ -277,7 +277,7 @@ void rules_note_success(struct server *server, const struct call *call);
 const struct path_glob *matches_find_glob(const struct server *server, const struct lookup *lookup);
 /* Refuses any use of a match that is the host's. */
 struct verdict matches_check_path(struct server *server, const struct lookup *lookup);
-/* Whether the call creates or moves what may be a match, and so must hold server->names alone. */
+/* Whether the call creates, moves or removes what may be a match. It must then be exclusive. */
 bool matches_are_changed_by(const struct call *call);
 /* These come before and after such a call. The second comes after any other that succeeds, too. */
 struct verdict matches_check_call(const struct call *call);

@@ -242,7 +242,8 @@ bool matches_are_changed_by(const struct call *call)
     if (!plan->read_globs.count)
         return false;
     if (!source->use)
-        return (target->read_glob && target->use & USE_CREATE) || find_diverted_glob(call);
+        return (target->read_glob && target->use & (USE_CREATE | USE_REMOVE)) ||
+               find_diverted_glob(call);
     return source->read_glob || target->read_glob || changes_matches_beneath(plan, source, target);
 }
 

@@ -26,7 +26,7 @@ enum {
                        O_ASYNC | O_DIRECT | O_NOFOLLOW | O_NOATIME | O_TMPFILE,
 };
 
-static const struct outcome retry = {.kind = OUTCOME_RETRY};
+static const struct outcome retry = {.kind = OUTCOME_RETRY, .fd = -1};
 
 /* A trailing slash changes what the kernel accepts, so it is passed on. */
 static const char *last_name(struct lookup *lookup)
@@ -88,18 +88,25 @@ static struct outcome reopen_later(int fd)
     return fd < 0 ? outcome_error(errno) : (struct outcome){OUTCOME_REOPEN, 0, fd, NULL};
 }
 
+static bool is_judged_inode(const struct lookup *lookup, int fd)
+{
+    struct statx status;
+    if (examine(fd, "", &status) < 0)
+        return false;
+    struct file_id found = file_id_of(&status), judged = file_id_of(&lookup->status);
+    return compare_file_ids(&found, &judged) == 0;
+}
+
 /* Opens the inode that was judged, with O_PATH. ENOENT means that its name no longer leads to it.
  */
 static int take_hold(const struct lookup *lookup)
 {
-    struct statx status;
     SCOPED_FD fd = open_resolved(lookup->parent, lookup->leaf, O_PATH | O_NOFOLLOW | O_CLOEXEC, 0,
                                  lookup->resolve & RESOLVE_NO_XDEV);
-    if (fd < 0 || examine(fd, "", &status) < 0)
-        return -1;
-    struct file_id found = file_id_of(&status), judged = file_id_of(&lookup->status);
+    if (fd < 0 || is_judged_inode(lookup, fd))
+        return take_fd(&fd);
     errno = ENOENT;
-    return compare_file_ids(&found, &judged) == 0 ? take_fd(&fd) : -1;
+    return -1;
 }
 
 /* A FIFO, a device or a lease can make an open wait, so the file is only taken hold of here. */
@@ -120,9 +127,8 @@ static struct outcome open_existing_file(struct call *call, int flags)
         return errno == ELOOP || errno == ENOENT ? retry : outcome_error(errno);
     if (!(flags & O_NONBLOCK) && fcntl(fd, F_SETFL, flags) < 0)
         return outcome_error(errno);
-    /* A hidden directory may be listed, but a file that the host puts in its place is secret. */
-    struct statx status;
-    if (is_directory && (examine(fd, "", &status) < 0 || !S_ISDIR(status.stx_mode)))
+    /* What the host puts in the place of a hidden directory, or of a glob's match, is secret. */
+    if ((is_directory || call->target.read_glob) && !is_judged_inode(&call->target, fd))
         return retry;
     return outcome_fd(take_fd(&fd));
 }
@@ -170,7 +176,7 @@ static struct outcome open_found_file(struct call *call, int flags)
         lookup->status.stx_rdev_minor == 0 && lookup->rule->is_device)
         return outcome_fd(task_open_terminal(&call->task, flags & ~O_CREAT));
     bool may_wait = !(flags & O_NONBLOCK) && (flags & O_ACCMODE) != O_RDWR;
-    if (lookup->read_glob && !S_ISDIR(type)) /* The verdict holds for this inode alone. */
+    if (lookup->read_glob && flags & O_TRUNC) /* It must not empty what the host has just saved. */
         return open_slow_file(call);
     if (S_ISREG(type) || S_ISDIR(type) || (S_ISFIFO(type) && !may_wait))
         return open_existing_file(call, flags_for_existing_file(call));
@@ -285,8 +291,20 @@ static struct outcome perform_truncate(struct call *call)
     return lookup->parent < 0 ? reopen_later(take_fd(&lookup->file)) : open_slow_file(call);
 }
 
+/* Only a descriptor shows which inode is the command's own, and mknod(2) gives none. */
+static struct outcome make_matching_file(struct call *call)
+{
+    struct outcome outcome = create_file(call, O_CREAT | O_EXCL);
+    close_fd(&outcome.fd);
+    return outcome.kind == OUTCOME_RETRY ? retry : outcome_error(outcome.error);
+}
+
 static struct outcome perform_make(struct call *call)
 {
+    const struct lookup *target = &call->target;
+    if (target->read_glob && call->kind == CALL_MKNOD && !target->exists && !target->has_slash &&
+        !(call->values[0] & S_IFMT & ~(mode_t)S_IFREG))
+        return make_matching_file(call);
     int parent = call->target.parent;
     const char *name = last_name(&call->target);
     if (umask_enter(call) < 0)

@@ -56,9 +56,10 @@ def test_a_directory_cannot_take_a_match_out_of_reach(world):
 
 @with_broker
 def test_the_command_can_use_its_own_matches(world):
-    assert world.sh("""set -e
+    assert world.sh(f"""
         echo 1 > a.pem; echo 2 >> a.pem; chmod 600 a.pem; cp a.pem .env; ln a.pem b.pem
         rm a.pem; mv b.pem plain; mv plain c.pem; ln c.pem linked
+        {PYTHON} -ISc 'import os; os.mknod("n.pem")'; cat n.pem; echo > n.pem; rm n.pem
         mkdir -p tree/sub apps; echo 3 > tree/sub/file; echo 4 > tree/key; ln -s sub tree/link
         mv tree .env.d; cat .env c.pem linked .env.d/link/file
         mv .env.d apps/web; cat apps/web/key; mv apps/web tree; rm -r tree .env c.pem
