@@ -288,5 +288,6 @@ int git_boolean(const char *value)
 size_t git_id_size(const struct git_config *config)
 {
     const struct git_setting *format = git_config_find(config, "extensions", NULL, "objectformat");
-    return format && format->value && strcmp(format->value, "sha256") == 0 ? 32 : 20;
+    return format && format->value && strcmp(format->value, "sha256") == 0 ? GIT_SHA256_SIZE
+                                                                           : GIT_SHA1_SIZE;
 }

@@ -42,6 +42,7 @@ void git_config_free(struct git_config *config);
 /* The last setting of that name, which is the one in force, or NULL. `subsection` may be NULL. */
 const struct git_setting *git_config_find(const struct git_config *config, const char *section,
                                           const char *subsection, const char *key);
+enum { GIT_SHA1_SIZE = 20, GIT_SHA256_SIZE = 32 };
 /* Returns the bytes in an object id, by a git directory's own config. */
 size_t git_id_size(const struct git_config *config);
 /* Adds the name as `git config` spells it. */

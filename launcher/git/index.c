@@ -135,7 +135,7 @@ bool git_index_parse(struct git_index *index, const void *bytes, size_t length,
                      bool (*is_wanted)(const void *context, const char *path), const void *context)
 {
     /* The file does not say whether it uses SHA-1 or SHA-256, but only one of them adds up. */
-    static const size_t id_sizes[] = {20, 32};
+    static const size_t id_sizes[] = {GIT_SHA1_SIZE, GIT_SHA256_SIZE};
     const unsigned char *head = bytes;
     if (length < 12 || memcmp(head, "DIRC", 4) != 0)
         return false;

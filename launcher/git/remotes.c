@@ -53,8 +53,9 @@ static struct position give_up(struct remote_walk *walk, struct position at)
     return (struct position){0};
 }
 
-static bool is_commands(const struct remote_walk *walk, struct position at,
-                        const struct stat *status)
+/* Whether the command may have put it there. */
+static bool may_be_new(const struct remote_walk *walk, struct position at,
+                       const struct stat *status)
 {
     const struct access_rule *rule = plan_rule(walk->plan, at.path);
     return walk->report && rule_writes_to_host(rule) && strcmp(rule->path, at.path) != 0 &&
@@ -113,36 +114,44 @@ static const char *normalize(struct arena *arena, const char *start, char *text)
     return path;
 }
 
+/* Looks at the position, and ends the way there if it must. A symlink's text goes to `target`. */
+static struct position arrive(struct remote_walk *walk, struct position at, char target[PATH_MAX])
+{
+    static const struct position end;
+    struct stat status;
+    *target = '\0';
+    if (is_unknowable(walk, at.path))
+        return give_up(walk, at);
+    if (is_out_of_reach(walk, at))
+        return end;
+    if (!git_lstat(AT_FDCWD, at.path, &status))
+        return errno == ENOENT || errno == ENOTDIR ? end : give_up(walk, at);
+    if (is_about_to_go(walk, at.path, &status))
+        return end;
+    if (S_ISDIR(status.st_mode) && !path_is_within(walk->base, at.path))
+        at.has_moved |= may_be_new(walk, at, &status);
+    if (!S_ISLNK(status.st_mode))
+        return at;
+    at.link = may_be_new(walk, at, &status) ? at.path : at.link;
+    return git_read_symlink(AT_FDCWD, at.path, target) ? at : give_up(walk, at);
+}
+
 /* Returns where the text leads. That has no path if it is absent or hidden. */
 static struct position follow(struct remote_walk *walk, struct position at, const char *text)
 {
     char target[PATH_MAX];
-    struct stat status;
-    if (!at.path)
-        return at;
-    at.path = *text == '/' ? "/" : at.path;
-    for (char *rest = arena_copy(&walk->arena, text), *name; (name = strsep(&rest, "/"));) {
+    if (at.path && *text == '/')
+        at.path = "/";
+    for (char *rest = arena_copy(&walk->arena, text); rest && at.path;) {
         const char *parent = at.path;
-        at.path = step(&walk->arena, parent, name);
-        if (is_unknowable(walk, at.path))
-            return give_up(walk, at);
-        if (is_out_of_reach(walk, at))
-            return (struct position){0};
-        if (!git_lstat(AT_FDCWD, at.path, &status))
-            return errno == ENOENT || errno == ENOTDIR ? (struct position){0} : give_up(walk, at);
-        if (is_about_to_go(walk, at.path, &status))
-            return (struct position){0};
-        if (S_ISDIR(status.st_mode)) {
-            at.has_moved |= !path_is_within(walk->base, at.path) && is_commands(walk, at, &status);
-        } else if (S_ISLNK(status.st_mode)) {
-            at.link = is_commands(walk, at, &status) ? at.path : at.link;
-            if (!git_read_symlink(AT_FDCWD, at.path, target))
-                return give_up(walk, at);
-            rest = arena_printf(&walk->arena, "%s/%s", target, rest ? rest : "");
-            at.path = *target == '/' ? "/" : parent;
-        }
+        at.path = step(&walk->arena, parent, strsep(&rest, "/"));
+        at = arrive(walk, at, target);
+        if (!*target)
+            continue;
+        rest = arena_printf(&walk->arena, "%s/%s", target, rest ? rest : "");
+        at.path = *target == '/' ? "/" : parent;
     }
-    return is_unreadable(walk, at.path) ? give_up(walk, at) : at;
+    return at.path && is_unreadable(walk, at.path) ? give_up(walk, at) : at;
 }
 
 /* Reads a file as a link, and returns whether it is a file. A bundle may be too large for one. */
@@ -152,7 +161,7 @@ static bool read_link(struct remote_walk *walk, struct position *at, struct text
     text_add(text, "");
     if (!at->path || !git_lstat(AT_FDCWD, at->path, &status) || !S_ISREG(status.st_mode))
         return false;
-    at->link = is_commands(walk, *at, &status) ? at->path : at->link;
+    at->link = may_be_new(walk, *at, &status) ? at->path : at->link;
     if (status.st_size <= limit && git_read(AT_FDCWD, at->path, O_NOFOLLOW, text) < 0)
         give_up(walk, *at);
     return true;
@@ -272,9 +281,9 @@ static void visit_url(struct remote_walk *walk, const char *url)
 {
     const char *path = path_of_url(&walk->arena, url);
     const char *expanded = git_expand_path(&walk->arena, path);
-    walk->is_hidden |= *expanded == '~' ||
-                       (strchr(url, '[') && (*url == '[' || strchr(url, '@'))) ||
-                       (path != url && (strchr(url, '[') || strcasestr(url, "%5b")));
+    bool has_bracket = strchr(url, '[') || (path != url && strcasestr(url, "%5b"));
+    bool may_name_host = has_bracket && (path != url || *url == '[' || strchr(url, '@'));
+    walk->is_hidden |= *expanded == '~' || may_name_host;
     visit_path(walk, path);
     if (expanded != path)
         visit_path(walk, expanded);

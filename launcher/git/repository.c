@@ -344,18 +344,28 @@ static void check_subdirectory(struct audited_repository *repository, const stru
 
 /* ---- Indexes ---- */
 
-/* Git takes the format from the common directory's config itself, and from no include. */
-static size_t id_size_of(int directory)
+/*
+ * Git takes the format from the common directory's config itself, and from no include. A symlink on
+ * the way there could give way to a SHA-1 repository, and the broker would not notice.
+ */
+static bool is_harmless_index(int directory, const struct text *index)
 {
     struct git_config config = {0};
-    struct text text = {0};
-    SCOPED_FD common = git_follow_pointer(directory, "commondir", "", 0);
-    if (git_read(common >= 0 ? common : directory, "config", 0, &text) == 0)
+    struct text pointer = {0}, text = {0};
+    const char *path =
+        git_read(directory, "commondir", 0, &pointer) == 0 ? git_pointer_value(&pointer, "") : NULL;
+    SCOPED_FD common = git_open_path(directory, path ? path : ".");
+    SCOPED_FD direct =
+        open_resolved(directory, path ? path : ".", O_PATH | O_CLOEXEC, 0, RESOLVE_NO_SYMLINKS);
+    if (git_read(common, "config", 0, &text) == 0)
         git_config_parse(&config, text.bytes, text.length);
-    size_t size = git_id_size(&config);
+    bool is_harmless =
+        git_index_is_harmless(index->bytes, index->length, git_id_size(&config)) &&
+        (direct >= 0 || git_index_is_harmless(index->bytes, index->length, GIT_SHA1_SIZE));
     git_config_free(&config);
+    text_free(&pointer);
     text_free(&text);
-    return size;
+    return is_harmless;
 }
 
 static void check_index(struct git_report *report, const struct git_entry *entry)
@@ -363,8 +373,7 @@ static void check_index(struct git_report *report, const struct git_entry *entry
     struct text text = {0};
     SCOPED_FD file = git_open_file(entry->parent, entry->name, O_NOFOLLOW);
     bool is_read = file >= 0 && read_all(file, &text, GIT_MAX_INDEX) == 0;
-    if (is_read ? !git_index_is_harmless(text.bytes, text.length, id_size_of(entry->parent))
-                : errno != ENOENT) {
+    if (is_read ? !is_harmless_index(entry->parent, &text) : errno != ENOENT) {
         git_report_add(report, "a forged or damaged index, which git reset makes anew");
         git_set_aside(report, entry, NULL);
     } else if (is_read && entry->status.st_nlink > 1) { /* A later run could use its other name. */

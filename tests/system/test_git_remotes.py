@@ -89,6 +89,16 @@ def test_no_alternate_is_hidden(world, where, plant):
     assert leaks(world, where, "git repack -qa")
 
 
+@with_broker
+def test_no_old_alternates_are_moved_in(world):
+    host(world, f"repo .; {VAULT}; cp ../outside/id .git/refs/heads/o")
+    assert attempt(world, "mkdir i; echo ~/vault/r/.git/objects > i/alternates") == ""
+    notice = attempt(world, "rm -r .git/objects/info; mv i .git/objects/info")
+    assert not leaks(world, act="git repack -qa")
+    follow_advice(world, notice)
+    assert leaks(world, act="git repack -qa")
+
+
 def test_an_alternate_is_also_read_as_an_older_git_would(world):
     host(world, f"repo .; {VAULT}; mkdir -p a/b; ln -s a/b l")
     plant = "echo $PWD/l/../../home/vault/r/.git/objects > .git/objects/info/alternates"

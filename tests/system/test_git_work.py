@@ -146,6 +146,13 @@ def test_a_shared_index_is_checked_in_any_spelling(world, plant):
     assert world.path(f"../outside/{DEEP}/.git/SharedIndex.1").exists() == (plant != FORGE)
 
 
+@pytest.mark.back_ends("broker")
+def test_honest_work_with_sha256_is_silent(world):
+    host(world, "repo . --object-format=sha256; touch f; git add f; git commit -qm f")
+    assert inside(world, "git clone -q . x; git -C x worktree add -q ../y; cp -a x z") == ""
+    assert inside(world, "git worktree add -q w; mv z moved; rm -rf x y") == ""
+
+
 def test_there_can_be_more_indexes_than_descriptors(world):
     host(world, "git init -q --template= t; mkdir t/.git/hooks; touch t/f; git -C t add f")
     result = world.sh(TOOLS + f"for i in $(seq 140); do cp -r t $i; done; repo x; cd x; {FORGE}",
@@ -167,6 +174,15 @@ def test_an_old_index_is_checked_when_its_object_format_changes(world, index, ch
     assert inside(world, f"cd {DEEP}; touch new") == ""
     assert "forged or damaged index" in inside(world, f"cd {DEEP}; {change}")
     assert not world.path(f"{DEEP}/{index}").exists()
+
+
+@pytest.mark.parametrize("change", ["mv r old; repo r", "mv r old; ln -s old r"])
+def test_an_index_is_checked_when_its_repository_could_be_swapped(world, change):
+    host(world, f"""mkdir -p {DEEP}; cd {DEEP}; repo r --object-format=sha256; cd r; touch f
+        git add f; git commit -qm f; git worktree add -q ../w; mv .git/worktrees/w ../g
+        echo ../r/.git > ../g/commondir; echo gitdir: ../g > ../w/.git""")
+    assert inside(world, f"git -C {DEEP}/w rm -q --cached f; git -C {DEEP}/w add f") == ""
+    assert "/g: a forged or damaged index" in inside(world, f"cd {DEEP}; {change}")
 
 
 def test_an_index_keeps_no_second_name(world):

@@ -489,8 +489,7 @@ static struct outcome vet_and_make(struct step *step)
 static void note_removal(struct step *step, const struct file *file)
 {
     const struct repository *repository = find_repository(step->server, file->parent, "");
-    if (!repository ||
-        git_id_size(&repository->at_launch) != git_id_size(&(struct git_config){0}) ||
+    if (!repository || git_id_size(&repository->at_launch) != GIT_SHA1_SIZE ||
         !note_writing(step, file))
         step->server->git->has_new_format = true;
 }

@@ -108,6 +108,10 @@ static bool vet_entry(struct vetting *vetting, struct vetted_entry entry)
         file.role = S_ISLNK(status.stx_mode) ? ROLE_DIRECTORY : ROLE_DATA;
     if (file.role == ROLE_HOOK && !is_guarded_hook(server, file.name.folded))
         return true;
+    /* With a new ctime, the check after the run takes it for the command's. */
+    if (file.role == ROLE_DATA && strcmp(file.name.folded, "alternates") == 0 &&
+        utimensat(entry.parent, entry.name, NULL, AT_SYMLINK_NOFOLLOW) < 0)
+        return cannot_check(vetting->cause, entry.name);
     if (file.role == ROLE_DATA)
         return !S_ISLNK(status.stx_mode) ||
                because(vetting->cause, "git would write through the symlink %.200s", entry.name);
@@ -364,10 +368,12 @@ static bool vet_own_config(const struct survey *before, const struct survey *aft
 {
     struct arena *arena = after->arena;
     const char *common = after->common ? path_before(arena, after->change, after->common) : NULL;
-    if (!common || (before->common && strcmp(before->common, common) == 0))
+    if (!after->common || (common && before->common && strcmp(before->common, common) == 0))
         return true;
     if (!note_written(after->server, fd, ".")) /* Its index gets that repository's format. */
         return cannot_check(cause, after->base);
+    if (!common)
+        return true;
     struct text text = {0};
     struct file file = {fd, .path = arena_printf(arena, "%s/config.worktree", after->base)};
     bool is_sound = read_despite_draft(after->server, fd, "config.worktree", &text) == 0
