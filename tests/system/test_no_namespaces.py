@@ -2,31 +2,17 @@
 
 import os
 import signal
-import subprocess
 
 import pytest
 
 from inside import Inside, expect_inside
-from kernel import is_dead, without
+from kernel import is_dead, parent_of, without
+from snippets import PRELUDE, answers
 from world import PYTHON, only_landlock, wait_until
 
 pytestmark = only_landlock
 
 PROJECT = "--allow-write=."
-TRY = """
-import ctypes, errno, fcntl, os, struct, sys
-libc = ctypes.CDLL(None, use_errno=True)
-def outcome(act, *arguments):
-    try:
-        result = act(*arguments)
-    except OSError as error:
-        return errno.errorcode[error.errno]
-    return errno.errorcode[ctypes.get_errno()] if result == -1 else "ok"
-"""
-
-
-def answers(world, code, *flags, **options):
-    return world.run(*flags, "--", PYTHON, "-ISc", TRY + code, **options).ok().split()
 
 
 # The choice of a back end.
@@ -86,7 +72,7 @@ def test_attributes_follow_the_rules(world, path, expected):
     world.files("file ../outside/file .bashrc locked")
     world.symlink("to-outside", "../outside/file")
     before = world.path(path).stat().st_ctime_ns
-    out = world.run(PROJECT, "--deny-write=locked", PYTHON, "-ISc", TRY + CHANGES, path).ok()
+    out = world.run(PROJECT, "--deny-write=locked", PYTHON, "-ISc", PRELUDE + CHANGES, path).ok()
     assert set(out.split()) == {expected}
     assert (world.path(path).stat().st_ctime_ns == before) == (expected != "ok")
 
@@ -296,7 +282,7 @@ def test_under_tmpfs_the_old_stays_closed_and_the_new_goes(world):
 
 def test_under_tmpfs_a_file_stays_closed_when_the_host_removes_it(world):
     old = world.write("../outside/old")
-    process = world.start("--tmpfs=../outside", PYTHON, "-ISuc", TRY + """
+    process = world.start("--tmpfs=../outside", PYTHON, "-ISuc", PRELUDE + """
 fds = os.open("../outside/old", os.O_PATH), os.open("../outside", os.O_TMPFILE | os.O_RDWR)
 input("up\\n")
 print(*(outcome(open, f"/proc/self/fd/{fd}") for fd in fds))""")
@@ -323,7 +309,7 @@ def test_root_is_told_why_another_users_checkout_is_closed(world):
 # Processes.
 
 ON_PROCESS = """
-import resource, subprocess
+import subprocess
 child = subprocess.Popen(["sleep", "60"])
 for pid in child.pid, int(sys.argv[1]), os.getppid():
     print({outcome(*call) == "ok" for call in [
@@ -343,13 +329,13 @@ print(outcome(os.setpriority, os.PRIO_PGRP, 0, 19), outcome(open, "/proc/self/co
 def test_only_its_own_processes_can_be_reached(world, flags):
     world.files("secret")
     neighbour = world.spawn("sleep", "60")
-    assert world.run(*flags, PYTHON, "-ISc", TRY + ON_PROCESS, neighbour.pid).ok().split() == [
+    assert world.run(*flags, PYTHON, "-ISc", PRELUDE + ON_PROCESS, neighbour.pid).ok().split() == [
         "{True}", "{False}", "{False}", "EPERM", "ok", "True"]
 
 
 def test_system_v_ipc_is_its_own(world):
     through = ["unshare", "--ipc"] + ([] if world.is_root else ["--map-current-user"])
-    code = TRY + """
+    code = PRELUDE + """
 theirs, own = int(sys.argv[1]), libc.msgget(77, 0o1600)
 print(outcome(libc.msgsnd, theirs, b"a" * 9, 1, 0), outcome(libc.msgctl, theirs, 0, 0),
       outcome(libc.msgsnd, own, b"a" * 9, 1, 0), own == libc.msgget(77, 0) != theirs)
@@ -379,10 +365,6 @@ def test_a_process_that_asks_not_to_be_dumpable_can_still_write(world):
                    PROJECT) == ["ok", "ok"]
 
 
-def parent_of(pid):
-    return int(subprocess.check_output(["ps", "-o", "ppid=", str(pid)]))
-
-
 @pytest.mark.parametrize("victim", ["command", "init", "broker", "supervisor"])
 def test_everything_ends_when_any_one_process_is_killed(world, victim):
     neighbour = world.spawn("sleep", "60")
@@ -397,6 +379,7 @@ def test_everything_ends_when_any_one_process_is_killed(world, victim):
 
 
 def test_the_timeout_reaches_every_process(world):
+    """The time is long enough for a busy machine to start the daemon."""
     script = "setsid sh -c 'trap \"echo told; exit\" TERM; while :; do sleep .05; done' 2>&- &"
-    result = world.run("--timeout=1", "-c", f"{script} trap '' TERM; wait")
+    result = world.run("--timeout=4", "-c", f"{script} trap '' TERM; wait")
     assert (result.code, result.out) == (124, "told\n")
