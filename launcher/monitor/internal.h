@@ -22,15 +22,21 @@ struct writable_root {
     int fd;
 };
 
+/* In this watched directory, each event for a name that the pattern matches matters. */
+struct pattern_watch {
+    int descriptor;
+    const char *pattern;
+};
+
 struct masks {
     const struct plan *plan;
     int supervisor;            /* The channel on which each remask is reported. */
     int fds[MONITOR_FD_COUNT]; /* Init sends these once it has built the sandbox. */
     struct mount_tree tree;
     int inotify;
-    bool is_prepared;               /* The first pass has filled in `tree` and the next two. */
-    string_array ancestors, names;  /* These are sorted, and say which events matter. */
-    int_array rebuilt_watches;      /* In these directories, every event matters. */
+    bool is_prepared;              /* The first pass has filled in `tree` and the next two. */
+    string_array ancestors, names; /* These are sorted, and say which events matter. */
+    ARRAY(struct pattern_watch) pattern_watches;
     ARRAY(struct mount_op) matches; /* These lack a mask. Their paths are in the next member. */
     struct arena match_arena;
     ARRAY(struct writable_root) writable_roots;
@@ -60,8 +66,8 @@ void masks_init(struct masks *masks, const struct plan *plan, int supervisor);
 void masks_close(struct masks *masks);
 /* Call this before each pass of checks. It returns 0 if inotify cannot report every change. */
 int masks_watch(struct masks *masks, struct error *error);
-/* Returns false if changes in the directory will go unreported. */
-bool masks_watch_directory(const struct masks *masks, const char *path);
+/* Returns false if changes in the directory will go unreported. `pattern` may be NULL. */
+bool masks_watch_directory(struct masks *masks, const char *path, const char *pattern);
 /* Reads the pending inotify events, and says whether one of them may concern a mask. */
 bool masks_may_have_changed(const struct masks *masks);
 /* Remembers the writable directories that have masks in them. The check fails if one has moved. */
@@ -88,8 +94,6 @@ void close_inotify(int *fd);
 
 /* Fills masks->matches. Returns false if a directory that can get more cannot be watched. */
 bool matches_find(struct masks *masks);
-/* Says whether a new file of this name could be a match, or lead to one. */
-bool matches_may_have_name(const struct plan *plan, const char *name);
 
 /* ---- rebind.c ---- */
 

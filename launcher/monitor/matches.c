@@ -33,8 +33,8 @@ static bool search(struct masks *masks, const struct path_glob *glob, const char
     string_array names = {0};
     if (!monitor_masks_matches(masks->plan, plan_rule(masks->plan, directory)))
         return true;
-    bool is_watched = masks_watch_directory(masks, directory);
     parts += strcmp(*parts, "**") == 0;
+    bool is_watched = masks_watch_directory(masks, directory, *parts);
     list_within(masks->tree.root, directory, &names, &masks->match_arena);
     FOR_EACH (name, &names) {
         if (!pattern_matches(*parts, *name))
@@ -58,13 +58,4 @@ bool matches_find(struct masks *masks)
     FOR_EACH (glob, &masks->plan->read_globs)
         is_watched &= search(masks, glob, glob->base, glob->parts);
     return is_watched;
-}
-
-bool matches_may_have_name(const struct plan *plan, const char *name)
-{
-    FOR_EACH (glob, &plan->read_globs)
-        for (const char **part = glob->parts; *part; part++)
-            if (strcmp(*part, "**") != 0 && pattern_matches(*part, name))
-                return true;
-    return false;
 }

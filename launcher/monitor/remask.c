@@ -25,11 +25,9 @@
 #include "base/base.h"
 #include "launcher/monitor/internal.h"
 #include "launcher/placeholder.h"
+#include "launcher/resolve/resolve.h"
 
-enum {
-    SYMLINK_ATTEMPTS = 4,
-    EVENTS = IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR | IN_DONT_FOLLOW,
-};
+enum { SYMLINK_ATTEMPTS = 4 };
 
 void masks_init(struct masks *masks, const struct plan *plan, int supervisor)
 {
@@ -94,10 +92,13 @@ static void collect_ancestors(struct masks *masks)
     sort_unique(&masks->names);
 }
 
-bool masks_watch_directory(const struct masks *masks, const char *path)
+bool masks_watch_directory(struct masks *masks, const char *path, const char *pattern)
 {
-    return inotify_add_watch(masks->inotify, path, EVENTS) >= 0 || errno == ENOENT ||
-           errno == ENOTDIR;
+    const uint32_t events = IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR | IN_DONT_FOLLOW;
+    int watch = inotify_add_watch(masks->inotify, path, events);
+    if (watch >= 0 && pattern)
+        ARRAY_PUSH(&masks->pattern_watches, (struct pattern_watch){watch, pattern});
+    return watch >= 0 || errno == ENOENT || errno == ENOTDIR;
 }
 
 /* Every watch is added each time, because the host may have replaced a directory. */
@@ -115,15 +116,13 @@ int masks_watch(struct masks *masks, struct error *error)
     if (masks->inotify < 0)
         masks->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     bool sees_everything = masks->inotify >= 0;
+    masks->pattern_watches.count = 0;
     FOR_EACH (directory, &masks->ancestors)
-        sees_everything &= masks_watch_directory(masks, *directory);
-    sees_everything &= matches_find(masks);
-    masks->rebuilt_watches.count = 0;
+        sees_everything &= masks_watch_directory(masks, *directory, NULL);
     FOR_EACH (op, &masks->plan->mounts)
         if (op->flags & MOUNT_FOLLOWS_HOST && op->kind == MOUNT_TMPFS)
-            ARRAY_PUSH(&masks->rebuilt_watches,
-                       inotify_add_watch(masks->inotify, op->path, EVENTS));
-    return sees_everything;
+            (void)masks_watch_directory(masks, op->path, "*");
+    return matches_find(masks) && sees_everything;
 }
 
 static bool event_matters(const struct masks *masks, const struct inotify_event *event)
@@ -131,14 +130,13 @@ static bool event_matters(const struct masks *masks, const struct inotify_event 
     const char *name = event->name;
     if (!event->len) /* The queue has overflowed, or a watch has ended. */
         return true;
-    FOR_EACH (watch, &masks->rebuilt_watches)
-        if (*watch == event->wd)
+    FOR_EACH (watch, &masks->pattern_watches)
+        if (watch->descriptor == event->wd && pattern_matches(watch->pattern, name))
             return true;
     if (starts_with(name, LEASE_PREFIX) && (event->mask & (IN_DELETE | IN_MOVED_FROM)))
         return true; /* The next pass renews this run's lease, if that is what went. */
-    return matches_may_have_name(masks->plan, name) ||
-           (masks->names.count && bsearch((void *)&name, (void *)masks->names.items,
-                                          masks->names.count, sizeof name, compare_strings));
+    return masks->names.count && bsearch((void *)&name, (void *)masks->names.items,
+                                         masks->names.count, sizeof name, compare_strings);
 }
 
 bool masks_may_have_changed(const struct masks *masks)
