@@ -17,7 +17,7 @@ enum { IDLE_INPUT_NS = 500 * 1000 * 1000, SECOND_NS = 1000 * 1000 * 1000 };
 /* One direction of the stream. */
 struct stream_copy {
     int from, to;
-    atomic_uint steps; /* odd while a block is being written */
+    atomic_uint steps; /* odd while a block is being read or written */
     int write_error;
 };
 
@@ -66,29 +66,36 @@ static int open_tunnel(int fd, const struct socat_address *address, struct error
 }
 
 /* The caller may have left a stream non-blocking. */
-static bool can_retry(int fd, short events)
+static bool can_retry(int fd)
 {
-    return errno == EINTR || (errno == EAGAIN && poll(&(struct pollfd){fd, events, 0}, 1, -1) > 0);
+    return errno == EINTR || (errno == EAGAIN && poll(&(struct pollfd){fd, POLLOUT, 0}, 1, -1) > 0);
 }
 
 static int write_block(int to, const char *block, ssize_t length)
 {
     for (ssize_t done = 0; done < length;) {
         ssize_t written = write(to, block + done, (size_t)(length - done));
-        if (written < 0 && !can_retry(to, POLLOUT))
+        if (written < 0 && !can_retry(to))
             return -1;
         done += written < 0 ? 0 : written;
     }
     return 0;
 }
 
+static bool has_input(int fd, int timeout_ms)
+{
+    return poll(&(struct pollfd){fd, POLLIN, 0}, 1, timeout_ms) != 0;
+}
+
 static int copy_to_end(struct stream_copy *copy)
 {
     char block[64 * 1024];
-    for (ssize_t length; (length = read(copy->from, block, sizeof block));) {
-        if (length < 0 && !can_retry(copy->from, POLLIN))
-            return -1;
+    for (ssize_t length = -1; length != 0;) {
+        (void)has_input(copy->from, -1);
         copy->steps++;
+        length = read(copy->from, block, sizeof block);
+        if (length < 0 && errno != EINTR && errno != EAGAIN)
+            return -1;
         if (write_block(copy->to, block, length) < 0) {
             copy->write_error = errno;
             return -1;
@@ -115,11 +122,14 @@ static bool ends_soon(pthread_t thread)
     return pthread_timedjoin_np(thread, NULL, &limit) == 0;
 }
 
-/* A peer that has closed its side may still read. Like socat, this goes on until input pauses. */
+/*
+ * A peer that has closed its side may still read. Like socat, this goes on until input pauses. A
+ * sender that is only late has either left its input unread or counted a step, in that order.
+ */
 static int finish_upload(pthread_t sender, struct stream_copy *upload, struct error *error)
 {
     for (unsigned before = upload->steps; !ends_soon(sender); before = upload->steps)
-        if (before % 2 == 0 && before == upload->steps)
+        if (!has_input(upload->from, 0) && before % 2 == 0 && before == upload->steps)
             return 0;
     errno = upload->write_error;
     return errno ? fail_errno(error, "the upload was cut short") : 0;

@@ -63,8 +63,11 @@ def test_standard_streams_through_a_proxy(net, socat, servers):
 
 def test_an_upload_goes_on_after_the_far_side_has_closed_its_own(net, socat):
     words = "-", "PROXY:good.test:x.test:1,proxyport=7004"
-    with net.write("upload", bytes(20_000_000)).open() as file:  # A pipe could seem idle.
-        socat(*words, stdin=file).finish().ok()
+    upload = net.write("upload", bytes(20_000_000))  # A pipe could seem idle.
+    late_read = ["strace", "-fqqo", "/dev/null", "-P", upload, "--seccomp-bpf", "-e", "trace=read",
+                 "-e", "inject=read:delay_enter=1s:when=1"]
+    with upload.open() as file:
+        socat(*words, stdin=file, through=late_read).finish().ok()
     assert wait_until(lambda: net.lab.log("sink"), "the upload ends") == "20000000\n"
     assert socat(*words).wait(PATIENCE) == 0  # It ends though its input is open.
     wait_until(lambda: net.lab.log("sink") == "20000000\n0\n", "the server has seen that end")
