@@ -5,6 +5,7 @@ import os
 import pytest
 
 from fuse import fuse, stalled
+from kernel import wait_for_process
 from repositories import (COMMIT, DEEP, HUSKY, IN_TWO_RUNS, LED_TO, PLANTED, STATUS, TOOLS, WRITE,
                           follow_advice, host, inside, runs)
 from world import PYTHON, wait_until
@@ -561,8 +562,6 @@ def test_what_the_host_does_meanwhile_stays(world):
 @pytest.mark.parametrize("victim", ["nsbox", "monitor", "broker"])
 def test_after_kill_9(world, victim):
     process = paused(world, f"repo x; cd x; {REBASE}")
-    children = world.read(f"/proc/{process.pid}/task/{process.pid}/children").split()
-    pids = [int(pid) for pid in children if victim in world.read(f"/proc/{pid}/comm")]
-    os.kill(process.pid if victim == "nsbox" else pids[0], 9)
+    os.kill(wait_for_process(process.pid, victim), 9)
     wait_until(world.path("x/.git/rebase-merge/git-rebase-todo.nsbox-aside").exists,
                "the exec lines are set aside")

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from kernel import wait_for_process
 from repositories import (COMMIT, DEEP, HUSKY, IN_TWO_RUNS, LED_TO, PLANTED, STATUS, TOOLS, WRITE,
                           follow_advice, host, inside, runs)
 from world import PYTHON, wait_until
@@ -229,8 +230,6 @@ def test_after_kill_9(world, victim):
     process = world.start(WRITE, "--", "sh", "-c",
                           TOOLS + "repo x; monitor x/.git/config; echo up; read x")
     assert process.line() == "up"
-    children = world.path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
-    [monitor] = [pid for pid in children if "monitor" in world.read(f"/proc/{pid}/comm")]
-    os.kill(process.pid if victim == "nsbox" else int(monitor), 9)
+    os.kill(wait_for_process(process.pid, victim), 9)
     wait_until(world.path("x/.git/config.nsbox-aside").exists, "the config is set aside")
     assert not runs(world, STATUS)
