@@ -161,18 +161,29 @@ static bool exists_inside(const struct plan *plan, const struct node *symlink)
     return false;
 }
 
-/* Unless the broker makes every open, a new match is not seen beyond a name that only ** takes. */
+/* The monitor follows one name for each component of a glob, and none for "**". */
+static bool monitor_finds(const struct plan *plan, const struct path_glob *glob,
+                          const struct node *node)
+{
+    size_t depth = glob_count_any_depth(glob), count = 0;
+    while (glob->parts[count])
+        count++;
+    for (; node && path_is_within(node->path, glob->base); node = node->parent) {
+        const struct access_rule *rule = plan_rule(plan, node->path);
+        if (!monitor_masks_matches(plan, rule))
+            return false;
+        depth += read_glob_reach(glob, rule, node->path, false, LIKE_EXACTLY) != GLOB_COVERS;
+    }
+    return depth == count;
+}
+
 static const struct path_glob *read_glob_in_force(const struct plan *plan, const struct node *node)
 {
     bool is_file = node->presence == PRESENT && !node_is(node, FILE_DIRECTORY);
     const struct path_glob *glob = plan_read_glob(plan, node->path, is_file);
     if (plan->broker.guards_reads)
         return glob ? glob : plan_read_glob_of_original(plan, node->path);
-    for (; glob && node && path_is_within(node->path, glob->base); node = node->parent)
-        if (!monitor_masks_matches(plan, plan_rule(plan, node->path)) ||
-            path_glob_reach(glob, node->path, LIKE_EXACTLY) == GLOB_MAY_MATCH_BENEATH)
-            return NULL;
-    return glob;
+    return glob && monitor_finds(plan, glob, node) ? glob : NULL;
 }
 
 static const struct access_rule *new_denial(struct plan *plan, const char *path, enum access access,

@@ -108,7 +108,8 @@ def test_a_save_between_the_verdict_and_the_call_reveals_nothing(world):
 @with_broker
 def test_the_way_to_a_glob_cannot_become_a_symlink(world):
     world.sh("""ln -s x free; mkdir a; ln -s ../x a/prod
-             ! ln -s x conf; ! mv free conf; ! mv a conf; mkdir -p conf/prod""", "--allow-write=.", "--deny-read=conf/prod/*.key")
+             ! ln -s x conf; ! mv free conf; ! mv a conf; mkdir -p conf/prod""",
+             "--allow-write=.", "--deny-read=conf/prod/*.key")
     assert world.path("conf/prod").is_dir()
     assert not world.path("conf").is_symlink() and not world.path("conf/prod").is_symlink()
 
@@ -152,14 +153,19 @@ def test_a_glob_for_directories_keeps_reads_free(world):
     flags = "--allow-write=.", "--deny-read=vault-*/"
     assert "broker: for writes\n" in world.run(*flags, "--plan").ok()
     inside = Inside(world, *flags)
-    inside.expect("mkdir vault-1 EROFS \n mkdir a ok \n rename a vault-1 EROFS \n create vault-2 ok")
+    inside.expect("""
+        mkdir vault-1       EROFS
+        mkdir a             ok
+        rename a vault-1    EROFS
+        create vault-2      ok""")
     world.files("vault-1/key")
     inside.expect("rename vault-1 shown refused")
     await_hidden(inside, "vault-1/key")
 
 
 @pytest.mark.parametrize("glob, reads", [
-    (".env*", True), ("**/keys/", True), ("../*/key", True), ("../*", False), ("~/.ssh/id_*", False)])
+    (".env*", True), ("**/keys/", True), ("../*/key", True), ("../*", False),
+    ("~/.ssh/id_*", False)])
 def test_only_a_glob_that_can_match_in_the_project_sends_reads_to_the_broker(world, glob, reads):
     plan = world.run("--allow-write=.", "--allow-read=.", f"--deny-read={glob}",
                      "--plan").ok()
@@ -171,7 +177,8 @@ def test_explain_tells_what_would_be_hidden(world, back_end):
     def explain(path, *flags):
         return world.run(*flags, f"--explain={path}").ok().split()[0]
 
-    assert explain("a/new.pem", *SECRETS) == ("writable" if back_end == "placeholders" else "hidden")
+    expected = "writable" if back_end == "placeholders" else "hidden"
+    assert explain("a/new.pem", *SECRETS) == expected
     assert explain("a/new.txt", *SECRETS) == "writable"
     assert explain(world.path("~/new.pem"), "--deny-read=~/**/*.pem") == "hidden"
     assert explain(world.path("~/a/new.pem"), "--deny-read=~/**/*.pem") == "readonly"
