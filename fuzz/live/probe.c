@@ -215,14 +215,16 @@ static void expect_in_tmpfs(const struct probe *probe, struct attempt *attempt)
 }
 
 /* Where the monitor would mask a new match of a deny_read glob, the broker lets none be made. */
-static bool masks_new_matches(const struct plan *plan)
+static bool masks_new_matches(const struct probe *probe)
 {
-    return plan->read_globs.count && plan->broker.is_used && !plan->broker.guards_reads;
+    const struct plan *plan = probe->plan;
+    return probe->has_mounts && plan->read_globs.count && plan->broker.is_used &&
+           !plan->broker.guards_reads;
 }
 
 static struct attempt as_new_match(const struct probe *probe, struct attempt attempt, bool is_file)
 {
-    if (masks_new_matches(probe->plan) && plan_read_glob(probe->plan, attempt.node->path, is_file))
+    if (masks_new_matches(probe) && plan_read_glob(probe->plan, attempt.node->path, is_file))
         attempt.mounts_allow = attempt.should_work = false;
     return attempt;
 }
@@ -285,7 +287,7 @@ static int move_and_back(struct probe *probe, const struct mock_node *node,
          model_holds_nested_name(probe->plan, node) || leads_to_read_glob(probe->plan, node) ||
          plan_rule(probe->plan, node->path)->access != ACCESS_WRITABLE))
         return 0;
-    attempt.may_fail = probe->plan->broker.write_globs.count || masks_new_matches(probe->plan) ||
+    attempt.may_fail = probe->plan->broker.write_globs.count || masks_new_matches(probe) ||
                        (probe->plan->broker.is_used && probe->plan->exempt_paths.count);
     attempt.mounts_allow &= is_plain(probe, node); /* The broker may object before a mode does. */
     /* With no mounts, this counts as a move to another file system. */
@@ -313,7 +315,7 @@ static int try_linking(struct probe *probe, const struct mock_node *node)
         return 0;
     struct attempt attempt = needing(probe, "linkat", node, RIGHT_REMOVE);
     const char *spare = attempt.second_path = spare_name(probe, node->parent, node);
-    attempt.may_fail |= probe->plan->broker.write_globs.count || masks_new_matches(probe->plan);
+    attempt.may_fail |= probe->plan->broker.write_globs.count || masks_new_matches(probe);
     if (!has(probe, node, RIGHT_WRITE))
         attempt.mounts_allow = attempt.should_work = false;
     /* A pin fixes a name, and does not keep the file from getting another. */
