@@ -46,8 +46,7 @@ struct access_rule {
     bool leads_to_file;
     /* These two describe `path` itself, at the time of the launch. */
     bool is_absent, is_directory;
-    size_t overruled_length; /* An allow rule beats each deny_read on so much of the path. */
-    const char *origin;      /* The line, flag or protected name that decides. */
+    const char *origin; /* The line, flag or protected name that decides. */
 };
 
 enum { MAX_MOUNTS = 50000 };
@@ -126,13 +125,23 @@ struct landlock_rule {
 
 enum socket_rule { SOCKETS_NO_UNIX, SOCKETS_PRIVATE_UNIX, SOCKETS_ALL_UNIX };
 
+/* An allow rule beats a deny_read glob's matches above its path. */
+struct glob_exception {
+    const char *path;
+    bool
+        is_named; /* An allow_read names it without a glob, which also beats a match of the path. */
+    const struct glob_exception *next;
+};
+
 /* A glob's components, ending in NULL, beneath a canonical directory. */
 struct path_glob {
     const char *base;
     const char **parts;
     const char *origin;
-    bool names_directory; /* A file does not match. Only a deny_read glob has this and the next. */
+    /* Only a deny_read glob has the rest. */
+    bool names_directory;    /* A file does not match. */
     bool is_for_directories; /* It ends in a slash or in "**". */
+    const struct glob_exception *exceptions;
 };
 typedef ARRAY(struct path_glob) path_globs;
 

@@ -31,6 +31,11 @@ struct ipc_object {
 };
 
 /* The state of the broker's process, which all of its threads share. */
+struct file_set {
+    pthread_mutex_t lock;
+    void *tree; /* It is a tsearch(3) tree of struct file_id. */
+};
+
 struct server {
     const struct plan *plan;
     const struct git_audit *audit;
@@ -56,10 +61,10 @@ struct server {
 
     pthread_mutex_t lock; /* It guards the rest. */
     LIST_HEAD(, call) blocked_calls;
-    int has_blocked_calls;  /* This eventfd wakes the main thread. */
-    void *made_files;       /* See rules.c. */
-    void *own_matches;      /* See matches.c. */
-    atomic_bool *is_lapsed; /* There is one for each access rule. */
+    int has_blocked_calls;       /* This eventfd wakes the main thread. */
+    struct file_set made_files;  /* The protected names and tmpfs entries that the command made. */
+    struct file_set own_matches; /* See matches.c. Unlike those, none is taken in by its name. */
+    atomic_bool *is_lapsed;      /* There is one for each access rule. */
     struct deleted_file removal;
     void *entries; /* These two belong to private.c. */
     int_array terminals;
@@ -253,8 +258,9 @@ struct file_id {
 
 struct file_id file_id_of(const struct statx *status);
 int compare_file_ids(const void *left, const void *right);
-/* Whether the command has made this protected name, or this entry of a tmpfs directory. */
-bool rules_made_here(struct server *server, const struct statx *status);
+bool file_set_has(struct file_set *set, const struct statx *status);
+void file_set_add(struct file_set *set, const struct statx *status);
+void file_set_remove(struct file_set *set, const struct statx *status);
 struct verdict rules_check_path(struct server *server, const struct lookup *lookup);
 /* These two ask the access rules alone, and the globs alone. `directory` is the path's parent. */
 bool rules_allow_writing(const struct server *server, const char *path);
@@ -282,7 +288,7 @@ bool matches_are_changed_by(const struct call *call);
 /* These come before and after such a call. The second comes after any other that succeeds, too. */
 struct verdict matches_check_call(const struct call *call);
 struct outcome matches_note_success(const struct call *call, struct outcome outcome);
-/* The call has just created this regular file. */
+/* The call has just created this file, or has brought it from a readable name. */
 void matches_note_file(const struct call *call, int fd);
 
 /* ---- removals.c: nested protected files that a tool deletes in order to replace them ---- */

@@ -13,7 +13,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
-#include <search.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -24,38 +23,9 @@
 
 static const struct verdict allowed = {0};
 
-/* ---- The command's own inodes ---- */
-
 static bool is_own(struct server *server, const struct statx *status)
 {
-    struct file_id id = file_id_of(status);
-    pthread_mutex_lock(&server->lock);
-    bool is_listed = tfind(&id, &server->own_matches, compare_file_ids) != NULL;
-    pthread_mutex_unlock(&server->lock);
-    return is_listed || S_ISLNK(status->stx_mode);
-}
-
-static void adopt(struct server *server, const struct statx *status)
-{
-    struct file_id *id = allocate(sizeof *id);
-    *id = file_id_of(status);
-    pthread_mutex_lock(&server->lock);
-    struct file_id **node = tsearch(id, &server->own_matches, compare_file_ids);
-    if (!node || *node != id)
-        free(id);
-    pthread_mutex_unlock(&server->lock);
-}
-
-/* The host's next file may get the same number, and within one tick the same birth time. */
-static void forget(struct server *server, const struct statx *status)
-{
-    struct file_id id = file_id_of(status);
-    pthread_mutex_lock(&server->lock);
-    struct file_id **node = tfind(&id, &server->own_matches, compare_file_ids);
-    struct file_id *kept = node ? *node : NULL;
-    (void)tdelete(&id, &server->own_matches, compare_file_ids);
-    free(kept);
-    pthread_mutex_unlock(&server->lock);
+    return S_ISLNK(status->stx_mode) || file_set_has(&server->own_matches, status);
 }
 
 /* ---- One path ---- */
@@ -68,9 +38,8 @@ static enum glob_reach reach_of(const struct path_glob *glob, const struct acces
     if (exact == GLOB_COVERS || !path_is_within(path, glob->base))
         return exact;
     enum glob_reach loose = read_glob_reach(glob, rule, path, is_file, LIKE_IN_ANY_CASE);
-    size_t kept = strlen(glob->base);
-    if (loose <= exact &&
-        fold_path(path, kept > rule->overruled_length ? kept : rule->overruled_length, folded))
+    size_t base = strlen(glob->base), overruled = glob_overruled_length(glob, path);
+    if (loose <= exact && fold_path(path, base > overruled ? base : overruled, folded))
         loose = read_glob_reach(glob, rule, folded, is_file, LIKE_IN_ANY_CASE);
     return loose > exact && directory_may_ignore_case(directory) ? loose : exact;
 }
@@ -85,12 +54,25 @@ static const struct path_glob *find_glob(const struct plan *plan, const char *pa
     return plan->broker.guards_reads ? plan_read_glob_of_original(plan, path) : NULL;
 }
 
+/*
+ * An O_PATH descriptor is had unchecked. Once the host has deleted its file, nothing keeps the
+ * command from moving the directory, so the path no longer says whether that was a match.
+ */
+static bool reads_deleted_file(const struct lookup *lookup)
+{
+    return lookup->rule->is_brokered && lookup->use & USE_READ && lookup->exists &&
+           lookup->parent < 0 && !lookup->is_foreign && !lookup->inherited_access &&
+           strcmp(lookup->leaf, "exe") != 0 && fcntl(lookup->file, F_GETFL) & O_PATH;
+}
+
 /* Beyond PATH_MAX, the name that a glob matches may be among those that the path leaves out. */
 const struct path_glob *matches_find_glob(const struct server *server, const struct lookup *lookup)
 {
     const struct plan *plan = server->plan;
     if (!plan->read_globs.count || !plan->broker.is_used)
         return NULL;
+    if (reads_deleted_file(lookup))
+        return plan->read_globs.items;
     FOR_EACH (glob, &plan->read_globs)
         if (lookup->is_deep && reach_of(glob, lookup->rule, lookup->path, false, lookup->parent))
             return glob;
@@ -109,15 +91,25 @@ struct verdict matches_check_path(struct server *server, const struct lookup *lo
 
 /* ---- Renames and links ---- */
 
-/* Where only its one "**" takes both names, a glob matches the same files beneath each. */
-static bool changes_matches_beneath(const struct plan *plan, const struct lookup *from,
-                                    const struct lookup *to)
+static bool has_exception_within(const struct path_glob *glob, const char *path)
 {
+    for (const struct glob_exception *allow = glob->exceptions; allow; allow = allow->next)
+        if (path_is_within(allow->path, path))
+            return true;
+    return false;
+}
+
+/* Where only its one "**" takes both names, a glob matches the same files beneath each. */
+__attribute__((noinline)) static bool changes_matches_beneath(const struct plan *plan,
+                                                              const char *from, int from_parent,
+                                                              const char *to, int to_parent)
+{
+    const struct access_rule *from_rule = plan_rule(plan, from), *to_rule = plan_rule(plan, to);
     FOR_EACH (glob, &plan->read_globs) {
-        enum glob_reach reach = reach_of(glob, from->rule, from->path, false, from->parent);
-        if (reach != reach_of(glob, to->rule, to->path, false, to->parent) ||
-            reach == GLOB_LEADS_THROUGH ||
-            (reach == GLOB_MAY_MATCH_BENEATH && glob_count_any_depth(glob) > 1))
+        enum glob_reach reach = reach_of(glob, from_rule, from, false, from_parent);
+        if (reach != reach_of(glob, to_rule, to, false, to_parent) || reach == GLOB_LEADS_THROUGH ||
+            (reach == GLOB_MAY_MATCH_BENEATH && glob_count_any_depth(glob) > 1) ||
+            (reach && (has_exception_within(glob, from) || has_exception_within(glob, to))))
             return true;
     }
     return false;
@@ -127,7 +119,8 @@ static bool changes_matches_beneath(const struct plan *plan, const struct lookup
 struct move {
     struct server *server;
     struct text from, to;
-    bool is_done, descends;
+    int from_parent, to_parent; /* These say whether letter case counts. */
+    bool is_done;
 };
 
 static struct verdict check_file(struct move *move, int parent, const char *name);
@@ -155,7 +148,7 @@ static struct verdict check_entries(struct move *move, int parent, const char *n
     return verdict;
 }
 
-/* This is never inlined, since check_file recurses. */
+/* This and changes_matches_beneath are never inlined, since check_file recurses. */
 __attribute__((noinline)) static struct verdict check_inode(const struct move *move,
                                                             const struct statx *status, int parent)
 {
@@ -169,7 +162,7 @@ __attribute__((noinline)) static struct verdict check_inode(const struct move *m
         return allowed;
     if (!plan->broker.guards_reads)
         return (struct verdict){EROFS, new->origin};
-    adopt(move->server, status);
+    file_set_add(&move->server->own_matches, status);
     return allowed;
 }
 
@@ -180,17 +173,18 @@ static struct verdict check_file(struct move *move, int parent, const char *name
         return errno == ENOENT ? allowed
                                : (struct verdict){EXDEV, "a directory that cannot be read"};
     struct verdict verdict = check_inode(move, &status, parent);
-    return !verdict.error && move->descends && S_ISDIR(status.stx_mode)
-               ? check_entries(move, parent, name)
-               : verdict;
+    bool descends = !verdict.error && S_ISDIR(status.stx_mode) &&
+                    changes_matches_beneath(move->server->plan, move->from.bytes, move->from_parent,
+                                            move->to.bytes, move->to_parent);
+    return descends ? check_entries(move, parent, name) : verdict;
 }
 
 static struct verdict check_move(struct server *server, const struct lookup *from,
                                  const struct lookup *to, bool is_done)
 {
     const struct lookup *place = is_done ? to : from;
-    struct move move = {server, .is_done = is_done,
-                        .descends = changes_matches_beneath(server->plan, from, to)};
+    struct move move = {server, .from_parent = from->parent, .to_parent = to->parent,
+                        .is_done = is_done};
     text_add(&move.from, from->path);
     text_add(&move.to, to->path);
     struct verdict verdict = place->parent < 0 ? check_inode(&move, &place->status, to->parent)
@@ -239,12 +233,14 @@ bool matches_are_changed_by(const struct call *call)
 {
     const struct plan *plan = call->task.server->plan;
     const struct lookup *source = &call->source, *target = &call->target;
-    if (!plan->read_globs.count)
-        return false;
+    if (!plan->read_globs.count || (source->use & USE_LINK && S_ISDIR(lookup_type(source))))
+        return false; /* No directory can be linked. */
     if (!source->use)
         return (target->read_glob && target->use & (USE_CREATE | USE_REMOVE)) ||
                find_diverted_glob(call);
-    return source->read_glob || target->read_glob || changes_matches_beneath(plan, source, target);
+    return source->read_glob || target->read_glob ||
+           changes_matches_beneath(plan, source->path, source->parent, target->path,
+                                   target->parent);
 }
 
 /* Where reads are not the broker's, the monitor would mask the command's directory too. */
@@ -278,9 +274,10 @@ struct verdict matches_check_call(const struct call *call)
 /* If the file cannot be put back, the broker's end stops the sandbox before it can be read. */
 static struct outcome undo_rename(const struct call *call, int error)
 {
+    struct statx status;
     if (syscall(SYS_renameat2, call->target.parent, call->target.leaf, call->source.parent,
                 call->source.leaf, call->flags & RENAME_EXCHANGE) < 0 &&
-        errno != ENOENT)
+        (examine(call->target.parent, call->target.leaf, &status) == 0 || errno != ENOENT))
         _exit(EXIT_SETUP);
     return outcome_error(error);
 }
@@ -289,7 +286,7 @@ void matches_note_file(const struct call *call, int fd)
 {
     struct statx status;
     if (call->target.read_glob && examine(fd, "", &status) == 0 && status.stx_nlink)
-        adopt(call->task.server, &status);
+        file_set_add(&call->task.server->own_matches, &status);
 }
 
 /* What is no regular file has no content, so it does no harm if that is the host's by now. */
@@ -297,7 +294,7 @@ static void note_other_file(const struct call *call)
 {
     struct statx status;
     if (examine(call->target.parent, call->target.leaf, &status) == 0 && !S_ISREG(status.stx_mode))
-        adopt(call->task.server, &status);
+        file_set_add(&call->task.server->own_matches, &status);
 }
 
 struct outcome matches_note_success(const struct call *call, struct outcome outcome)
@@ -305,10 +302,11 @@ struct outcome matches_note_success(const struct call *call, struct outcome outc
     const struct lookup *target = &call->target;
     if (!call->task.server->plan->read_globs.count)
         return outcome;
+    /* The host's next file may get the same number, and within one tick the same birth time. */
     if (target->use & USE_REMOVE && target->exists && !target->is_exchanged &&
         (S_ISDIR(lookup_type(target)) || target->status.stx_nlink == 1) &&
         !(call->source.use && is_same_inode(&call->source.status, &target->status)))
-        forget(call->task.server, &target->status);
+        file_set_remove(&call->task.server->own_matches, &target->status);
     if (target->read_glob && target->use & USE_CREATE && !target->exists && !call->source.use)
         note_other_file(call);
     bool may_reveal = call->kind == CALL_RENAME && matches_are_changed_by(call);

@@ -97,8 +97,7 @@ static bool is_judged_inode(const struct lookup *lookup, int fd)
     return compare_file_ids(&found, &judged) == 0;
 }
 
-/* Opens the inode that was judged, with O_PATH. ENOENT means that its name no longer leads to it.
- */
+/* Opens the judged inode with O_PATH. ENOENT means that its name no longer leads to it. */
 static int take_hold(const struct lookup *lookup)
 {
     SCOPED_FD fd = open_resolved(lookup->parent, lookup->leaf, O_PATH | O_NOFOLLOW | O_CLOEXEC, 0,
@@ -416,14 +415,29 @@ static struct outcome perform_link(struct call *call)
         linkat(call->task.server->proc, name, parent, last_name(&call->target), AT_SYMLINK_FOLLOW));
 }
 
+/* On overlayfs, a file that is moved or linked is first copied up, and gets a new birth time. */
+static struct outcome perform_move(struct call *call)
+{
+    const struct lookup *source = &call->source;
+    bool makes_match = call->target.read_glob && !source->read_glob && source->parent >= 0;
+    SCOPED_FD held = makes_match ? take_hold(source) : -1;
+    struct outcome outcome = call->kind == CALL_RENAME ? perform_rename(call) : perform_link(call);
+    if (held >= 0)
+        matches_note_file(call, held);
+    /* With the slash that last_name adds, a later check would follow a symlink. */
+    *strchrnul(call->source.leaf, '/') = '\0';
+    *strchrnul(call->target.leaf, '/') = '\0';
+    return outcome;
+}
+
 struct outcome perform(struct call *call)
 {
     static struct outcome (*const performers[])(struct call *) = {
         [CALL_OPEN] = perform_open,       [CALL_TRUNCATE] = perform_truncate,
         [CALL_MKDIR] = perform_make,      [CALL_MKNOD] = perform_make,
         [CALL_SYMLINK] = perform_symlink, [CALL_BIND] = perform_bind,
-        [CALL_UNLINK] = perform_unlink,   [CALL_RENAME] = perform_rename,
-        [CALL_LINK] = perform_link,
+        [CALL_UNLINK] = perform_unlink,   [CALL_RENAME] = perform_move,
+        [CALL_LINK] = perform_move,
     };
     return performers[call->kind](call);
 }

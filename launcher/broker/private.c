@@ -50,7 +50,7 @@ static bool is_own_entry(struct server *server, const char *path, const struct s
     pthread_mutex_lock(&server->lock);
     bool is_listed = tfind(path, &server->entries, compare_paths) != NULL;
     pthread_mutex_unlock(&server->lock);
-    return is_listed && rules_made_here(server, status);
+    return is_listed && file_set_has(&server->made_files, status);
 }
 
 /* With O_PATH, the command could take hold of a file of the host's and await its removal. */
@@ -70,7 +70,7 @@ static bool is_own(struct server *server, const struct lookup *lookup)
     if (lookup->parent < 0 && !may_use_nameless_file(lookup))
         return false;
     if (lookup->parent < 0 && (!lookup->status.stx_nlink || !lookup->path[length]))
-        return !lookup->status.stx_nlink || rules_made_here(server, &lookup->status);
+        return !lookup->status.stx_nlink || file_set_has(&server->made_files, &lookup->status);
     /* A neighbour may be about to make an absent entry, so that is never removed or moved. */
     if (!lookup->path[length])
         return lookup->exists ? is_own_entry(server, lookup->path, &lookup->status)
@@ -187,7 +187,7 @@ void private_finish(struct server *server)
     struct statx status;
     while (server->entries) {
         const char *path = *(char **)server->entries;
-        if (examine(AT_FDCWD, path, &status) == 0 && rules_made_here(server, &status))
+        if (examine(AT_FDCWD, path, &status) == 0 && file_set_has(&server->made_files, &status))
             remove_tree(path);
         pthread_mutex_lock(&server->lock);
         (void)tdelete(path, &server->entries, compare_paths);

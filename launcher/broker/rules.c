@@ -20,7 +20,7 @@
 
 static const struct verdict allowed = {0};
 
-/* ---- The protected names that the command has made itself ---- */
+/* ---- Sets of files ---- */
 
 int compare_file_ids(const void *left, const void *right)
 {
@@ -36,26 +36,45 @@ struct file_id file_id_of(const struct statx *status)
                             (uint64_t)birth.tv_sec * 1000000000 + birth.tv_nsec};
 }
 
-bool rules_made_here(struct server *server, const struct statx *status)
+bool file_set_has(struct file_set *set, const struct statx *status)
 {
     struct file_id id = file_id_of(status);
-    pthread_mutex_lock(&server->lock);
-    bool was_made = tfind(&id, &server->made_files, compare_file_ids) != NULL;
-    pthread_mutex_unlock(&server->lock);
-    return was_made;
+    pthread_mutex_lock(&set->lock);
+    bool is_listed = tfind(&id, &set->tree, compare_file_ids) != NULL;
+    pthread_mutex_unlock(&set->lock);
+    return is_listed;
 }
+
+/* A failure only leaves the file denied. */
+void file_set_add(struct file_set *set, const struct statx *status)
+{
+    struct file_id *id = allocate(sizeof *id);
+    *id = file_id_of(status);
+    pthread_mutex_lock(&set->lock);
+    struct file_id **node = tsearch(id, &set->tree, compare_file_ids);
+    if (!node || *node != id)
+        free(id);
+    pthread_mutex_unlock(&set->lock);
+}
+
+void file_set_remove(struct file_set *set, const struct statx *status)
+{
+    struct file_id id = file_id_of(status);
+    pthread_mutex_lock(&set->lock);
+    struct file_id **node = tfind(&id, &set->tree, compare_file_ids);
+    struct file_id *kept = node ? *node : NULL;
+    (void)tdelete(&id, &set->tree, compare_file_ids);
+    free(kept);
+    pthread_mutex_unlock(&set->lock);
+}
+
+/* ---- The protected names that the command has made itself ---- */
 
 static void note_made(struct server *server, const char *path)
 {
     struct statx status;
-    if (examine(AT_FDCWD, path, &status) < 0)
-        return;
-    pthread_mutex_lock(&server->lock);
-    struct file_id *id = arena_allocate(&server->arena, sizeof *id);
-    *id = file_id_of(&status);
-    (void)tsearch(id, &server->made_files,
-                  compare_file_ids); /* A failure only protects the name. */
-    pthread_mutex_unlock(&server->lock);
+    if (examine(AT_FDCWD, path, &status) == 0)
+        file_set_add(&server->made_files, &status);
 }
 
 /* Returns the protected name that starts at `name`, a component of a path, or NULL. */
@@ -102,7 +121,7 @@ static bool is_hosts_file(struct server *server, const struct lookup *lookup, co
         return false;
     if (path[length] && examine(AT_FDCWD, prefix, &status) < 0)
         return errno != ENOENT;
-    return !rules_made_here(server, &status) &&
+    return !file_set_has(&server->made_files, &status) &&
            !(only_removes(lookup) && is_older_than_run(server, &status));
 }
 

@@ -351,6 +351,8 @@ static struct server new_server(const struct broker *broker, int channel)
         .names = PTHREAD_RWLOCK_INITIALIZER,
         .umask_lock = PTHREAD_RWLOCK_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
+        .made_files.lock = PTHREAD_MUTEX_INITIALIZER,
+        .own_matches.lock = PTHREAD_MUTEX_INITIALIZER,
     };
 }
 

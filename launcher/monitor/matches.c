@@ -31,10 +31,13 @@ static bool search(struct masks *masks, const struct path_glob *glob, const char
                    const char *const *parts)
 {
     string_array names = {0};
-    if (!monitor_masks_matches(masks->plan, plan_rule(masks->plan, directory)))
+    const struct access_rule *rule = plan_rule(masks->plan, directory);
+    if (!monitor_masks_matches(masks->plan, rule))
         return true;
     parts += strcmp(*parts, "**") == 0;
-    bool is_watched = masks_watch_directory(masks, directory, *parts);
+    /* Nothing new shows in a hidden directory, which inotify may not be allowed to watch. */
+    bool is_watched = !read_glob_reach(glob, rule, directory, false, LIKE_EXACTLY) ||
+                      masks_watch_directory(masks, directory, *parts);
     list_within(masks->tree.root, directory, &names, &masks->match_arena);
     FOR_EACH (name, &names) {
         if (!pattern_matches(*parts, *name))

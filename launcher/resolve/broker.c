@@ -43,7 +43,7 @@ static void add_glob(struct resolver *resolver, path_globs *globs, const struct 
             pin_walk(resolver, walk_at(step->node), DENIAL_RULE, rule->origin);
     ARRAY_PUSH(globs, (struct path_glob){plan_copy(resolver, walk.end->path), parts,
                                          plan_copy(resolver, rule->origin), rule->names_directory,
-                                         glob_is_for_directories(rule)});
+                                         glob_is_for_directories(rule), NULL});
 }
 
 int write_globs(struct resolver *resolver)

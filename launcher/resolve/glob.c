@@ -251,6 +251,17 @@ enum glob_reach path_glob_reach(const struct path_glob *glob, const char *path,
     return reach_from_base(glob, path, 0, strlen(path), likeness);
 }
 
+size_t glob_overruled_length(const struct path_glob *glob, const char *path)
+{
+    size_t longest = 0;
+    for (const struct glob_exception *allow = glob->exceptions; allow; allow = allow->next) {
+        size_t length = allow->is_named ? strlen(allow->path) : path_parent_length(allow->path);
+        if (length > longest && path_is_within(path, allow->path))
+            longest = length;
+    }
+    return longest;
+}
+
 enum glob_reach read_glob_reach(const struct path_glob *glob, const struct access_rule *rule,
                                 const char *path, bool is_file, enum likeness likeness)
 {
@@ -258,7 +269,7 @@ enum glob_reach read_glob_reach(const struct path_glob *glob, const struct acces
         rule->denial == DENIAL_SYSTEM)
         return GLOB_MISSES;
     size_t end = is_file && glob->names_directory ? path_parent_length(path) : strlen(path);
-    return reach_from_base(glob, path, rule->overruled_length, end, likeness);
+    return reach_from_base(glob, path, glob_overruled_length(glob, path), end, likeness);
 }
 
 size_t glob_count_any_depth(const struct path_glob *glob)
@@ -280,6 +291,7 @@ const struct path_glob *plan_read_glob(const struct plan *plan, const char *path
 
 struct glob_search {
     const struct plan *plan;
+    const char *copy;
     const struct path_glob *glob;
 };
 
@@ -288,12 +300,13 @@ static bool has_read_glob(void *context, const char *original, const struct copy
     struct glob_search *search = context;
     (void)copy;
     search->glob = plan_read_glob(search->plan, original, true);
-    return search->glob && !search->glob->is_for_directories;
+    return search->glob && !search->glob->is_for_directories &&
+           glob_overruled_length(search->glob, search->copy) < strlen(search->copy);
 }
 
 const struct path_glob *plan_read_glob_of_original(const struct plan *plan, const char *path)
 {
-    struct glob_search search = {plan, NULL};
+    struct glob_search search = {plan, path, NULL};
     return plan->read_globs.count && path_is_copy(path, has_read_glob, &search) ? search.glob
                                                                                 : NULL;
 }

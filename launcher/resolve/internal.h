@@ -416,7 +416,6 @@ struct state {
     enum visibility visibility;
     const char *read_origin;
     const char *allow_write, *deny_write; /* Each is NULL if no such rule is in force. */
-    const struct node *denied;            /* This is the deepest that has a deny_read, or NULL. */
     enum denial denial;
     bool is_reserved, is_home;
 };

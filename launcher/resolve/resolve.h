@@ -165,6 +165,8 @@ enum glob_reach path_glob_reach(const struct path_glob *glob, const char *path,
 /* Does the same for a deny_read glob, given the path's rule. It misses where that rule decides. */
 enum glob_reach read_glob_reach(const struct path_glob *glob, const struct access_rule *rule,
                                 const char *path, bool is_file, enum likeness likeness);
+/* Returns how much of the path an allow rule keeps the glob from hiding. */
+size_t glob_overruled_length(const struct path_glob *glob, const char *path);
 /* Counts the components that are "**". */
 size_t glob_count_any_depth(const struct path_glob *glob);
 /* Returns the deny_read glob that hides the path if the host creates it, or NULL. */

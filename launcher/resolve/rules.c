@@ -3,8 +3,6 @@
  *
  * For reading, the deepest rule wins. For writing, a deny anywhere above a path beats every allow.
  */
-#include <string.h>
-
 #include "launcher/resolve/internal.h"
 
 const struct state default_state = {.visibility = VISIBILITY_HOST, .read_origin = "default"};
@@ -55,7 +53,6 @@ static struct state decide_writing(struct state state, const struct node *node)
     const char *deny =
         either(marks[MARK_DENY_WRITE], either(marks[MARK_PROTECT], marks[MARK_RESERVE]));
     state.deny_write = either(state.deny_write, deny);
-    state.denied = marks[MARK_DENY_READ] ? node : state.denied;
     state.is_home |= marks[MARK_HOME] != NULL;
     state.is_reserved |= marks[MARK_RESERVE] != NULL;
     if (node->denial > state.denial)
@@ -113,8 +110,6 @@ static struct access_rule rule_for(const struct node *node, struct state state)
     };
     if (state.visibility == VISIBILITY_HOST)
         rule.origin = either(state.deny_write, either(state.allow_write, state.read_origin));
-    if (state.visibility == VISIBILITY_HOST && state.denied)
-        rule.overruled_length = strlen(state.denied->path);
 
     if (state.visibility == VISIBILITY_HIDDEN) {
         rule.access = ACCESS_HIDDEN;
@@ -140,8 +135,7 @@ static bool says_the_same(const struct access_rule *left, const struct access_ru
     return left->access == right->access && left->denial == right->denial &&
            left->is_reserved == right->is_reserved && left->is_private == right->is_private &&
            left->is_device == right->is_device && left->if_replaced == right->if_replaced &&
-           left->is_home == right->is_home && left->overruled_length == right->overruled_length &&
-           left->origin == right->origin;
+           left->is_home == right->is_home && left->origin == right->origin;
 }
 
 static void add_rule(struct resolver *resolver, struct access_rule rule)
@@ -242,8 +236,28 @@ void sort_rules(struct plan *plan)
     qsort(plan->rules.items, plan->rules.count, sizeof *plan->rules.items, compare_rules);
 }
 
+/* An absent path counts too, unless an earlier command's symlink may have chosen it. */
+static void add_exceptions(struct resolver *resolver, struct path_glob *glob)
+{
+    FOR_EACH (allow, &resolver->allows) {
+        const struct node *end = allow->match.walk.end;
+        bool is_named = allow->mark == MARK_ALLOW_READ;
+        bool is_awaited = is_named && end->presence == ABSENT && !allow->untrusted;
+        if (allow->match.walk.outcome != WALK_ARRIVED || !(end->marks[allow->mark] || is_awaited) ||
+            !(is_named || path_glob_reach(glob, end->path, LIKE_IN_ANY_CASE) == GLOB_COVERS))
+            continue;
+        struct glob_exception *exception =
+            arena_allocate(&resolver->plan->arena, sizeof *exception);
+        *exception =
+            (struct glob_exception){plan_copy(resolver, end->path), is_named, glob->exceptions};
+        glob->exceptions = exception;
+    }
+}
+
 int write_rules(struct resolver *resolver)
 {
+    FOR_EACH (glob, &resolver->plan->read_globs)
+        add_exceptions(resolver, glob);
     add_rules(resolver, resolver->tree.root, default_state);
     add_system_rules(resolver);
     sort_rules(resolver->plan);

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from inside import Inside
+from inside import Inside, expect_inside
 from world import PYTHON, wait_until
 
 SAVES = int(os.environ.get("SAVES", "300"))
@@ -124,6 +124,74 @@ def test_allow_rules_beat_a_glob_as_they_do_at_launch(world):
         read .env.d/shown/old       ok
         read .env.d/shown/new       ok
         read .env.d/shown/key.pem   EACCES""")
+
+
+@with_broker
+def test_allow_read_beats_a_glob_though_its_path_is_absent(world):
+    world.symlink(".env.sample", ".env.real")
+    inside = Inside(world, *SECRETS, "--allow-read=.env.example", "--allow-read=web/key.pem",
+                    "--allow-read=.env.sample", "--allow-read=certs")
+    world.files(".env.example .env.real lib/key.pem certs/key.pem")
+    inside.expect("""
+        read .env.example   ok
+        read .env.real      EACCES
+        read certs/key.pem  EACCES
+        rename lib web      EACCES""")
+
+
+@with_broker
+def test_a_file_that_allow_read_names_is_no_copy_of_a_match(world):
+    world.files("yarn.lock")
+    expect_inside(world, "--allow-write=. --deny-read=y* --allow-read=yarn.lock",
+                  "read yarn.lock ok")
+
+
+def test_a_rename_looks_no_deeper_than_a_glob_can_match(world):
+    inside = Inside(world, "--allow-write=.", "--deny-read=*/key")
+    inside.expect("mkdir a ok \n mkdir a/b ok")
+    world.path("a/b").chmod(0)
+    inside.expect("rename a c ok")
+
+
+@with_broker
+def test_a_final_slash_leads_no_check_through_a_symlink(world):
+    world.files("lib/key plain/file")
+    world.python("""
+        import ctypes, os
+        os.symlink("lib", ".env.d")
+        assert ctypes.CDLL(None).renameat2(-100, b"plain/", -100, b".env.d", 2) == 0
+        """, *SECRETS).ok()
+    assert world.read(".env.d/file") == "plain/file"
+
+
+@with_broker
+def test_a_deleted_match_stays_hidden_when_its_directory_moves(world):
+    holder = world.start("--allow-write=.", "--deny-read=apps/*/key", "--", PYTHON, "-ISc", """
+import os
+input("ready\\n")
+held = os.open("apps/web/key", os.O_PATH)
+own = os.open(".", os.O_TMPFILE | os.O_WRONLY)
+input("held\\n")
+os.rename("apps/web", "web")
+open(f"/proc/self/fd/{own}").close()
+print("moved", flush=True)
+print(open(f"/proc/self/fd/{held}").read())""")
+    assert holder.line() == "ready"
+    world.files("apps/web/key")
+    holder.tell()
+    assert holder.line() == "held"
+    world.path("apps/web/key").unlink()
+    holder.tell()
+    assert holder.line() == "moved"
+    holder.finish().fails("PermissionError")
+
+
+def test_a_file_from_a_lower_layer_can_become_the_commands_match(world):
+    world.files("lower/a upper/c work/d merged/e")
+    overlay = world.mounting("mount -t overlay overlay merged "
+                             "-o lowerdir=lower,upperdir=upper,workdir=work")
+    assert world.sh("cd merged; mv a a.pem; cat a.pem", "--allow-write=merged",
+                    "--deny-read=merged/*.pem", through=overlay).ok() == "lower/a"
 
 
 @everywhere
