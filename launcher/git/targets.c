@@ -24,7 +24,7 @@ static void add_hooks(git_targets *targets, struct arena *arena, const char *pat
     ARRAY_PUSH(targets, (struct git_target){GIT_TARGET_HOOKS, path});
     char *parent = arena_copy(arena, path);
     char *slash = strrchr(parent, '/');
-    for (; slash && !slash[1]; slash = strrchr(parent, '/'))
+    for (; slash && (!slash[1] || strcmp(slash, "/.") == 0); slash = strrchr(parent, '/'))
         *slash = '\0';
     if (!slash || strcmp(slash + 1, HUSKY_HOOKS) != 0)
         return;

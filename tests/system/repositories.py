@@ -92,6 +92,7 @@ LED_TO = {
     "fsmonitor": ("mkdir tools; touch tools/w; git config core.fsmonitor 'sh tools/w; false'",
                   "hook tools/w"),
     "husky with a slash": (f"{HUSKY}/", "hook .husky/post-commit"),
+    "husky with a dot": (f"{HUSKY}/.", "hook .husky/post-commit"),
     "quoted fsmonitor": ("touch 'a b'; git config core.fsmonitor 'sh \"a b\"; false'",
                          "hook 'a b'"),
     "hook symlink": ("hook h; : > h; ln -s ../../h .git/hooks/post-commit", "hook h"),
