@@ -78,6 +78,8 @@ void git_check_links(struct git_report *report);
 /* Does that for one setting, and returns whether it leads there even without those. */
 bool git_leads_to_hidden(struct git_report *report, const struct git_config *config,
                          const struct git_setting *setting, bool is_lazy);
+/* Whether a protected config has this setting too, with an absolute path, as after `cp -a`. */
+bool git_is_users_remote(const struct git_audit *audit, const struct git_setting *setting);
 
 /* ---- work_tree.c ---- */
 

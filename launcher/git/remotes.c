@@ -29,7 +29,6 @@ struct remote_walk {
 struct position {
     const char *path; /* It is canonical, or NULL once the way has ended. */
     const char *link; /* It is the last one on the way that the command may have left. */
-    bool has_moved;   /* So may any directory on the way, with the old links in it. */
 };
 
 /* ---- Following a path ---- */
@@ -53,13 +52,19 @@ static struct position give_up(struct remote_walk *walk, struct position at)
     return (struct position){0};
 }
 
-/* Whether the command may have put it there. */
+/* The broker lets the command remove a protected name below the top, and make it anew. */
+static bool may_have_written(const struct access_rule *rule)
+{
+    return rule_writes_to_host(rule) || (rule->is_brokered && rule->denial == DENIAL_NESTED);
+}
+
+/* Whether the command may have put it there. A move of its directory goes unnoticed. */
 static bool may_be_new(const struct remote_walk *walk, struct position at,
                        const struct stat *status)
 {
-    const struct access_rule *rule = plan_rule(walk->plan, at.path);
-    return walk->report && rule_writes_to_host(rule) && strcmp(rule->path, at.path) != 0 &&
-           (at.has_moved || git_changed_since(walk->report->audit->start, status));
+    return walk->report && may_have_written(plan_rule(walk->plan, at.path)) &&
+           may_have_written(plan_rule_of_parent(walk->plan, at.path)) &&
+           git_changed_since(walk->report->audit->start, status);
 }
 
 /* With no namespaces, the command's own temporary files are being removed meanwhile. */
@@ -77,7 +82,7 @@ static bool is_about_to_go(const struct remote_walk *walk, const char *path,
 /* A remote of the user's may lie on a network mount, which would keep every run from ending. */
 static bool is_out_of_reach(const struct remote_walk *walk, struct position at)
 {
-    if (!walk->is_lazy || at.link || rule_writes_to_host(plan_rule(walk->plan, at.path)))
+    if (!walk->is_lazy || at.link || may_have_written(plan_rule(walk->plan, at.path)))
         return false;
     FOR_RULES_WITHIN (rule, walk->plan, at.path)
         if (rule_writes_to_host(rule))
@@ -122,14 +127,10 @@ static struct position arrive(struct remote_walk *walk, struct position at, char
     *target = '\0';
     if (is_unknowable(walk, at.path))
         return give_up(walk, at);
-    if (is_out_of_reach(walk, at))
-        return end;
     if (!git_lstat(AT_FDCWD, at.path, &status))
         return errno == ENOENT || errno == ENOTDIR ? end : give_up(walk, at);
     if (is_about_to_go(walk, at.path, &status))
         return end;
-    if (S_ISDIR(status.st_mode) && !path_is_within(walk->base, at.path))
-        at.has_moved |= may_be_new(walk, at, &status);
     if (!S_ISLNK(status.st_mode))
         return at;
     at.link = may_be_new(walk, at, &status) ? at.path : at.link;
@@ -144,7 +145,11 @@ static struct position follow(struct remote_walk *walk, struct position at, cons
         at.path = "/";
     for (char *rest = arena_copy(&walk->arena, text); rest && at.path;) {
         const char *parent = at.path;
+        if (strlen(rest) >= PATH_MAX)
+            return give_up(walk, at);
         at.path = step(&walk->arena, parent, strsep(&rest, "/"));
+        if (is_out_of_reach(walk, at) && !(rest && strstr(rest, "..")))
+            return (struct position){0};
         at = arrive(walk, at, target);
         if (!*target)
             continue;
@@ -154,15 +159,25 @@ static struct position follow(struct remote_walk *walk, struct position at, cons
     return at.path && is_unreadable(walk, at.path) ? give_up(walk, at) : at;
 }
 
-/* Reads a file as a link, and returns whether it is a file. A bundle may be too large for one. */
-static bool read_link(struct remote_walk *walk, struct position *at, struct text *text, off_t limit)
+/*
+ * Reads a file as a link, and returns whether it is a file. One that is none of git's is never set
+ * aside, since a deny_read glob might miss its new name.
+ */
+static bool read_link(struct remote_walk *walk, struct position *at, struct text *text,
+                      bool may_be_bundle)
 {
     struct stat status;
     text_add(text, "");
     if (!at->path || !git_lstat(AT_FDCWD, at->path, &status) || !S_ISREG(status.st_mode))
         return false;
-    at->link = may_be_new(walk, *at, &status) ? at->path : at->link;
-    if (status.st_size <= limit && git_read(AT_FDCWD, at->path, O_NOFOLLOW, text) < 0)
+    const char *name = path_last_name(at->path);
+    SCOPED_FD parent = open_parent(at->path);
+    bool is_read = status.st_size <= MAX_POINTER && git_read(parent, name, O_NOFOLLOW, text) == 0;
+    bool is_gits = strcmp(name, "alternates") == 0 || strcmp(name, "commondir") == 0 ||
+                   starts_with(text->bytes, "gitdir: ");
+    if (is_gits && may_be_new(walk, *at, &status))
+        at->link = at->path;
+    if (!is_read && !may_be_bundle)
         give_up(walk, *at);
     return true;
 }
@@ -192,7 +207,7 @@ static void visit_objects(struct remote_walk *walk, struct position objects)
 {
     struct text text = {0};
     struct position file = follow(walk, objects, "info/alternates");
-    read_link(walk, &file, &text, INT64_MAX);
+    read_link(walk, &file, &text, false);
     objects.link = file.link;
     for (char *rest = text.bytes, *line;
          walk->steps <= MAX_STEPS && (line = strsep(&rest, "\n"));) {
@@ -218,7 +233,7 @@ static struct position follow_pointer(struct remote_walk *walk, struct position 
 {
     struct text text = {0};
     struct position at = follow(walk, start, name);
-    if (read_link(walk, &at, &text, MAX_POINTER)) {
+    if (read_link(walk, &at, &text, *prefix != '\0')) {
         const char *value = git_pointer_value(&text, prefix);
         const char *slash = strrchr(name, '/');
         int length = slash && value && *value != '/' ? (int)(slash + 1 - name) : 0;
@@ -334,6 +349,20 @@ const char *git_refuse_local_url(const struct plan *plan, const char *directory,
     return why;
 }
 
+/* The command can replace a nested repository, whose new config must not vouch for itself. */
+bool git_is_users_remote(const struct git_audit *audit, const struct git_setting *setting)
+{
+    struct git_config known = {0};
+    struct stat status;
+    FOR_EACH (rule, &audit->plan->rules)
+        if (rule->access == ACCESS_READ_ONLY && strcmp(path_last_name(rule->path), "config") == 0 &&
+            git_lstat(AT_FDCWD, rule->path, &status) && !git_changed_since(audit->start, &status))
+            git_config_read(&known, AT_FDCWD, rule->path, false);
+    bool is_known = setting->value && *setting->value == '/' && git_config_has(&known, setting);
+    git_config_free(&known);
+    return is_known;
+}
+
 bool git_leads_to_hidden(struct git_report *report, const struct git_config *config,
                          const struct git_setting *setting, bool is_lazy)
 {
@@ -365,7 +394,6 @@ void git_check_links(struct git_report *report)
     git_config_free(&config);
 
     struct remote_walk walk = {audit->plan, report, .is_lazy = true};
-    walk.base = git_join(&walk.arena, report->path, "objects/info");
     visit_objects(&walk, follow(&walk, (struct position){.path = report->path}, "objects"));
     arena_free(&walk.arena);
 }

@@ -142,7 +142,8 @@ static bool may_stay(struct audited_repository *repository, const struct git_cha
                      const struct git_setting *setting, bool is_trusted)
 {
     static const struct git_setting work_tree = {.section = "core", .key = "worktree"};
-    if (!is_trusted && git_leads_to_hidden(&repository->report, change->after, setting, false))
+    if (!is_trusted && git_leads_to_hidden(&repository->report, change->after, setting, false) &&
+        !git_is_users_remote(repository->report.audit, setting))
         return false;
     if (repository->was_guarded)
         return true;
@@ -546,9 +547,13 @@ int git_check_written(const struct git_audit *audit, const char *path, bool is_n
     struct audited_repository own = {.report = {.audit = audit, .fd = fd, .path = path},
                                      .is_git_directory = true,
                                      .was_guarded = true};
-    for (const struct git_file *file = git_files; is_new && file->path; file++)
-        if (file->kind == GIT_CONFIG)
-            check_file(&own, file);
+    /* It may have replaced a nested repository, for which the Plan still has a protected config. */
+    for (const struct git_file *file = git_files; is_new && file->path; file++) {
+        struct git_entry entry = {fd, file->path, .path = file->path};
+        if (file->kind == GIT_CONFIG && !path_is_exempt(audit->plan, path, ".git/config") &&
+            git_lstat(fd, entry.name, &entry.status) && S_ISREG(entry.status.st_mode))
+            check_config(&own, &entry);
+    }
     check_indexes(&own);
     git_check_links(&own.report);
     git_report_finish(&own.report);

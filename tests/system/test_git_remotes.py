@@ -124,6 +124,53 @@ def test_what_the_host_has_beneath_a_tmpfs_is_hidden_too(world):
     assert "remote.o.url" in notice and not leaks(world, "x")
 
 
+def test_a_new_file_beside_the_users_link_changes_nothing(world):
+    host(world, f"""repo .; {VAULT}; mkdir d; ln -s ~/vault/r d/l; git remote add l d/l
+        git clone -q --shared ~/vault/r s; git remote add s ./s""")
+    assert attempt(world, "touch d/f s/f s/.git/f") == ""
+    assert host(world, "git -C s log -1 --format=%s; git -C d/l log -1 --format=%s") == \
+        "secret\n" * 2
+
+
+def test_a_copy_keeps_the_users_hidden_remote(world):
+    host(world, f"{VAULT}; git clone -q ~/vault/r a")
+    assert attempt(world, "cp -a a b") == ""
+    host(world, "git -C b fetch -q origin")
+
+
+@with_broker
+def test_a_replaced_repository_is_a_new_one(world):
+    host(world, f"{VAULT}; repo x")
+    notice = attempt(world, "rm -rf x; repo x; git -C x remote add o ~/vault/r")
+    assert "remote.o.url" in notice and not leaks(world, "x")
+
+
+@with_broker
+def test_a_replaced_protected_name_is_followed(world):
+    host(world, f"repo .; {VAULT}; mkdir -p x/.vscode; git remote add o x/.vscode")
+    notice = attempt(world, "rm -rf x; mkdir x; ln -s ~/vault/r x/.vscode")
+    assert "a way into a hidden repository" in notice and not leaks(world)
+
+
+def test_a_url_is_followed_out_of_the_project_and_back(world):
+    host(world, f"repo .; {VAULT}; git remote add o $PWD/../outside/../project/l")
+    assert "a way into a hidden repository" in attempt(world, "ln -s ~/vault/r l")
+    assert not leaks(world)
+
+
+def test_only_gits_own_files_are_set_aside(world):
+    host(world, """repo .; git remote add o ./key; mkdir -p s/info
+        ln -s ../../key s/info/alternates
+        echo $PWD/s > .git/objects/info/alternates""")
+    assert attempt(world, """echo '"' > key""") == ""
+    assert attempt(world, "chmod 0 key") == "" and world.path("key").exists()
+
+
+def test_huge_alternates_are_set_aside_unread(world):
+    host(world, "repo .")
+    assert "alternates" in attempt(world, "yes '#' | head -c 2M > .git/objects/info/alternates")
+
+
 def test_honest_remotes_and_the_users_own_stay(world):
     host(world, f"""repo .; {VAULT}; repo ../outside/r; git clone -q --bare . ../project.git
         git remote add mine ~/vault/r; git clone -q --shared ~/vault/r shared""")
