@@ -372,10 +372,7 @@ int run_as_owner(const struct masks *masks, int (*run)(const void *context, stru
     return run_in_child(masks, false, run, context, error);
 }
 
-/*
- * Returns 1 if it has mounted the mask. A new symlink cannot be masked, but is checked again in
- * case the host is restoring the old one.
- */
+/* A new symlink cannot be masked. It is checked again in case the host is restoring the old one. */
 static int remask(const struct masks *masks, const struct mount_op *op, struct error *error)
 {
     struct mask_check check;
@@ -387,8 +384,11 @@ static int remask(const struct masks *masks, const struct mount_op *op, struct e
         struct mount_op mask = *op;
         mask.kind = check.kind;
         mask.path = check.path;
-        if (mask_apply(&masks->tree, &mask) == 0)
-            return 1;
+        if (mask_apply(&masks->tree, &mask) == 0) {
+            int index = (int)(op - masks->plan->mounts.items);
+            (void)message_send(masks->supervisor, MESSAGE_REMASKED, index);
+            return 0;
+        }
         if (errno == ENOENT) /* The host has replaced the file again, so another pass follows. */
             return 0;
         if (errno != ELOOP)
@@ -400,17 +400,14 @@ static int remask(const struct masks *masks, const struct mount_op *op, struct e
 static int remask_each(const void *context, struct error *error)
 {
     const struct masks *masks = context;
-    FOR_EACH (op, &masks->plan->mounts) {
-        int result = op_needs_checking(op) ? remask(masks, op, error) : 0;
-        if (result < 0)
+    FOR_EACH (op, &masks->plan->mounts)
+        if (op_needs_checking(op) && remask(masks, op, error) < 0)
             return -1;
-        if (result)
-            (void)message_send(masks->supervisor, MESSAGE_REMASKED,
-                               (int)(op - masks->plan->mounts.items));
-    }
+    /* A match that has gone, or has become a symlink, is one no more. */
     FOR_EACH (op, &masks->matches)
-        if (remask(masks, op, error) < 0)
-            return -1;
+        if (mask_apply(&masks->tree, op) < 0 && errno != ENOENT && errno != ENOTDIR &&
+            errno != ELOOP)
+            return fail_errno(error, "cannot mask %s", op->path);
     return 0;
 }
 

@@ -1,9 +1,11 @@
 """A deny_read glob hides what the host makes during a run, but not what the command makes."""
 
 import os
+import subprocess
 
 import pytest
 from inside import Inside, expect_inside
+from kernel import children_of
 from world import PYTHON, wait_until
 
 SAVES = int(os.environ.get("SAVES", "300"))
@@ -187,11 +189,14 @@ print(open(f"/proc/self/fd/{held}").read())""")
 
 
 def test_a_file_from_a_lower_layer_can_become_the_commands_match(world):
-    world.files("lower/a upper/c work/d merged/e")
-    overlay = world.mounting("mount -t overlay overlay merged "
-                             "-o lowerdir=lower,upperdir=upper,workdir=work")
+    world.mkdir("merged")
+    overlay = world.mounting("""
+        mount -t tmpfs none ../outside; cd ../outside; mkdir lower upper work; echo 1 > lower/a
+        mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none "$OLDPWD/merged"
+        cd "$OLDPWD"
+        """)
     assert world.sh("cd merged; mv a a.pem; cat a.pem", "--allow-write=merged",
-                    "--deny-read=merged/*.pem", through=overlay).ok() == "lower/a"
+                    "--deny-read=merged/*.pem", through=overlay).ok() == "1\n"
 
 
 @everywhere
@@ -207,6 +212,35 @@ def test_a_new_match_outside_the_project_is_hidden(world, glob, made, other):
     save(world, made)
     await_hidden(inside, world.path(made))
     inside.expect(f"read {world.path('~/.ssh/config')} ok")
+
+
+def test_a_match_that_becomes_a_symlink_does_not_stop_the_sandbox(world):
+    keys = world.mkdir("~/keys")
+    inside = Inside(world, "--deny-read=~/keys/*.key")
+    world.files("~/keys/first.key")
+    await_hidden(inside, keys / "first.key")
+    for number in range(SAVES):
+        (keys / f"{number}.key").touch()
+        (keys / "link").symlink_to("/dev/null")
+        inside.expect("stat / ok")
+        (keys / "link").rename(keys / f"{number}.key")
+    world.files("~/keys/last.key")
+    await_hidden(inside, keys / "last.key")
+    inside.leave()
+
+
+@pytest.mark.only_as("root")
+def test_the_monitor_watches_no_hidden_directory(world):
+    def count_watches(new, *flags):
+        inside = Inside(world, "--deny-read=~/tools", "--deny-read=~/keys/*/", *flags)
+        world.files(new)
+        await_hidden(inside, world.path(new))
+        infos = " ".join(f"/proc/{pid}/fdinfo/*" for pid in children_of(inside.process.pid))
+        return subprocess.getoutput(f"cat {infos}").count("inotify wd:")
+
+    world.files("~/tools/a/file ~/keys/old/file")
+    assert count_watches("~/keys/a/key") == count_watches("~/keys/b/key",
+                                                          "--deny-read=~/tools/*/key") > 0
 
 
 def test_a_new_match_never_enters_a_rebuilt_directory(world):
