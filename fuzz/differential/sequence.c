@@ -38,7 +38,8 @@ enum {
     SLOTS = 5,
     PATH_ROOM = 2 * PATH_MAX,
     PAGE = 1 << 16,
-    MAX_NUMBER = 512
+    MAX_NUMBER = 512,
+    MAX_ATTEMPTS = 100
 };
 
 static unsigned short state[3];
@@ -341,7 +342,12 @@ static void make_call(struct call *call)
     enum file_call_kind kind = call->type->kind;
     printf("%s", call->type->name);
     choose_arguments(call);
-    long result = syscall(call->number, given[1], given[2], given[3], given[4], given[5], given[6]);
+    long result;
+    int attempts = MAX_ATTEMPTS;
+    /* A scoped openat2(2) fails at ".." if anything on the machine is renamed or mounted then. */
+    do
+        result = syscall(call->number, given[1], given[2], given[3], given[4], given[5], given[6]);
+    while (result < 0 && errno == EAGAIN && --attempts);
     /* The kernel has another errno for AT_EMPTY_PATH on a descriptor that the broker opened. */
     bool has_errno =
         result < 0 && !(kind == CALL_LINK && call->type->flags && given[5] & AT_EMPTY_PATH);

@@ -48,7 +48,8 @@ def test_random_calls_give_the_kernels_results(tools, first, flags):
     words = [DIFFERENTIAL, first, str(count), tools / "nsbox", "--broker=yes", *flags]
     with Process(words, stdout=PIPE, stderr=PIPE, text=True) as process:
         result = process.finish(timeout=120)
-    assert (result.code, result.out) == (0, f"{250 * count} calls, 0 sequences differ\n")
+    assert result.code == 0, result.out + result.err
+    assert result.out == f"{250 * count} calls, 0 sequences differ\n"
 
 
 @pytest.mark.parametrize("flags", ["os.O_RDONLY", "os.O_WRONLY"])
