@@ -30,12 +30,12 @@ struct ipc_object {
     int key, id;
 };
 
-/* The state of the broker's process, which all of its threads share. */
 struct file_set {
     pthread_mutex_t lock;
     void *tree; /* It is a tsearch(3) tree of struct file_id. */
 };
 
+/* The state of the broker's process, which all of its threads share. */
 struct server {
     const struct plan *plan;
     const struct git_audit *audit;
