@@ -489,5 +489,6 @@ void git_audit_close(struct git_audit *audit)
     }
     ARRAY_FREE(&audit->trees);
     ARRAY_FREE(&audit->work_trees);
+    ARRAY_FREE(&audit->alternates);
     arena_free(&audit->arena);
 }

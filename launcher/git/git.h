@@ -272,6 +272,10 @@ struct git_work_tree {
     off_t log_size;       /* of HEAD's reflog before the run; -1 if there was none */
 };
 
+struct git_alternates {
+    const char *path, *text;
+};
+
 struct git_audit {
     const struct plan *plan;
     struct timespec start; /* nothing that the command changes has an earlier ctime */
@@ -280,6 +284,7 @@ struct git_audit {
     bool was_guarded;      /* The broker has lasted to the end, so no walk is needed. */
     ARRAY(struct git_tree) trees;
     ARRAY(struct git_work_tree) work_trees;
+    ARRAY(struct git_alternates) alternates; /* as they were before the run */
     struct arena arena;
 };
 
@@ -298,6 +303,8 @@ const char *git_directory_of_rule(struct arena *arena, const struct access_rule 
 bool git_audit_is_needed(const struct plan *plan);
 /* Sets `start`, `notices` and `channel`. A process that is forked afterwards can do the rest. */
 int git_audit_open(struct git_audit *audit, struct error *error);
+/* Notes the user's own alternates. Call it only before the command can write. */
+void git_read_alternates(struct git_audit *audit);
 /* Opens the trees and indexes, before the command can rename them or make them unsearchable. */
 int git_audit_prepare(struct git_audit *audit, struct error *error);
 /* Call these two only when no process of the sandbox is left. The broker needs the sandbox's mounts

@@ -31,6 +31,35 @@ struct position {
     const char *link; /* It is the last one on the way that the command may have left. */
 };
 
+/* ---- The user's own alternates ---- */
+
+/* A ctime would not do: chmod -R changes it, and FAT has none. */
+void git_read_alternates(struct git_audit *audit)
+{
+    FOR_EACH (rule, &audit->plan->rules) {
+        if (strcmp(path_last_name(rule->path), "commondir") != 0)
+            continue;
+        struct text text = {0};
+        const char *path = git_join(&audit->arena, git_parent(&audit->arena, rule->path),
+                                    "objects/info/alternates");
+        SCOPED_FD parent = open_parent(path);
+        if (parent >= 0 && git_read(parent, "alternates", O_NOFOLLOW, &text) == 0 &&
+            text.length < PATH_MAX)
+            ARRAY_PUSH(&audit->alternates,
+                       (struct git_alternates){path, arena_copy(&audit->arena, text.bytes)});
+        text_free(&text);
+    }
+}
+
+static bool is_as_at_launch(const struct git_audit *audit, const char *path,
+                            const struct text *text)
+{
+    FOR_EACH (old, &audit->alternates)
+        if (strcmp(old->path, path) == 0)
+            return text->length == strlen(old->text) && strcmp(old->text, text->bytes) == 0;
+    return false;
+}
+
 /* ---- Following a path ---- */
 
 static bool is_unreadable(const struct remote_walk *walk, const char *path)
@@ -175,7 +204,8 @@ static bool read_link(struct remote_walk *walk, struct position *at, struct text
     bool is_read = status.st_size <= MAX_POINTER && git_read(parent, name, O_NOFOLLOW, text) == 0;
     bool is_gits = strcmp(name, "alternates") == 0 || strcmp(name, "commondir") == 0 ||
                    starts_with(text->bytes, "gitdir: ");
-    if (is_gits && may_be_new(walk, *at, &status))
+    if (is_gits && may_be_new(walk, *at, &status) &&
+        !(is_read && is_as_at_launch(walk->report->audit, at->path, text)))
         at->link = at->path;
     if (!is_read && !may_be_bundle)
         give_up(walk, *at);

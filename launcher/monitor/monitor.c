@@ -167,6 +167,7 @@ static int prepare(struct monitor_state *state, struct git_audit *audit, struct 
     rebind_prepare(&state->masks);
     if (placeholders_create(&state->placeholders, state->plan, error) < 0)
         return -1;
+    git_read_alternates(audit);
     return git_audit_prepare(audit, error);
 }
 

@@ -102,7 +102,7 @@ def test_no_old_alternates_are_moved_in(world):
 def test_an_alternate_is_also_read_as_an_older_git_would(world):
     host(world, f"repo .; {VAULT}; mkdir -p a/b; ln -s a/b l")
     plant = "echo $PWD/l/../../home/vault/r/.git/objects > .git/objects/info/alternates"
-    assert inside(world, plant) == "" and "a way into a hidden repository" in attempt(world, plant)
+    assert "a way into a hidden repository" in attempt(world, plant) and inside(world, plant) == ""
 
 
 @with_broker
@@ -130,6 +130,15 @@ def test_a_new_file_beside_the_users_link_changes_nothing(world):
     assert attempt(world, "touch d/f s/f s/.git/f") == ""
     assert host(world, "git -C s log -1 --format=%s; git -C d/l log -1 --format=%s") == \
         "secret\n" * 2
+
+
+@pytest.mark.parametrize("clone", [".", "s"])
+def test_the_users_alternates_stay_until_their_text_changes(world, clone):
+    host(world, f"{VAULT}; git clone -q --shared ~/vault/r {clone}")
+    alternates = f"{clone}/.git/objects/info/alternates"
+    assert attempt(world, f"chmod -R u+w {clone}/.git/objects; touch f {alternates}") == ""
+    assert host(world, f"git -C {clone} log -1 --format=%s") == "secret\n"
+    assert "set aside" in attempt(world, f"echo ~/bare.git/objects >> {alternates}")
 
 
 def test_a_copy_keeps_the_users_hidden_remote(world):
