@@ -128,8 +128,7 @@ enum socket_rule { SOCKETS_NO_UNIX, SOCKETS_PRIVATE_UNIX, SOCKETS_ALL_UNIX };
 /* An allow rule beats a deny_read glob's matches above its path. */
 struct glob_exception {
     const char *path;
-    bool
-        is_named; /* An allow_read names it without a glob, which also beats a match of the path. */
+    bool is_named; /* An allow_read names it without a glob, and so beats a match of the path. */
     const struct glob_exception *next;
 };
 
