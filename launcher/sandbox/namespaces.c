@@ -5,6 +5,7 @@
 #include "launcher/sandbox/internal.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -65,9 +66,13 @@ static int answer_id_request(const struct sandbox *sandbox, struct error *error)
         return fail_errno(error, "lost contact with init");
     if (message.type != MESSAGE_NEEDS_IDS)
         return message_to_error(&message, error);
-    if (sandbox->has_user_namespace && namespaces_map_ids(process, error) < 0)
-        return fail_as(error, ERROR_HOST_REFUSED);
-    return 0;
+    if (!sandbox->has_user_namespace || namespaces_map_ids(process, error) == 0)
+        return 0;
+    /* If init has failed and exited meanwhile, that is why its maps cannot be opened. */
+    if (poll(&(struct pollfd){sandbox->channel, POLLIN, 0}, 1, 0) > 0 &&
+        message_receive(sandbox->channel, &message, NULL, 0) == 0)
+        return message_to_error(&message, error);
+    return fail_as(error, ERROR_HOST_REFUSED);
 }
 
 static pid_t try_spawn(struct sandbox *sandbox, struct error *error)

@@ -63,6 +63,14 @@ def test_a_namespace_limit_of_zero(vm, kind):
     assert_refused(vm.under(with_sysctl(name, 0)).under(AS_USER), f"{name} is 0")
 
 
+def test_the_cause_is_named_though_init_fails_before_it_has_its_ids(vm):
+    """This kernel gives root the uid_map of a process that has exited."""
+    shell = vm.under(with_sysctl("user.max_net_namespaces", 0)).under(AS_USER)
+    assert shell.output("""for turn in $(seq 50); do
+        taskset 1 nsbox --namespaces yes true 2>&1 || :; done | grep -c 'net_namespaces is 0'
+    """) == "50\n"
+
+
 def test_a_namespace_limit_that_is_used_up(vm):
     shell = vm.under(with_sysctl("user.max_uts_namespaces", 1)).under(f"{AS_USER} unshare -Uru")
     assert_refused(shell, "limit is used up")
